@@ -1,4 +1,4 @@
-"""`nox` runs every check that needs nothing but Python. `nox -s conformance` and `nox -s bench` are extra."""
+"""`nox` runs every check that needs nothing but Python. `conformance`, `simulate` and `bench` are extra."""
 
 import sys
 
@@ -32,6 +32,13 @@ def types(session):
 def tests(session):
     install(session, "test")
     session.run("pytest", "-n", "auto", *session.posargs)
+
+
+@nox.session
+def simulate(session):
+    """Run as many fresh seeds of the simulation as are named after `--`, or tell the story of `--seed N`."""
+    session.install("-e", ".")
+    session.run("python", "-m", "tests.simulation", *session.posargs)
 
 
 @nox.session

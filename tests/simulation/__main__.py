@@ -1,0 +1,42 @@
+"""Run many seeds on every core, or tell the story of one."""
+
+import argparse
+import multiprocessing
+import random
+import sys
+import traceback
+
+from .checks import Broken
+from .simulate import simulate
+
+
+def failure_of(seed):
+    try:
+        simulate(seed)
+    except Broken as broken:
+        return f"seed {seed}: {broken}"
+    except Exception as error:
+        return f"seed {seed}: crash: {traceback.format_exception(error)[-1].strip()}"
+    return None
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="nox -s simulate --", description=__doc__)
+    parser.add_argument("count", type=int, nargs="?", default=2000, help="how many seeds to run")
+    parser.add_argument("--first", type=int, default=random.randrange(10**9), help="the first seed; by default, any")
+    parser.add_argument("--seed", type=int, help="run this one alone, and print each request and outcome")
+    options = parser.parse_args()
+    if options.seed is not None:
+        simulate(options.seed, print)
+        return 0
+    seeds, failures = range(options.first, options.first + options.count), 0
+    with multiprocessing.Pool() as pool:
+        for failure in filter(None, pool.imap(failure_of, seeds, chunksize=20)):
+            failures += 1
+            print(failure[:400], flush=True)
+    print(f"{failures} of the seeds from {seeds[0]} to {seeds[-1]} failed; --seed N tells the story of one")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

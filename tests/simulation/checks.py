@@ -1,0 +1,146 @@
+"""The promises, held against the service's truth. A message begins with the name of the promise that is broken."""
+
+import time
+
+import trio
+
+from trio_tasks import (
+    AlreadyExists,
+    Failed,
+    ItemChanged,
+    JournalError,
+    NotSent,
+    Pending,
+    Settled,
+    Submitted,
+    Succeeded,
+    Unknown,
+)
+
+from .service import file_of, parts_of, thing_of
+from .world import API_KEY, ISSUED, TOKEN
+
+
+class Broken(Exception):
+    pass
+
+
+def require(condition, message):
+    if not condition:
+        raise Broken(message)
+
+
+class Checks:
+    def __init__(self, service, machine):
+        self._service, self._world, self._machine = service, service.world, machine
+        #: The names that the caller has allowed to be sent again in doubt, and the jobs whose tickets the client had.
+        self.allowed, self._known_jobs = set(), set()
+        #: The names whose work has changed between runs.
+        self.edited = set()
+        self._has_been_hard = False
+
+    def after_run(self, run, seen, network, format, logged):
+        machine = self._machine
+        self._service.catch_up()
+        self.no_duplicates()
+        self._no_secrets(seen, logged)
+        if not machine.has_filled:
+            self._known_jobs |= network.polled
+        is_cut_off = machine.is_killed or machine.has_filled or (run.ending and run.grace <= self._world.latency)
+        self._has_been_hard = self._has_been_hard or bool(network.faults or is_cut_off)
+        if machine.is_killed:
+            return
+        require(machine.has_filled or not isinstance(seen.error, JournalError), f"locked journal: {seen.error}")
+        self._all_accounted_for(run, seen)
+        for outcome in seen.outcomes:
+            self._not_overstated(outcome, format)
+            require(self._has_been_hard or not isinstance(outcome, Unknown), f"needless doubt: {outcome}")
+
+    def no_duplicates(self):
+        for name, made in self._service.made.items():
+            jobs = [job.number for _, job in made]
+            require(len(jobs) <= 1 or name in self.allowed, f"duplicate: {name} was made by the jobs {jobs}")
+
+    def _no_secrets(self, seen, logged):
+        tickets = [one.ticket.to_json() for one in (*seen.outcomes, *seen.events) if type(one) in (Pending, Submitted)]
+        errors = [str(getattr(one, "error", "")) for one in (seen, *seen.outcomes, *seen.events)]
+        shown = "\n".join([repr(seen.outcomes), repr(seen.events), *tickets, *errors, *logged]).encode()
+        stored = b"".join(path.read_bytes() for path in self._machine.folder.glob("journal*"))
+        for secret in TOKEN, API_KEY, ISSUED, "hunter2-":
+            require(secret.encode() not in shown, f"leak: {secret} is shown")
+            require(secret.encode() not in stored, f"leak: {secret} is stored")
+
+    def _all_accounted_for(self, run, seen):
+        taken = list(enumerate(seen.taken))
+        outcomes = sorted(((one.index, one.item) for one in seen.outcomes), key=lambda pair: pair[0])
+        require(outcomes == taken, f"unaccounted: {len(taken)} items were taken, and have {seen.outcomes}")
+        settled = sorted(event.outcome.index for event in seen.events if isinstance(event, Settled))
+        require(settled == list(range(len(taken))), f"unaccounted: the hook was told of {settled}")
+        require(seen.most_open <= run.max_in_flight * (self._world.chunk or 1), "memory: too many items were taken")
+        if seen.stopped_at is not None and not run.sleep:
+            late = trio.current_time() - seen.stopped_at - run.grace
+            require(late < 1e-6, f"outlived: the block ended {late} s after its grace")
+
+    def _not_overstated(self, outcome, format):
+        service, name = self._service, outcome.item["name"]
+        wanted, things = thing_of(outcome.item | {"format": format}), [thing for thing, _ in service.made[name]]
+        is_running = any(job.state == "running" and job.holds(name) for job in service.jobs)
+        match outcome:
+            case Succeeded(value):
+                require(wanted in things, f"overstated: {outcome}, and the service made {things}")
+                require(self._is_whole(value, wanted), f"cut short: {outcome}")
+            case Failed(ItemChanged()):
+                require(any(thing != wanted for thing in things), f"overstated: {outcome} of {things}")
+            case Failed(AlreadyExists(may_be_ours=True)):
+                pass
+            case Failed() | NotSent() if name not in self.allowed:
+                require(not things, f"overstated: {outcome}, and the service made {things}")
+                require(not is_running, f"overstated: {outcome}, and its job is running")
+            case Pending(ticket) if ticket.url:
+                job = service.jobs[int(ticket.url.partition("?")[0].rpartition("/")[2])]
+                require(job.items[ticket.position]["name"] == name, f"overstated: {outcome} has another's ticket")
+        if isinstance(outcome, Failed) and getattr(outcome.error, "is_confirmed", False):
+            require(things or name in self._world.existing, f"overstated: {outcome}, and it does not exist")
+
+    def _is_whole(self, value, wanted):
+        if self._world.chunk:
+            return value == wanted or (value is None and self._world.lists_failures_only)
+        if self._world.result == "file":
+            return value.read_bytes() == file_of(wanted)
+        return value == (parts_of(wanted) if self._world.result in ("pages", "records") else wanted)
+
+    def undelivered(self, seen, items):
+        """Return what is still owed after a calm run, as messages."""
+        if len(seen.outcomes) < len(items):
+            return [f"lost: a calm run stopped early: {seen.error}"]
+        owed = [f"lost: {outcome}" for outcome in seen.outcomes if not self._is_all_that_can_be_had(outcome)]
+        return owed + [f"litter: {path.name}" for path in self._machine.folder.glob("*.part") if self._is_saved(seen)]
+
+    def _is_saved(self, seen):
+        return all(isinstance(outcome, Succeeded) for outcome in seen.outcomes)
+
+    def _is_all_that_can_be_had(self, outcome):
+        service, world, name = self._service, self._world, outcome.item["name"]
+        jobs = [job for job in service.jobs if job.holds(name)]
+        match outcome:
+            case Succeeded() | Failed(ItemChanged()):
+                return True
+            case Failed(AlreadyExists()) if "lookup" in world.safeguards:
+                # A lookup can tell whether the key exists, and whether it is ours unless the item has been edited.
+                return name in world.existing or (bool(service.made[name]) and name in self.edited | self.allowed)
+            case Failed():
+                is_taken = name in world.existing | world.clashing or bool(service.made[name])
+                return outcome.item["text"].startswith("poison") or is_taken or any(job.is_cancelled for job in jobs)
+            case NotSent():
+                return False
+            case Pending():
+                return any(time.time() > job.ends_at + world.job_life for job in jobs)
+        # Unknown. A cancelled job may leave an earlier doubt, and so may a job that has been forgotten.
+        if any(job.is_cancelled or service.has_forgotten(job) for job in jobs):
+            return True
+        if "exists" in world.safeguards or ("lookup" in world.safeguards and name not in self.edited):
+            return name in self.edited and outcome.item["text"].startswith("poison")
+        if name in self.allowed:
+            return True
+        was_made_by_a_known_job = any(job.number in self._known_jobs for _, job in service.made[name])
+        return not (was_made_by_a_known_job or "find" in world.safeguards)

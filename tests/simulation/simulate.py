@@ -1,0 +1,96 @@
+"""One seed, from its first run to its last."""
+
+import contextlib
+import logging
+import math
+import os
+import random
+import tempfile
+from pathlib import Path
+
+import attrs
+import trio
+
+from .checks import Checks, require
+from .machine import Machine
+from .network import Network
+from .program import make_operation, run_once
+from .service import Service
+from .world import Run, draw_run, draw_world
+
+CALM_RUNS = 4
+_IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None  # A journal's syncs would be most of the time.
+
+
+def simulate(seed, story=lambda line: None):
+    """Raise if a promise is broken. ``story`` is told each request and each outcome."""
+    draw = random.Random(seed)
+    world = draw_world(draw)
+    runs = [draw_run(draw, world) for _ in range(draw.randint(1, 4))]
+    story(world)
+    with tempfile.TemporaryDirectory(dir=_IN_MEMORY) as root, _log() as logged:
+        machine = Machine(seed, Path(root))
+
+        def timed_story(line):
+            story(f"{machine.clock.current_time():10.3f}  {line}".replace(root, ""))
+
+        with machine.installed(world.wal_bytes):
+            trio.run(_live, world, runs, draw, machine, logged, timed_story, clock=machine.clock)
+
+
+async def _live(world, runs, draw, machine, logged, story):
+    service = Service(world, draw)
+    checks = Checks(service, machine)
+    texts, format = dict(world.items), "pdf"
+
+    async def go(run):
+        await trio.sleep(run.pause_before)
+        story(run)
+        items = [{"name": name, "text": text, "password": f"hunter2-{name}"} for name, text in texts.items()]
+        draw.shuffle(items)
+        network = Network(service, run, draw, story)
+        seen = await run_once(world, run, make_operation(world, format, machine.folder), items, network, machine)
+        for line in ["killed"] if machine.is_killed else [*seen.outcomes, seen.error or "ended"]:
+            story(line)
+        checks.after_run(run, seen, network, format, logged)
+        requests = network.requests
+        await trio.sleep(1)
+        require(network.requests == requests, "outlived: a request was made after the block")
+        return checks.undelivered(seen, items)
+
+    for number, run in enumerate(runs):
+        if number:
+            for name in draw.choices(list(texts), k=run.edits):
+                texts[name] = draw.choice(["good", "better", "best", "poison"])
+                checks.edited.add(name)
+            if run.changes_format:
+                format = "docx" if format == "pdf" else "pdf"
+                checks.edited.update(texts)
+        if run.resend_unknown:
+            checks.allowed.update(texts)
+        await go(run)
+
+    # The faults stop. The service cancels no more jobs, and the same command is run until nothing is owed.
+    service.world = attrs.evolve(world, cancelled_share=0)
+    for _ in range(CALM_RUNS):
+        if not (owed := await go(Run(pause_before=draw.choice([0, 100]), has_preview=True))):
+            break
+    require(not owed, "; ".join(owed))
+    service.catch_up(until=math.inf)
+    checks.no_duplicates()
+
+
+@contextlib.contextmanager
+def _log():
+    lines, logger, handler = [], logging.getLogger("trio_tasks"), logging.Handler()
+    handler.emit = lambda record: lines.append(record.getMessage())
+    level, propagate = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG)
+    logger.propagate = False
+    try:
+        yield lines
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
