@@ -10,14 +10,16 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Ma
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
+from urllib.parse import parse_qsl
 
 import attrs
 import cattrs
 import httpx
 import trio
 
+from ._core.decisions import Rules
 from ._engine import hooks, verbs
-from ._engine.admission import Admission, admit_ticket
+from ._engine.admission import Admission
 from ._engine.batch import Batch, Order, cancel_submitted, open_batch
 from ._engine.clock import Clock
 from ._engine.endpoint import Endpoint
@@ -30,24 +32,26 @@ from ._engine.preview import Preview, previews
 from ._engine.requests import Line, Requests
 from ._engine.resuming import Resuming
 from ._engine.shared_results import SharedResults
+from ._engine.url_credentials import UrlCredentials
 from ._engine.watch import status_of
 from ._http.governor import Governor, Share
-from ._http.httpx_client import make_httpx_client
+from ._http.httpx_client import make_httpx_client, require_httpx
 from ._http.sender import Sender
-from ._journal.identity import Target, credentials_in, target_of
+from ._journal.history import History
+from ._journal.identity import Key, Target, credentials_in, target_of
 from ._journal.storage import find_in
 from ._model.convert import STRICT, require_hooks, with_class_methods
 from ._model.errors import BatchAborted, Error, GaveUp, Unsupported
 from ._model.events import Event, Status
-from ._model.operation import Operation
+from ._model.operation import Operation, check_content_type
 from ._model.outcomes import NotSent, Outcome, Pending, unwrap
 from ._model.policy import Policy, with_default_deadline
 from ._model.reply import Reply
-from ._model.secrets import Mask
+from ._model.secrets import Mask, secrets_in, with_credentials
 from ._model.settings import require_positive, several
 from ._model.ticket import Ending, Ticket
 from ._model.typed_secrets import with_typed_secrets
-from .dialects import Call, Dialect, Step, Tasks
+from .dialects import Call, Dialect, Tasks
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -107,6 +111,7 @@ class Client:
         if not isinstance(dialect, Dialect | None):
             raise TypeError(f"dialect must be an instance such as trio_tasks.dialects.Azure(), not {dialect!r}")
         hooks.check_hook(on_event)
+        require_httpx(http=http, transport=getattr(http, "_transport", None))
         self._policy = policy or Policy()
         self._sender = Sender(http, several(trusted_origins), max_reply_bytes)
         self._governor = Governor(max_requests, rate)
@@ -154,13 +159,19 @@ class Client:
         operation: Operation[In, Out],
         ticket: Ticket,
         *,
+        item: In | None = None,
         policy: Policy | None = None,
         on_event: Callable[[Event], object] | None = None,
     ) -> Out:
-        """Wait for a job that was submitted anywhere, and return its result. Errors are as for `run`."""
+        """Wait for a job that was submitted anywhere, and return its result. Errors are as for `run`.
+
+        :param item: The job's item, which is not sent. ``retrieve`` gets it as ``job.item``, and its secrets are
+            masked.
+        """
         self._check_ticket(operation, ticket)
-        order = attrs.evolve(self._order(verbs.wait, operation, policy, on_event), admit=admit_ticket)
-        async with open_batch(order, [ticket]) as batch:
+        order = self._order(verbs.wait, operation, policy, on_event)
+        admit = functools.partial(self._admission(order.endpoint, order.rules, order.clock).admit_ticket, ticket)
+        async with open_batch(attrs.evolve(order, admit=admit), [item]) as batch:
             outcome = await anext(batch)
         return cast(Out, unwrap(outcome))
 
@@ -170,20 +181,22 @@ class Client:
         dialect = self._dialect
         if ticket.ending and ticket.ending.link and not ticket.ending.is_confirmed:
 
-            def confirm(reply: Reply) -> Step:
+            def confirm(reply: Reply) -> Status:
                 if not reply.ok or reply.is_web_page:
                     raise reply.unexpected("the result")
-                return dialect.confirm(reply)
+                return status_of(dialect.confirm(reply), self.mask(operation).hearing(reply.data))
 
-            step = await self._ask(operation, policy, Call("GET", ticket.ending.link), confirm)
-            return status_of(step, self.mask(operation))
+            return await self._ask(operation, policy, Call("GET", ticket.ending.link), confirm)
         if ticket.ending:
             await trio.lowlevel.checkpoint()
             if ticket.ending.failure:
                 return Status("failed", message=ticket.ending.failure[0])
             return Status("succeeded", progress=1.0)
-        step = await self._ask(operation, policy, dialect.poll(ticket), lambda reply: dialect.read(ticket, reply))
-        return status_of(step, self.mask(operation))
+
+        def read(reply: Reply) -> Status:
+            return status_of(dialect.read(ticket, reply), self.mask(operation).hearing(reply.data))
+
+        return await self._ask(operation, policy, dialect.poll(ticket), read)
 
     async def cancel(self, operation: Operation[In, Out], ticket: Ticket, *, policy: Policy | None = None) -> None:
         """Ask the service to cancel a job, or raise `Unsupported`. The job may still succeed: `wait` tells."""
@@ -206,7 +219,7 @@ class Client:
         def read(reply: Reply) -> list[Any]:
             return [] if reply.status == 404 and lookup.absent_on_404 else records_in(reply, lookup)
 
-        return await self._ask(operation, policy, endpoint.lookup_call(item, endpoint.fields_of(item)), read)
+        return await self._ask(operation, policy, endpoint.lookup_call([(item, endpoint.fields_of(item))]), read)
 
     def map(
         self,
@@ -265,7 +278,7 @@ class Client:
         operation = with_typed_secrets(operation)
         endpoint, rules, clock = self._endpoint(operation), resuming.rules(operation), Clock()
         async with resuming.open(self._target(operation), operation, only_reading=True) as (_, history):
-            admission = Admission(endpoint, rules, clock, history, key)
+            admission = self._admission(endpoint, rules, clock, history, key)
             found = previews(items, operation.method, admission, rules, clock, self._sender.credentials.values)
             async with contextlib.aclosing(found):
                 yield found
@@ -287,13 +300,24 @@ class Client:
         kind: Any = operation.returns
         if kind is not None and (operation.chunks or not operation.retrieve):
             self._require_hooks(kind)
-        self._sender.credentials.note(
-            [*credentials_in(operation), *self._dialect.submit_headers.items(), *operation.headers.items()]
-        )
-        shared = self._shared_by(operation)
+        sender, query = self._sender, parse_qsl(operation.path.partition("?")[2])
+        headers = {**self._dialect.submit_headers, **operation.headers}
+        beside = operation.chunks.beside if operation.chunks else {}
+        sender.credentials.note([*credentials_in(operation), *headers.items()])
+        sender.credentials.note(("secret", value) for value in secrets_in(dict(beside), with_credentials(frozenset())))
+        if not operation.prepare:
+            check_content_type(
+                sender.content_type_header() | {name.lower(): one for name, one in headers.items()}, operation
+            )
+        shared, in_urls = self._shared_by(operation), UrlCredentials([*sender.base_query, *query], sender.is_trusted)
         return Endpoint(
-            operation, self._dialect, self._converter, self._sender.base_url, shared.lengths, shared.results
+            operation, self._dialect, self._converter, sender.base_url, shared.lengths, shared.results, in_urls
         )
+
+    def _admission(
+        self, endpoint: Endpoint, rules: Rules, clock: Clock, history: History | None = None, key: Key = None
+    ) -> Admission:
+        return Admission(endpoint, rules, clock, history, key, self._sender.credentials.values)
 
     def _check_ticket(self, operation: Operation[Any, Any], ticket: Ticket) -> None:
         if not isinstance(ticket, Ticket):
@@ -335,7 +359,7 @@ class Client:
             limits = Limits(unfinished=[Places(2 * max_in_flight)])
         return Order(
             verb=verb,
-            admit=Admission(endpoint, rules, clock, None, None).admit,
+            admit=self._admission(endpoint, rules, clock).admit,
             endpoint=endpoint,
             rules=rules,
             policy=with_default_deadline(policy or self._policy, operation.give_up_after),
@@ -358,7 +382,7 @@ class Client:
         async with resuming.open(self._target(operation), operation) as (journal, history):
             if history and history.shows_an_accepted_job:
                 self._governor.health.worked_in_an_earlier_run = True
-            admit = Admission(order.endpoint, rules, order.clock, history, resuming.key).admit
+            admit = self._admission(order.endpoint, rules, order.clock, history, resuming.key).admit
             async with open_batch(attrs.evolve(order, admit=admit, rules=rules, journal=journal), items) as batch:
                 yield batch
 
@@ -394,13 +418,15 @@ class Client:
     ) -> T:
         endpoint, mask = self._endpoint(operation), functools.partial(self.mask, operation)
         share, policy = Share(lambda _: None), policy or self._policy
-        requests = Requests(Line(self._sender, self._governor, share, policy, endpoint.busy, call, mask))
+        requests = Requests(
+            Line(self._sender, self._governor, share, policy, endpoint.busy, call, mask, endpoint.url_credentials)
+        )
         try:
             with requests.deadline.scope:
                 return read(await requests.ask(call))
             raise GaveUp(f"gave up after {requests.deadline.exceeded}")
         except Error as error:
-            raise self.mask(operation).error(error) from None
+            raise requests.mask(mask()).error(error) from None
 
 
 @contextlib.asynccontextmanager

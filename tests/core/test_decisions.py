@@ -49,6 +49,7 @@ def test_every_state_has_an_outcome(state):
         states.Accepted: Pending,
         states.Vanished: Pending,
         states.Finished: Pending,
+        states.Conflicted: Failed,
         states.Succeeded: Succeeded,
         states.Failed: Failed,
     }

@@ -6,12 +6,13 @@ from typing import get_args
 import attrs
 import pytest
 
-from trio_tasks import Error, Ticket
+from trio_tasks import AlreadyExists, Error, ServiceError, Ticket
 from trio_tasks._core import events
 from trio_tasks._core.decisions import Rules
 from trio_tasks._core.states import (
     Accepted,
     Attempt,
+    Conflicted,
     Failed,
     Finished,
     IdempotencyKey,
@@ -29,6 +30,7 @@ from trio_tasks._model.ticket import Ending
 RULES = Rules(idempotent=True, resend_unknown=True)
 FIRST, LATER = Error("first"), Error("later")
 T0, T1, T2, T9 = (Moment(n, n) for n in (0, 1, 2, 9))
+TAKEN = AlreadyExists("taken")
 KEY = IdempotencyKey("k", T0)
 EARLIER, ATTEMPT = Attempt("old", T1, KEY, is_inherited=True), Attempt("new", T2)
 TICKET, MOVED, ENDING = Ticket("d", "/1"), Ticket("d", "/2"), Ending(value=1)
@@ -43,6 +45,8 @@ STATES = {
     "accepted after doubt": Accepted(ATTEMPT, TICKET, 3, IN_DOUBT),
     "vanished": VANISHED,
     "finished": Finished(ATTEMPT, TICKET, 3, ENDING, UNSENT),
+    "conflicted": Conflicted("new", TAKEN),
+    "conflicted after doubt": Conflicted("new", TAKEN, T1),
     "succeeded": Succeeded("old", 1, 1),
     "succeeded with a ticket": Succeeded("old", 1, 1, (), TICKET, 3),
     "failed": Failed("old", FIRST),
@@ -56,7 +60,12 @@ EVENTS = {
         events.Unanswered(LATER, T9),
         events.Refused(LATER),
         events.JobStarted(TICKET, 3, T9),
-        events.JobFound(MOVED, T9),
+        events.JobFound(MOVED),
+        events.JobAbsent(),
+        events.SearchFailed(LATER),
+        events.CannotRepeat(),
+        events.JobsTakeLonger(70),
+        events.KeyFound("new", LATER),
         events.NotAttempted(LATER),
         events.TicketChanged(MOVED),
         events.JobForgotten(LATER),
@@ -77,8 +86,12 @@ def without_key(state):
     return attrs.evolve(state, attempt=attrs.evolve(state.attempt, idempotency_key=None))
 
 
+def unaccounted(attempt):
+    return InDoubt(attempt, LATER, 2, may_resend=False, may_find=False)
+
+
 def in_a_job(split):
-    return {"Rejected": Failed("new", LATER), "Unaccounted": InDoubt(NOW, LATER, 2, may_resend=False), "Split": split}
+    return {"Rejected": Failed("new", LATER), "Unaccounted": unaccounted(NOW), "Split": split}
 
 
 def sending(prior, refused, split):
@@ -91,12 +104,17 @@ def sending(prior, refused, split):
     }
 
 
+def still_in_doubt(prior):
+    return attrs.evolve(prior, error=BOTH, may_resend=False)
+
+
 def resending(prior):
-    return sending(prior, attrs.evolve(prior, error=BOTH, may_resend=False), without_key(prior))
+    return sending(prior, still_in_doubt(prior), without_key(prior))
 
 
-def accepted(prior, split):
+def accepted(prior, refused, split):
     return in_a_job(split) | {
+        "Refused": refused,
         "TicketChanged": Accepted(ATTEMPT, MOVED, 3, prior),
         "JobForgotten": Vanished(ATTEMPT, LATER, TICKET, 3, 2),
         "JobEnded": Finished(ATTEMPT, TICKET, 3, ENDING, prior),
@@ -105,27 +123,43 @@ def accepted(prior, split):
 
 def in_doubt(state):
     return {
-        "AboutToSend": Sending(ATTEMPT, state),
+        "AboutToSend": Sending(attrs.evolve(ATTEMPT, earlier="old"), state),
+        "JobsTakeLonger": attrs.evolve(state, attempt=attrs.evolve(state.attempt, job_length=70)),
+        "KeyFound": attrs.evolve(state, error=BOTH, may_look_up=False),
         "Loaded": Succeeded("old", "value", "data", ("hm",)),
         "Absent": Unsent(1),
         "LookupFailed": attrs.evolve(state, error=BOTH, may_look_up=False),
     }
 
 
+CONFLICT = dict.fromkeys(["KeyFound", "Absent", "LookupFailed"], Failed("new", TAKEN))
 EXPECTED = {
-    "unsent": {"Invalid": Failed(None, LATER), "AboutToSend": Sending(ATTEMPT, UNSENT)},
+    "unsent": {
+        "Invalid": Failed(None, LATER),
+        "AboutToSend": Sending(ATTEMPT, UNSENT),
+        "KeyFound": Failed("new", LATER),
+    },
     "sending": sending(UNSENT, Failed("new", LATER), UNSENT),
     "resending": resending(IN_DOUBT),
     "resending a vanished job": resending(VANISHED),
-    "in doubt": in_doubt(IN_DOUBT) | {"JobFound": Accepted(Attempt("old", T9, is_inherited=True), MOVED)},
-    "accepted": accepted(UNSENT, UNSENT),
-    "accepted after doubt": accepted(IN_DOUBT, without_key(IN_DOUBT)),
+    "in doubt": in_doubt(IN_DOUBT)
+    | {
+        "JobFound": Accepted(without_key(IN_DOUBT).attempt, MOVED),
+        "JobAbsent": Unsent(1),
+        "SearchFailed": attrs.evolve(IN_DOUBT, error=BOTH, may_find=False),
+        "CannotRepeat": without_key(IN_DOUBT),
+    },
+    "accepted": accepted(UNSENT, Failed("new", LATER), UNSENT),
+    "accepted after doubt": accepted(IN_DOUBT, still_in_doubt(IN_DOUBT), without_key(IN_DOUBT)),
+    "conflicted": CONFLICT,
+    "conflicted after doubt": CONFLICT | {"Loaded": Succeeded("new", "value", "data", ("hm",))},
     "vanished": in_doubt(VANISHED),
     "finished": {
         "TicketChanged": Finished(ATTEMPT, MOVED, 3, ENDING, UNSENT),
         "Loaded": Succeeded("new", "value", "data", ("hm",), TICKET, 3),
         "Rejected": Failed("new", LATER),
-        "Unaccounted": InDoubt(NOW, LATER, 2, may_resend=False),
+        "Refused": Failed("new", LATER),
+        "Unaccounted": unaccounted(attrs.evolve(NOW, trail=TICKET, position=3)),
         "Unreadable": Finished(ATTEMPT, TICKET, 3, ENDING, UNSENT, LATER),
         "NotAttempted": Unsent(1, LATER),
         "Split": UNSENT,
@@ -168,9 +202,26 @@ def test_a_job_that_a_repeated_key_brings_back_ends_the_doubt():
     assert state.prior == Unsent(1)
 
 
-def test_a_resend_has_no_trail_since_its_absence_would_not_settle_the_first_attempt():
-    event = events.AboutToSend(attrs.evolve(ATTEMPT, trail=TICKET), T9)
-    assert [advance(state, event, RULES).attempt.trail for state in (UNSENT, IN_DOUBT)] == [TICKET, None]
+@pytest.mark.parametrize(("first", "expected"), [(UNSENT, Unsent), (IN_DOUBT, InDoubt)])
+def test_a_search_that_finds_no_job_settles_only_the_last_attempt(first, expected):
+    state = advance(first, events.AboutToSend(attrs.evolve(ATTEMPT, trail=TICKET), T9), RULES)
+    for name in "Unanswered", "JobAbsent":
+        state = advance(state, EVENTS[name], RULES)
+    assert type(state) is expected
+
+
+def test_a_rejection_of_edited_content_leaves_the_doubt():
+    state = Accepted(attrs.evolve(ATTEMPT, earlier="old"), TICKET, 3, IN_DOUBT)
+    assert comparable(advance(state, EVENTS["Rejected"], RULES)) == comparable(still_in_doubt(IN_DOUBT))
+
+
+@pytest.mark.parametrize(
+    ("event", "kind", "is_confirmed"),
+    [("KeyFound", AlreadyExists, True), ("LookupFailed", AlreadyExists, False), ("Absent", ServiceError, False)],
+)
+def test_only_a_lookup_confirms_that_a_key_exists(event, kind, is_confirmed):
+    error = advance(STATES["conflicted"], EVENTS[event], RULES).error
+    assert (type(error), getattr(error, "is_confirmed", False)) == (kind, is_confirmed)
 
 
 def test_a_resend_that_was_never_run_leaves_the_doubt():

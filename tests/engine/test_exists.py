@@ -1,14 +1,16 @@
 """A service that refuses duplicates makes a resend safe."""
 
+import time
+
 import attrs
 import pytest
 import trio
 
-from trio_tasks import AlreadyExists, ConfigError, Failed, Operation, Policy, Succeeded, Unknown
+from trio_tasks import AlreadyExists, ConfigError, Failed, Operation, Pending, Policy, Succeeded, Unknown
 from trio_tasks.testing import FakeDirectory, faults
 from trio_tasks.users import NewUser, create_user
 
-from ..support import ADA, LOOKED_UP, collect, connect, outcome_of, people
+from ..support import ADA, LOOKED_UP, collect, connect, kinds, outcome_of, people
 from ..vendors import FakeAuth0, FakeZendesk
 from .test_chunks import users, vendor
 
@@ -41,12 +43,28 @@ async def test_an_item_in_doubt_is_resent_once_its_job_must_have_ended(autojump_
     assert (len(service.jobs), service.requests["submit"]) == (1, 2)
 
 
-async def test_the_settling_time_follows_the_jobs_that_were_seen(autojump_clock, service):
-    service.duration = 1
+@pytest.mark.parametrize("lengths", [(0.5, 60), (0.5, 0.5), (300, 400)])
+async def test_by_default_it_waits_a_minute_and_outlasts_the_jobs_that_began_with_it(autojump_clock, service, lengths):
+    service.duration = lambda body: lengths[not service.jobs]
     service.inject("submit", faults.drop())
     async with connect(service) as client:
         assert sorted(map(str, map(gist, await collect(client, people(3), UNIQUE))))[-1] == "ours"
-    assert (len(service.jobs), 2 <= trio.current_time() < 5) == (3, True)
+    assert (len(service.jobs), 60 <= trio.current_time() < 63 + 2.2 * lengths[0]) == (3, True)
+
+
+async def test_so_it_does_through_runs_that_stop_before_those_jobs_end(autojump_clock, service, journal, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 1.8e9 + trio.current_time())
+    service.duration = lambda body: 300 if service.jobs else 400
+    service.inject("submit", faults.drop())
+    for expected in [{Unknown, Pending}] * 2:
+        async with connect(service, policy=Policy(give_up_after=100)) as client:
+            outcomes = await collect(client, people(3), UNIQUE, journal=journal)
+        assert set(kinds(outcomes)) == expected
+    assert "settles_after" in next(one.error.message for one in outcomes if isinstance(one, Unknown))
+    await trio.sleep_until(310)  # The others have ended by now, so only the journal can say how long jobs take.
+    async with connect(service) as client:
+        outcomes = await collect(client, people(3), UNIQUE, journal=journal)
+    assert (len(service.jobs), {*map(gist, outcomes)}) == (3, {Succeeded, "ours"})
 
 
 @pytest.mark.parametrize(("mail", "expected"), [(ADA.mail, Succeeded), ("other@example.org", "ours")])

@@ -46,7 +46,9 @@ class Checks:
         self._no_secrets(seen, logged)
         if not machine.has_filled:
             self._known_jobs |= network.polled
-        is_cut_off = machine.is_killed or machine.has_filled or (run.ending and run.grace <= self._world.latency)
+        is_cut_off = (
+            machine.is_killed or machine.has_filled or (run.ending and (run.grace <= self._world.latency or run.sleep))
+        )
         self._has_been_hard = self._has_been_hard or bool(network.faults or is_cut_off)
         if machine.is_killed:
             return
@@ -139,7 +141,8 @@ class Checks:
         if any(job.is_cancelled or service.has_forgotten(job) for job in jobs):
             return True
         if "exists" in world.safeguards or ("lookup" in world.safeguards and name not in self.edited):
-            return name in self.edited and outcome.item["text"].startswith("poison")
+            # A refusal of a resend, or a rejection of other content, says nothing of the first attempt.
+            return (name in self.edited or world.result == "reply") and outcome.item["text"].startswith("poison")
         if name in self.allowed:
             return True
         was_made_by_a_known_job = any(job.number in self._known_jobs for _, job in service.made[name])

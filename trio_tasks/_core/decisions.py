@@ -13,6 +13,7 @@ from .._model.secrets import HIDDEN, Mask, SecretNames, is_secret
 from .states import (
     Accepted,
     Attempt,
+    Conflicted,
     Failed,
     Finished,
     IdempotencyKey,
@@ -23,6 +24,7 @@ from .states import (
     Succeeded,
     Unsent,
     Vanished,
+    has_job,
 )
 
 MOST_DOUBTS = 5  # For each item in a run, even where resending is safe.
@@ -37,6 +39,8 @@ class Rules:
     #: Seconds for which the service remembers an idempotency key. It is 0 if the service takes none.
     key_lifetime: float = 0.0
     has_lookup: bool = False
+    #: Whether every item is looked up before it is sent.
+    looks_first: bool = False
     can_find: bool = False
     refuses_duplicates: bool = False
     takes_chunks: bool = False
@@ -63,7 +67,7 @@ class LookUp:
 
 @attrs.frozen
 class Find:
-    """Search for the job that the item's submission may have started."""
+    """Follow the item's trail to the job that its submission started, or may have started."""
 
 
 @attrs.frozen
@@ -89,10 +93,14 @@ def next_step(state: State, content: str | None, rules: Rules, now: Moment) -> N
         case Unsent():
             may_send = content is not None and state.doubts < MOST_DOUBTS and not state.passed_over
             return _FIRST_SEND if may_send else Stop()
-        case InDoubt(attempt) if attempt.trail and rules.can_find and state.may_look_up:
+        case InDoubt() if key := _key_to_repeat(state, content, rules, now):
+            return Send(key)
+        case InDoubt(attempt, may_find=True) if attempt.trail and (rules.can_find or has_job(attempt.trail)):
             return Find()
         case InDoubt() | Vanished():
-            return Stop() if content is None else _step_in_doubt(state, content, rules, now)
+            return Stop() if content is None else _step_in_doubt(state, rules)
+        case Conflicted():
+            return LookUp() if content == state.content else Stop()
         case Accepted() | Finished():
             return Follow()
         case Sending() | Succeeded() | Failed():
@@ -101,15 +109,20 @@ def next_step(state: State, content: str | None, rules: Rules, now: Moment) -> N
             assert_never(state)
 
 
-def _step_in_doubt(state: InDoubt | Vanished, content: str, rules: Rules, now: Moment) -> NextStep:
-    attempt, key = state.attempt, state.attempt.idempotency_key
-    may_resend = state.may_resend and state.doubts < MOST_DOUBTS
-    # A service that has forgotten a job may have forgotten its idempotency key too, and may still be running it.
-    if may_resend and isinstance(state, InDoubt):
-        if key and attempt.content == content and now.most_since(key.first_used) < _KEY_MARGIN * rules.key_lifetime:
-            return Send(key)
-        if rules.idempotent:
-            return Send()
+def _key_to_repeat(state: InDoubt, content: str | None, rules: Rules, now: Moment) -> IdempotencyKey | None:
+    key = state.attempt.idempotency_key
+    if key is None or not state.may_resend or state.doubts >= MOST_DOUBTS or state.attempt.content != content:
+        return None
+    return key if now.most_since(key.first_used) < _KEY_MARGIN * rules.key_lifetime else None
+
+
+def _step_in_doubt(state: InDoubt | Vanished, rules: Rules) -> NextStep:
+    attempt, may_resend = state.attempt, state.may_resend and state.doubts < MOST_DOUBTS
+    if rules.looks_first:
+        return LookUp() if state.may_look_up else Stop()
+    # A service that has forgotten a job may still be running it.
+    if may_resend and rules.idempotent and isinstance(state, InDoubt):
+        return Send()
     if may_resend and rules.refuses_duplicates:
         return Send(after_job_from=attempt.sent_by)
     if rules.has_lookup and state.may_look_up:
@@ -127,12 +140,12 @@ def outcome_of(
     match state:
         case Succeeded() if state.content != content:
             changed = ItemChanged("it has changed since it was sent, and the change was not sent")
-            changed.result = mask.data(state.data)
+            changed.result = mask.for_storing().data(state.data)
             return outcomes.Failed(changed, item=item, index=index, mask=mask)
         case Succeeded():
             warnings = tuple(map(mask.line, state.warnings))
             return outcomes.Succeeded(state.value, warnings, item=item, index=index, mask=mask)
-        case Failed():
+        case Failed() | Conflicted():
             return outcomes.Failed(mask.error(state.error), item=item, index=index, mask=mask)
         case Unsent():
             return outcomes.NotSent(mask.error(_why(state, reason)), item=item, index=index, mask=mask)
@@ -168,6 +181,10 @@ def resume(stored: State, content: str | None, rules: Rules, now: Moment) -> Sta
     match stored:
         case Failed(str(sent), AlreadyExists(may_be_ours=True) as error) if not _failure_stands(stored, content, rules):
             return InDoubt(Attempt(sent, Moment(0.0, 0.0), is_inherited=True), error)
+        case Failed(str(sent), AlreadyExists(is_confirmed=False) as error) if rules.has_lookup:
+            if _failure_stands(stored, content, rules):
+                return Conflicted(sent, error, now if error.may_be_ours else None)
+            return Unsent()
         case Failed():
             return stored if _failure_stands(stored, content, rules) else Unsent()
         case InDoubt(attempt) | Accepted(attempt) | Finished(attempt):

@@ -44,9 +44,14 @@ class Unanswered:
 
 @attrs.frozen
 class Refused:
-    """The service turned this submission down. That says nothing about an earlier one."""
+    """The service turned this submission down, or its job ended before it came to the item.
+
+    That says nothing about an earlier submission.
+    """
 
     error: Error
+    #: False if it may have come from something in between, so that the next run must try again.
+    is_lasting: bool = True
 
 
 @attrs.frozen
@@ -60,10 +65,33 @@ class JobStarted:
 
 @attrs.frozen
 class JobFound:
-    """A search has found the job that a submission with no answer started."""
+    """The item's trail has led to its job."""
 
     ticket: Ticket
-    now: Moment
+
+
+@attrs.frozen
+class JobAbsent:
+    """A search has shown that the item's last submission started no job."""
+
+
+@attrs.frozen
+class SearchFailed:
+    """A search could not tell either way."""
+
+    error: Error
+
+
+@attrs.frozen
+class CannotRepeat:
+    """The request that the item's idempotency key stands for cannot be made again."""
+
+
+@attrs.frozen
+class JobsTakeLonger:
+    """Other jobs have shown that the one in doubt may take this long."""
+
+    seconds: float
 
 
 @attrs.frozen
@@ -136,6 +164,15 @@ class Absent:
 
 
 @attrs.frozen
+class KeyFound:
+    """A lookup has found the item's key, on a record that is not known to be ours."""
+
+    #: The digest of the item as it is now, and what to say of it.
+    content: str
+    error: Error
+
+
+@attrs.frozen
 class LookupFailed:
     """A lookup could not tell either way."""
 
@@ -150,6 +187,10 @@ Event: TypeAlias = (
     | Refused
     | JobStarted
     | JobFound
+    | JobAbsent
+    | SearchFailed
+    | CannotRepeat
+    | JobsTakeLonger
     | TicketChanged
     | JobForgotten
     | JobEnded
@@ -160,5 +201,6 @@ Event: TypeAlias = (
     | Loaded
     | Unreadable
     | Absent
+    | KeyFound
     | LookupFailed
 )

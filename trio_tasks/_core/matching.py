@@ -16,6 +16,7 @@ from .._model.errors import Error, GaveUp, ProtocolError
 from .._model.expressions import is_plain_path, present, search
 from .._model.reply import service_error
 from . import words
+from .stand_ins import is_a_message
 
 
 @attrs.frozen
@@ -33,8 +34,15 @@ class NotAttempted:
     reason: Error
 
 
-#: An item's result, the error that it met, or None if the reply does not say.
-Finding: TypeAlias = Result | Error | NotAttempted | None
+@attrs.frozen
+class Unread:
+    """The item's entry may be in a part of the list that has not been read."""
+
+    reason: Error
+
+
+#: An item's result, the error that it met, or None if the whole list does not say.
+Finding: TypeAlias = Result | Error | NotAttempted | Unread | None
 
 
 #: Given an entry's error and the entry, it may say more exactly what kind of error that is.
@@ -83,6 +91,15 @@ def read_entries(
         for position in unlisted:
             findings[position] = Result()
     return findings
+
+
+def is_short(matching: Matching, status: Any, result: Any) -> bool:
+    """Whether a list that leaves items unsettled is empty, is only a notice, or is shorter than its job says."""
+    job = {"status": status, "result": result}
+    entries, total = search(matching.entries, job), search(matching.total, job)
+    if type(total) in (int, float) and len(entries) < total:
+        return True
+    return all(map(is_a_message, entries))
 
 
 def _by_flag(expression: str, entry: Any) -> Finding:

@@ -12,24 +12,26 @@ from .._model.reply import Reply
 from . import words
 from .turns import Sign
 
-# Of AWS, Google and Zendesk, spelt as `words.word` does. None of these may mean that the work is in progress.
+# Of AWS, Google, Zendesk, Shopify and GitHub, spelt as `words.word` does.
+# None of these may mean that the work is in progress.
 _THROTTLING_CODES = words.listed(
     "throttling throttlingexception throttledexception requestthrottled requestthrottledexception "
     "ec2throttledexception toomanyrequests toomanyrequestsexception provisionedthroughputexceededexception "
     "requestlimitexceeded limitexceededexception bandwidthlimitexceeded slowdown "
     "ratelimitexceeded userratelimitexceeded concurrentlimitexceeded servinglimitexceeded quotaexceeded "
-    "resourceexhausted toomanyjobs"
+    "resourceexhausted toomanyjobs throttled ratelimited"
 )
 _SPENT_CODES = words.listed("insufficientquota billinghardlimitreached dailylimitexceeded dailylimitexceededunreg")
 _CODE_FIELDS = words.listed("code errorcode error type errortype reason status")
-_ERROR_FIELDS = words.listed("error errors details")
+_ERROR_FIELDS = words.listed("error errors details extensions")
 
 
 def check_busy(reply: Reply, expressions: tuple[str, ...]) -> None:
     """Raise `Busy` if the reply means "not acted on, try later", or `QuotaSpent` if later will not help."""
-    if reply.status < 400 and not expressions:
+    is_refusal = 400 <= reply.status < 500 or (reply.status == 200 and reply.has_only_errors)
+    if reply.status < 400 and not (expressions or is_refusal):
         return
-    codes = set(_codes(reply)) if 400 <= reply.status < 500 else set()
+    codes = set(_codes(reply)) if is_refusal else set()
     if not codes.isdisjoint(_SPENT_CODES):
         raise recast(reply.error(), QuotaSpent)
     asks_to_wait = reply.status == 429 or (reply.status in (403, 503) and reply.retry_after is not None)

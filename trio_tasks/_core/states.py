@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import attrs
 
-from .._model.errors import Error
+from .._model.errors import AlreadyExists, Error
 from .._model.ticket import Ending, Ticket
 
 
@@ -38,6 +38,10 @@ class IdempotencyKey:
     #: Exactly as it is sent.
     value: str
     first_used: Moment
+    #: A digest of that request, where the item alone does not determine it: in a chunk, or after ``prepare``.
+    request: str | None = None
+    #: What ``prepare`` returned, as JSON, if that is fit to be stored.
+    start: Any = attrs.field(default=None, hash=False)
 
 
 @attrs.frozen
@@ -51,9 +55,19 @@ class Attempt:
     idempotency_key: IdempotencyKey | None = None
     #: Whether it was made before this call began, and is known from a journal or a ticket.
     is_inherited: bool = False
-    #: What ``find`` looks for: a ticket with no URL, whose memory is what ``prepare`` remembered. And the item's place.
+    #: The way to its job, and the item's place in that. For ``find``, it is a ticket with no URL, whose memory is what
+    #: ``prepare`` remembered. For a job whose result did not settle the item, it is that job's own ticket.
     trail: Ticket | None = None
     position: int | None = None
+    #: The content of an earlier attempt that is still in doubt. This one's key and trail say nothing of that one.
+    earlier: str | None = None
+    #: The seconds that jobs were seen to take at about that time, or 0.
+    job_length: float = 0.0
+
+    @property
+    def follows_an_edit(self) -> bool:
+        """Whether other content is in doubt too, so that nothing which is learned of this content settles the item."""
+        return self.earlier not in (None, self.content)
 
 
 @attrs.frozen
@@ -85,6 +99,7 @@ class InDoubt:
     #: Each becomes false once that way to settle the doubt has been tried in this run, and has not helped.
     may_resend: bool = True
     may_look_up: bool = True
+    may_find: bool = True
 
 
 @attrs.frozen
@@ -126,6 +141,16 @@ class Finished:
 
 
 @attrs.frozen
+class Conflicted:
+    """The service has refused the item as existing. A lookup is still to say whether it does, and whose it is."""
+
+    content: str
+    error: AlreadyExists
+    #: When the earlier attempt had arrived, if there is one that may have made it.
+    sent_by: Moment | None = None
+
+
+@attrs.frozen
 class Succeeded:
     """The service did the work."""
 
@@ -150,26 +175,46 @@ class Failed:
     error: Error
 
 
-State: TypeAlias = Unsent | Sending | InDoubt | Accepted | Vanished | Finished | Succeeded | Failed
+State: TypeAlias = Unsent | Sending | InDoubt | Accepted | Vanished | Finished | Conflicted | Succeeded | Failed
 
 
 def following(ticket: Ticket, position: int | None, attempt: Attempt) -> Accepted | Finished:
     """Return the state of an item whose job is known only by its ticket."""
+    prior = without_attempt(attempt, 0)
     if ticket.ending:
-        return Finished(attempt, ticket, position, ticket.unmasked_ending or ticket.ending)
-    return Accepted(attempt, ticket, position)
+        return Finished(attempt, ticket, position, ticket.unmasked_ending or ticket.ending, prior)
+    return Accepted(attempt, ticket, position, prior)
+
+
+def without_attempt(attempt: Attempt, doubts: int) -> Unsent | InDoubt:
+    """Return where an item stands if this attempt has changed nothing."""
+    if attempt.earlier is None:
+        return Unsent(doubts)
+    earlier = Attempt(attempt.earlier, attempt.sent_by, is_inherited=attempt.is_inherited)
+    error = Error("this was sent before, and what became of that is not known")
+    return InDoubt(attrs.evolve(earlier, job_length=attempt.job_length), error, doubts)
+
+
+def has_job(trail: Ticket) -> bool:
+    """Whether a ticket leads to a job or to its result, with no search."""
+    return bool(trail.url or (trail.ending and trail.ending.link))
 
 
 def content_sent(state: State) -> str | None:
     """Return the digest of the item as the service got it."""
-    if isinstance(state, Succeeded | Failed):
+    if isinstance(state, Conflicted | Succeeded | Failed):
         return state.content
     return None if isinstance(state, Unsent) else state.attempt.content
 
 
 def with_content(state: State, content: str) -> State:
-    if isinstance(state, Succeeded | Failed):
+    if isinstance(state, Conflicted | Succeeded | Failed):
         return attrs.evolve(state, content=content)
     if isinstance(state, Unsent):
         return state
-    return attrs.evolve(state, attempt=attrs.evolve(state.attempt, content=content))
+    attempt = state.attempt
+    earlier = content if attempt.earlier == attempt.content else attempt.earlier
+    state = attrs.evolve(state, attempt=attrs.evolve(attempt, content=content, earlier=earlier))
+    if isinstance(state, Accepted | Finished):
+        return attrs.evolve(state, prior=without_attempt(state.attempt, 0))
+    return state

@@ -1,14 +1,17 @@
 """The life of an item, as one table: a state and an event give the next state.
 
-Three rules shape it.
+Four rules shape it.
 
 *The intent comes first.* An item is `Sending` before its request leaves, and a journal stores `Sending` as doubt.
 So there is no moment at which a crash leaves a request that nobody knows of.
 
 *Doubt sticks.* What becomes of a resend says nothing about the attempt before it: the resend may be refused just
 because that attempt worked. `Sending` and `Accepted` therefore keep the state that they came from, as ``prior``, and
-a resend that is refused, or never arrives, leads back there. A job that runs and rejects the item is another matter:
-that is the service's word on the item itself.
+a resend that is refused, is cancelled or never arrives leads back there. A job that runs and rejects the very same item
+is another matter: that is the service's word on the item itself.
+
+*A ticket is given up only for a result.* An item that its finished job did not settle is in doubt, and keeps the ticket
+as its trail, so that the next run reads the result again.
 
 *Nothing is sent without leave.* `AboutToSend` is listed only where `decisions.next_step` says to send. A pair that is
 not listed raises, so a slip in the engine stops the batch before it can make a duplicate.
@@ -20,12 +23,13 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from .._model.errors import AlreadyExists, followed_by, recast
+from .._model.errors import AlreadyExists, Error, ServiceError, followed_by, recast
 from . import events
 from .decisions import Rules, Send, next_step
 from .states import (
     Accepted,
     Attempt,
+    Conflicted,
     Failed,
     Finished,
     InDoubt,
@@ -36,6 +40,8 @@ from .states import (
     Unsent,
     Vanished,
     following,
+    has_job,
+    without_attempt,
 )
 
 
@@ -50,31 +56,39 @@ def advance(state: State, event: events.Event, rules: Rules) -> State:
         case Unsent() | InDoubt() | Vanished(), events.AboutToSend(attempt, now) if isinstance(
             next_step(state, attempt.content, rules, now), Send
         ):
-            # To search for this attempt would say nothing of an earlier one.
-            return Sending(attempt if isinstance(state, Unsent) else evolve(attempt, trail=None), prior=state)
+            return Sending(attempt if isinstance(state, Unsent) else _after(state.attempt, attempt), prior=state)
         case Sending(attempt, prior), events.JobStarted(ticket, position, now):
-            if _repeats_key(attempt, prior):
-                prior = Unsent(prior.doubts)  # Whichever attempt made this job, there is no other.
-            return Accepted(Attempt(attempt.content, now, attempt.idempotency_key), ticket, position, prior)
+            if attempt.earlier is None and not isinstance(prior, Unsent):
+                prior = Unsent(
+                    prior.doubts
+                )  # Its key was repeated. Whichever attempt made this job, there is no other.
+            accepted = Attempt(attempt.content, now, earlier=attempt.earlier)
+            return Accepted(accepted, ticket, position, prior)
         case Accepted(attempt, ticket, position, prior), events.JobEnded(ending):
             return Finished(attempt, ticket, position, ending, prior)
         case Finished(attempt, ticket, position), events.Loaded(value, data, warnings):
             return Succeeded(attempt.content, value, data, warnings, ticket, position)
 
-        # "It exists already", which may be an earlier attempt's doing.
-        case (
-            Sending(attempt, InDoubt() | Vanished() as prior)
-            | Accepted(attempt, prior=InDoubt() | Vanished() as prior)
-            | Finished(attempt, prior=InDoubt() | Vanished() as prior),
-            events.Refused(AlreadyExists() as error) | events.Rejected(AlreadyExists() as error),
-        ):
-            ours = recast(error, AlreadyExists)
-            ours.may_be_ours = True
+        # "It exists already", which may be an earlier attempt's doing, or be about another record altogether.
+        case Sending() | Accepted() | Finished(), events.Refused(AlreadyExists()) | events.Rejected(AlreadyExists()):
+            sent_by = None if isinstance(state.prior, Unsent) else state.prior.attempt.sent_by
+            exists = _exists(event.error, may_be_ours=sent_by is not None)
+            exists.was_edited = state.attempt.follows_an_edit
             if rules.has_lookup:
-                return InDoubt(Attempt(attempt.content, prior.attempt.sent_by), ours, prior.doubts, may_resend=False)
-            return Failed(attempt.content, ours)
-        case InDoubt(attempt, AlreadyExists() as error, may_resend=False), events.Absent() | events.LookupFailed():
-            return Failed(attempt.content, error)
+                return Conflicted(state.attempt.content, exists, sent_by)
+            return Failed(state.attempt.content, exists)
+        case Conflicted(content, sent_by=Moment()), events.Loaded(value, data, warnings):
+            return Succeeded(content, value, data, warnings)
+        case Conflicted(content, error), events.KeyFound():
+            return Failed(content, _exists(error, may_be_ours=error.may_be_ours, is_confirmed=True))
+        case Conflicted(content, error), events.Absent():
+            return Failed(content, recast(error, ServiceError))
+        case Conflicted(content, error), events.LookupFailed():
+            return Failed(content, error)
+        case Unsent(), events.KeyFound(content, error):
+            return Failed(content, _exists(error, may_be_ours=False, is_confirmed=True))
+        case InDoubt() | Vanished(), events.KeyFound(content, error) if rules.refuses_duplicates or rules.looks_first:
+            return Failed(content, _exists(error, may_be_ours=True, is_confirmed=True))
 
         # A submission that is not accepted.
         case Unsent(), events.Invalid(error):
@@ -83,25 +97,39 @@ def advance(state: State, event: events.Event, rules: Rules) -> State:
             return prior
         case Sending(attempt, prior), events.Unanswered(error, now):
             return InDoubt(evolve(attempt, sent_by=now), error, prior.doubts + 1)
-        case Sending(attempt, Unsent()), events.Refused(error):
-            return Failed(attempt.content, error)
-        case Sending(_, InDoubt() | Vanished() as prior), events.Refused(error) | events.Rejected(error):
-            return evolve(prior, error=followed_by(prior.error, error), may_resend=False)
+        case Sending() | Accepted() | Finished(), events.Refused(error, is_lasting):
+            if isinstance(state.prior, Unsent):
+                return Failed(state.attempt.content if is_lasting else None, error)
+            return _still_in_doubt(state.prior, error)
+        case InDoubt(attempt), events.CannotRepeat():
+            return evolve(state, attempt=evolve(attempt, idempotency_key=None))
+        case InDoubt(attempt) | Vanished(attempt), events.JobsTakeLonger(seconds):
+            return evolve(state, attempt=evolve(attempt, job_length=seconds))
 
         # A job that does not end well. From `Sending`, it ended in the very reply to its submission.
         case Accepted() | Finished(), events.TicketChanged(ticket):
             return evolve(state, ticket=ticket)
+        case Accepted(attempt), events.JobForgotten(error) if attempt.trail:
+            return InDoubt(evolve(attempt, trail=None), error)  # An earlier run saw it end.
         case Accepted(attempt, ticket, position, prior), events.JobForgotten(error):
             return Vanished(attempt, error, ticket, position, prior.doubts + 1)
         case Sending() | Accepted() | Finished(), events.Rejected(error):
+            if not isinstance(state.prior, Unsent) and (state.attempt.follows_an_edit or isinstance(state, Sending)):
+                return _still_in_doubt(state.prior, error)
             return Failed(state.attempt.content, error)
+        case Finished(attempt), events.Unaccounted(error) if attempt.trail:
+            # An earlier run left it so, and reading the result again has not helped.
+            return InDoubt(evolve(attempt, trail=state.ticket), error, may_find=False)
         case Sending() | Accepted() | Finished(), events.Unaccounted(error, now):
+            attempt = Attempt(state.attempt.content, now, earlier=state.attempt.earlier)
+            if isinstance(state, Finished) and has_job(state.ticket):
+                attempt = evolve(attempt, trail=state.ticket, position=state.position)
             # The same request would only end the same way.
-            return InDoubt(Attempt(state.attempt.content, now), error, state.prior.doubts + 1, may_resend=False)
+            return InDoubt(attempt, error, state.prior.doubts + 1, may_resend=False, may_find=False)
         case Finished(prior=Unsent(doubts)), events.NotAttempted(error):
             return Unsent(doubts, passed_over=error)
         case Finished(prior=InDoubt() | Vanished() as prior), events.NotAttempted(error):
-            return evolve(prior, error=followed_by(prior.error, error), may_resend=False, may_look_up=False)
+            return evolve(_still_in_doubt(prior, error), may_look_up=False)
         case Sending(prior=prior) | Accepted(prior=prior) | Finished(prior=prior), events.Split():
             if isinstance(prior, Unsent):
                 return prior
@@ -118,13 +146,18 @@ def advance(state: State, event: events.Event, rules: Rules) -> State:
             return following(ticket, position, attempt)
 
         # What a lookup or a search finds.
-        case InDoubt(attempt), events.JobFound(ticket, now):
-            return following(ticket, attempt.position, Attempt(attempt.content, now, is_inherited=True))
+        case InDoubt(attempt), events.JobFound(ticket):
+            trail = attempt.trail if attempt.trail and has_job(attempt.trail) else None
+            return following(ticket, attempt.position, evolve(attempt, idempotency_key=None, trail=trail))
+        case InDoubt(attempt), events.JobAbsent():
+            return without_attempt(attempt, state.doubts)
         case InDoubt() | Vanished(), events.Loaded(value, data, warnings):
             return Succeeded(state.attempt.content, value, data, warnings)
         case InDoubt() | Vanished(), events.Absent():
             return Unsent(state.doubts)
-        case InDoubt() | Vanished(), events.LookupFailed(error):
+        case InDoubt(), events.SearchFailed(error):
+            return evolve(state, error=followed_by(state.error, error), may_find=False)
+        case InDoubt() | Vanished(), events.LookupFailed(error) | events.KeyFound(_, error):
             return evolve(state, error=followed_by(state.error, error), may_look_up=False)
 
     raise IllegalEvent(f"{type(event).__name__} cannot happen to an item that is {type(state).__name__}")
@@ -136,10 +169,34 @@ def must_be_stored(event: events.Event, state: State) -> bool:
     For the others, a rerun learns the same again without any risk: from the item itself, or by asking the service.
     """
     if isinstance(state, Failed):
-        return state.content is not None
-    return not isinstance(event, (events.JobEnded, events.JobForgotten, events.Unreadable, events.LookupFailed))
+        return not isinstance(event, events.Invalid)
+    return not isinstance(event, _LEARNED_AGAIN)
 
 
-def _repeats_key(attempt: Attempt, prior: Unsent | InDoubt | Vanished) -> bool:
-    key = attempt.idempotency_key
-    return key is not None and isinstance(prior, InDoubt) and prior.attempt.idempotency_key == key
+_LEARNED_AGAIN = (
+    events.JobEnded,
+    events.JobForgotten,
+    events.Unreadable,
+    events.LookupFailed,
+    events.SearchFailed,
+    events.CannotRepeat,
+)
+
+
+def _after(earlier: Attempt, resend: Attempt) -> Attempt:
+    """Note on a resend what is still in doubt, unless the repeated key makes the two one attempt."""
+    is_repeat = resend.idempotency_key is not None and resend.idempotency_key == earlier.idempotency_key
+    # Of several attempts in doubt, the one to remember is one whose content differs from this.
+    if is_repeat or earlier.earlier not in (None, resend.content):
+        return evolve(resend, earlier=earlier.earlier)
+    return evolve(resend, earlier=earlier.content)
+
+
+def _still_in_doubt(prior: InDoubt | Vanished, error: Error) -> InDoubt | Vanished:
+    return evolve(prior, error=followed_by(prior.error, error), may_resend=False)
+
+
+def _exists(error: Error, *, may_be_ours: bool, is_confirmed: bool = False) -> AlreadyExists:
+    exists = recast(error, AlreadyExists)
+    exists.may_be_ours, exists.is_confirmed = may_be_ours, is_confirmed
+    return exists

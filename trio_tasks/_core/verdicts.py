@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import enum
+import re
 
 from .._model.chunks import Chunks
 from .._model.errors import (
     AlreadyExists,
+    BadLink,
     Busy,
     Error,
     InvalidItem,
@@ -14,6 +16,7 @@ from .._model.errors import (
     ProtocolError,
     QuotaSpent,
     ServiceError,
+    StandIn,
     TooLarge,
     recast,
 )
@@ -22,6 +25,11 @@ from . import events
 from .states import Moment
 
 BLAMES_THE_CONTENT = (400, 413, 415, 422)
+# A wrong guess here only keeps a doubt that was there already.
+_CUT_SHORT = re.compile(
+    r"cancel|abort|kill|dismiss|interrupt|terminated|time[d_ -]*out|expired|deadline", re.IGNORECASE
+)
+_GRPC_CUT_SHORT = ("1", "4", "10", "14")  # Cancelled, deadline exceeded, aborted, unavailable.
 
 
 class Query(enum.Enum):
@@ -44,9 +52,9 @@ def is_worth_waiting(refusal: Error, *, repeats_key: bool) -> bool:
 
 def of_query(error: Error) -> Query:
     match error:
-        case TooLarge() | InvalidItem():
+        case TooLarge() | BadLink() | InvalidItem():
             return Query.GIVE_UP
-        case JobVanished():
+        case JobVanished() | StandIn():
             return Query.RETRY_BRIEFLY
         case Busy() | QuotaSpent() | ServiceError(status=408):
             return Query.RETRY
@@ -63,14 +71,19 @@ def of_refusal(error: Error, chunks: Chunks | None, *, can_split: bool) -> event
     return events.Refused(error)
 
 
-def of_failed_job(error: Error, chunks: Chunks | None, now: Moment, *, can_split: bool) -> events.Event:
-    """Say what a job that failed means for each of its items."""
+def of_failed_job(
+    error: Error, label: str | None, chunks: Chunks | None, now: Moment, *, can_split: bool
+) -> events.Event:
+    """Say what a job that failed means for each of its items. ``label`` is the service's word for how it ended."""
     if chunks and not chunks.atomic:
         return events.Unaccounted(
             recast(error, ServiceError, f"the job failed, perhaps part way: {error.message}"), now
         )
     if can_split and _blames_an_item(error, chunks):
         return events.Split()
+    is_cut_short = error.code in _GRPC_CUT_SHORT or _CUT_SHORT.search(f"{label} {error}")
+    if is_cut_short or (chunks and not _blames_an_item(error, chunks)):
+        return events.Refused(error)  # It is no word on the item.
     return events.Rejected(error)
 
 
@@ -83,7 +96,7 @@ def of_unlisted_item(ending: Ending, chunks: Chunks, now: Moment) -> events.Even
     """Say what a job's ending means for an item that its entries do not settle."""
     if ending.failure:
         message, status, code = ending.failure
-        return of_failed_job(ServiceError(message, status=status, code=code), chunks, now, can_split=False)
+        return of_failed_job(ServiceError(message, status=status, code=code), None, chunks, now, can_split=False)
     return events.Unaccounted(
         ProtocolError("the job finished, but its reply does not say what became of this item"), now
     )

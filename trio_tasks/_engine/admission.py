@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import contextlib
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import attrs
 
 from .._core import events
 from .._core.decisions import Rules, resume
-from .._core.states import Attempt, Moment, State, Succeeded, Unsent, content_sent, following, with_content
+from .._core.states import Attempt, Failed, Moment, State, Succeeded, Unsent, content_sent, following, with_content
 from .._core.table import advance
 from .._journal.history import History
 from .._journal.identity import (
     Key,
-    content_of,
-    digest_of_source,
+    contents_of,
+    digests_of_sources,
     format_1_content_of,
     format_of,
     identity_by_content,
     is_surely_another_key,
     key_of,
+    settings_in,
+    without_secrets,
 )
 from .._model.errors import ConfigError, InvalidItem, ProtocolError
 from .._model.operation import unsent_values
-from .._model.secrets import secrets_in, texts_in, without
+from .._model.secrets import Mask, secrets_in, texts_in, without
 from .._model.ticket import Ticket
 from .._model.typed_secrets import check_secrets_are_known
 from .clock import Clock
@@ -41,22 +45,16 @@ class Admitted:
     stored: State | None = None
     #: The index of an earlier item with the same key.
     repeats: int | None = None
+    #: The stored state with the digest that it lacked, so that a change to the item's settings is noticed from now on.
+    restated: State | None = None
 
 
 _NEW = Admitted(Unsent())
 
 
-def admit_ticket(item: Item) -> Admitted:
-    """Admit an item that is only the ticket of a job. It has no request, so it can never be sent."""
-    ticket: Ticket = item.given
-    attempt = Attempt("", Moment(0.0, 0.0), is_inherited=True)
-    return Admitted(following(attrs.evolve(ticket, position=0), ticket.position if ticket.keys else None, attempt))
-
-
-def _all_that_is_sent(item: Item, request: Request, path: str) -> Any:
-    """An item has changed if its path or a file of its body has. Bytes made from a secret must not be digested."""
-    sources = request.upload.sources if request.upload else []
-    more = [digest_of_source(source) for source in sources if isinstance(source, Path) or not item.secrets]
+def _all_of_the_item(item: Item, request: Request, path: str) -> Any:
+    """An item has changed if its path or a file of its body has."""
+    more = digests_of_sources(request.upload, bool(item.secrets)) if request.upload else []
     if "{" in path:
         more += unsent_values(path, request.fields, item.given)
     return [request.fields, more] if more else request.fields
@@ -69,6 +67,16 @@ class Admission:
     _clock: Clock
     _history: History | None
     _key: Key
+    _credentials: Callable[[], tuple[str, ...]]
+
+    def admit_ticket(self, ticket: Ticket, item: Item) -> Admitted:
+        """Admit the item of a ``wait``. It has no request, so it can never be sent."""
+        item.is_only_a_ticket = True
+        if item.given is not None:
+            with contextlib.suppress(InvalidItem):
+                self._note_secrets(item, self._endpoint.fields_of(item.given))
+        attempt = Attempt("", Moment(0.0, 0.0), is_inherited=True)
+        return Admitted(following(attrs.evolve(ticket, position=0), ticket.position if ticket.keys else None, attempt))
 
     def admit(self, item: Item) -> Admitted:
         """Prepare the item's request, and find out what earlier runs did with it.
@@ -107,14 +115,11 @@ class Admission:
         names = self._rules.secrets
         try:
             check_secrets_are_known(fields, names)
-            if names and (secrets := tuple(secrets_in(fields, names))):
-                item.secrets = secrets
-                item.public = tuple(
-                    text for text in texts_in(without(fields, names)) if any(secret in text for secret in secrets)
-                )
-            item.request = self._endpoint.request_for(item.given, fields)
+            self._note_secrets(item, fields)
+            item.request = request = self._endpoint.request_for(item.given, fields)
             if self._history:
-                item.content = content_of(_all_that_is_sent(item, item.request, self._endpoint.operation.path), names)
+                of_item = _all_of_the_item(item, request, self._endpoint.operation.path)
+                item.content, item.own_content = contents_of(of_item, names, self._settings(item, request))
         except OSError as error:
             raise InvalidItem(f"cannot read {error.filename}: {error.strerror}") from None
         except ConfigError:
@@ -122,30 +127,61 @@ class Admission:
         except (TypeError, ValueError, RecursionError):
             raise InvalidItem("the item is not plain JSON; are all its field names strings?") from None
 
+    def _note_secrets(self, item: Item, fields: Any) -> None:
+        names = self._rules.secrets
+        if names and (secrets := tuple(secrets_in(fields, names))):
+            item.secrets = secrets
+            item.public = tuple(
+                text for text in texts_in(without(fields, names)) if any(secret in text for secret in secrets)
+            )
+
+    def _settings(self, item: Item, request: Request) -> Any:
+        """Return the fields that are sent with the item and are not its own, such as the format to convert it to."""
+        if request.upload is None:
+            return self._beside
+        mask = Mask(self._rules.secrets, item.secrets + self._fixed_credentials)
+        return settings_in(request.upload, mask, bool(item.secrets))
+
+    @functools.cached_property
+    def _fixed_credentials(self) -> tuple[str, ...]:
+        return self._credentials()
+
+    @functools.cached_property
+    def _beside(self) -> Any:
+        chunks, mask = self._endpoint.operation.chunks, Mask(self._rules.secrets, self._fixed_credentials)
+        return without_secrets(dict(chunks.beside), mask, is_suspect=False) if chunks else None
+
     def _recall(self, identity: str, item: Item, fields: Any, history: History) -> State | None:
         stored = history.recall(identity, self._clock.now())
         sent = content_sent(stored) if stored else None
         item.record_format = None if sent is None else format_of(sent)
-        is_old = item.record_format == 1
-        if stored and is_old and item.content and sent == format_1_content_of(fields, self._rules.secrets):
-            return with_content(stored, item.content)
+        if stored and item.content:
+            is_old = item.record_format == 1
+            if sent == (format_1_content_of(fields, self._rules.secrets) if is_old else item.own_content):
+                item.is_outdated = not is_old and bool(item.request and self._settings(item, item.request))
+                return with_content(stored, item.content)
         return stored
 
     def _recall_by_content(self, item: Item, fields: Any, history: History) -> tuple[str, State | None]:
+        """A record is under the digest that the item had by the rule of its time."""
         assert item.content
-        identity = identity_by_content(item.content, history.meet(item.content, item.index)[1])
-        stored = self._recall(identity, item, fields, history)
+        contents = [item.content, item.own_content]
         if history.has_format_1_records:
-            content = format_1_content_of(fields, self._rules.secrets)
-            earlier = identity_by_content(content, history.meet(content, item.index)[1])
-            if stored is None and (found := self._recall(earlier, item, fields, history)):
-                return earlier, found
-        return identity, stored
+            contents.append(format_1_content_of(fields, self._rules.secrets))
+        digests = dict.fromkeys(content.rpartition(":")[2] for content in contents)
+        counts = [history.meet(f"{rule}:{digest}", item.index)[1] for rule, digest in enumerate(digests)]
+        identities = list(map(identity_by_content, digests, counts))
+        for identity in identities:
+            stored = self._recall(identity, item, fields, history)
+            if stored and content_sent(stored) == item.content:
+                return identity, stored
+        item.record_format = None
+        return identities[0], None
 
     def _check_key(self, item: Item, fields: Any, history: History) -> None:
         """A function can change what it returns without any change to its code, so look for the item by content too."""
         if item.content and history.has_records:
-            contents = item.content, format_1_content_of(fields, self._rules.secrets)
+            contents = item.content, item.own_content, format_1_content_of(fields, self._rules.secrets)
             twin = history.unmet_identity_with(contents)
             if twin is not None and is_surely_another_key(self._key, fields, twin):
                 raise history.another_key(twin)
@@ -157,7 +193,8 @@ class Admission:
             state = self._with_result(item, state)
         elif isinstance(state, Unsent) and item.problem:
             state = self._failed(item.problem)
-        return Admitted(state, stored)
+        is_restated = item.is_outdated and isinstance(stored, Succeeded | Failed)
+        return Admitted(state, stored, restated=stored if is_restated else None)
 
     def _with_result(self, item: Item, state: Succeeded) -> State:
         try:

@@ -64,7 +64,10 @@ class Answers:
             return Setback(sign, error)
         if ruling is Ruling.BELIEVE and not verdicts.is_worth_waiting(error, repeats_key=repeats_key):
             chunks = job.endpoint.operation.chunks
-            job.tell(verdicts.of_refusal(error, chunks, can_split=len(job.items) > 1))
+            if sign is Sign.NO_ROUTE:
+                job.tell(events.Refused(error, is_lasting=False))
+            else:
+                job.tell(verdicts.of_refusal(error, chunks, can_split=len(job.items) > 1))
             return None
         job.tell(events.NotActedOn())
         if ruling is Ruling.STOP_THE_BATCH:
@@ -80,6 +83,7 @@ class Answers:
                 return Sign.UNREACHABLE, error
             case NoAnswer(error):
                 return Sign.DOUBT, error
+        self._job.requests.heard = fact.data
         try:
             signs.check_busy(fact, self._job.requests.line.busy)
             if (sign := signs.sign_of(fact)) is not Sign.SERVED:
@@ -119,13 +123,14 @@ def _record_job(job: Job, reply: Reply) -> None:
     step = endpoint.dialect.start(reply)
     keys, ending = job.keys(), None
     if isinstance(step, Poll):
-        ticket = Ticket(name, step.url, step.memory, keys=keys)
+        hidden = endpoint.url_credentials.hidden
+        ticket = Ticket(name, hidden(step.url), hidden(step.memory), keys=keys)
     else:
         if not isinstance(step, Rejected):
             ending = endpoint.ending_of(step, reply)
         elif (ending := endpoint.ending_of_failure(step, reply)) is None:
             error = job.mask().error(endpoint.recognised(step.error, reply.scope))
-            job.tell(verdicts.of_failed_job(error, chunks, now, can_split=len(job.items) > 1))
+            job.tell(verdicts.of_failed_job(error, step.label, chunks, now, can_split=len(job.items) > 1))
             return
         if isinstance(step, Done) and not (chunks or endpoint.operation.retrieve):
             endpoint.convert(ending.value)  # If it does not convert, it may be anyone's 200.

@@ -73,10 +73,12 @@ class Batch(Generic[In, Out]):
         emit = self._emit if order.on_event else None
         credentials = order.sender.credentials.values
         self._ledger = Ledger(order.capacity, order.rules, order.clock, order.journal, credentials, emit)
-        self._grace = Grace()
+        self._grace = Grace(order.policy.request_timeout)
         endpoint, share, mask = order.endpoint, Share(self._tell_of_waiting), functools.partial(self._ledger.mask, [])
         probe = endpoint.first_probe()
-        self._line = Line(order.sender, order.governor, share, order.policy, endpoint.busy, probe, mask)
+        self._line = Line(
+            order.sender, order.governor, share, order.policy, endpoint.busy, probe, mask, endpoint.url_credentials
+        )
         self._canceller = Canceller(endpoint.dialect, self._line, self._grace, self._crashed)
         self._jobs_scope = trio.CancelScope()
         self._block_scope = trio.CancelScope()
@@ -198,9 +200,9 @@ class Batch(Generic[In, Out]):
 
     @enable_ki_protection
     async def _relay_cancellation(self) -> None:
-        """A shielded submission cannot see a cancellation, so this task starts its grace period for it."""
+        """A shielded submission cannot see a cancellation, so this task times it, and starts its grace period."""
         try:
-            await self._finished.wait()
+            await self._grace.keep_time(until=self._finished)
         finally:
             self.stop()
 

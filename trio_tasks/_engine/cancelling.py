@@ -58,7 +58,7 @@ class Canceller:
             return None
         finally:
             self._grace.cancels.remove(scope)
-        shown = mask().error(trouble)
+        shown = requests.mask(mask()).error(trouble)
         logger.warning("a job may still be running, since cancelling it failed: %s: %s", ticket, shown)
         return f"cancelling the job failed: {shown}"
 

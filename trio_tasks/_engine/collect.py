@@ -1,4 +1,8 @@
-"""The last step of a job: reading its result. One that cannot be read leaves its item `Pending`, never `Failed`."""
+"""The last step of a job: reading its result.
+
+A finished job's ticket is the only way to what was paid for, so it is given up only when the result has been read
+whole. One that cannot be read leaves its item `Pending`, never `Failed`.
+"""
 
 from __future__ import annotations
 
@@ -8,70 +12,78 @@ from typing import Any
 
 import attrs
 
-from .._core import events, verdicts
-from .._core.matching import Finding, NotAttempted, Result, judged, read_entries
+from .._core import events, page_markers, verdicts
+from .._core.matching import NotAttempted, Result, Unread, judged
 from .._core.states import Finished
-from .._model.errors import Error, ProtocolError, TooLarge
+from .._model.errors import Error, GaveUp, ProtocolError, TooLarge
 from .._model.reply import Reply
 from .._model.ticket import Ending, Ticket
 from ..dialects import Call, Done, Poll, Rejected
-from ..dialects._steps import NO_LINK
+from .entries import findings_of
+from .fresh_links import FreshLinks
 from .item import Item
 from .job import Job
-from .pages import fetch
+from .pages import NO_RESULT, result_of
 from .retrieving import Retrieval
 
-_NO_RESULT = "the job finished with neither a result nor an error"
 _NOT_STORED = "the job succeeded, but its result holds secrets, so only a masked copy was kept"
 
 
 async def collect(job: Job) -> None:
     """Give each item of a job that has ended its result."""
-    state = job.state
+    state, operation = job.state, job.endpoint.operation
     if not isinstance(state, Finished):
         return
     ticket, ending = state.ticket, state.ending
     if ticket.ending:  # It was not polled, which would have started the deadline afresh.
         job.requests.deadline.restart()
+    elif operation.retrieve or (operation.chunks and ending.link):  # That may take long, and be killed.
+        keep_ending(job, ticket, ending)
+    job.links = links = FreshLinks(job.endpoint, job.requests, ticket, ending)
     try:
-        confirmed = ending if ending.is_confirmed else await _confirm(job, ending)
-        if confirmed is None:
+        if not (ending.is_confirmed or await _confirm(job, links)):
             return
-        if job.endpoint.operation.chunks:
-            await _collect_chunk(job, ticket, confirmed)
-        else:
-            value, data = await _result(job, ticket, confirmed)
-            job.tell(_loaded(job, confirmed, value, data, confirmed.warnings))
+        try:
+            await _read(job, ticket, links)
+        except Error as error:
+            # Links that are not in the status itself may have expired too, and so may all that an earlier run kept.
+            may_be_stale = ticket.ending is not None or 400 <= (error.status or 0) < 500
+            if not (may_be_stale and not job.has_given_records and await links.look_again()):
+                raise
+            job.requests.start_afresh()
+            await _read(job, ticket, links)
     finally:
-        if job.items:
-            _keep_ending(job, ticket, ending)
+        job.links = None
+        if isinstance(job.state, Finished):
+            keep_ending(job, ticket, links.ending if ending.is_confirmed else ending)
 
 
-def _keep_ending(job: Job, ticket: Ticket, ending: Ending) -> None:
-    """A status may be readable only once, so an item that is left keeps it, unless a poll could only tell more."""
+def keep_ending(job: Job, ticket: Ticket, ending: Ending) -> None:
+    """A status may be readable only once, so the ticket keeps it, unless a poll could only tell more."""
     stored = ending.masked(job.mask())
-    if ticket.url and not stored.is_masked and (ending.link or ending.value is not None):
-        kept = events.TicketChanged(attrs.evolve(ticket, ending=stored))
+    is_of_use = ending.link or ending.value is not None or job.endpoint.operation.retrieve
+    if ticket.url and is_of_use and not stored.is_masked:
+        kept = attrs.evolve(ticket, ending=stored)
         for item in job.items:
-            if isinstance(item.state, Finished):
-                job.ledger.advance(item, kept)
+            if isinstance(item.state, Finished) and item.state.ticket != kept:
+                job.ledger.advance(item, events.TicketChanged(kept))
 
 
-async def _confirm(job: Job, ending: Ending) -> Ending | None:
-    """Follow a link that is all we have heard of the job. Return its real ending, or None if it did not succeed."""
-    endpoint, sent = job.endpoint, job.sent()
+async def _confirm(job: Job, links: FreshLinks) -> bool:
+    """Follow a link that is all we have heard of the job. Learn its real ending, and return whether it succeeded."""
+    endpoint, sent, ending = job.endpoint, job.sent(), links.ending
 
     def read(reply: Reply) -> Ending | events.Event:
         if not reply.ok:
             raise reply.error()
-        now = job.ledger.clock.now()
+        now, chunks = job.ledger.clock.now(), endpoint.operation.chunks
         if reply.is_web_page:  # A login page, most likely.
             return events.Unaccounted(job.mask().error(reply.unexpected("the result")), now)
         match step := endpoint.dialect.confirm(attrs.evolve(reply, sent=sent)):
             case Poll():
                 raise reply.unexpected("the result")
-            case Rejected(error):
-                return verdicts.of_failed_job(job.mask().error(error), endpoint.operation.chunks, now, can_split=False)
+            case Rejected(error, label):
+                return verdicts.of_failed_job(job.mask().error(error), label, chunks, now, can_split=False)
             case Done() if not endpoint.operation.retrieve and endpoint.operation.returns is not None:
                 return endpoint.ending_of(step, reply)
             case _:
@@ -80,28 +92,48 @@ async def _confirm(job: Job, ending: Ending) -> Ending | None:
     try:
         found = await job.request(Call("GET", ending.link or ""), read)
     except TooLarge:  # That is no status and no login page.
-        return ending
+        return True
     if isinstance(found, Ending):
-        return found
-    job.tell(found)
-    return None
+        links.ending = found
+    else:
+        job.tell(found)
+    return isinstance(found, Ending)
 
 
-async def _result(job: Job, ticket: Ticket, ending: Ending) -> tuple[Any, Any]:
-    """Return the result of a job with one item, and the same as JSON."""
+async def _read(job: Job, ticket: Ticket, links: FreshLinks) -> None:
+    if job.endpoint.operation.chunks:
+        await _read_chunk(job, ticket, links)
+        return
+    ending = links.ending
+    value, data, marker = await _result(job, ticket, ending)
+    warnings = _warnings(job, ending)
+    if marker:
+        # Whoever is handed the marker can follow it. To anyone else, one page would pass for the whole.
+        if not page_markers.in_value(job.endpoint.converter.unstructure(value)):
+            raise page_markers.not_followed(marker)
+        warnings = (*warnings, page_markers.not_followed(marker).message)
+    job.tell(_loaded(job, ending, value, data, warnings))
+
+
+async def _result(job: Job, ticket: Ticket, ending: Ending) -> tuple[Any, Any, str | None]:
+    """Return the result of a job with one item, the same as JSON, and what says that it has more pages."""
     operation = job.endpoint.operation
     if operation.retrieve:
         value = await operation.retrieve(Retrieval(job, ticket, ending))
-        return value, _storable(job, value) if job.ledger.journal else None
+        return value, _storable(job, value) if job.ledger.journal else None, None
     if operation.returns is None:
-        return None, None
-    data = await _result_data(job, ending)
+        return None, None, None
+    data, marker = await result_of(job, ending)
     try:
-        return job.endpoint.convert(data), data
+        return job.endpoint.convert(data), data, marker
     except ProtocolError:
         if data is None:
-            raise ProtocolError(_NO_RESULT) from None
+            raise ProtocolError(NO_RESULT) from None
         raise
+
+
+def _warnings(job: Job, ending: Ending) -> tuple[str, ...]:
+    return tuple(map(job.mask().hearing(ending.status).line, ending.warnings)) if ending.warnings else ()
 
 
 def _loaded(job: Job, ending: Ending, value: Any, data: Any, warnings: tuple[str, ...]) -> events.Event:
@@ -110,20 +142,22 @@ def _loaded(job: Job, ending: Ending, value: Any, data: Any, warnings: tuple[str
     return events.Loaded(value, data, warnings)
 
 
-async def _collect_chunk(job: Job, ticket: Ticket, ending: Ending) -> None:
-    chunks, mask = job.endpoint.operation.chunks, job.mask()
+async def _read_chunk(job: Job, ticket: Ticket, links: FreshLinks) -> None:
+    chunks = job.endpoint.operation.chunks
     assert chunks
-    read = functools.partial(_findings, job, ticket, ending)
-    if ticket.url and isinstance(job.items[0].given, Ticket):
+    read = functools.partial(findings_of, job, ticket, links)
+    if ticket.url and job.items[0].is_only_a_ticket:
         findings = await job.endpoint.results.get((job.endpoint.operation, ticket.url, ticket.keys), read)
     else:
         findings = await read()
+    ending, mask = links.ending, job.mask()
+    if None in findings:
+        keep_ending(job, ticket, ending)
     # A job that changed nothing because of some items can be run without them.
     is_worth_resending = bool(ending.failure) and chunks.atomic and any(isinstance(one, Error) for one in findings)
-    warnings = tuple(map(mask.line, ending.warnings))
-    unlisted = verdicts.of_unlisted_item(
-        ending.masked(mask) if ending.failure else ending, chunks, job.ledger.clock.now()
-    )
+    warnings, shown = _warnings(job, ending), ending.masked(mask) if ending.failure else ending
+    unlisted = verdicts.of_unlisted_item(shown, chunks, job.ledger.clock.now())
+    job_error = shown.failure[0] if shown.failure else "; ".join(warnings) if ending.is_partial else ""
     echoes: dict[int, tuple[str, ...]] = {}  # By the identity of the data, which a whole chunk may share.
 
     def event_for(item: Item) -> events.Event:
@@ -138,41 +172,21 @@ async def _collect_chunk(job: Job, ticket: Ticket, ending: Ending) -> None:
                     return _loaded(job, ending, job.endpoint.convert(data), data, warnings)
                 except Error as error:
                     return events.Unreadable(error.with_traceback(None))
-            case NotAttempted(error):
-                return events.Split() if is_worth_resending and item.request else events.NotAttempted(mask.error(error))
-            case Error() as error:
-                return events.Rejected(mask.error(error))
+            case Unread(reason):
+                return events.Unreadable(reason)
+            case NotAttempted() if is_worth_resending and item.request:
+                return events.Split()
+            case NotAttempted(reason):
+                if job_error not in reason.message:
+                    reason = GaveUp(f"{reason.message}: {job_error}", code=shown.failure and shown.failure[2])
+                return events.NotAttempted(mask.error(reason))
+            case Error() as rejection:
+                entry = finding.data if isinstance(finding, Result) else None
+                return events.Rejected(mask.hearing(entry).error(rejection))
             case _:
                 return unlisted
 
     job.tell_each(event_for)
-
-
-async def _findings(job: Job, ticket: Ticket, ending: Ending) -> list[Finding]:
-    chunks = job.endpoint.operation.chunks
-    assert chunks
-    unsaid: list[Finding] = [None] * len(ticket.keys)
-    try:
-        retrieve = job.endpoint.operation.retrieve
-        data = await (retrieve(Retrieval(job, ticket, ending)) if retrieve else _result_data(job, ending))
-        if chunks.matching is None:
-            return unsaid if ending.is_partial else [Result(data)] * len(ticket.keys)
-        findings = read_entries(chunks.matching, ticket.keys, ending.status, data, job.endpoint.recognised_in_entry)
-    except Error:
-        if ending.failure:  # A job that failed need not have a list, so there is nothing to wait for.
-            return unsaid
-        raise
-    if ending.failure and chunks.atomic:
-        return [finding if isinstance(finding, Error | NotAttempted) else None for finding in findings]
-    return findings
-
-
-async def _result_data(job: Job, ending: Ending) -> Any:
-    if ending.link == NO_LINK:
-        raise ProtocolError(_NO_RESULT)
-    if ending.link:
-        return await fetch(job, ending.link, job.endpoint.operation.returns, earlier=ending.value)
-    return ending.value
 
 
 def _storable(job: Job, value: Any) -> Any:

@@ -4,29 +4,28 @@ from __future__ import annotations
 
 import base64
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import cattrs
 
-from .._core import verdicts
+from .._core import page_markers, stand_ins, verdicts
 from .._core.matching import match_key
 from .._http.bodies import encode_json
 from .._model.body import Body
 from .._model.convert import STRICT, STRICT_FOR_REQUESTS, USE_A_BODY, structure
 from .._model.errors import AlreadyExists, ConfigError, Error, InvalidItem, ProtocolError, TicketError, recast
-from .._model.expressions import holds
-from .._model.operation import Operation, fill
+from .._model.expressions import holds, search
+from .._model.operation import PLACEHOLDER, Operation, check_content_type, fill, values_for
 from .._model.reply import Reply
 from .._model.secrets import HIDDEN, texts_in
 from .._model.ticket import Ending, Ticket
-from ..dialects import Call, Dialect, Done, Fetch, Immediate, Rejected
+from ..dialects import Call, Dialect, Done, Fetch, Poll, Rejected
 from ..dialects._templates import fill_body
 from .item import Request
 from .lengths import Lengths
 from .shared_results import SharedResults
-
-_SETTLING_UNSEEN = 60.0
+from .url_credentials import UrlCredentials
 
 
 @attrs.frozen
@@ -37,6 +36,7 @@ class Endpoint:
     base_url: str
     lengths: Lengths
     results: SharedResults
+    url_credentials: UrlCredentials
 
     @property
     def busy(self) -> tuple[str, ...]:
@@ -46,19 +46,6 @@ class Endpoint:
         """Return a request that is harmless and goes where submissions go. An operation's own GET would start a job."""
         path = self.operation.path.partition("?")[0]
         return Call("GET", self.url("" if self.operation.method == "GET" or "{" in path else path))
-
-    def settling_time(self) -> float:
-        """Return the seconds after which a job has surely ended, as well as can be told."""
-        operation = self.operation
-        if operation.settles_after is not None:
-            return operation.settles_after
-        if operation.find:
-            return _SETTLING_UNSEEN
-        if operation.lookup:
-            return operation.lookup.settles_after
-        if isinstance(self.dialect, Immediate):
-            return 0.0
-        return _SETTLING_UNSEEN if self.lengths.longest is None else 2 * self.lengths.longest
 
     def recognised(self, error: Error, scope: dict[str, Any]) -> Error:
         """Return the error as `AlreadyExists` if that is what it is."""
@@ -83,11 +70,25 @@ class Endpoint:
             raise InvalidItem(f"the item is {type(given).__name__} and would be sent as JSON; {USE_A_BODY}")
         return self._unstructure(self._sending_converter, given, takes)
 
-    def lookup_call(self, given: Any, fields: Any) -> Call:
-        lookup = self.operation.lookup
+    def lookup_call(self, items: list[tuple[Any, Any]]) -> Call:
+        """Return the request that looks up these items, each as it was given and as JSON."""
+        lookup, (given, fields) = self.operation.lookup, items[0]
         assert lookup
         url = self.url(fill(lookup.path, fields, given))
-        return Call("GET", url) if lookup.body is None else Call("POST", url, fill_body(lookup.body, fields))
+        if lookup.body is None:
+            return Call("GET", url)
+        return Call("POST", url, _body_for_all(lookup.body, [fields for _, fields in items]))
+
+    def lookup_keys(self, given: Any, fields: Any) -> set[str]:
+        """Return the values that a lookup asks for. Those that come early in its path only say where to look."""
+        lookup = self.operation.lookup
+        assert lookup
+        path, _, query = lookup.path.partition("?")
+        values = [search(name, fields) for text in texts_in(lookup.body) for name in PLACEHOLDER.findall(text)]
+        values += values_for(PLACEHOLDER.findall(query), fields, given)
+        return {
+            text.casefold() for text in texts_in(values or values_for(PLACEHOLDER.findall(path)[-1:], fields, given))
+        }
 
     def plain(self, body: Body) -> Body:
         """Return the body with its ``json`` as plain data, or raise `InvalidItem`."""
@@ -112,13 +113,20 @@ class Endpoint:
     def request_for(self, given: Any, fields: Any) -> Request:
         """Encode an item, or raise `InvalidItem`."""
         operation, chunks = self.operation, self.operation.chunks
-        takes: Any = operation.takes
         upload = self.plain(operation.body(given)) if operation.body else None
+        if upload and upload.json is not None and not operation.prepare:
+            check_content_type(operation.headers, operation, is_json=True)
+        is_dropped = upload is None and operation.sends_no_body and cast(Any, operation.takes) is not None
+        if is_dropped and fields and "{" not in operation.path:
+            raise InvalidItem(
+                f"a {operation.method} has no body, so nothing of the item would be sent; "
+                "put {placeholders} in the path, or give the operation a body"
+            )
         try:
             if upload is None:
-                body = encode_json(fields) if takes is not None and (given is not None or chunks) else b""
+                body = encode_json(fields) if not operation.sends_no_body and (given is not None or chunks) else b""
             elif upload.json is not None:
-                body, upload = encode_json(upload.json), None
+                body = encode_json(upload.json)
             else:
                 body = b""
                 _check_files(upload)
@@ -138,16 +146,34 @@ class Endpoint:
             raise InvalidItem("the item cannot be a row of CSV: it must be an object with no array or object in it")
         return Request(fields, url, body, key, upload)
 
+    def polled_at(self, ticket: Ticket, step: Poll) -> Ticket:
+        """Return the ticket of a job that is to be polled as the step says. It is the same one if nothing is new."""
+        url, memory = self.url_credentials.hidden(step.url), self.url_credentials.hidden(step.memory)
+        return ticket if (url, memory) == (ticket.url, ticket.memory) else attrs.evolve(ticket, url=url, memory=memory)
+
     def ending_of(self, step: Done | Fetch, reply: Reply) -> Ending:
-        link, value, is_confirmed = None, None, True
+        link, value, marker, is_confirmed = None, None, None, True
         if isinstance(step, Fetch):
             link, is_confirmed = step.url, step.is_confirmed
         elif isinstance(step.value, Reply):
+            stand_ins.check_not_a_notice(step.value)
+            chunks = self.operation.chunks
+            if chunks and chunks.matching and step.value.status == 200 and not step.value.content:
+                raise step.value.unexpected("what became of each item")
             value = body_as_json(step.value, self.operation.returns)
             link = next_page(step.value, value)
-        else:
-            value = step.value
-        return Ending(reply.data, link, value, step.warnings, is_partial=step.is_partial, is_confirmed=is_confirmed)
+            marker = None if link else marker_in(step.value)
+        elif (value := step.value) is not None:
+            marker = page_markers.in_headers(reply.headers) or page_markers.around(value, reply.data)
+        return Ending(
+            reply.data,
+            self.url_credentials.hidden(link),
+            value,
+            step.warnings,
+            is_partial=step.is_partial,
+            is_confirmed=is_confirmed,
+            page_marker=marker,
+        )
 
     def ending_of_failure(self, step: Rejected, reply: Reply) -> Ending | None:
         """Return the ending of a chunk's job that failed, if it is to be asked what became of each item."""
@@ -176,6 +202,14 @@ class Endpoint:
             raise TicketError("this ticket is for another operation: only one of the two takes chunks")
 
 
+def _body_for_all(template: Any, items: list[Any]) -> Any:
+    if isinstance(template, dict):
+        return {name: _body_for_all(value, items) for name, value in template.items()}
+    if isinstance(template, list) and any(map(PLACEHOLDER.search, texts_in(template))):
+        return [value for fields in items for value in fill_body(template, fields)]
+    return fill_body(template, items[0])
+
+
 def _check_files(body: Body) -> None:
     for source in body.sources:
         if isinstance(source, Path) and not source.is_file():  # A pipe could not be read twice.
@@ -201,3 +235,8 @@ def next_page(reply: Reply, data: Any) -> str | None:
         isinstance(data, dict) and "id" not in data and any(isinstance(value, list) for value in data.values())
     )
     return reply.next_link if has_list else None
+
+
+def marker_in(last_page: Reply) -> str | None:
+    """Return the name of what says that a page with no link to the next is not the last after all."""
+    return page_markers.in_headers(last_page.headers) or page_markers.in_value(last_page.data)

@@ -83,13 +83,13 @@ class Intake:
 
     def _begin(self, item: Item) -> None:
         try:
-            state = self._admit(item).state
+            admitted = self._admit(item)
         except BaseException:
             if (journal := self._ledger.journal) and journal.has_records:  # It may be one of those.
                 attempt = Attempt("", self._ledger.clock.now())
                 self._ledger.begin(item, InDoubt(attempt, JournalError("the journal could not be asked about it")))
             raise
-        self._ledger.begin(item, state)
+        self._ledger.begin(item, admitted.state, restated=admitted.restated)
 
     def _place(self, item: Item) -> None:
         state, step = item.state, self._ledger.next_step(item, self._ledger.clock.now())

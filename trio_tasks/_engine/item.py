@@ -22,7 +22,7 @@ class Request:
     body: bytes
     #: What finds it among a chunk's entries.
     match_key: str | None
-    #: What is sent in place of ``body``, if that is not JSON.
+    #: What the operation's ``body`` made of it. If that is JSON, ``body`` has it encoded.
     upload: Body | None = None
 
 
@@ -34,6 +34,8 @@ class Item:
     # Admission sets these.
     #: None if there is nothing that may be sent: the item is invalid, was done before, or is only a ticket.
     request: Request | None = None
+    #: Whether the call is a ``wait``.
+    is_only_a_ticket: bool = False
     #: Why it cannot be encoded, if it cannot.
     problem: InvalidItem | None = None
     #: The values of its secret fields, and those of its other fields that happen to contain one.
@@ -43,12 +45,20 @@ class Item:
     identity: str | None = None
     #: A digest of the item without its secrets, or "" with no journal. None if the item is invalid.
     content: str | None = ""
+    #: The same without the settings that are sent with it, as some records have it.
+    own_content: str = ""
+    #: Whether its record is one of those, and it has such settings.
+    is_outdated: bool = False
     #: The format of the journal's record of it, if it has one.
     record_format: int | None = None
 
     # Only the ledger sets these.
     state: State = Unsent()  # noqa: RUF009
     outcome: Outcome[Any, Any] | None = None
+
+    @property
+    def fields(self) -> Any:
+        return self.request.fields if self.request else None
 
     @property
     def sendable_content(self) -> str | None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import logging
 from collections.abc import Callable
-from typing import IO, TypeVar
+from typing import TypeVar
 
 import trio
 
@@ -16,13 +16,15 @@ from .._core import events
 from .._core.decisions import Find, LookUp, Send
 from .._core.states import State
 from .._core.verdicts import BLAMES_THE_CONTENT
+from .._http.downloads import Download
 from .._model.body import Body
-from .._model.errors import Busy, Error, GaveUp, QuotaSpent
+from .._model.errors import Busy, Error, GaveUp, QuotaSpent, StandIn, recast
 from .._model.events import Retrying
 from .._model.reply import Reply
 from .._model.secrets import Mask
 from ..dialects import Call
 from .endpoint import Endpoint
+from .fresh_links import FreshLinks
 from .item import Item
 from .ledger import Ledger, logger
 from .requests import Requests
@@ -49,10 +51,15 @@ class Job:
         "_told",
         "endpoint",
         "had_company",
+        "has_given_records",
+        "is_last_look",
         "items",
         "label",
         "ledger",
+        "links",
         "requests",
+        "was_found",
+        "was_watched",
     )
 
     def __init__(
@@ -67,6 +74,13 @@ class Job:
         self._told: list[Callable[[Item], events.Event]] | None = [] if expects_more else None
         #: Whether another of the operation's jobs has been at the service while this one was.
         self.had_company: Callable[[], bool] = _never
+        #: Whether it is known by its trail, and not from the reply to its submission. And whether polling has begun.
+        self.was_found = self.was_watched = False
+        #: Whether its deadline passed while the process slept, so that it gets one more poll.
+        self.is_last_look = False
+        #: Set while its result is being read. Once the caller's code has been given records, that cannot begin again.
+        self.links: FreshLinks | None = None
+        self.has_given_records = False
         self._mask: Mask | None = None
         self._is_over = False
         self._reason: Error | None = None
@@ -89,7 +103,7 @@ class Job:
         mask = self.ledger.mask(self.items)
         if mask != self._mask:  # An equal one has its index built already.
             self._mask = mask
-        return self._mask or mask
+        return self.requests.mask(self._mask or mask)
 
     def keys(self) -> tuple[str | None, ...]:
         """What finds each item among its chunk's entries."""
@@ -158,25 +172,37 @@ class Job:
         read: Callable[[Reply], T],
         *,
         body: Body | None = None,
-        into: IO[bytes] | None = None,
+        into: Download | None = None,
         may_be_first: bool = False,
     ) -> T:
         """Repeat a harmless request until ``read`` takes the reply without raising, or another try is of no use.
 
         ``may_be_first`` is for one that comes before any submission, and so may be the first to meet a wrong URL.
         """
-        health, unreadable = self.requests.line.governor.health, list[int]()
+        health, unreadable, refusals = self.requests.line.governor.health, list[int](), 0
         for tries in itertools.count(1):
             reply = None
             try:
-                reply = await self.requests.ask(call, follow_303=True, body=body, into=into)
+                fresh = call if self.links is None else self.links.current_call(call)
+                reply = await self.requests.ask(fresh, follow_303=True, body=body, into=into)
                 value = read(reply)
             except Error as error:
                 # A page of HTML, a 202 or an empty body may pass. The same wrong content again and again will not.
-                if reply and reply.status == 200 and reply.content and not reply.is_web_page:
+                if (
+                    reply
+                    and reply.status == 200
+                    and reply.content
+                    and not (reply.is_web_page or isinstance(error, StandIn))
+                ):
                     unreadable.append(hash(reply.content))
                     if unreadable.count(unreadable[-1]) == _TRIES_ALIKE:
                         raise
+                if into and into.is_hopeless:
+                    raise recast(
+                        error, type(error), f"the download keeps breaking and gets no further: {error.message}"
+                    ) from None
+                if into and into.has_advanced():
+                    self.requests.start_afresh()
                 is_hopeless = tries >= _TRIES_COLD and not (health.has_worked or isinstance(error, Busy))
                 if may_be_first and (is_hopeless or _is_final(error)):
                     raise
@@ -187,6 +213,9 @@ class Job:
                 self.requests.went_well(reply)
                 break
             await trio.sleep(delay)
+            if self.links and reply and reply.status < 500 and reply.status != 202:
+                refusals += 1
+                await self.links.renew(call.url, refusals)
         return value
 
     def report_retry(self, error: Error, delay: float) -> None:

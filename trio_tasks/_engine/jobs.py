@@ -20,6 +20,9 @@ from .overdue import Held, Overdue, give_back
 from .places import Places
 from .requests import Line, Requests
 
+_MOST_SLEEPS = 3  # Through a job's deadline. A process that is only very busy looks the same.
+_LAST_LOOK = 60.0  # Seconds for the one more poll that a job gets after a sleep.
+
 
 @attrs.frozen
 class Limits:
@@ -61,6 +64,14 @@ class Jobs:
             await self._take(self._limits.unfinished, unfinished, job, after)
             with deadline.scope:
                 await self._steps(job)
+            for _ in range(_MOST_SLEEPS):
+                if not (deadline.scope.cancelled_caught and deadline.was_overslept) or job.has_given_records:
+                    break
+                job.is_last_look = job.was_watched and isinstance(job.state, Accepted)
+                # The network may take a while to come back.
+                deadline.renew(min(deadline.limit, _LAST_LOOK) if job.is_last_look else deadline.limit)
+                with deadline.scope:
+                    await self._steps(job)
             if deadline.scope.cancelled_caught:
                 reason = job.gave_up(f"gave up after {deadline.exceeded}")
                 if isinstance(state := job.state, Accepted) and unfinished:

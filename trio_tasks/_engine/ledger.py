@@ -92,8 +92,11 @@ class Ledger:
         self._taken += 1
         return item
 
-    def begin(self, item: Item, state: states.State) -> None:
-        """Give a new item the state that it was admitted in. The journal has that already."""
+    def begin(self, item: Item, state: states.State, *, restated: states.State | None = None) -> None:
+        """Give a new item the state that it was admitted in. The journal has it, unless it is ``restated``."""
+        if restated:
+            item.state = restated
+            self._store(item, _NOTHING_TO_MASK)
         item.state = state
         if isinstance(state, (states.Succeeded, states.Failed)):
             if state.content is not None:
@@ -117,7 +120,7 @@ class Ledger:
             return
         mask = self.mask([item])
         outcome = self._outcome(item, reason, mask)
-        is_stored = isinstance(outcome, Pending | Unknown) and self._store(item, mask, outcome.error)
+        is_stored = isinstance(outcome, Pending | Unknown | Failed) and self._store(item, mask, outcome.error)
         self._finish(item, outcome, is_stored=is_stored, announce=announce)
 
     def refuse(self, item: Item, error: Error) -> None:

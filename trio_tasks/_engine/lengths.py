@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 
 from .._model.schedule import Learned
 
@@ -14,6 +15,27 @@ class Lengths:
         self.longest: float | None = None
         self.oldest_running = 0.0
         self._shortest = math.inf
+        # When each job began that is being polled, and each of the last few that were left before they ended.
+        self._running: dict[object, float] = {}
+        self._left_running: deque[float] = deque(maxlen=256)
+
+    def watch(self, job: object, began: float) -> None:
+        self._running[job] = began
+        if self._left_running:  # It may be one of those, taken up again.
+            self._left_running = deque((at for at in self._left_running if abs(at - began) > 0.01), maxlen=256)
+
+    def stop_watching(self, job: object, *, is_over: bool) -> None:
+        began = self._running.pop(job)
+        if not is_over:
+            self._left_running.append(began)
+
+    def oldest_begun_by(self, moment: float) -> float | None:
+        """Return when the oldest job began that is still being polled, if that was by this moment."""
+        oldest = min(self._running.values(), default=math.inf)
+        return oldest if oldest <= moment else None
+
+    def was_left_running(self, earliest: float, latest: float) -> bool:
+        return any(earliest <= began <= latest for began in self._left_running)
 
     @property
     def shortest(self) -> float:

@@ -1,68 +1,165 @@
-"""Asking the service whether it has an item that is in doubt."""
+"""Asking the service whether it has items: those in doubt, those that it says exist, and perhaps all before they go."""
 
 from __future__ import annotations
 
+import itertools
+import math
 from typing import Any
 
 import trio
 
-from .._core import events
-from .._core.states import InDoubt, Vanished
+from .._core import events, stand_ins
+from .._core.states import Conflicted, InDoubt, Moment, Unsent, Vanished, content_sent
 from .._core.turns import backoff
-from .._model.errors import Error, ProtocolError
+from .._core.verdicts import BLAMES_THE_CONTENT
+from .._model.errors import Busy, Error, ProtocolError, ServiceError
 from .._model.expressions import search
 from .._model.operation import Lookup
 from .._model.reply import Reply
-from .._model.secrets import without
+from .._model.secrets import texts_in, without
 from ..dialects import Call
 from .item import Item
 from .job import Job
 from .pages import get_all
 
-
-async def look_up(job: Job, item: Item) -> events.Loaded | events.Absent | events.LookupFailed:
-    operation, state = job.endpoint.operation, item.state
-    assert isinstance(state, InDoubt | Vanished)
-    assert operation.lookup
-    assert item.request
-    lookup, fields = operation.lookup, item.request.fields
-    if state.attempt.content != item.content:
-        return events.LookupFailed(ProtocolError("it has been edited since, so a lookup cannot tell what became of it"))
-    try:
-        call = job.endpoint.lookup_call(item.given, fields)
-        records = await _find(job, lookup, call, settled_at=state.attempt.sent_by.steady + lookup.settles_after)
-        if not records:
-            return events.Absent()
-        record = _matching(records, without(fields, operation.secrets), lookup)
-        return events.Loaded(job.endpoint.convert(record), record)
-    except Error as error:
-        return events.LookupFailed(job.mask().error(error))
+_EDITED = "it has been edited since, so a lookup cannot tell what became of it"
 
 
-async def _find(job: Job, lookup: Lookup, call: Call, settled_at: float) -> list[Any]:
-    """Return the records found. Return none only if it was asked when the item's job had surely finished."""
+async def look_up(job: Job, items: list[Item]) -> None:
+    """Record what a lookup shows of each item. Raise if it fails for one that was to be checked before it is sent."""
+    lookup = job.endpoint.operation.lookup
+    assert lookup
+    asked = []
+    for item in items:
+        if content_sent(item.state) in (None, item.content) or lookup.before_sending:
+            asked.append(item)
+        else:
+            job.ledger.advance(item, events.LookupFailed(ProtocolError(_EDITED)))
+    for start in range(0, len(asked), lookup.max_items):
+        await _look_up_together(job, lookup, asked[start : start + lookup.max_items])
 
+
+async def _look_up_together(job: Job, lookup: Lookup, items: list[Item]) -> None:
+    clock, ledger = job.ledger.clock, job.ledger
+    for tries in itertools.count(1):
+        asked_at = clock.now().steady  # A wall clock that jumps must not cut the wait short.
+        try:
+            found = _share_out(job, items, await _ask(job, lookup, items))
+        except Error as error:
+            await _record_failure(job, lookup, items, error)
+            return
+        unsettled = []
+        for item, records in zip(items, found, strict=True):
+            if records:
+                ledger.advance(item, _judge(job, lookup, item, records))
+            elif asked_at < _sent_by(item) + lookup.settles_after:  # Its job may be running still.
+                unsettled.append(item)
+            elif not isinstance(item.state, Unsent):
+                ledger.advance(item, events.Absent())
+        if not (items := unsettled):
+            return
+        job.requests.deadline.keep_to_time()
+        left = max(map(_sent_by, items)) + lookup.settles_after - clock.now().steady
+        await trio.sleep(max(0.001, min(backoff(tries), left)))
+
+
+async def _ask(job: Job, lookup: Lookup, items: list[Item]) -> list[Any]:
     def read(reply: Reply) -> list[Any]:
         if reply.status == 404 and lookup.absent_on_404 and not job.requests.line.governor.health.is_out_of_reach:
             return []
         return records_in(reply, lookup)
 
-    clock, tries = job.ledger.clock, 0
-    while True:
-        asked_at = clock.now().steady  # A wall clock that jumps must not cut the wait short.
-        records: list[Any] = await (get_all(job, call.url, read) if call.method == "GET" else job.request(call, read))
-        if records or asked_at >= settled_at:
-            return records
-        tries += 1
-        job.requests.deadline.keep_to_time()
-        await trio.sleep(max(0.001, min(backoff(tries), settled_at - clock.now().steady)))
+    call: Call = job.endpoint.lookup_call([(item.given, item.fields) for item in items])
+    may_be_first = lookup.before_sending or len(items) > 1
+    if call.method != "GET":
+        return await job.request(call, read, may_be_first=may_be_first)
+    records: list[Any] = (await get_all(job, call.url, read, may_be_first=may_be_first))[0]
+    return records
+
+
+async def _record_failure(job: Job, lookup: Lookup, items: list[Item], error: Error) -> None:
+    is_about_content = error.status in BLAMES_THE_CONTENT and not isinstance(error, Busy)
+    if is_about_content and len(items) > 1:  # They are too many for one request, or one of them is bad.
+        await _look_up_together(job, lookup, items[: len(items) // 2])
+        await _look_up_together(job, lookup, items[len(items) // 2 :])
+        return
+    shown = job.mask().error(error)
+    if not is_about_content and any(isinstance(item.state, Unsent) for item in items):
+        raise shown
+    for item in items:
+        job.ledger.advance(
+            item, events.Invalid(shown) if isinstance(item.state, Unsent) else events.LookupFailed(shown)
+        )
 
 
 def records_in(reply: Reply, lookup: Lookup) -> list[Any]:
+    stand_ins.check_not_a_notice(reply)
+    if reply.json() is None and reply.status != 204:  # An expression may well read nothing as "no records".
+        raise reply.unexpected("the lookup's answer")
     found = search(lookup.records, reply.json())
     if not isinstance(found, dict | list):
         raise reply.unexpected("a record or an array of them")
     return found if isinstance(found, list) else [found]
+
+
+def _sent_by(item: Item) -> float:
+    match item.state:
+        case InDoubt(attempt) | Vanished(attempt):
+            return attempt.sent_by.steady
+        case Conflicted(sent_by=Moment(steady)):
+            return steady
+    return -math.inf
+
+
+def _may_be_its_own(item: Item) -> bool:
+    """Whether a record that looks like the item would be the work of an attempt with this very content."""
+    match item.state:
+        case InDoubt(attempt) | Vanished(attempt):
+            return attempt.content == item.content and not attempt.follows_an_edit
+        case Conflicted(_, error):
+            return error.may_be_ours and not error.was_edited
+    return False
+
+
+def _values_in(record: Any) -> set[str]:
+    return {text.casefold() for text in texts_in(record)}
+
+
+def _share_out(job: Job, items: list[Item], records: list[Any]) -> list[list[Any]]:
+    """Return each item's records. Of several items, a record is theirs whose key it holds."""
+    if len(items) == 1:
+        return [records]
+    shares: list[list[Any]] = [[] for _ in items]
+    by_key: dict[str, list[list[Any]]] = {}
+    for item, share in zip(items, shares, strict=True):
+        for key in job.endpoint.lookup_keys(item.given, item.fields):
+            by_key.setdefault(key, []).append(share)
+    for record in records:
+        owners = [share for value in _values_in(record) for share in by_key.get(value, ())]
+        if not owners:
+            raise ProtocolError("the lookup found a record that has none of the keys that were asked for")
+        for share in owners:
+            share.append(record)
+    return shares
+
+
+def _judge(job: Job, lookup: Lookup, item: Item, records: list[Any]) -> events.Event:
+    endpoint, error = job.endpoint, Error("a record with this key exists at the service")
+    if _may_be_its_own(item):
+        try:
+            record = _matching(records, without(item.fields, endpoint.operation.secrets), lookup)
+        except ProtocolError as mismatch:
+            error = job.mask().error(mismatch)
+        else:
+            try:
+                return events.Loaded(endpoint.convert(record), record)
+            except ProtocolError as unreadable:
+                return events.LookupFailed(job.mask().error(unreadable))
+    # A service that ignores a filter answers with everyone.
+    keys = endpoint.lookup_keys(item.given, item.fields)
+    if isinstance(item.state, Unsent) or any(keys & _values_in(record) for record in records):
+        return events.KeyFound(item.content or "", ServiceError(error.message))
+    return events.LookupFailed(error)
 
 
 def _matching(records: list[Any], sent: Any, lookup: Lookup) -> Any:

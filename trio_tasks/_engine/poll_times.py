@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import trio
 
 from .._model.schedule import Learned
@@ -40,11 +42,14 @@ class PollTimes:
         self._job.endpoint.lengths.note_running(self._seen_running)
         self._plan(_SHORTEST_WAIT)
 
-    def ended(self) -> None:
-        length = self._job.requests.deadline.turn_at - self._began
-        self._schedule.observe(self._seen_running, length)
+    def ended(self, length: float) -> None:
+        """``length`` is from the job's submission, which may have been long before this polling began."""
+        watched_for = self._job.requests.deadline.turn_at - self._began
+        self._schedule.observe(self._seen_running, watched_for)
         if self._is_age_known:
-            self._job.endpoint.lengths.note(length, self._seen_running)
+            self._job.endpoint.lengths.note(watched_for, self._seen_running)
+        elif self._seen_running:
+            self._job.endpoint.lengths.note(length, math.inf)
 
     def _plan(self, shortest: float) -> None:
         requests, age, now = self._job.requests, self._seen_running, trio.current_time()

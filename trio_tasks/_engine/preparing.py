@@ -1,4 +1,4 @@
-"""What a job is started with, and how one is found again whose start got no answer."""
+"""What a job is started with, and how that is made again for a resend under the same idempotency key."""
 
 from __future__ import annotations
 
@@ -7,21 +7,20 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
-import trio
 
-from .._core import events
-from .._core.states import InDoubt
-from .._core.turns import backoff
+from .._core import stand_ins
 from .._core.verdicts import BLAMES_THE_CONTENT
 from .._http.bodies import chunk_body, encode_json
+from .._journal.identity import digest, digests_of_sources, settings_in, without_secrets
 from .._model.body import Body
 from .._model.draft import Start
-from .._model.errors import Error, InvalidItem, ProtocolError, ServiceError
+from .._model.errors import Error, InvalidItem, ServiceError
 from .._model.finished_job import Headers
 from .._model.reply import Reply
-from .._model.ticket import Ticket
-from ..dialects import Call, Poll, Rejected
+from ..dialects import Call
 from .job import Job
+
+_LARGEST_STORED = 64 * 1024
 
 
 class _Requester:
@@ -34,6 +33,7 @@ class _Requester:
                 raise reply.error()
             if reply.is_web_page:
                 raise reply.unexpected("the service's answer")
+            stand_ins.check_not_a_notice(reply)
             return reply
 
         endpoint = self._job.endpoint
@@ -55,7 +55,7 @@ class _Draft(_Requester):
         return own_body(self._job)
 
 
-class _LostJob(_Requester):
+class LostJob(_Requester):
     def __init__(self, job: Job, remembered: Mapping[str, Any]) -> None:
         super().__init__(job)
         self.remembered = remembered
@@ -94,44 +94,36 @@ async def prepare(job: Job, abort: Callable[[Error], None]) -> Start | None:
         raise
 
 
-async def find(job: Job) -> None:
-    """Run the operation's ``find`` for a job whose items are in doubt, and record what it shows."""
-    state = job.state
-    assert isinstance(state, InDoubt)
-    trail, clock = state.attempt.trail, job.ledger.clock
-    assert trail
+def digest_of(job: Job, start: Start | None) -> str | None:
+    """Tell one request from another, where the item does not: a chunk's items and their order, and its `Start`."""
+    indexes = job.indexes if job.endpoint.operation.chunks else None
+    if start is None:
+        return digest(repr(indexes)) if indexes else None
+    mask = job.ledger.mask(job.items)
+    where = without_secrets([start.method, start.path, dict(start.headers)], mask, is_suspect=False)
+    has_secrets = any(item.secrets for item in job.items)
     try:
-        found = await _search(job, trail, settled_at=state.attempt.sent_by.steady + job.endpoint.settling_time())
-        if found is None:
-            job.tell(events.Absent())
-            return
-        job.tell(events.JobFound(_ticket_of(job, trail, found), clock.now()))
-    except Error as error:
-        job.tell(events.LookupFailed(job.mask().error(error)))
-    await job.ledger.on_disk()
+        what = [settings_in(start.body, mask, has_secrets), digests_of_sources(start.body, has_secrets)]
+    except OSError as error:
+        raise InvalidItem(f"cannot read {error.filename}: {error.strerror}") from None
+    return digest(json.dumps([indexes, where, what], sort_keys=True))
 
 
-async def _search(job: Job, trail: Ticket, settled_at: float) -> Any:
-    """Return None only if the search began when the service had surely listed the job, if it has one."""
-    function, clock, tries = job.endpoint.operation.find, job.ledger.clock, 0
-    assert function
-    while True:
-        began = clock.now().steady
-        found = await function(_LostJob(job, trail.memory))
-        if found is not None or began >= settled_at:
-            return found
-        tries += 1
-        await trio.sleep(max(0.001, min(backoff(tries), settled_at - clock.now().steady)))
+def stored_form(job: Job, start: Start | None) -> Any:
+    """Return a `Start` as JSON for the journal, unless it has files or secrets, or is large."""
+    if start is None or start.body.sources or job.endpoint.operation.chunks:
+        return None
+    form = {"method": start.method, "path": start.path, "headers": dict(start.headers), "remember": start.remember}
+    form |= {"json": start.body.json, "data": dict(start.body.data)}
+    if len(text := json.dumps(form)) > _LARGEST_STORED:
+        return None
+    form = json.loads(text)
+    is_suspect = any(item.secrets for item in job.items)
+    return form if without_secrets(form, job.ledger.mask(job.items), is_suspect=is_suspect) == form else None
 
 
-def _ticket_of(job: Job, trail: Ticket, found: Any) -> Ticket:
-    endpoint = job.endpoint
-    if not isinstance(found, Reply):
-        found = Reply(200, {}, encode_json(found), "POST", endpoint.url(endpoint.operation.path), endpoint.base_url)
-    step = endpoint.dialect.start(found)
-    if isinstance(step, Poll):
-        return attrs.evolve(trail, url=step.url, memory=step.memory)
-    ending = endpoint.ending_of_failure(step, found) if isinstance(step, Rejected) else endpoint.ending_of(step, found)
-    if ending is None:
-        raise ProtocolError("the job was found, and has failed")
-    return attrs.evolve(trail, memory={}, ending=ending.masked(job.mask()), unmasked_ending=ending)
+def from_stored_form(form: Any) -> Start:
+    body = Body(json=form["json"], data=form["data"])
+    return Start(
+        method=form["method"], path=form["path"], body=body, headers=form["headers"], remember=form["remember"]
+    )

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import urllib.request
 from collections.abc import Callable
-from typing import IO
+from typing import Any
 
 import attrs
+import httpx
 import trio
 
 from .._core import signs, verdicts
@@ -13,16 +15,18 @@ from .._core.health import LONE_PATIENCE
 from .._core.turns import Kind, Sign, Turn, backoff
 from .._http.bodies import Content, encode_json, opened
 from .._http.deadline import Deadline
+from .._http.downloads import Download
 from .._http.evidence import Evidence
 from .._http.governor import Governor, Share
 from .._http.sender import Sender
 from .._model.body import Body
-from .._model.errors import Busy, Error, QuotaSpent, TooLarge
+from .._model.errors import BadLink, Busy, Error, QuotaSpent, TooLarge
 from .._model.facts import Fact, NeverLeft, NoAnswer
 from .._model.policy import Policy
 from .._model.reply import Reply
 from .._model.secrets import Mask
 from ..dialects import Call
+from .url_credentials import UrlCredentials
 
 _KEEPS_THE_METHOD = (307, 308)
 _REDIRECTS = (301, 302, *_KEEPS_THE_METHOD)
@@ -42,6 +46,7 @@ class Line:
     probe: Call
     #: Hides the client's credentials in an error that other calls may be shown.
     mask: Callable[[], Mask]
+    url_credentials: UrlCredentials
 
 
 class Requests:
@@ -50,7 +55,9 @@ class Requests:
         "_is_believable",
         "_last_sign",
         "_refused_since",
+        "_troubling",
         "deadline",
+        "heard",
         "line",
         "policy",
         "retry_after",
@@ -64,6 +71,9 @@ class Requests:
         self.trouble: Error | None = None
         #: The seconds that the last good reply asked us to wait.
         self.retry_after = 0.0
+        #: The JSON of the last reply. A message that is made from it may hold secrets that we never sent.
+        self.heard: Any = None
+        self._troubling: Any = None
         self._failures = 0
         self._last_sign: Sign | None = None
         self._is_believable = False
@@ -76,9 +86,11 @@ class Requests:
         *,
         follow_303: bool = False,
         body: Body | None = None,
-        into: IO[bytes] | None = None,
+        into: Download | None = None,
     ) -> Reply:
         """Make a request that is harmless to repeat, once. Raise an `Error` if no reply comes, or a busy one."""
+        if call.url[:5].lower() == "data:":
+            return await _read_data_link(call.url, into)
         turn, governor = Turn(kind, is_retry=self._failures > 0), self.line.governor
         await governor.acquire(turn, self.line.share, self.deadline)
         try:
@@ -106,14 +118,21 @@ class Requests:
 
     async def probe(self) -> None:
         """Let the governor see how the service answers a request that is about no item."""
+        heard = self.heard
         try:
             self._failures += 1  # So that it does not count as one more job's trouble.
             await self.ask(self.line.probe)
         except Error:
             return
+        finally:
+            self.heard = heard
+
+    def mask(self, mask: Mask) -> Mask:
+        """Extend a mask to the replies that this job's messages may have been made from."""
+        return mask.hearing(self.heard).hearing(self._troubling)
 
     async def _send(
-        self, call: Call, follow_303: bool, content: Content | None = None, into: IO[bytes] | None = None
+        self, call: Call, follow_303: bool, content: Content | None = None, into: Download | None = None
     ) -> Fact:
         if call.json is not None:
             content = Content(encode_json(call.json))
@@ -124,7 +143,7 @@ class Requests:
         return await self.line.sender.send(
             Evidence(),
             call.method,
-            call.url,
+            self.line.url_credentials.restored(call.url),
             seconds=seconds,
             content=content,
             headers=call.headers,
@@ -136,6 +155,7 @@ class Requests:
     def _reported(self, turn: Turn, fact: Fact) -> Reply:
         match fact:
             case Reply():
+                self.heard = fact.data
                 try:
                     signs.check_busy(fact, self.line.busy)
                 except (Busy, QuotaSpent) as busy:
@@ -159,13 +179,16 @@ class Requests:
         self.line.governor.report(turn, sign, shown, longest_pause=self.policy.give_up_after)
 
     def went_well(self, reply: Reply) -> None:
-        self.trouble, self._failures, self._refused_since = None, 0, None
+        self.start_afresh()
         self.retry_after = reply.retry_after or 0.0
+
+    def start_afresh(self) -> None:
+        self.trouble, self._troubling, self._failures, self._refused_since = None, None, 0, None
 
     def delay_after(self, error: Error) -> float:
         """Note a request that went wrong, and return how long to wait before asking for another turn."""
         self.deadline.keep_to_time()
-        self.trouble = error.with_traceback(None)
+        self.trouble, self._troubling = error.with_traceback(None), self.heard
         self._failures += 1
         if isinstance(error, Busy) and error.retry_after:
             return max(error.retry_after, 0.05)
@@ -201,3 +224,17 @@ class Requests:
         if health.has_answered and health.reached_at < since:
             await self.probe()
         self._is_believable = health.reached_at >= since
+
+
+async def _read_data_link(url: str, into: Download | None) -> Reply:
+    """Such a link holds its content itself."""
+    await trio.lowlevel.checkpoint()
+    try:
+        with urllib.request.DataHandler().data_open(urllib.request.Request(url.replace("#", "%23"))) as link:
+            content, headers = link.read(), {"content-type": link.headers["content-type"]}
+    except ValueError:
+        raise BadLink("the service gave a data: link that cannot be decoded") from None
+    headers["content-disposition"] = "attachment"  # Nothing in between can have put a notice in its place.
+    if into:
+        await into.receive(httpx.Response(200, content=content), lambda: None)
+    return Reply(200, headers, b"" if into else content, url="data:")

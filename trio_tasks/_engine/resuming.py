@@ -36,6 +36,7 @@ class Resuming:
             idempotent=operation.idempotent,
             key_lifetime=operation.idempotency_lifetime if operation.idempotency_header else 0.0,
             has_lookup=operation.lookup is not None,
+            looks_first=operation.lookup is not None and operation.lookup.before_sending,
             can_find=operation.find is not None,
             refuses_duplicates=operation.exists is not None,
             takes_chunks=operation.chunks is not None,

@@ -19,6 +19,7 @@ from .._core import verdicts
 from .._core.turns import Kind
 from .._model.errors import Error, ProtocolError
 from .._model.reply import Reply
+from .._model.secrets import Mask
 from .._model.ticket import Ticket
 from .endpoint import Endpoint
 from .requests import Line, Requests
@@ -93,7 +94,7 @@ class SharedPolls:
                 if is_refused and not self._line.governor.health.has_no_routes:
                     self.is_on = False
                 elif not isinstance(error, ProtocolError):
-                    answers = [error] * len(wishes)
+                    answers = [requests.mask(Mask(self._endpoint.operation.secrets)).error(error)] * len(wishes)
         for wish, answer in zip(wishes, answers, strict=True):
             self._wishes.pop(wish, None)
             wish.answer = answer

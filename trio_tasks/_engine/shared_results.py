@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Hashable
 import attrs
 import trio
 
-from .._core.matching import Finding
+from .._core.matching import Finding, Unread
 
 _KEPT = 4
 
@@ -30,6 +30,7 @@ class SharedResults:
             del self._entries[next(iter(self._entries))]
         async with entry.lock:
             findings = entry.findings or await read()
-            if any(findings):  # A list that settles nothing may only have been out of reach.
+            # A list that settles nothing, or is cut short, may only have been out of reach.
+            if any(findings) and not any(isinstance(finding, Unread) for finding in findings):
                 entry.findings = findings
             return findings

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import logging
+import math
 from collections.abc import Callable
 
-import attrs
 import trio
 
 from .._core import events, verdicts
@@ -28,11 +28,18 @@ _COLD_PATIENCE = 10.0  # Seconds of polling a service that has not answered once
 
 async def watch(job: Job, shared: SharedPolls, abort: Callable[[Error], None] | None) -> None:
     """Poll the job until it ends or the service has forgotten it. The deadline's scope ends it otherwise."""
-    if not isinstance(job.state, Accepted):
+    if not isinstance(state := job.state, Accepted):
         return
-    requests, governor = job.requests, job.requests.line.governor
-    requests.deadline.restart()
-    times = PollTimes(job, is_age_known=not job.state.attempt.is_inherited, is_shared=shared.is_on)
+    await trio.lowlevel.checkpoint_if_cancelled()
+    requests, governor, lengths = job.requests, job.requests.line.governor, job.endpoint.lengths
+    if not job.is_last_look:
+        requests.deadline.restart()
+    is_age_known = not (state.attempt.is_inherited or job.was_found or job.was_watched)
+    times = PollTimes(job, is_age_known=is_age_known, is_shared=shared.is_on)
+    job.was_watched = True
+    age = 0.0 if is_age_known else job.ledger.clock.now().steady - state.attempt.sent_by.steady
+    began = math.inf if job.items[0].is_only_a_ticket else trio.current_time() - age
+    lengths.watch(job, began)
     governor.job_started()
     has_ended = False
     try:
@@ -51,12 +58,17 @@ async def watch(job: Job, shared: SharedPolls, abort: Callable[[Error], None] | 
                 times.failed(delay)
             else:
                 if has_ended:
-                    times.ended()
+                    times.ended(length=trio.current_time() - began)
+                    if job.is_last_look:
+                        requests.deadline.restart()
                     return
+                if job.is_last_look:
+                    await requests.deadline.end_now()
                 times.still_running()
             if polls == requests.policy.max_polls:
                 await requests.deadline.end_now("1 poll" if polls == 1 else f"{polls} polls")
     finally:
+        lengths.stop_watching(job, is_over=not isinstance(job.state, Accepted))
         governor.job_left(has_ended=has_ended)
 
 
@@ -73,6 +85,7 @@ async def _poll(job: Job, shared: SharedPolls, times: PollTimes) -> bool:
     call = job.endpoint.dialect.poll(state.ticket)
     is_own_request = reply is None
     reply = reply or await job.requests.ask(call, Kind.POLL)
+    job.requests.heard = reply.data
     step = job.endpoint.dialect.read(state.ticket, reply)
     if is_own_request:
         line.share.polled(ended_a_job=not isinstance(step, Poll))
@@ -88,8 +101,7 @@ def _record(job: Job, state: Accepted, step: Step, reply: Reply) -> bool:
     """Tell the hook and the ledger what a poll said. Return whether the job has a new ticket."""
     ticket, ending = state.ticket, None
     if isinstance(step, Poll):
-        if (step.url, step.memory) != (ticket.url, ticket.memory):
-            ticket = attrs.evolve(ticket, url=step.url, memory=step.memory)
+        ticket = job.endpoint.polled_at(ticket, step)
     elif isinstance(step, Rejected):
         ending = job.endpoint.ending_of_failure(step, reply)
     else:
@@ -106,20 +118,20 @@ def _record(job: Job, state: Accepted, step: Step, reply: Reply) -> bool:
     if ending:
         job.tell(events.JobEnded(ending))
     elif isinstance(step, Rejected):
-        _record_failure(job, state, job.endpoint.recognised(step.error, reply.scope))
+        _record_failure(job, state, job.endpoint.recognised(step.error, reply.scope), step.label)
     elif ticket is not state.ticket:
         job.tell(events.TicketChanged(ticket))
     return ticket is not state.ticket
 
 
-def _record_failure(job: Job, state: Accepted, error: Error) -> None:
+def _record_failure(job: Job, state: Accepted, error: Error, label: str | None) -> None:
     # An item fails only on an error that it met alone. Some services run jobs together, and fail all of them for one.
     was_alone = len(state.ticket.keys) == 1 and not state.attempt.is_inherited and not job.had_company()
     error, chunks, now = job.mask().error(error), job.endpoint.operation.chunks, job.ledger.clock.now()
 
     def event_for(item: Item) -> events.Event:
-        is_only_a_ticket = item.request is None and item.problem is None
-        return verdicts.of_failed_job(error, chunks, now, can_split=not (was_alone or is_only_a_ticket))
+        cannot_be_sent = item.request is None and item.problem is None
+        return verdicts.of_failed_job(error, label, chunks, now, can_split=not (was_alone or cannot_be_sent))
 
     job.tell_each(event_for)
 

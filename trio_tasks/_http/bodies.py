@@ -64,8 +64,11 @@ def encode_json(data: object) -> bytes:
 
 
 @contextlib.contextmanager
-def opened(body: Body) -> Iterator[Content]:
-    """Open the body's files for the length of the block, or raise `InvalidItem`. Its ``json`` must be plain data."""
+def opened(body: Body, boundary: str | None = None) -> Iterator[Content]:
+    """Open the body's files for the length of the block, or raise `InvalidItem`. Its ``json`` must be plain data.
+
+    With the same ``boundary``, a multipart body is the same to the byte each time.
+    """
     with contextlib.ExitStack() as stack:
 
         def open_(source: Source) -> BinaryIO:
@@ -83,7 +86,8 @@ def opened(body: Body) -> Iterator[Content]:
             files = [
                 (upload.field, (upload.name, open_(upload.source), upload.content_type)) for upload in body.uploads
             ]
-            request = httpx.Request("POST", "", data=body.data, files=files)
+            headers = {"Content-Type": f"multipart/form-data; boundary={boundary}"} if files and boundary else {}
+            request = httpx.Request("POST", "", data=body.data, files=files, headers=headers)
             stream, kind = request.stream, request.headers["content-type"]
             assert isinstance(stream, httpx.SyncByteStream)
             if all(isinstance(source, bytes) for source in body.sources):

@@ -3,6 +3,8 @@
 The clock stops while a request is queued behind the client's own limits, so that the job always gets the request
 that it queued for. If that request does not finish the job, the deadline goes back to where it was. A healthy job
 thus survives any queue, and a stuck one outlives its deadline by one queue at most.
+
+A deadline that passes while the process sleeps says nothing of the job, so it can be renewed.
 """
 
 from __future__ import annotations
@@ -12,20 +14,35 @@ from typing import NoReturn
 
 import trio
 
+#: Seconds by which a timer must be late to show that the process was asleep or stopped.
+OVERSLEPT = 1.0
+
 
 class Deadline:
-    __slots__ = ("_exceeded", "_left", "ends", "limit", "scope", "turn_at")
+    __slots__ = ("_exceeded", "_left", "_taken_back_at", "ends", "limit", "scope", "turn_at")
 
     def __init__(self, limit: float) -> None:
         self.limit = limit
         self.scope = trio.CancelScope()
         #: When the job last got a turn to make a request.
-        self.turn_at = -math.inf
+        self.turn_at = self._taken_back_at = -math.inf
         self.ends = self._left = math.inf
         self._exceeded: str | None = None
 
     def restart(self) -> None:
-        self.scope.deadline = self.ends = trio.current_time() + self.limit
+        if not self.scope.cancel_called:
+            self.scope.deadline = self.ends = trio.current_time() + self.limit
+
+    @property
+    def was_overslept(self) -> bool:
+        """Whether the scope was due long ago. Ask as it is left. A time that was taken back does not count."""
+        due = max(self.scope.deadline, self._taken_back_at)
+        return trio.current_time() - due > OVERSLEPT
+
+    def renew(self, seconds: float) -> None:
+        """Make a new scope, to be entered in place of one that was overslept."""
+        self.ends = trio.current_time() + seconds
+        self.scope = trio.CancelScope(deadline=self.ends)
 
     def got_turn(self, now: float) -> None:
         if self.turn_at == -math.inf:
@@ -46,7 +63,7 @@ class Deadline:
     def keep_to_time(self) -> None:
         """Take back the time that was added for queueing."""
         if self.scope.deadline != self.ends:
-            self.scope.deadline = self.ends
+            self.scope.deadline, self._taken_back_at = self.ends, trio.current_time()
 
     async def end_now(self, exceeded: str | None = None) -> NoReturn:
         """Leave the scope, saying which limit was reached if it was not the time."""

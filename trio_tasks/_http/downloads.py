@@ -1,47 +1,120 @@
-"""Writing a reply's body to a file, in constant memory."""
+"""Writing a reply's body to a file, in constant memory, and going on from where it broke.
+
+Two parts are joined only if the server vouches that they are of one file, by the validator that ``If-Range`` carries.
+"""
 
 from __future__ import annotations
 
 import gzip
+import re
 import tempfile
 import zlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from typing import IO
 
 import httpx
 import trio
 
-from .._model.errors import ProtocolError
+from .._model.errors import NetworkError, ProtocolError
 from .bodies import PIECE
 
-
-async def write_body(response: httpx.Response, file: IO[bytes], on_progress: Callable[[], None]) -> None:
-    """Replace what the file holds."""
-    file.seek(0)
-    file.truncate()
-    encoding = response.headers.get("content-encoding", "").lower()
-    if response.is_stream_consumed:  # By a hook, an auth flow or a mock transport.
-        file.write(response.content)
-    elif encoding in ("gzip", "x-gzip"):
-        # httpx's own decoder would drop all members but the first, and would not notice a missing end.
-        with tempfile.TemporaryFile() as packed:
-            await _copy(response.aiter_raw(), packed, on_progress)
-            packed.seek(0)
-            await _unpack(packed, file, on_progress)
-    elif encoding in ("deflate", "br", "zstd", "compress") or "," in encoding:
-        raise ProtocolError(f"the reply is compressed with {encoding}, and only gzip was asked for")
-    else:
-        await _copy(response.aiter_raw(), file, on_progress)
-    file.flush()
+_CONTENT_RANGE = re.compile(r"bytes (\d{1,18})-\d+/(\d{1,18}|\*)")
+_BREAKS_IN_VAIN = 5
 
 
-async def _copy(pieces: AsyncIterator[bytes], file: IO[bytes], on_progress: Callable[[], None]) -> None:
-    async for piece in pieces:
-        file.write(piece)
-        on_progress()
+class Download:
+    """One link's content, over as many requests as it takes."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        #: Holds the bytes as they come, if they are compressed.
+        self._packed: IO[bytes] | None = None
+        self._validator: str | None = None
+        self._received = self._furthest = self._breaks_in_vain = 0
+        self._has_advanced = False
+
+    def close(self) -> None:
+        if self._packed:
+            self._packed.close()
+        self._packed, self._validator, self._received = None, None, 0
+
+    def headers(self) -> dict[str, str]:
+        """Return what the next request asks for."""
+        headers = {"Accept-Encoding": "gzip"}
+        if self._validator and self._received:
+            headers |= {"Range": f"bytes={self._received}-", "If-Range": self._validator}
+        return headers
+
+    def has_advanced(self) -> bool:
+        """Whether the last request broke further on than any before it. It says so once."""
+        answer, self._has_advanced = self._has_advanced, False
+        return answer
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether it keeps breaking, and gets no further."""
+        return self._breaks_in_vain >= _BREAKS_IN_VAIN
+
+    def content_if_within(self, size: int) -> bytes | None:
+        self._file.seek(0)
+        content = self._file.read(size + 1)
+        return content if len(content) <= size else None
+
+    async def receive(self, response: httpx.Response, on_progress: Callable[[], None]) -> None:
+        """Take a 2xx reply. If this returns, the file is whole."""
+        try:
+            total = self._begin(response)
+            await self._write(response, on_progress)
+            if total is not None and self._received != total:
+                raise NetworkError(f"only {self._received:,} of the result's {total:,} bytes came")
+        except BaseException:
+            self._has_advanced = self._received > self._furthest
+            self._breaks_in_vain = 0 if self._has_advanced else self._breaks_in_vain + 1
+            self._furthest = max(self._furthest, self._received)
+            raise
+        try:
+            if self._packed:
+                await _unpack(self._packed, self._file, on_progress)
+            self._file.flush()
+        finally:
+            self.close()
+
+    def _begin(self, response: httpx.Response) -> int | None:
+        """Get ready for the body. If that is only a part, return the size of the whole, where it is given."""
+        tag = response.headers.get("etag", "W/")
+        validator = response.headers.get("last-modified") if tag.startswith("W/") else tag
+        if response.status_code == 206:
+            part = _CONTENT_RANGE.fullmatch(response.headers.get("content-range", ""))
+            is_ours = self._validator is not None and validator in (None, self._validator)
+            if not (part and is_ours and int(part[1]) == self._received):
+                self.close()
+                raise ProtocolError("expected the whole result or the rest of it, got another part")
+            return None if part[2] == "*" else int(part[2])
+        self.close()
+        self._file.seek(0)
+        self._file.truncate()
+        self._validator = validator if validator and validator.isascii() else None
+        # A hook, an auth flow or a mock transport may have read and decoded the body already.
+        encoding = "" if response.is_stream_consumed else response.headers.get("content-encoding", "").lower()
+        if encoding in ("gzip", "x-gzip"):
+            self._packed = tempfile.TemporaryFile()  # noqa: SIM115
+        elif encoding in ("deflate", "br", "zstd", "compress") or "," in encoding:
+            raise ProtocolError(f"the reply is compressed with {encoding}, and only gzip was asked for")
+        return None
+
+    async def _write(self, response: httpx.Response, on_progress: Callable[[], None]) -> None:
+        file = self._packed or self._file
+        if response.is_stream_consumed:
+            self._received += file.write(response.content)
+            return
+        async for piece in response.aiter_raw():
+            self._received += file.write(piece)
+            on_progress()
 
 
 async def _unpack(packed: IO[bytes], file: IO[bytes], on_progress: Callable[[], None]) -> None:
+    """httpx's own decoder would drop all members but the first, and would not notice a missing end."""
+    packed.seek(0)
     try:
         with gzip.open(packed) as unpacked:
             while piece := unpacked.read(PIECE):

@@ -41,14 +41,16 @@ class Evidence:
     can be cancelled at no cost, and one that is out is worth waiting for.
     """
 
-    __slots__ = ("_ends_by", "_place", "_seconds", "_was_served", "is_shielded", "scope")
+    __slots__ = ("_ends_by", "_place", "_seconds", "_times_itself", "_was_served", "due", "is_shielded", "scope")
 
-    def __init__(self, *, shielded: bool = False) -> None:
+    def __init__(self, *, shielded: bool = False, ends_by: float = math.inf) -> None:
+        """``ends_by`` is a limit that no progress moves. Whoever shields a request must cancel it when it is due."""
         self.scope = trio.CancelScope()
         self.is_shielded = shielded
         self._place = _Place.HERE
-        self._was_served = False
-        self._ends_by = self._seconds = math.inf
+        self._was_served, self._times_itself = False, not shielded
+        self._seconds = math.inf
+        self.due = self._ends_by = ends_by
 
     def allow(self, seconds: float) -> None:
         """Give the request so long, from now and again from each `progress`."""
@@ -56,13 +58,18 @@ class Evidence:
         self.progress()
 
     def progress(self) -> None:
-        self.scope.deadline = min(self._ends_by, trio.current_time() + self._seconds)
+        self.due = min(self._ends_by, trio.current_time() + self._seconds)
+        if self._times_itself:
+            self.scope.deadline = self.due
 
-    def end_by(self, moment: float) -> None:
-        """Set a limit that no progress moves."""
-        self._ends_by = min(self._ends_by, moment)
-        if moment < self.scope.deadline and self._seconds < math.inf:
-            self.scope.deadline = moment
+    def postpone(self, seconds: float) -> None:
+        if not self._times_itself:
+            self.due, self._ends_by = self.due + seconds, self._ends_by + seconds
+
+    def time_itself(self, until: float) -> None:
+        """Let the scope's own deadline end the request from now on, at ``until`` if not before."""
+        self._times_itself, self._ends_by = True, min(self._ends_by, until)
+        self.scope.deadline = self.due = min(self.due, until)
 
     @property
     def may_have_left(self) -> bool:

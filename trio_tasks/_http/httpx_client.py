@@ -128,6 +128,16 @@ def _make_transport(url: httpx.URL, verify: ssl.SSLContext | bool, proxy: str | 
     return router
 
 
+def require_httpx(**given: object) -> None:
+    """httpx2's classes have httpx's names, and fail obscurely among httpx's own, perhaps after a request has left."""
+    for name, value in given.items():
+        if any(kind.__module__.partition(".")[0] == "httpx2" for kind in type(value).__mro__):
+            raise TypeError(
+                f"{name} is {type(value).__name__} of httpx2, and trio_tasks works with httpx; "
+                "make it with httpx, or give open_client the URL and the headers"
+            )
+
+
 def parse_base_url(text: str | httpx.URL) -> httpx.URL:
     try:
         url = httpx.URL(text)
@@ -152,6 +162,7 @@ def make_httpx_client(
     cookies: Any,
     **options: Any,
 ) -> httpx.AsyncClient:
+    require_httpx(base_url=base_url, transport=transport, cookies=cookies, **options)
     url = parse_base_url(base_url)
     if transport is None:
         transport = _make_transport(url, verify, proxy)

@@ -9,12 +9,12 @@ from __future__ import annotations
 import contextvars
 import functools
 import logging
+import re
 from collections.abc import Iterable, Mapping
-from typing import IO
 
 import httpx
 
-from .._model.errors import Error, NetworkError, ProtocolError, TooLarge, Unreachable
+from .._model.errors import BadLink, Error, NetworkError, ProtocolError, TooLarge, Unreachable
 from .._model.facts import Fact
 from .._model.reply import Reply
 from .._model.secrets import bare_urls
@@ -23,7 +23,7 @@ from .._transport.pool import MAX_IDLE
 from .bodies import PIECE, Content, Uploading
 from .compression import inflate
 from .credentials import Credentials
-from .downloads import write_body
+from .downloads import Download
 from .evidence import Evidence, Witness
 from .httpx_client import MAX_IDLE_TO_SUBMIT, parse_base_url, plain_base
 from .tokens import RenewedToken
@@ -39,6 +39,7 @@ _NOT_CONNECTED = (
 )
 _BROKEN = (httpx.TransportError, httpx.DecodingError, httpx.InvalidURL, UnicodeError)
 _COMPRESSIONS = ("gzip", "x-gzip", "deflate")
+_FORMS = ("multipart/", "application/x-www-form-urlencoded")  # A client's own Content-Type cannot be meant for these.
 _CLOSED = httpx.ByteStream(b"")
 _sending = contextvars.ContextVar("sending", default=False)
 
@@ -72,11 +73,13 @@ def _merge_headers(
     if headers.get("Accept", "*/*") == "*/*":
         headers["Accept"] = "application/json, */*;q=0.5"
     headers["Accept-Encoding"] = "gzip, deflate"  # What we can inflate within a limit.
-    if content_type and ("Content-Type" not in headers or content_type.startswith("multipart/")):
+    if content_type and ("Content-Type" not in headers or content_type.startswith(_FORMS)):
         headers["Content-Type"] = content_type
     if length is not None:
         headers["Content-Length"] = str(length)
     headers.update(extra)
+    if content_type and content_type.startswith("multipart/") and "boundary=" not in headers["Content-Type"]:
+        headers["Content-Type"] = content_type
     return headers
 
 
@@ -104,6 +107,16 @@ class Sender:
             headers.append(("(account)", auth.caller))  # Unlike a token it does not rotate, so it counts as a tenant.
         return headers
 
+    def content_type_header(self) -> dict[str, str]:
+        headers = self._client.headers
+        return {"content-type": headers["content-type"]} if "content-type" in headers else {}
+
+    def is_trusted(self, url: str) -> bool:
+        try:
+            return _origin(self._locate(url)) in self._trusted
+        except ProtocolError:
+            return False
+
     async def send(
         self,
         evidence: Evidence,
@@ -115,18 +128,19 @@ class Sender:
         headers: Mapping[str, str] | None = None,
         follow: tuple[int, ...] = (307, 308),
         sent: object = None,
-        into: IO[bytes] | None = None,
+        into: Download | None = None,
         is_upload: bool = False,
     ) -> Fact:
         """Make the request, and say what became of it.
 
         Only a cancellation or an exception from the caller's own hook is raised. ``evidence`` then still tells
-        whether the request left. The body of a 2xx reply goes ``into`` a file if one is given, which may raise OSError.
+        whether the request left. The body of a 2xx reply goes ``into`` a download if one is given, which may raise
+        OSError.
         """
         evidence.allow(seconds)
         sending = _sending.set(True)
         try:
-            target = self._locate(url)
+            target = self._locate(url, BadLink)
             with evidence.scope:
                 for hops in range(_MAX_REDIRECTS + 1):
                     is_trusted = _origin(target) in self._trusted
@@ -136,7 +150,7 @@ class Sender:
                         method, target, is_trusted, content, headers if has_headers else None, evidence
                     )
                     if into:
-                        request.headers["Accept-Encoding"] = "gzip"
+                        request.headers.update(into.headers())
                     reply = await self._round_trip(request, str(target), is_trusted, evidence, sent, into)
                     if reply.status not in follow or "location" not in reply.headers:
                         break
@@ -157,14 +171,16 @@ class Sender:
             return evidence.ended_by(NetworkError(f"stopped waiting for the reply to {method} {bare_urls(url)}"))
         return evidence.ended_by(Unreachable(f"cannot reach {target.netloc.decode()}: timed out"))
 
-    def _locate(self, text: str) -> httpx.URL:
+    def _locate(self, text: str, refusal: type[ProtocolError] = ProtocolError) -> httpx.URL:
         try:
             url = _parse(text)
             is_http = url.scheme in ("http", "https") and url.host != ""
         except (httpx.InvalidURL, UnicodeError):
             is_http = False
         if not is_http:
-            raise ProtocolError("the service gave a link that is not an HTTP URL")
+            scheme = re.match(r"[a-z][a-z0-9]{0,9}(?=:)", text)
+            hint = f" but {scheme[0]}:; read it in a retrieve function" if scheme and "http" not in scheme[0] else ""
+            raise refusal(f"the service gave a link that is not an HTTP URL{hint}")
         if url.scheme == "http" and self._base.scheme == "https" and url.raw_host == self._base.raw_host:
             return url.copy_with(scheme="https", port=self._base.port)  # Written by a server behind a proxy.
         return url
@@ -213,7 +229,7 @@ class Sender:
         is_trusted: bool,
         evidence: Evidence,
         sent: object,
-        into: IO[bytes] | None,
+        into: Download | None,
     ) -> Reply:
         client = self._client
         auth = (client.auth or self._url_auth) if is_trusted else None
@@ -235,9 +251,11 @@ class Sender:
             }
             if "link" in headers:  # It may come on several lines.
                 headers["link"] = ", ".join(response.headers.get_list("link"))
-            if into and response.is_success:
-                await write_body(response, into, evidence.progress)
+            if into and response.is_success and response.status_code != 202:
+                await into.receive(response, evidence.progress)
                 return Reply(response.status_code, headers, b"", request.method, url, self.base_url)
+            if into and response.status_code == 416:
+                into.close()
             is_decoded = response.is_stream_consumed  # By a hook, an auth flow or a mock transport.
             body = response.content if is_decoded else response.extensions.get(WHOLE_BODY)
             body = self._bounded(await self._read(response) if body is None else body)

@@ -76,13 +76,13 @@ class History:
                 detail["ticket"] = self._shared_ticket(ticket) if "position" in detail else Ticket.from_json(ticket)
             return from_record(Record(found[0], found[1], detail), now, self._idempotency_header)
 
-    def unmet_identity_with(self, contents: tuple[str, str]) -> str | None:
-        """Return the identity of an item that was sent with either content, if this run has not met it."""
+    def unmet_identity_with(self, contents: tuple[str, str, str]) -> str | None:
+        """Return the identity of an item that was sent with one of these contents, if this run has not met it."""
         with explained("read", self._path):
             if not self._has_content_index:
                 self._db.execute("CREATE INDEX by_content ON items (content)")
                 self._has_content_index = True
-            query = """SELECT identity FROM items INDEXED BY by_content WHERE content IN (?, ?) AND target = ?
+            query = """SELECT identity FROM items INDEXED BY by_content WHERE content IN (?, ?, ?) AND target = ?
                 AND state != 'failed' AND identity NOT IN (SELECT identity FROM met)"""
             found = self._db.execute(query, (*contents, self._target)).fetchone()
             return str(found[0]) if found else None

@@ -1,7 +1,7 @@
 """How the journal recognises a target, a caller and an item. It answers only where all three are the same.
 
 These names and digests are stored. A change to any of them would make old journals look empty, and so send
-everything again. Where format 1 had another rule, that rule is kept here beside the current one.
+everything again. Where stored records were made by another rule, that rule is kept here beside the current one.
 """
 
 from __future__ import annotations
@@ -17,10 +17,10 @@ from urllib.parse import parse_qsl
 
 import attrs
 
-from .._model.body import Source
+from .._model.body import Body, Source
 from .._model.errors import ConfigError, InvalidItem
 from .._model.operation import Operation
-from .._model.secrets import CREDENTIAL, SecretNames, is_secret, without
+from .._model.secrets import CREDENTIAL, Mask, SecretNames, is_secret, with_credentials, without
 
 Key: TypeAlias = str | Callable[[Any], object] | None
 Pairs: TypeAlias = Iterable[tuple[str, str]]
@@ -30,7 +30,10 @@ _NAMES_A_TENANT = re.compile(
     r"tenant|\borg(ani[sz]ation|id)?\b|account|project|workspace|realm|customer|company|namespace", re.IGNORECASE
 )
 _SAYS_NOTHING_OF_THE_CALLER = ("accept", "accept-encoding", "connection", "content-type", "prefer", "user-agent")
-_CURRENT = "2:"  # Marks a content digest that was made by the current rule.
+# What a content digest covers: the item, or also all else that is sent with it. Format 1 had no mark.
+_ITEM_ONLY, _ALL_THAT_IS_SENT = "2:", "2:all:"
+# As Base64 or a hash is: a long run with digits or capitals in its midst.
+_LOOKS_ENCODED = re.compile(r"(?=[A-Za-z0-9+/]{8})[A-Za-z0-9+/]*?([a-z][A-Z]|\d[A-Za-z])")
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
@@ -91,9 +94,49 @@ def target_of(base_url: str, base_query: Pairs, headers: Pairs, operation: Opera
     )
 
 
-def content_of(fields: Any, secrets: SecretNames) -> str:
-    """Return the digest by which an edit is noticed. Nothing that is derived from a secret may be stored."""
-    return _CURRENT + digest(_canonical(without(fields, secrets) if secrets else fields))
+def contents_of(fields: Any, secrets: SecretNames, settings: Any) -> tuple[str, str]:
+    """Return the digest by which an edit is noticed, and the one that a record has if it covers the item only.
+
+    ``settings`` are the other fields that are sent with the item. Nothing that is derived from a secret may be stored.
+    """
+    of_item = digest(_canonical(without(fields, secrets) if secrets else fields))
+    return _ALL_THAT_IS_SENT + (digest(_canonical([of_item, settings])) if settings else of_item), _ITEM_ONLY + of_item
+
+
+def without_secrets(data: Any, mask: Mask, *, is_suspect: bool) -> Any:
+    """Leave out of JSON data what is secret, is a credential, or is new with each request.
+
+    ``is_suspect`` is for data that was made from an item with secrets, and so may hold one in some encoding.
+    """
+    names, mask = with_credentials(mask.names) | {_rotates}, mask.for_storing()
+
+    def kept(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: kept(one) for name, one in value.items()}
+        if isinstance(value, list):
+            return [kept(one) for one in value]
+        if not isinstance(value, str):
+            return value
+        is_secret = mask.text(value) != value or (is_suspect and _LOOKS_ENCODED.search(value))
+        return None if is_secret or "{idempotency_key}" in value else value
+
+    return kept(without(data, names))
+
+
+def _rotates(name: str) -> bool:
+    return name.lower() != "key" and bool(_ROTATES.fullmatch(name))  # In a body, that names a file or a record.
+
+
+def settings_in(body: Body, mask: Mask, has_secrets: bool) -> Any:
+    """Return all that a body says, but for its files' content."""
+    types = [[upload.field, upload.content_type] for upload in body.uploads]
+    said = {"json": body.json, "data": dict(body.data)}
+    return [without_secrets(said, mask, is_suspect=has_secrets), types, body.content_type]
+
+
+def digests_of_sources(body: Body, has_secrets: bool) -> list[str]:
+    """Bytes that may have been made from a secret are left out."""
+    return [digest_of_source(source) for source in body.sources if not (has_secrets and isinstance(source, bytes))]
 
 
 def digest_of_source(source: Source) -> str:
@@ -113,11 +156,11 @@ def format_1_content_of(fields: Any, secrets: SecretNames) -> str:
 
 
 def format_of(content: str) -> int:
-    return 2 if content.startswith(_CURRENT) else 1
+    return 2 if content.startswith(_ITEM_ONLY) else 1
 
 
 def identity_by_content(content: str, occurrence: int) -> str:
-    return f"{content.removeprefix(_CURRENT)}#{occurrence}"
+    return f"{content.rpartition(':')[2]}#{occurrence}"
 
 
 def describe(key: Key, secrets: SecretNames) -> str:

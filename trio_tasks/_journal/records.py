@@ -9,6 +9,7 @@ import attrs
 from .._core.states import (
     Accepted,
     Attempt,
+    Conflicted,
     Failed,
     Finished,
     IdempotencyKey,
@@ -42,19 +43,18 @@ def to_record(state: State, mask: Mask, error: Error | None = None) -> Record | 
             return Record("unknown", attempt.content, _open_detail(attempt, error) | trail)
         case Accepted() | Vanished() | Finished():
             detail = _open_detail(state.attempt, error) | {"ticket": state.ticket, "position": state.position}
-            if not isinstance(state, Vanished) and not isinstance(state.prior, Unsent):
-                detail["after_doubt"] = True
             return Record("pending", state.attempt.content, detail)
         case Succeeded():
             result = mask.for_storing().data(state.data)
             detail = {"result": result, "warnings": [mask.line(warning) for warning in state.warnings] or None}
-            if result != state.data:  # The ticket can find the real one again.
+            if result != state.data or state.is_masked:  # The ticket can find the real one again.
                 detail |= {"masked": True, "ticket": state.ticket, "position": state.position}
             return Record("succeeded", state.content, detail)
-        case Failed(str(content), failure):
+        case Failed(str(content), failure) | Conflicted(content, failure):
             detail = {"error": _stored_error(mask.error(failure))}
             if isinstance(failure, AlreadyExists):
                 detail["exists"] = "ours" if failure.may_be_ours else "theirs"
+                detail |= {"confirmed": failure.is_confirmed or None, "edited": failure.was_edited or None}
             return Record("failed", content, detail)
         case Unsent() | Failed():
             return None
@@ -66,6 +66,11 @@ def _open_detail(attempt: Attempt, error: Error | None) -> dict[str, Any]:
     detail: dict[str, Any] = {"sent_by": max(attempt.sent_by)}
     if key := attempt.idempotency_key:
         detail |= {"idempotency_key": key.value, "keyed_at": key.first_used.wall}
+        detail |= {"request": key.request, "start": key.start}
+    if attempt.earlier is not None:
+        detail["after_doubt"] = attempt.earlier == attempt.content or attempt.earlier
+    if attempt.job_length:
+        detail["job_length"] = attempt.job_length
     if error:
         detail["error"] = _stored_error(error)
     return detail
@@ -85,18 +90,23 @@ def from_record(record: Record, now: Moment, idempotency_header: str | None) -> 
         return Succeeded(content, result, result, warnings, ticket, position, detail.get("masked", False))
     if "exists" in detail:
         exists = AlreadyExists(message, status=status, code=code)
-        exists.may_be_ours = detail["exists"] == "ours"
+        exists.may_be_ours, exists.is_confirmed = detail["exists"] == "ours", "confirmed" in detail
+        exists.was_edited = "edited" in detail
         return Failed(content, exists)
     if record.state == "failed":
         return Failed(content, ServiceError(message, status=status, code=code))
     sent_by = Moment(detail["sent_by"], detail["sent_by"]) if "sent_by" in detail else now
-    attempt = Attempt(content, sent_by, _idempotency_key(detail, idempotency_header), is_inherited=True)
+    attempt = Attempt(
+        content,
+        sent_by,
+        _idempotency_key(detail, idempotency_header),
+        is_inherited=True,
+        earlier=content if detail.get("after_doubt") is True else detail.get("after_doubt"),
+        job_length=detail.get("job_length", 0.0),
+    )
     if ticket is None or record.state == "unknown":
         return InDoubt(attrs.evolve(attempt, trail=ticket, position=position), Error(message, status=status, code=code))
-    state = following(ticket, position, attempt)
-    if detail.get("after_doubt"):
-        return attrs.evolve(state, prior=InDoubt(Attempt(content, sent_by, is_inherited=True), Error(_CRASHED)))
-    return state
+    return following(ticket, position, attempt)
 
 
 def _idempotency_key(detail: dict[str, Any], header: str | None) -> IdempotencyKey | None:
@@ -104,4 +114,6 @@ def _idempotency_key(detail: dict[str, Any], header: str | None) -> IdempotencyK
     if "key" in detail:  # Format 1 stored it bare, and sent it in quotes under this one name.
         value = f'"{detail["key"]}"' if header and header.lower() == "idempotency-key" else detail["key"]
     first_used = detail.get("keyed_at", 0.0)
-    return IdempotencyKey(value, Moment(first_used, first_used)) if value else None
+    if not value:
+        return None
+    return IdempotencyKey(value, Moment(first_used, first_used), detail.get("request"), detail.get("start"))

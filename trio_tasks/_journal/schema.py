@@ -3,12 +3,17 @@
 *A copy without its* ``-wal`` *file must be refused*, since it would have forgotten what was sent last. So while a
 journal is being written, its main file says ``needs_wal = 1``, and a change in the ``-wal`` file takes that back.
 Whoever reads both, or folds the one into the other, sees 0. Only a main file on its own says 1.
+
+*A whole journal must never be refused.* A kill or a full disk can come before the mark is taken back, and SQLite
+removes the ``-wal`` file on closing. So `close` takes the mark back first, or else leaves an empty ``-wal`` file.
 """
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sqlite3
+from pathlib import Path
 
 from .._model.errors import JournalError
 
@@ -33,8 +38,20 @@ _MIGRATIONS = {
 }
 
 
-def lock_and_check(db: sqlite3.Connection, path: str, *, had_wal: bool) -> int:
-    """Take the file for ourselves, and return its format, which is 0 if it is new."""
+def open_locked(real_path: str, path: str) -> tuple[sqlite3.Connection, int]:
+    """Take the file for ourselves. Return it and its format, which is 0 if it is new. ``path`` is for messages."""
+    had_wal = os.path.exists(f"{real_path}-wal")
+    db = sqlite3.connect(real_path, timeout=0, isolation_level=None, check_same_thread=False)
+    try:
+        return db, _lock_and_check(db, path, had_wal=had_wal)
+    except BaseException:
+        db.close()
+        if had_wal:
+            _keep_wal(real_path)
+        raise
+
+
+def _lock_and_check(db: sqlite3.Connection, path: str, *, had_wal: bool) -> int:
     db.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")
     owner, version, tables = db.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
@@ -73,3 +90,22 @@ def checkpoint(db: sqlite3.Connection) -> None:
     db.executescript(
         "UPDATE upkeep SET needs_wal = 1; PRAGMA wal_checkpoint(TRUNCATE); UPDATE upkeep SET needs_wal = 0;"
     )
+
+
+def close(db: sqlite3.Connection, real_path: str) -> None:
+    """Close a file that `open_locked` has opened."""
+    is_marked = False
+    with contextlib.suppress(sqlite3.Error):  # A format before 2 has no mark, and the disk may be full.
+        db.rollback()
+        [is_marked] = db.execute("SELECT needs_wal FROM upkeep").fetchone()
+        if is_marked:
+            db.execute("UPDATE upkeep SET needs_wal = 0")
+            is_marked = False
+    db.close()
+    if is_marked:
+        _keep_wal(real_path)
+
+
+def _keep_wal(real_path: str) -> None:
+    with contextlib.suppress(OSError):
+        Path(f"{real_path}-wal").touch(0o600)

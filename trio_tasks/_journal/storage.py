@@ -68,10 +68,8 @@ class Journal:
             with contextlib.suppress(FileExistsError):
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
             self._real_path = os.path.realpath(path)
-            had_wal = os.path.exists(f"{self._real_path}-wal")
-            self._db = sqlite3.connect(self._real_path, timeout=0, isolation_level=None, check_same_thread=False)
+            self._db, version = schema.open_locked(self._real_path, self.path)
             try:
-                version = schema.lock_and_check(self._db, self.path, had_wal=had_wal)
                 #: The target's number in the file, and whether an earlier run left anything for it.
                 self.target, self.has_records = self._find(target, key) if version else (0, False)
                 if self.has_records and version >= 2 and not callers.is_trusted(self._db, self.target, target, trusted):
@@ -83,7 +81,7 @@ class Journal:
                     schema.prepare_for_writing(self._db, self.path, version)
                     self._register(target, key, trusted)
             except BaseException:
-                self._db.close()
+                schema.close(self._db, self._real_path)
                 raise
         _open_here.add(self._real_path)
 
@@ -146,7 +144,7 @@ class Journal:
 
     def close(self) -> None:
         """Release the file. This blocks."""
-        self._db.close()
+        schema.close(self._db, self._real_path)
         _open_here.discard(self._real_path)
 
 
@@ -157,12 +155,14 @@ def find_in(folder: Path, target: Target) -> Path:
         return path
     # Format 1 named the file after a credential too, and that may have been replaced since the file was last used.
     for other in sorted(folder.glob(f"trio-tasks-{target.host}-*.journal")):
-        with explained("open", str(other)), contextlib.closing(sqlite3.connect(other, timeout=0)) as db:
-            had_wal = os.path.exists(f"{other}-wal")
-            query = "SELECT 1 FROM targets WHERE digest IN (?, ?)"
-            version = schema.lock_and_check(db, str(other), had_wal=had_wal)
-            if version and db.execute(query, (target.digest, target.format_1_digest)).fetchone():
-                return other
+        with explained("open", str(other)):
+            db, version = schema.open_locked(real_path := os.path.realpath(other), str(other))
+            try:
+                query = "SELECT 1 FROM targets WHERE digest IN (?, ?)"
+                if version and db.execute(query, (target.digest, target.format_1_digest)).fetchone():
+                    return other
+            finally:
+                schema.close(db, real_path)
     return path
 
 

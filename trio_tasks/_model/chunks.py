@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
@@ -9,7 +10,7 @@ from typing import Any, get_args
 import attrs
 
 from .errors import ConfigError
-from .expressions import expression
+from .expressions import expression, search
 from .finished_job import Format
 from .settings import not_negative, positive, several
 
@@ -18,9 +19,9 @@ from .settings import not_negative, positive, several
 class Matching:
     """Where a finished job says what became of each item. Every field is a JMESPath expression.
 
-    ``entries`` and ``successes`` see ``status`` (the last poll's body) and ``result``. ``item_key`` sees an item.
-    The others see one entry. An entry finds its item by ``index``, else by ``key``, else by its position if there
-    are as many entries as items. An item that this leaves in doubt is `Unknown`.
+    ``entries``, ``successes`` and ``total`` see ``status`` (the last poll's body) and ``result``. ``item_key`` sees
+    an item. The others see one entry. An entry finds its item by ``index``, else by ``key``, else by its position if
+    there are as many entries as items. An item that this leaves in doubt is `Unknown`.
     """
 
     #: The array of entries.
@@ -41,10 +42,15 @@ class Matching:
     #: For services that list failures only: how many items succeeded. The unlisted items succeeded if they
     #: are exactly that many, or if this is ``true``, which is for a service that gives no count.
     successes: str | None = expression("status", "result")
+    #: How many entries the job says that there are. If fewer are read, the items that are left are `Pending`.
+    total: str | None = expression("status", "result")
 
     def __attrs_post_init__(self) -> None:
         if self.successes and not (self.key or self.index):
             raise ConfigError("successes needs a key or an index, to tell which items are the listed failures")
+
+    def lists_uncounted_failures(self, status: Any, result: Any) -> bool:
+        return search(self.successes, {"status": status, "result": result}) is True
 
 
 @attrs.frozen(kw_only=True)
@@ -61,9 +67,9 @@ class Chunks:
     max_jobs: int = attrs.field(default=4, validator=positive)
     #: Seconds that a part-filled chunk waits for an async input.
     linger: float = attrs.field(default=0.5, validator=not_negative)
-    #: Put the array in an object, under this key.
+    #: Put the array in an object, under this key. Dots lead into nested objects.
     under: str | None = None
-    #: Further fields of that object.
+    #: Further fields of the body.
     beside: Mapping[str, Any] = attrs.field(factory=dict, hash=False, repr=False)
     #: Upload the chunk as a file, in the multipart field of this name.
     file: str | None = None
@@ -86,6 +92,8 @@ class Chunks:
             raise ConfigError("under goes only with the format json")
         if self.beside and not self.under:
             raise ConfigError("beside needs under: an array has no fields")
+        if self.under:
+            _ = self._around
         if self.form and not self.file:
             raise ConfigError("form needs file: only a multipart body has form fields")
 
@@ -97,10 +105,18 @@ class Chunks:
 
     def array(self, bodies: Sequence[bytes]) -> bytes:
         """Join the items' JSON into the chunk's."""
-        array = b"[%b]" % b",".join(bodies)
-        if not self.under:
-            return array
-        others = b"".join(
-            b",%b:%b" % (json.dumps(name).encode(), json.dumps(value).encode()) for name, value in self.beside.items()
-        )
-        return b"{%b:%b%b}" % (json.dumps(self.under).encode(), array, others)
+        before, after = self._around
+        return b"%b[%b]%b" % (before, b",".join(bodies), after)
+
+    @functools.cached_property
+    def _around(self) -> tuple[bytes, bytes]:
+        """The JSON before the array and after it."""
+        before, after, others = "", "", self.beside
+        for name in self.under.split(".") if self.under else ():
+            if not isinstance(others, Mapping):
+                raise ConfigError(f"beside has a value where under leads: {self.under}")
+            rest = "".join(f",{json.dumps(key)}:{json.dumps(value)}" for key, value in others.items() if key != name)
+            before, after, others = f"{before}{{{json.dumps(name)}:", f"{rest}}}{after}", others.get(name, {})
+        if others != {}:
+            raise ConfigError(f"beside has a value where under leads: {self.under}")
+        return before.encode(), after.encode()

@@ -42,6 +42,10 @@ class AlreadyExists(ServiceError):
 
     #: Whether an earlier attempt of ours, whose reply was lost, may have created it.
     may_be_ours: bool = False
+    #: Whether a lookup has found the item's key. Without that, the refusal may be about another record's address or id.
+    is_confirmed: bool = False
+    # Whether that attempt had other content, so that a record which looks like the item proves nothing.
+    was_edited: bool = False
 
 
 class Busy(ServiceError):
@@ -74,6 +78,14 @@ class NotFinished(ProtocolError):
 
 class TooLarge(ProtocolError):
     """A reply that would be just as large the next time."""
+
+
+class StandIn(ProtocolError):
+    """A 200 that is empty, or only a notice, in place of what was asked for."""
+
+
+class BadLink(ProtocolError):
+    """A link that no try could follow."""
 
 
 class GaveUp(Error):
@@ -119,7 +131,7 @@ def recast(error: Error, kind: type[E], message: str | None = None) -> E:
     """Make a new error that keeps the service's status and code, and holds no traceback."""
     new = kind(message or error.message, status=error.status, code=error.code, retry_after=error.retry_after)
     if isinstance(new, AlreadyExists) and isinstance(error, AlreadyExists):
-        new.may_be_ours = error.may_be_ours
+        new.may_be_ours, new.is_confirmed, new.was_edited = error.may_be_ours, error.is_confirmed, error.was_edited
     return new
 
 

@@ -12,6 +12,7 @@ from typing_extensions import TypeForm
 
 T = TypeVar("T")
 Format: TypeAlias = Literal["json", "jsonl", "csv"]
+RecordFormat: TypeAlias = Literal["json", "jsonl", "csv", "tsv"]
 Headers: TypeAlias = Mapping[str, str] | None
 
 
@@ -20,6 +21,7 @@ class FinishedJob(Protocol):
 
     Its requests keep to the client's limits and link rules and the job's deadline, and are tried again if they break.
     A relative link is resolved against the URL that was polled. An `Error` from here makes the job `Pending`.
+    A link from the status that has expired is replaced with a fresh one, by polling again.
     """
 
     @property
@@ -32,7 +34,7 @@ class FinishedJob(Protocol):
 
     @property
     def item(self) -> Any:
-        """The item, as it was given. It is None for a chunk, and in a ``wait``, which has only a ticket."""
+        """The item, as it was given. It is None for a chunk, and in a ``wait`` that was given no ``item``."""
 
     @property
     def keys(self) -> tuple[str | None, ...]:
@@ -51,13 +53,14 @@ class FinishedJob(Protocol):
         ...
 
     def records(
-        self, url: str | None, kind: TypeForm[T], *, format: Format | None = None, headers: Headers = None
+        self, url: str | None, kind: TypeForm[T], *, format: RecordFormat | None = None, headers: Headers = None
     ) -> AbstractAsyncContextManager[AsyncIterator[T]]:
-        """Read JSON Lines, CSV or a JSON array of any size, and every page after it. Use it with ``async with``.
+        """Read JSON Lines, CSV, TSV or a JSON array of any size, and every page after it. Use it with ``async with``.
 
-        Each page is saved whole to a temporary file first, so a break neither repeats nor loses a record.
+        Each page is saved whole to a temporary file first, so a break neither repeats nor loses a record. It may be
+        gzipped.
 
-        :param format: By default the content type says. Where it does not, a page that begins with ``[`` is ``json``,
-            and any other ``jsonl``.
+        :param format: By default the content type or the link's suffix says. Where they do not, a page that begins with
+            ``[`` is ``json``, and any other ``jsonl``.
         """
         ...

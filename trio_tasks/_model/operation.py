@@ -17,13 +17,16 @@ from .draft import Draft, LostJob, Start
 from .errors import ConfigError, InvalidItem
 from .expressions import check, expression
 from .finished_job import FinishedJob
-from .secrets import Mask, SecretNames
+from .secrets import Mask, SecretNames, texts_in
 from .settings import not_negative, positive, several
 from .shapes import check_secret_names
 
 In = TypeVar("In", default=Any)
 Out = TypeVar("Out", default=Any)
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+_NOT_JSON = re.compile(
+    r"\s*(application/x-www-form-urlencoded|multipart/|text/csv|(text|application)/xml)", re.IGNORECASE
+)
 TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
@@ -53,6 +56,11 @@ def unsent_values(path: str, fields: Any, item: Any) -> list[Any]:
     return [_unsent_value(name, item) for name in PLACEHOLDER.findall(path) if _value_at(name, fields) is None]
 
 
+def values_for(placeholders: Iterable[str], fields: Any, item: Any) -> list[Any]:
+    values = ((name, _value_at(name, fields)) for name in placeholders)
+    return [_unsent_value(name, item) if value is None else value for name, value in values]
+
+
 def _value_at(dotted: str, value: Any) -> Any:
     for name in dotted.split("."):
         value = value.get(name) if isinstance(value, dict) else None
@@ -76,6 +84,13 @@ def valid_headers(_: object, field: attrs.Attribute[Any], headers: Mapping[str, 
     for name, value in headers.items():
         if not (TOKEN.fullmatch(name) and isinstance(value, str) and value.isprintable()):
             raise ConfigError(f"{field.name}: {name!r} is not a header that HTTP allows")
+
+
+def plain_headers(instance: object, field: attrs.Attribute[Any], headers: Mapping[str, str]) -> None:
+    valid_headers(instance, field, headers)
+    for name, value in headers.items():
+        if found := re.search(r"\{[A-Za-z_][\w.]*\}", value):
+            raise ConfigError(f"{field.name}: {name} has the placeholder {found[0]}, and these are sent as written")
 
 
 def _relative(_: object, field: attrs.Attribute[Any], path: str) -> None:
@@ -108,7 +123,7 @@ def _has_idempotent_method(operation: Operation[Any, Any]) -> bool:
 
 @attrs.frozen
 class Lookup:
-    """A request that asks "was this item created?", to settle an `Unknown` without guessing.
+    """A request that asks "was this item created?", to settle an `Unknown` or an "it exists" without guessing.
 
     The reply is one record or an array of them. A record that matches the item makes it `Succeeded`. An empty
     array means absent, and the item is sent again. Anything else settles nothing.
@@ -130,6 +145,21 @@ class Lookup:
     body: Any = attrs.field(default=None, hash=False, kw_only=True)
     #: Whether a 404 means absent. It is off by default because a mistyped path gives 404 too.
     absent_on_404: bool = False
+    #: Look every item up first, and send none that is found. This is for a service that would replace it.
+    before_sending: bool = attrs.field(default=False, kw_only=True)
+    #: How many items of a chunk one request asks about. Each array in ``body`` then gets an element for each item.
+    max_items: int = attrs.field(default=1, validator=positive, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if self.max_items > 1 and (PLACEHOLDER.search(self.path) or not _only_arrays_vary(self.body)):
+            raise ConfigError('max_items needs a body with all the placeholders in arrays, as in {"ids": ["{id}"]}')
+
+
+def _only_arrays_vary(body: Any) -> bool:
+    if not isinstance(body, Mapping):
+        return isinstance(body, list)
+    varying = [value for value in body.values() if any(map(PLACEHOLDER.search, texts_in(value)))]
+    return bool(varying) and all(map(_only_arrays_vary, varying))
 
 
 @attrs.frozen
@@ -140,7 +170,7 @@ class Operation(Generic[In, Out]):
     #: Below the client's base URL. It may hold a query, and ``{field}`` placeholders filled from the item's
     #: JSON or, failing that, its attributes.
     path: str = attrs.field(validator=_relative, repr=lambda path: repr(Mask().text(path)))
-    #: The type of an item, which is sent as JSON. ``None`` sends no body.
+    #: The type of an item, which is sent as JSON. ``None`` sends no body, and nor does a GET.
     takes: TypeForm[In] = attrs.field(default=cast(Any, Any), kw_only=True)
     #: The type of the result. ``Any`` gives the JSON as it came, `bytes` the raw body, and ``None`` fetches nothing.
     returns: TypeForm[Out] = attrs.field(default=cast(Any, Any), kw_only=True)
@@ -148,7 +178,7 @@ class Operation(Generic[In, Out]):
     body: Callable[[In], Body] | None = attrs.field(default=None, kw_only=True)
     #: Added to each submission.
     headers: Mapping[str, str] = attrs.field(
-        factory=dict, validator=valid_headers, hash=False, repr=False, kw_only=True
+        factory=dict, validator=plain_headers, hash=False, repr=False, kw_only=True
     )
     #: Makes the requests that come before a job's start and are harmless to repeat, and returns the one that starts it.
     prepare: Callable[[Draft], Awaitable[Start]] | None = attrs.field(default=None, kw_only=True)
@@ -174,8 +204,8 @@ class Operation(Generic[In, Out]):
     #: refuses duplicates, which makes a resend safe.
     exists: str | None = attrs.field(default=None, validator=_condition("error"), kw_only=True)
     #: For ``exists``: seconds after which a job whose reply was lost has surely ended. By default it is the lookup's,
-    #: or twice the longest job seen, or a minute if none has been seen. For ``find``: seconds after which a job that
-    #: was started is surely listed; a minute by default.
+    #: or else at least a minute, twice the longest job seen, and until the jobs that began with it have ended. For
+    #: ``find``: seconds after which a job that was started is surely listed; a minute by default.
     settles_after: float | None = attrs.field(
         default=None, validator=attrs.validators.optional(not_negative), kw_only=True
     )
@@ -192,5 +222,29 @@ class Operation(Generic[In, Out]):
             check_secret_names(names, self.takes, self.returns)
         if self.chunks and (PLACEHOLDER.search(self.path) or self.body or cast(Any, self.takes) is None):
             raise ConfigError("chunks cannot go with placeholders in the path, body or takes=None")
+        if self.chunks and self.method in ("GET", "HEAD") and not self.prepare:
+            raise ConfigError(f"method: a {self.method} has no body to carry a chunk")
+        if not self.prepare:
+            check_content_type(self.headers, self)
         if self.find and not self.prepare:
             raise ConfigError("find needs prepare, which says what to remember of a job")
+
+    @property
+    def sends_no_body(self) -> bool:
+        """Whether an item only fills in the path. Servers ignore the body of a GET."""
+        return cast(Any, self.takes) is None or (self.method in ("GET", "HEAD") and not self.prepare)
+
+
+def check_content_type(headers: Mapping[str, str], operation: Operation[Any, Any], *, is_json: bool = False) -> None:
+    """Raise `ConfigError` if JSON would be labelled as a form or a table. ``is_json`` is about what ``body`` gave."""
+    chunks = operation.chunks
+    if chunks:
+        is_json = chunks.format != "csv" and not chunks.file
+    elif not operation.body:
+        is_json = not operation.sends_no_body
+    for name, value in headers.items():
+        if is_json and name.lower() == "content-type" and _NOT_JSON.match(value):
+            raise ConfigError(
+                f"headers: Content-Type is {value}, but the body is JSON; "
+                "remove the header, or send a form with body=lambda item: Body(data=...)"
+            )

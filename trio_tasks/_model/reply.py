@@ -19,7 +19,7 @@ from .errors import ProtocolError, ServiceError
 
 _MESSAGE_FIELDS = ("message", "errorMessage", "detail", "description", "error_description", "details", "title")
 _CODE_FIELDS = ("code", "errorCode", "scimType", "error", "type")
-_DEEPEST = 100  # Levels of nesting, well short of what would exhaust the stack in masking or conversion.
+DEEPEST = 100  # Levels of nesting, well short of what would exhaust the stack in masking or conversion.
 _NEXT_LINK = re.compile(r"""<([^>]*)>[^<]*?;\s*rel\s*=\s*(?:next\b|"(?:[^"]*\s)?next[\s"])""", re.IGNORECASE)
 _SURELY_A_TIME = 5e8  # A number of seconds that is since 1970, and no wait.
 _NOT_JSON: Any = object()
@@ -31,12 +31,12 @@ def _parse(reply: Reply) -> Any:
         data = _decode(reply.content.decode().removeprefix("\ufeff")) if reply.content else None
     except (ValueError, RecursionError):
         return _NOT_JSON
-    return _NOT_JSON if len(reply.content) > 2 * _DEEPEST and _is_too_deep(data) else data
+    return _NOT_JSON if len(reply.content) > 2 * DEEPEST and is_too_deep(data) else data
 
 
-def _is_too_deep(data: Any) -> bool:
+def is_too_deep(data: Any) -> bool:
     level = [data]
-    for _ in range(_DEEPEST):
+    for _ in range(DEEPEST):
         containers = [
             value.values() if type(value) is dict else value for value in level if type(value) in (dict, list)
         ]
@@ -107,11 +107,25 @@ class Reply:
         return self.link(found[1]) if found else None
 
     @property
+    def media_type(self) -> str:
+        """The content type, in lower case and without its parameters."""
+        return self.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+    @property
     def is_web_page(self) -> bool:
         """Whether the body is HTML."""
-        is_labelled = self.headers.get("content-type", "").startswith("text/html")
+        is_labelled = self.media_type == "text/html"
         opening = self.content[:100].lstrip().lower()
         return self._parsed is _NOT_JSON and (is_labelled or opening.startswith((b"<!doctype html", b"<html")))
+
+    @property
+    def has_only_errors(self) -> bool:
+        """Whether the body lists ``errors`` and has no data, which is how GraphQL refuses a request."""
+        body = self._parsed
+        if type(body) is not dict or not body.get("errors") or not body.keys() <= {"errors", "data", "extensions"}:
+            return False
+        data = body.get("data")
+        return data is None or (isinstance(data, dict) and all(value is None for value in data.values()))
 
     def error(self) -> ServiceError:
         """Describe this reply as a refusal, in the service's own words."""
@@ -171,7 +185,8 @@ def service_error(words: Any, depth: int = 0) -> ServiceError:
         errors = [service_error(one, depth + 1) for one in words[:5]]
         return ServiceError("; ".join(error.message for error in errors), code=errors[0].code)
     if depth < 4 and isinstance(words, dict):
-        codes = (words.get(name) for name in _CODE_FIELDS)
+        more = words.get("extensions")  # GraphQL's place for a code.
+        codes = (*(words.get(name) for name in _CODE_FIELDS), more.get("code") if isinstance(more, dict) else None)
         code = next((str(c) for c in codes if type(c) in (str, int) and c not in ("", "about:blank")), None)
         inner = words.get("error") or words.get("errors")
         texts = (text for name in _MESSAGE_FIELDS if (text := words.get(name)) and isinstance(text, str))

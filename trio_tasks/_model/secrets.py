@@ -29,6 +29,12 @@ CREDENTIAL = re.compile(
     "(^|[-_])(key|sig|auth|pass)($|[-_])|api.?key|authorization|token|secret|passw|signature|credential|cookie|session",
     re.IGNORECASE,
 )
+# Names of fields that hold a credential wherever they stand. "key" and "pageToken" need not.
+_SURELY_A_CREDENTIAL = re.compile(
+    "passw|secret|credential|authorization|(api|access|private).?key|(^|access|refresh|auth|bearer|session|api).?token$",
+    re.IGNORECASE,
+)
+_A_SENTENCE = re.compile(r"[^\W\d]+('[a-z]+)? [^\W\d]+\b")
 _PARAMETER = re.compile(r"(?<=[?&])([\w-]+)=[^&\s\"']+")
 # In {"type": "password", "value": ...}, one field says what the other holds.
 _LABELS = ("type", "name", "key", "field", "path", "attribute", "Type", "Name", "Key")
@@ -50,6 +56,15 @@ def is_secret(name: object, names: SecretNames) -> bool:
     return str(name).lower() in names or any(rule(str(name)) for rule in names if callable(rule))
 
 
+def _is_surely_a_credential(name: str) -> bool:
+    return bool(_SURELY_A_CREDENTIAL.search(name))
+
+
+def with_credentials(names: SecretNames) -> SecretNames:
+    """Add the fields that hold a credential, whether or not anyone has declared them."""
+    return names | {_is_surely_a_credential}
+
+
 def _secret_fields(data: dict[Any, Any], names: SecretNames) -> list[Any]:
     fields = [field for field in data if is_secret(field, names)]
     if labelled := [field for field in _LABELLED if field in data]:
@@ -68,18 +83,24 @@ def texts_in(data: Any) -> Iterator[str]:
         yield str(data)
 
 
-def secrets_in(data: Any, names: SecretNames) -> Iterator[str]:
+def _texts_but_complaints(value: Any) -> Iterator[str]:
+    """A form's errors are lists of sentences under each field's name, as in {"password": ["is too short"]}."""
+    is_complaint = isinstance(value, list) and all(isinstance(one, str) and _A_SENTENCE.match(one) for one in value)
+    return texts_in(None if is_complaint or isinstance(value, bool) else value)
+
+
+def secrets_in(data: Any, names: SecretNames, texts: Callable[[Any], Iterator[str]] = texts_in) -> Iterator[str]:
     """Yield the values under the secret fields, at any depth."""
     if isinstance(data, dict):
         secret = _secret_fields(data, names)
         for field, value in data.items():
             if field in secret:
-                yield from texts_in(value)
+                yield from texts(value)
             elif not isinstance(value, str):
-                yield from secrets_in(value, names)
+                yield from secrets_in(value, names, texts)
     elif isinstance(data, (list, tuple)):
         for value in data:
-            yield from secrets_in(value, names)
+            yield from secrets_in(value, names, texts)
 
 
 def without(data: Any, names: SecretNames) -> Any:
@@ -110,6 +131,10 @@ class Mask:
     in_urls: bool = True
     #: Values that were sent in the open, such as a username that is also the password. A field may hold one whole.
     public: tuple[str, ...] = ()
+    # Hides, in messages only, the secrets of a reply that they may have been made from.
+    heard: Mask | None = attrs.field(default=None, kw_only=True)
+    # A mask that has the same ``values``, and so can lend its index of them.
+    _base: Mask | None = attrs.field(default=None, kw_only=True, eq=False)
 
     @functools.cached_property
     def _spellings(self) -> set[str]:
@@ -131,6 +156,8 @@ class Mask:
 
     def _found_in(self, text: str) -> set[str]:
         """Return the secrets that occur in the text. A chunk has thousands, so the cost must not grow with them."""
+        if self._base:
+            return self._base._found_in(text)
         spellings = self._spellings
         if len(spellings) < _MANY:
             return {secret for secret in spellings if secret in text}
@@ -146,7 +173,17 @@ class Mask:
     def knowing(self, data: Any) -> Mask:
         """Return a mask that also hides, wherever they are echoed, the values that this JSON has under ``names``."""
         found = tuple(secrets_in(data, self.names)) if self.names else ()
-        return attrs.evolve(self, values=self.values + found) if found else self
+        return attrs.evolve(self, values=self.values + found, base=None) if found else self
+
+    def hearing(self, data: Any) -> Mask:
+        """Return a mask for messages that were made from this JSON. As text, it has no fields to go by."""
+        if not isinstance(data, dict | list):
+            return self
+        found = tuple(secrets_in(data, with_credentials(self.names), _texts_but_complaints))
+        if not found:
+            return self
+        heard = Mask(values=found + (self.heard.values if self.heard else ()), in_urls=False)
+        return attrs.evolve(self, heard=heard, base=self._base or self)
 
     def echoed_in(self, data: Any) -> tuple[str, ...]:
         """Return the secrets that occur in JSON data."""
@@ -178,12 +215,14 @@ class Mask:
         return data
 
     def for_storing(self) -> Mask:
-        """Return a mask that keeps the service's signed links, as a journal and a ticket must."""
-        return Mask(self.names, self.values, False, self.public)
+        """Return a mask that keeps the service's signed links, as a journal, a ticket and a report must."""
+        return Mask(self.names, self.values, False, self.public, heard=self.heard, base=self._base or self)
 
     def line(self, text: str) -> str:
         """Make one short, harmless line. Cutting comes last, or half a secret could survive."""
-        line = printable(" ".join(bare_urls(self.text(text)).split(maxsplit=LONGEST_MESSAGE)))
+        text = self.text(text)
+        text = self.heard.text(text) if self.heard else text
+        line = printable(" ".join(bare_urls(text).split(maxsplit=LONGEST_MESSAGE)))
         return line if len(line) <= LONGEST_MESSAGE else line[:LONGEST_MESSAGE] + "..."
 
     def error(self, error: E) -> E:

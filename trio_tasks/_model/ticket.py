@@ -16,7 +16,7 @@ VERSION = 1
 
 @attrs.frozen
 class Ending:
-    """What the poll that saw a job finish had to say, kept so that the job is never polled again."""
+    """What the poll that saw a job finish had to say, kept since a status may be readable only once."""
 
     status: Any = None
     #: Where the result is. If there is a value too, that is its first page, and this is the next.
@@ -31,11 +31,15 @@ class Ending:
     is_confirmed: bool = True
     #: Whether masking has altered this copy.
     is_masked: bool = False
+    #: The name of what says that ``value`` is only a first page, where there is no link to follow.
+    page_marker: str | None = None
 
     def masked(self, mask: Mask) -> Ending:
         """Return a copy that is fit to be stored in a ticket."""
         mask = mask.knowing([self.status, self.value]).for_storing()
         status, value = mask.data(self.status), mask.data(self.value)
+        if self.warnings or self.failure:
+            mask = mask.hearing(self.status)
         return attrs.evolve(
             self,
             status=status,

@@ -12,7 +12,7 @@ from .._model.errors import ConfigError
 from .._model.expressions import search
 from .._model.reply import Reply, service_error
 from .._model.ticket import Ticket
-from ._claims import claim_of_reply, ended, field, not_finished, partial_warnings
+from ._claims import claim_of_reply, ended, field, not_finished, partial_warnings, refused
 from ._steps import Call, Dialect, Done, Fetch, Poll, Rejected, Step, fraction
 
 _VIA_STATUS = ("azure-async-operation", "operation-location")
@@ -64,7 +64,7 @@ class Azure(Dialect):
             if step := ended(reply, claim):
                 return step
             raise not_finished(reply, claim)
-        return Done(reply)
+        return refused(reply) or Done(reply)
 
     def read(self, ticket: Ticket, reply: Reply) -> Step:
         mode = ticket.memory.get("mode")

@@ -27,8 +27,17 @@ def claim_of_reply(reply: Reply, *, read_states: bool = True) -> Claim | None:
     return claim
 
 
+def refused(reply: Reply) -> Rejected | None:
+    """Return the failure, if errors are all that the body holds."""
+    if reply.has_only_errors and words.is_error(reply.data["errors"]):
+        return Rejected(service_error(reply.data["errors"]), "failed", Done(reply))
+    return None
+
+
 def ended(reply: Reply, claim: Claim | None) -> Done | Rejected | None:
     """Return how the job ended, given a code that says it has. Return None if the body says that it has not."""
+    if refusal := refused(reply):
+        return refusal
     error = field(reply, "error")
     has_error = words.is_error(error) and not words.was_sent("error", error, reply.sent)
     kind, label = claim or ("succeeded", str(reply.status))

@@ -12,13 +12,13 @@ from typing import Any, Literal
 import attrs
 
 from .._core import words
-from .._model.errors import ConfigError, JobVanished, ProtocolError, recast
+from .._model.errors import BadLink, ConfigError, JobVanished, ProtocolError, recast
 from .._model.expressions import check, expression, present, search
-from .._model.operation import valid_headers
+from .._model.operation import plain_headers, valid_headers
 from .._model.reply import Reply, service_error
 from .._model.settings import build, positive, read_toml, several
 from .._model.ticket import Ticket
-from ._claims import as_warnings, partial_warnings
+from ._claims import as_warnings, partial_warnings, refused
 from ._steps import NO_LINK, Call, Dialect, Done, Fetch, Poll, Rejected, Step, fraction
 from ._templates import check_template, fill_body, first_url
 
@@ -31,6 +31,16 @@ def _template(roots: tuple[str, ...]) -> Any:
     return lambda _, field, value: check_template(value, field.name, roots)
 
 
+def _is_template(header: str) -> bool:
+    """A header with braces that name nothing is as it was written, since it may be JSON."""
+    return bool(re.search(r"\{\+?(job\.|url\b|\w+\(|[A-Za-z_][\w.]*\})", header))
+
+
+def _headers(instance: object, field: attrs.Attribute[Any], headers: Mapping[str, str]) -> None:
+    valid_headers(instance, field, headers)
+    check_template(list(filter(_is_template, headers.values())), field.name, _TICKET)
+
+
 def _words(states: Any) -> tuple[str, ...]:
     return tuple(map(words.word, several(states)))
 
@@ -39,7 +49,7 @@ def _words(states: Any) -> tuple[str, ...]:
 class Submitting:
     """The ``[submit]`` table."""
 
-    headers: Mapping[str, str] = attrs.field(factory=dict, hash=False)
+    headers: Mapping[str, str] = attrs.field(factory=dict, validator=plain_headers, hash=False)
     remember: Mapping[str, str] = attrs.field(factory=dict, hash=False)
     finished: tuple[int, ...] = attrs.field(default=(), converter=several)
     unless: str | None = expression(*_REPLY)
@@ -72,8 +82,12 @@ class Polling:
     method: Literal["GET", "POST"] = "GET"
     body: Any = attrs.field(default=None, validator=_template(_TICKET), hash=False)
     moves_to: tuple[str, ...] = attrs.field(default=(), converter=several, validator=_template(_REPLY))
-    headers: Mapping[str, str] = attrs.field(factory=dict, validator=valid_headers, hash=False, repr=False)
+    headers: Mapping[str, str] = attrs.field(factory=dict, validator=_headers, hash=False, repr=False)
     many: PollingMany | None = None
+
+    def __attrs_post_init__(self) -> None:
+        if self.many and any(map(_is_template, self.headers.values())):
+            raise ConfigError("headers with placeholders cannot go with many, whose one request is for several jobs")
 
 
 @attrs.frozen(kw_only=True)
@@ -108,7 +122,7 @@ class Cancelling:
 
     url: str = attrs.field(validator=_template(_TICKET))
     method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"] = "POST"
-    headers: Mapping[str, str] = attrs.field(factory=dict, validator=valid_headers, hash=False, repr=False)
+    headers: Mapping[str, str] = attrs.field(factory=dict, validator=_headers, hash=False, repr=False)
     body: Any = attrs.field(default=None, validator=_template(_TICKET), hash=False)
 
 
@@ -158,12 +172,14 @@ class Described(Dialect):
         submit = self.description.submit
         scope = _scope(reply, {})
         if reply.status in submit.finished and not present(search(submit.unless, scope)):
-            return Done(reply)
+            return refused(reply) or Done(reply)
         job = scope["job"] = {name: search(value, scope) for name, value in submit.remember.items()}
         if submit.is_status and (ended := self._ended(search(self.description.status.state, scope), scope, reply)):
             return ended
         url = first_url(self.description.poll.url, scope, reply)
         if not reply.ok or url is None or not all(map(present, job.values())):
+            if refusal := refused(reply):
+                return attrs.evolve(refusal, result=None)
             raise reply.unexpected("a job to poll")
         memory: dict[str, Any] = {"job": job} if job else {}
         if (mark := search(self.description.status.unchanging, scope)) is not None:
@@ -174,7 +190,7 @@ class Described(Dialect):
 
     def poll(self, ticket: Ticket) -> Call:
         poll = self.description.poll
-        return Call(poll.method, ticket.url, _body(poll.body, ticket), poll.headers)
+        return Call(poll.method, ticket.url, _body(poll.body, ticket), _filled(poll.headers, ticket))
 
     def poll_many(self, tickets: Sequence[Ticket], base_url: str) -> Call:
         many = self.description.poll.many
@@ -262,7 +278,7 @@ class Described(Dialect):
         cancel = self.description.cancel
         if not (cancel and ticket.memory.get("cancel")):
             return super().cancel(ticket)
-        return Call(cancel.method, ticket.memory["cancel"], _body(cancel.body, ticket), cancel.headers)
+        return Call(cancel.method, ticket.memory["cancel"], _body(cancel.body, ticket), _filled(cancel.headers, ticket))
 
 
 def _scope(reply: Reply, job: Any) -> dict[str, Any]:
@@ -275,6 +291,15 @@ def _job_id(many: PollingMany, ticket: Ticket) -> Any:
 
 def _body(template: Any, ticket: Ticket) -> Any:
     return template and fill_body(template, {"job": ticket.memory.get("job"), "url": ticket.url})
+
+
+def _filled(headers: Mapping[str, str], ticket: Ticket) -> Mapping[str, str]:
+    if not headers:
+        return headers
+    filled = {name: str(_body(text, ticket)) for name, text in headers.items() if _is_template(text)}
+    if not all(text.isascii() and text.isprintable() for text in filled.values()):
+        raise BadLink("the service gave a job id that cannot stand in a header")
+    return {**headers, **filled}
 
 
 def load(path: str | os.PathLike[str]) -> Described:

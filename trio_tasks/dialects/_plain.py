@@ -11,7 +11,7 @@ from .._core import words
 from .._core.words import Claim
 from .._model.reply import Reply
 from .._model.ticket import Ticket
-from ._claims import claim_of_reply, ended, field, not_finished
+from ._claims import claim_of_reply, ended, field, not_finished, refused
 from ._steps import Dialect, Done, Fetch, Poll, Step
 
 _FINISHED = (200, 201, 204)
@@ -100,7 +100,7 @@ class Immediate(Dialect):
             return step
         if reply.status == 201 and not reply.content and (location := reply.headers.get("location")):
             return Done({"id": unquote(urlsplit(reply.link(location)).path.rstrip("/").rpartition("/")[2])})
-        return Done(reply)
+        return refused(reply) or Done(reply)
 
     def read(self, ticket: Ticket, reply: Reply) -> Step:
         raise reply.unexpected("nothing, since this dialect has no polls")

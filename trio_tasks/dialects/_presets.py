@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from urllib.parse import urlsplit
+
 from .._core import words
 from .._model.reply import Reply
 from ._claims import claim_of_reply, ended, field, not_finished
@@ -50,7 +52,11 @@ class Tasks(Described):
 
 
 class Google(Described):
-    """Google's long-running operations (AIP-151), polled under the API version of the submission."""
+    """Google's long-running operations (AIP-151), polled under the API version of the submission.
+
+    It also reads the older form of Compute Engine and Cloud SQL, with a ``selfLink`` and a ``status`` that ends as
+    ``DONE``. The result is then the operation itself.
+    """
 
     def __init__(self) -> None:
         version = "{match(url, '^https?://[^/]+[^?]*?/v[0-9][a-z0-9]*(?=/)')}"
@@ -61,18 +67,28 @@ class Google(Described):
                 poll=Polling(url=(version + "/{+body.name}", "/v1/{+body.name}")),
                 status=Reading(
                     # proto3 leaves out "done": false.
-                    state="body.done == `true` && (body.error == `null` && 'done' || 'failed') "
-                    "|| body.name && 'running'",
+                    state="(body.done == `true` || body.status == 'DONE') "
+                    "&& (body.error == `null` && 'done' || 'failed') || body.name && 'running'",
                     succeeded=("done",),
                     failed=("failed",),
                     error="body.error",
-                    progress="not_null(body.metadata.progressPercent, body.metadata.progressPercentage)",
-                    warnings="body.metadata.partialFailures",
-                    result="body.response",
+                    progress="not_null(body.metadata.progressPercent, body.metadata.progressPercentage, body.progress)",
+                    warnings="body.metadata.partialFailures || body.warnings",
+                    result="not_null(body.response, (body.status == 'DONE' || `null`) && body)",
                 ),
                 cancel=Cancelling(url="{url}:cancel", body={}),
             )
         )
+
+    def start(self, reply: Reply) -> Step:
+        step = super().start(reply)
+        if not (isinstance(step, Poll) and field(reply, "selfLink") and isinstance(field(reply, "status"), str)):
+            return step
+        link, ours = urlsplit(reply.link(field(reply, "selfLink"))), urlsplit(reply.url)
+        # Its links name www.googleapis.com, whichever of Google's hosts was asked, and only that one gets the token.
+        if link.netloc.endswith(".googleapis.com") and ours.netloc.endswith(".googleapis.com"):
+            link = link._replace(netloc=ours.netloc)
+        return Poll(link.geturl())
 
 
 class Ogc(Described):

@@ -42,6 +42,7 @@ operation: Operation[_Json, _Json] = Operation(
             not_attempted="contains(['canceled', 'expired'], result.type)",
             error="result.type == 'errored' && (result.error.error || result.error || result)",
             succeeded="result.type == 'succeeded'",
+            total="sum(values(status.request_counts || `{}`))",
         ),
     ),
 )

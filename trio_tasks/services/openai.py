@@ -95,6 +95,7 @@ operation: Operation[_Json, _Json] = Operation(
             not_attempted="contains(['batch_expired', 'batch_cancelled', 'batch_failed'], error.code)",
             error="error || (response.status_code >= `400` && (response.body.error || response.body || response))",
             succeeded="response.status_code < `300`",
+            total="sum([status.request_counts.completed || `0`, status.request_counts.failed || `0`])",
         ),
     ),
 )

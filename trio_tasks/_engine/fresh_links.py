@@ -1,0 +1,87 @@
+"""Polling a finished job again, since the links in its status may be signed, and expire before they are read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+
+from .._core.turns import Kind
+from .._model.errors import Error
+from .._model.reply import Reply
+from .._model.ticket import Ending, Ticket
+from ..dialects import Call, Poll, Rejected
+from .endpoint import Endpoint
+from .requests import Requests
+
+
+class FreshLinks:
+    """The latest that a job has said of its result. A status may be readable only once, so a poll can only add."""
+
+    __slots__ = ("_endpoint", "_renewed", "_requests", "_ticket", "ending")
+
+    def __init__(self, endpoint: Endpoint, requests: Requests, ticket: Ticket, ending: Ending) -> None:
+        self._endpoint, self._requests, self._ticket, self.ending = endpoint, requests, ticket, ending
+        self._renewed: dict[str, str] = {}
+
+    def current_call(self, call: Call) -> Call:
+        """Return the request for the link that has taken this one's place, if one has."""
+        return attrs.evolve(call, url=self._renewed[call.url]) if call.url in self._renewed else call
+
+    async def renew(self, url: str, refusals: int) -> None:
+        """Get a fresh link in place of one that keeps being refused, if it came from the job's status."""
+        # A signature is mostly in the query. Any other link may only be ahead of a replica, so it gets time to work.
+        is_due = refusals.bit_count() == 1 and (refusals > 2 or "?" in url)
+        if is_due and self._renewed.get(url, url) in self._links(self.ending).values():
+            await self.look_again()
+
+    async def look_again(self) -> bool:
+        """Poll once, and return whether the job says anything new of its result."""
+        old, new = self.ending, await self._poll()
+        if new is None or new == old or bool(new.failure) != bool(old.failure):
+            return False
+        if (old.link and not new.link) or (old.value is not None and new.value is None):
+            return False
+        fresh = self._links(new)
+        by_path = {link.partition("?")[0]: link for link in fresh.values()}
+        are_paths_distinct = len(by_path) == len(set(fresh.values()))
+        renewed = {}
+        for place, link in self._links(old).items():
+            # Its place in the status is the weaker sign, since a list of files may come in another order.
+            twin = by_path.get(link.partition("?")[0]) if are_paths_distinct else None
+            renewed[link] = twin or fresh.get(place, link)
+        self._renewed = renewed | {first: renewed.get(link, link) for first, link in self._renewed.items()}
+        self.ending = new
+        return True
+
+    async def _poll(self) -> Ending | None:
+        endpoint, ticket = self._endpoint, self._ticket
+        if not ticket.url:
+            return None
+        try:
+            reply = await self._requests.ask(endpoint.dialect.poll(ticket), Kind.POLL)
+            step = endpoint.dialect.read(ticket, reply)
+            if isinstance(step, Poll):
+                return None
+            return (
+                endpoint.ending_of_failure(step, reply)
+                if isinstance(step, Rejected)
+                else endpoint.ending_of(step, reply)
+            )
+        except Error:
+            return None
+
+    def _links(self, ending: Ending) -> dict[tuple[object, ...], str]:
+        polled = Reply(200, url=self._ticket.url)
+        links = {place: polled.link(text) for place, text in _texts(ending.status, ()) if text.startswith("/")}
+        links |= {place: text for place, text in _texts(ending.status, ()) if text.startswith(("http://", "https://"))}
+        return links | {(): ending.link} if ending.link else links
+
+
+def _texts(data: Any, place: tuple[object, ...]) -> Iterator[tuple[tuple[object, ...], str]]:
+    if isinstance(data, str) and not data.startswith("//"):
+        yield place, data
+    elif isinstance(data, dict | list):
+        for name, value in data.items() if isinstance(data, dict) else enumerate(data):
+            yield from _texts(value, (*place, name))
