@@ -1,0 +1,51 @@
+"""Journals and digests that release 0.2.0 wrote, each beside the file that it imported."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from trio_tasks.importing._load import BUILT_IN
+from trio_tasks.testing import FakeDirectory
+
+from .support import read_report
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+#: By profile: the digest in its journal's default name, and its settings.
+STORED = {
+    "anthropic": ("cc688f14", []),
+    "auth0": ("a341d46c", ["--set", "connection_id=con_1"]),
+    "firebase": ("46afc38b", ["--set", "project=demo"]),
+    "keycloak": ("742f35b6", ["--set", "realm=staff"]),
+    "meilisearch": ("934f27f1", ["--set", "index=films"]),
+    "openai": ("7d953901", []),
+    "scim": ("10540fa5", []),
+    "users": ("0bf67a8e", []),
+    "zendesk": ("4c6602f3", []),
+}
+
+
+@pytest.fixture
+def restore(tmp_path, monkeypatch):
+    """Put a fixture's files where the release left them, and return the input and the options."""
+    monkeypatch.setenv("TRIO_TASKS_TOKEN", "tok-12345")
+
+    def restore(name, profile):
+        digest, settings = STORED[profile]
+        for path in FIXTURES.glob(f"format-2-{name}.journal*"):
+            shutil.copy(path, tmp_path / path.name.replace(f"format-2-{name}", f"trio-tasks-service.test-{digest}"))
+        [file] = [*FIXTURES.glob(f"format-2-{name}.csv"), *FIXTURES.glob(f"format-2-{name}.jsonl")]
+        return Path(shutil.copy(file, tmp_path)), ["--profile", profile, *settings, "--report", "r.jsonl"]
+
+    return restore
+
+
+@pytest.mark.parametrize(
+    ("profile", "more"), [*((name, []) for name in BUILT_IN), ("scim", ["--update"]), ("firebase", ["--update"])]
+)
+def test_an_unchanged_file_is_replayed_with_no_request(command, restore, tmp_path, profile, more):
+    (file, options), service = restore(profile, profile), FakeDirectory()
+    for _ in range(2):
+        result = command(service, "import", file, *options, *more)
+        assert (result.exit_code, service.requests) == (0, {}), result.output
+        assert {line["outcome"] for line in read_report(tmp_path / "r.jsonl")} == {"succeeded"}
