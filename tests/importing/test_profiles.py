@@ -1,4 +1,6 @@
 import csv
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +10,7 @@ from trio_tasks.importing._load import load_profile
 from .support import check
 
 REQUEST = '[request]\npath = "/x"\n'
+CHUNKS = REQUEST + "[request.chunks]\nmax_items = 5\natomic = true\n"
 
 
 def convert(tmp_path, column, cell):
@@ -107,6 +110,14 @@ def test_another_key_is_found_by_any_of_its_names(tmp_path):
         ('key = "a"\n' + REQUEST + "[columns.a]\nsecret = true", "is secret"),
         (REQUEST + '[columns]\na = {}\nb = { aliases = ["A"] }', "already names the column a"),
         (REQUEST + '[columns]\na = {}\nb = { field = "a.b" }', "overlaps"),
+        (REQUEST + '[constants]\na = [{ b = "Say {text}" }]', r"constants: \{text\} would be sent as .*\[body\]"),
+        (REQUEST + '[constants]\na = "{Full Name}"\n[columns]\n"Full Name" = {}', r"constants: \{Full Name\}"),
+        (REQUEST + 'headers = { X-Job = "{job.id}" }', r"request.headers: \{job.id\} would be sent"),
+        (CHUNKS + 'under = "a"\nbeside = { to = "{format}" }', r"request.chunks.beside: \{format\}"),
+        (CHUNKS + 'file = "a"\nform = { to = "{format}" }', r"request.chunks.form: \{format\} .*\[settings\]"),
+        (REQUEST + 'method = "get"', "a GET has no body, so nothing of a row would be sent"),
+        ('[request]\nmethod = "HEAD"\npath = "/{a}"\n[body]\na = "{a}"\n[columns.a]', r"\[body\] would not be sent"),
+        (REQUEST + '[update]\nmethod = "GET"\npath = "/x"\nbody = {}', "no body to carry the edit"),
     ],
 )
 def test_a_wrong_profile_is_refused_naming_the_key(tmp_path, text, words):
@@ -118,3 +129,22 @@ def test_a_wrong_profile_is_refused_naming_the_key(tmp_path, text, words):
 def test_a_setting_stays_one_segment_of_the_path():
     path = load_profile("meilisearch", {"index": "a/b?{c}"}, "SKU").request.path
     assert path == "/indexes/a%2Fb%3F%7Bc%7D/documents?primaryKey=SKU"
+
+
+@pytest.mark.parametrize(
+    "text", ['{"a": "{b}"}', "{}", "{ user { id } }", "{user{id}}", "{{name}}", "{SSHA}x", "[0-9]{3}", "{a1b2-c3d4}"]
+)
+def test_braces_that_are_no_placeholder_stay_as_written(tmp_path, text):
+    (path := tmp_path / "p.toml").write_text(f"{REQUEST}[settings]\ns = ''\n[constants]\na = '{text}'\nb = '${{s}}'")
+    assert load_profile(str(path), {"s": "{text}"}).constants == {"a": text, "b": "{text}"}
+
+
+def test_a_get_that_has_the_row_in_its_path_loads(tmp_path):
+    (path := tmp_path / "p.toml").write_text('[request]\nmethod = "GET"\npath = "/search?q={name}"')
+    assert load_profile(str(path), {}).request.path == "/search?q={name}"
+
+
+def test_a_suffix_may_be_in_capitals(tmp_path):
+    shutil.copy(Path(__file__).parents[2] / "docs/examples/rclone.toml", tmp_path / "D.TOML")
+    (path := tmp_path / "P.TOML").write_text('dialect = "D.TOML"\n' + REQUEST)
+    assert load_profile(str(path), {}).make_dialect().name == "rclone"

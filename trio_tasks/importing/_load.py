@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 import attrs
+import jmespath
 
 from .. import ConfigError, Operation, dialects, read_settings
 from . import _template as template
@@ -17,16 +18,25 @@ from ._rows import fold
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("profiles").glob("*.toml"))}
 
+#: The tables that are sent as they are written, and where a column's value can go instead.
+_LITERAL = {
+    "constants": "To send a column, describe the request under [body]",
+    "request.headers": "A header is the same for every row",
+    "request.chunks.beside": "These fields are the same for every row",
+    "request.chunks.form": "These fields are the same for every row",
+}
+
 
 def load_profile(name: str, settings: Mapping[str, str], key: str | None = None) -> Profile:
     """Load a built-in profile or a file, with its ``${settings}`` filled in and its key perhaps replaced."""
-    if name not in BUILT_IN and not name.endswith(".toml"):
+    if name not in BUILT_IN and not name.lower().endswith(".toml"):
         raise ConfigError(f"there is no profile {name!r}; name a .toml file or one of {', '.join(BUILT_IN)}")
     path = BUILT_IN.get(name) or Path(name)
 
     def fill_in(table: dict[str, Any]) -> dict[str, Any]:
         _check_settings(table.get("settings", {}), settings)
-        if str(table.get("dialect")).endswith(".toml"):
+        _check_literals(table)
+        if isinstance(table.get("dialect"), str) and table["dialect"].lower().endswith(".toml"):
             table["dialect"] = str(path.parent / table["dialect"])
         filled: dict[str, Any] = _substitute(table, {**settings, "key": str(key or table.get("key"))})
         return filled
@@ -64,6 +74,17 @@ def _check_settings(declared: object, given: Mapping[str, str]) -> None:
     for setting, meaning in declared.items():
         if not given.get(setting):
             raise ConfigError(f"it needs --set {setting}=... ({meaning})")
+
+
+def _check_literals(table: dict[str, Any]) -> None:
+    """This comes before the settings are filled in, so that one can hold anything."""
+    columns = table["columns"] if isinstance(table.get("columns"), dict) else {}
+    for where, advice in _LITERAL.items():
+        if found := template.seeming_placeholder(jmespath.search(where, table), columns):
+            raise ConfigError(
+                f"{where}: {found} would be sent as it is written. {advice}. "
+                "For one value for the whole run, declare it under [settings] and write ${name}"
+            )
 
 
 def _keyed_by(profile: Profile, key: str) -> Profile:

@@ -16,6 +16,7 @@ from ._rows import fold
 from ._secret_names import is_plainly_secret, looks_secret
 
 _HTTP_WORD = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_WITHOUT_BODY = ("GET", "HEAD")
 _DIALECTS: dict[str, Callable[[], dialects.Dialect]] = {
     "tasks": dialects.Tasks,
     "http": dialects.Http,
@@ -96,6 +97,8 @@ class Update:
             raise ConfigError(f"dialect must be one of {', '.join(_DIALECTS)}")
         if self.method.upper() == "DELETE":
             raise ConfigError("method: the importer deletes nothing")
+        if self.method.upper() in _WITHOUT_BODY:
+            raise ConfigError(f"method: a {self.method.upper()} has no body to carry the edit; use PATCH, PUT or POST")
         self.operation(Any, [])
 
     @property
@@ -168,6 +171,8 @@ class Profile:
             raise ConfigError("service takes the place of request and dialect")
         if not (self.service or self.request):
             raise ConfigError("request is missing")
+        if self.request and self.request.method.upper() in _WITHOUT_BODY:
+            self._check_without_body(self.request)
         if not _HTTP_WORD.fullmatch(self.token_header):
             raise ConfigError(f"token_header: {self.token_header!r} is not a name that HTTP allows")
         if self.token_scheme and not _HTTP_WORD.fullmatch(self.token_scheme):
@@ -195,6 +200,14 @@ class Profile:
             self._check_body()
         if self.update:
             self._check_update(self.update)
+
+    def _check_without_body(self, request: Request) -> None:
+        problem = f"request.method: a {request.method.upper()} has no body"
+        advice = "name the columns in the path, as in /search?q={name}, or use POST"
+        if self.body is not None:
+            raise ConfigError(f"{problem}, so [body] would not be sent; remove it and {advice}")
+        if not template.placeholders(request.path):
+            raise ConfigError(f"{problem}, so nothing of a row would be sent; {advice}")
 
     def _check_body(self) -> None:
         if self.service or self.constants or any(column.field for column in self.columns.values()):
@@ -293,7 +306,7 @@ class Profile:
             return dialects.Described(self.dialect)
         if self.dialect == "azure":
             return dialects.Azure(self.final_state_via)
-        if self.dialect.endswith(".toml"):
+        if self.dialect.lower().endswith(".toml"):
             return dialects.load(self.dialect)
         if self.dialect not in _DIALECTS:
             raise ConfigError(f"dialect must be one of {', '.join(_DIALECTS)}, a .toml file or a table")

@@ -6,6 +6,7 @@ What has nothing to say is left out: a string whose cell is empty, and a table o
 from __future__ import annotations
 
 import difflib
+import json
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -15,6 +16,8 @@ from .. import ConfigError
 from ._values import as_json
 
 _PART = re.compile(r"\{\{|\}\}|\{([^{}]*)\}")
+# Not ${setting}, and not the inner braces of {{mustache}} or of a query such as {user{id}}.
+_ALONE = re.compile(r"(?<![${])\{([^{}]+)\}(?!\})")
 _NOTHING: Any = object()
 
 
@@ -31,6 +34,24 @@ def check_placeholders(where: str, template: Any, known: Collection[str]) -> Non
                 close = difflib.get_close_matches(name, known, 1)
                 hint = f"did you mean {{{close[0]}}}?" if close else f"there are {', '.join(known)}"
                 raise ConfigError(f"{where}: {{{name}}} names no column; {hint}")
+
+
+def seeming_placeholder(literal: Any, columns: Collection[str]) -> str | None:
+    """Find what looks like a placeholder in a value that is no template. Capitals, as in ``{SSHA}``, do not."""
+    for _, text in _strings(literal):
+        for part in _ALONE.finditer(text):
+            is_a_name = part[1] in columns or (re.fullmatch(r"[^\W\d][\w.]*", part[1]) and not part[1].isupper())
+            if is_a_name and not _is_json(text):
+                return part[0]
+    return None
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def fields_holding(template: Any, columns: Collection[str]) -> list[str]:
