@@ -172,6 +172,43 @@ def test_so_it_does_if_the_first_update_is_killed_after_the_service_has_acted(di
     assert [patch["lastName"] for patch in directory.patches] == ["B", "A"]
 
 
+def kill_at_second_submission(directory, *arguments):
+    """The first row's success is then in the journal, and nothing of that run has been tidied up."""
+
+    async def accept(request, serve):
+        return serve()
+
+    async def kill(request, serve):
+        process.kill()
+        return httpx.Response(503)
+
+    directory.inject("submit", accept)
+    directory.inject("submit", kill)
+    with start(*directory.command(*arguments, "--max-in-flight", 1)) as process:
+        assert finish(process).returncode == -9
+
+
+def test_a_row_can_be_updated_though_the_run_that_imported_it_was_killed(directory):
+    kill_at_second_submission(directory, "login,family\nada,A\nbob,A\n")
+    assert directory.run("login,family\nada,B\n", "--update").returncode == 0
+    assert [patch["lastName"] for patch in directory.patches] == ["B"]
+
+
+def test_a_cell_that_was_edited_while_its_row_was_in_doubt_is_sent_when_it_is_changed_back(directory):
+    directory.inject("submit", faults.drop(act=False))
+    assert "1 unknown" in directory.run("login,family\nada,A\n").stdout
+    kill_at_second_submission(directory, "login,family\nada,B\nbob,A\n", "--resend-unknown")
+    assert directory.users[0]["lastName"] == "B"
+    assert directory.run("login,family\nada,A\n", "--update").returncode == 0
+    assert directory.users[0]["lastName"] == "A"
+
+
+def test_an_edit_that_only_looks_like_a_credential_is_sent(directory):
+    directory.run("login,family\nada,photo?key=old.jpg\n")
+    assert directory.run("login,family\nada,photo?key=new.jpg\n", "--update").returncode == 0
+    assert [patch["lastName"] for patch in directory.patches] == ["photo?key=new.jpg"]
+
+
 def test_an_edit_that_the_update_has_no_place_for_is_not_called_done(directory):
     directory.run("login,family,mail\nada,A,a@b\n")
     result = directory.run("login,family,mail\nada,B,c@d\n", "--update")

@@ -1,8 +1,11 @@
 """Journals and digests that release 0.2.0 wrote, each beside the file that it imported."""
 
+import json
+import re
 import shutil
 from pathlib import Path
 
+import httpx
 import pytest
 
 from trio_tasks.importing._load import BUILT_IN
@@ -49,3 +52,36 @@ def test_an_unchanged_file_is_replayed_with_no_request(command, restore, tmp_pat
         result = command(service, "import", file, *options, *more)
         assert (result.exit_code, service.requests) == (0, {}), result.output
         assert {line["outcome"] for line in read_report(tmp_path / "r.jsonl")} == {"succeeded"}
+
+
+def test_rows_that_were_sent_with_invisible_marks_are_not_sent_again(command, restore, tmp_path):
+    (file, options), service = restore("marks", "scim"), FakeDirectory()
+    assert command(service, "import", file, *options).exit_code == 0
+    file.write_text(file.read_text().replace("Analyst", "Director") + "ada,other@example.org,\n")
+    assert (command(service, "import", file, *options).exit_code, service.requests) == (1, {})
+    assert [line["error"] for line in read_report(tmp_path / "r.jsonl")] == [
+        "it has changed since it was sent, and the change was not sent",
+        None,
+        "username repeats row 2",
+    ]
+
+
+def test_nor_is_a_row_with_no_key_that_is_now_read_otherwise(command, tmp_path):
+    (tmp_path / "p.toml").write_text('other_columns = "keep"\nrequest.path = "/users"')
+    service, row = FakeDirectory(duration=0), {"username": "ada", "mail": "a@b", "age:number": "36"}
+    (tmp_path / "a.jsonl").write_text(json.dumps(row))  # This is how that release read the table.
+    (tmp_path / "a.csv").write_text(f"{','.join(row)}\n{','.join(row.values())}\n")
+    for name in "a.jsonl", "a.csv":
+        assert (command(service, "import", name, "--profile", "p.toml").exit_code, len(service.jobs)) == (0, 1)
+
+
+def test_a_cell_that_had_no_digest_can_be_updated(command, restore):
+    (file, options), patches = restore("scim", "scim"), []
+    service = httpx.MockTransport(lambda request: patches.append(json.loads(request.content)) or httpx.Response(204))
+    for name in "new", "old":
+        file.write_text(re.sub(r"\w+\.jpg", f"{name}.jpg", file.read_text()))
+        assert command(service, "import", file, *options, "--update").exit_code == 0
+    assert [[one["value"] for one in patch["Operations"]] for patch in patches] == [
+        ["photo?key=new.jpg"],
+        ["photo?key=old.jpg"],
+    ]

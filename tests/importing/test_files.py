@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import gzip
 import io
 import json
 import tempfile
@@ -15,7 +16,7 @@ from hypothesis import strategies as st
 
 from trio_tasks.importing import FileError, Row, read_rows
 
-from .support import check
+from .support import check, profile_of
 
 TABLE = [
     ["username", "mail", "full_name", "code"],
@@ -64,7 +65,13 @@ SAVINGS = {
     "numbers.json": json.dumps(BODIES).replace('"12345678901234567"', "12345678901234567").encode(),
     "really-lines.json": "\n".join(map(json.dumps, BODIES)).encode(),
     "lines.jsonl": "\r\n\r\n".join(map(json.dumps, BODIES)).encode("utf-8-sig"),
+    "wrapped.json": json.dumps({"realm": "r", "user": "root", "tags": ["a"], "users": BODIES, "errors": []}).encode(),
+    "wrapped-twice.json": json.dumps({"page": {"next": None}, "data": {"users": BODIES}, "total": 3}).encode(),
 }
+SAVINGS |= {
+    f"{name}.GZ": gzip.compress(SAVINGS[name], mtime=0) for name in ("unicode.txt", "wrapped.json", "lines.jsonl")
+}
+SAVINGS["really-gzip.csv"] = gzip.compress(SAVINGS["clean.csv"], mtime=0)
 
 
 @pytest.mark.parametrize("name", SAVINGS)
@@ -154,12 +161,26 @@ HEAD = b"username,mail\n"
         ("a.csv", HEAD + b"a," + b"x" * 1_000_001, "limit of 1,000,000 characters"),
         ("a.csv", b"," * 17_000_000, "line 1 is longer than the limit"),
         ("a.csv", b"", "no rows"),
-        ("a.csv", HEAD, "no rows"),
+        ("a.csv", b"username,name\n", "lacks the required column mail"),
+        ("a.csv", b"ada,a@b,hunter2\n", "no header row was recognised$"),
+        ("a.jsonl", b"", "no rows"),
+        ("a.csv.gz", HEAD, "it is not gzip"),
+        ("a.csv.gz", gzip.compress(HEAD + b"a,m\n")[:-9], "cut short"),
+        ("a.jsonl.gz", gzip.compress(b"{}\n")[:10] + b"\xff" * 20, "damaged"),
+        ("a.csv.gz", gzip.compress(b"," * 17_000_000), "line 1 is longer than the limit"),
+        ("a.xlsx.gz", gzip.compress(b""), "unpack it first"),
+        ("a.tar.gz", gzip.compress(b""), "tar files cannot be read"),
         ("a.xlsx", HEAD, "not a readable .xlsx workbook"),
         ("a.xls", b"", "save it as .xlsx or .csv"),
         ("a.json", b'[{"username": "a"}, {"username": hunter2}]', "item 2: lexical error: invalid char in json text.$"),
         ("a.json", b'[{"username": "a", "mail": "m"}', "not valid JSON"),
-        ("a.json", b'{"users": [{"username": "a", "mail": "m"}]}', "must be an array"),
+        ("a.json", b'{"a": {"username": "a", "mail": "m"}}', "must be an array"),
+        ("a.json", b'{"users": [{"username": "a"}], "x": {"teams": [{"y": 1}]}}', r"rows \('users', 'x.teams'\); save"),
+        ("a.json", b'{"users": [{"username": "a"}], "users": [{"username": "b"}]}', "the field 'users' twice"),
+        ("a.json", b'{"username": "a", "keys": [{"y": 1}]}', "lacks the required column mail"),
+        ("a.json", b'{"username": "a", "keys": []}', "lacks the required column mail"),
+        ("a.json", b'{"users": [{"username": "a"}, {"username": ', "not valid JSON, at or just before item 2"),
+        ("a.json", b'{"users": ["' + b"x" * 17_000_000, "longer than the limit"),
         ("a.json", b"[" * 100_000, "deeper than the limit of 32"),
         ("a.json", b'["' + b"x" * 17_000_000, "longer than the limit"),
         ("a.jsonl", b"{}\n{oops}\n", "line 2 is not JSON"),
@@ -225,3 +246,48 @@ def test_a_refused_file_is_closed_while_its_error_lives(tmp_path, monkeypatch, n
     with pytest.raises(FileError) as error:
         list(read_rows(path))
     assert file.closed, error
+
+
+def test_the_reader_says_which_array_it_reads_and_an_export_may_be_larger_than_a_row(tmp_path):
+    users, notes = [{"name": str(n), "bio": "x" * 900_000} for n in range(20)], []
+    (path := tmp_path / "a.json").write_text(json.dumps({"realm": "staff", "users": users}))
+    assert [(row.number, row.cells) for row in read_rows(path, on_note=notes.append)] == list(enumerate(users, 1))
+    assert notes == ["Reading the array 'users', and nothing around it."]
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+@pytest.mark.parametrize("more", [{}, {"teams": [{"name": "IT"}]}])
+def test_a_record_that_holds_an_array_is_still_one_row(tmp_path, copies, more):
+    boss = {"username": "boss", "mail": "b", "password": "p"}
+    records = [{"username": f"u{n}", "mail": "m", "managers": [boss]} | more for n in range(copies)]
+    (path := tmp_path / "a.json").write_text("".join(map(json.dumps, records)))
+    assert check(path) == (dict(enumerate(records, 1)), {})
+
+
+def test_so_it_is_for_a_profile_that_requires_no_column(tmp_path):
+    order = {"customer": "ada", "day": "Monday", "lines": [{"sku": "a"}]}
+    (path := tmp_path / "a.json").write_text(json.dumps(order))
+    assert check(path, profile_of(tmp_path))[0] == {1: order}
+    path.write_text(json.dumps({"orders": [order]}))
+    assert check(path, profile_of(tmp_path))[0] == {1: order}
+
+
+@pytest.mark.parametrize("error", ["#N/A", " #REF! ", "#DIV/0!", "#NAME?", "#SPILL!", "#WERT!", "#¡VALOR!", "Err:502"])
+def test_a_spreadsheets_error_in_a_cell_that_is_sent_fails_its_row(tmp_path, error):
+    (path := tmp_path / "a.csv").write_text(f"username,title,password,unsent\na,{error},,\nb,,#N/A,\nc,#1!,,{error}\n")
+    bodies, problems = check(path, "scim")
+    assert problems == {2: f"title holds the error {error.strip()}", 3: "password holds the error #N/A"}
+    assert bodies[4]["title"] == "#1!"
+
+
+def test_in_json_such_text_is_only_text(tmp_path):
+    (path := tmp_path / "a.jsonl").write_text('{"username": "a", "mail": "#N/A"}')
+    assert check(path)[0] == {1: {"username": "a", "mail": "#N/A"}}
+
+
+@pytest.mark.parametrize("mark", ["\u200f", "\u200e", "\u202a", "\u2066", "\u200d", "\u00ad", "\u2060", "\u061c"])
+def test_invisible_marks_leave_keys_addresses_and_numbers_but_not_names_or_secrets(tmp_path, mark):
+    rows = f"{mark} a{mark}da,a{mark}@b{mark},{mark}+49 30,Mi{mark}ra,p{mark}@w\nADA,c@d\n"
+    (path := tmp_path / "a.csv").write_text("username,mail,phone,name,password\n" + rows)
+    ada = {"username": "ada", "mail": "a@b", "phone": "+49 30", "name": f"Mi{mark}ra", "password": f"p{mark}@w"}
+    assert check(path) == ({2: ada}, {3: "username repeats row 2"})

@@ -60,7 +60,13 @@ def test_a_templates_headers_match_by_label_and_its_example_is_not_sent(read):
 
 def test_a_templates_headers_match_by_field_unless_that_could_invert_a_flag(read, tmp_path):
     columns = 'other_columns = "ignore"\n[columns]\nuserPrincipalName = {}\naccountEnabled.type = "boolean"'
-    assert read(TEMPLATE, profile_of(tmp_path, columns))[0] == {4: {"userPrincipalName": "ada@example.org"}}
+    profile, ada = profile_of(tmp_path, columns), {"userPrincipalName": "ada@example.org"}
+    assert read(TEMPLATE.replace("Yes,Ada", "No,Ada"), profile)[0] == {4: ada}
+    with pytest.raises(FileError, match="seems to mark row 4 as not active"):
+        read(TEMPLATE, profile)
+    assert read(TEMPLATE, profile, renames=[("accountEnabled", "accountEnabled")])[0] == {
+        4: ada | {"accountEnabled": False}
+    }
 
 
 def test_brackets_that_are_part_of_a_name_stay(read):
@@ -135,3 +141,15 @@ def test_a_templates_notes_stay_where_they_tell_columns_apart_or_mark_a_secret(r
     text = "User [Required],mail,Phone [work],Phone [home],Code [secret]\na,m,1,2,p\nExample: b,m,1,2,p\n"
     bodies, problems = read(text)
     assert (list(bodies[2])[2:], problems) == (["phone_[work]", "phone_[home]", "code_[secret]"], {})
+
+
+def test_where_names_are_kept_a_tables_header_can_state_its_type(read):
+    text = "Films,2025\nid:number,price:number,new:BOOLEAN,code:string,dc:title\n1,1.250,true,007,A\n2,cheap,,,\n"
+    options = {"profile": "meilisearch", "settings": {"index": "films"}}
+    assert read(text, **options) == (
+        {3: {"id": 1, "price": 1.25, "new": True, "code": "007", "dc:title": "A"}},
+        {4: "price 'cheap' is not a number"},
+    )
+    assert read('{"id": 1, "a:number": "x"}', name="a.jsonl", **options)[0] == {1: {"id": 1, "a:number": "x"}}
+    with pytest.raises(FileError, match="'price' and 'price:number' both mean price"):
+        read("id,price,price:number\n1,2,3\n", **options)

@@ -19,6 +19,7 @@ import trio
 from rich.text import Text
 
 from .. import ConfigError, Error
+from ..importing._disks import TemporaryFolderError, is_disk_full
 from ..importing._load import BUILT_IN, load_profile
 from ..importing._profile import Limits
 from ..importing._source import Source
@@ -53,7 +54,14 @@ def _exits(command: Callable[..., int]) -> Callable[..., None]:
             code = command(**options)
         except Error as error:
             complain(str(error))
-            code = _run.NOTHING_SENT
+            lacks_room = isinstance(error, TemporaryFolderError) or is_disk_full(error)
+            code = _run.UNSETTLED if lacks_room else _run.NOTHING_SENT
+        except OSError as error:
+            if not is_disk_full(error):
+                raise
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python would try again as it exits.
+            complain(f"cannot write to standard output: {error.strerror}")
+            code = _run.UNSETTLED
         except KeyboardInterrupt:
             code = 128 + signal.SIGINT
         sys.exit(code)
@@ -100,7 +108,7 @@ def _file_options(command: Callable[..., None]) -> Callable[..., None]:
                 multiple=True,
                 callback=_renames,
                 metavar="'HEADER=COLUMN'",
-                help="This header is that column of the profile.",
+                help="This header is that column of the profile. The column - leaves it out.",
             ),
             click.option("--token-url", metavar="URL", help="Get and renew tokens there, by client credentials."),
             click.option(
@@ -173,7 +181,7 @@ def main() -> None:
 @click.option("-v", "--verbose", count=True, help="Log retries; twice, every poll and outcome too.")
 @_exits
 def import_(dry_run: bool, verbose: int, **given: Any) -> int:
-    """Import FILE (CSV, TSV, xlsx, JSON or JSON Lines). The same command again resumes.
+    """Import FILE (CSV, TSV, xlsx, JSON or JSON Lines; text may be gzipped). The same command again resumes.
 
     TRIO_TASKS_TOKEN in the environment supplies a token. For tokens that expire, use --token-command, or --token-url
     with TRIO_TASKS_CLIENT_ID and TRIO_TASKS_CLIENT_SECRET.
@@ -187,7 +195,7 @@ def import_(dry_run: bool, verbose: int, **given: Any) -> int:
     \b
     Exit codes:
       0  every row succeeded                    2  bad usage or an unreadable file; nothing was sent
-      1  all are settled, and some failed       3  some rows are pending, not sent or unknown
+      1  all are settled, and some failed       3  some rows are pending, not sent or unknown, or a disk is full
       130, 143  stopped by SIGINT, SIGTERM
     """
     options = _options(needs_secret=True, **given)

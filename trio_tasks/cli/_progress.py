@@ -62,7 +62,8 @@ class Progress:
     def note_failure(self, cause: str, error: str) -> None:
         if cause in self._failures or len(self._failures) < _CAUSES_KEPT:
             self._failures[cause] += 1
-            self._examples.setdefault(cause, error)
+            if self._examples.setdefault(cause, error) != error:
+                self._examples[cause] = cause
 
     def _notify(self, topic: str, delay: float, text: str) -> None:
         self._notices[topic] = trio.current_time() + delay + _LINGER, text

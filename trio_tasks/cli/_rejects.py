@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import json
 import re
 from collections.abc import Iterable
@@ -9,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import ConfigError
+from ..importing._disks import TemporaryFolderError
 from ..importing._handed_back import REASON
 from ._report import check_output_path, replacing
 
@@ -44,8 +47,16 @@ def _write_workbook(path: Path, headers: list[str], rejects: Iterable[Reject]) -
         text.data_type, text.number_format = "s", "@"  # Never a formula, and 007 survives being typed again.
         return text
 
-    sheet.append([cell(header) for header in [*headers, REASON]])
-    for cells, reason in rejects:
-        sheet.append([*(cell(cells.get(header, "")) for header in headers), cell(reason)])
-    with path.open("wb") as file:
-        book.save(file)
+    # A zip file that fails half way complains again when it is collected, so it is made in memory.
+    packed = io.BytesIO()
+    try:
+        sheet.append([cell(header) for header in [*headers, REASON]])
+        for cells, reason in rejects:
+            sheet.append([*(cell(cells.get(header, "")) for header in headers), cell(reason)])
+        sheet.close()
+    except OSError as error:  # openpyxl keeps the sheet in a temporary file.
+        with contextlib.suppress(Exception):  # The same goes for that file.
+            sheet.close()
+        raise TemporaryFolderError.of(error) from None
+    book.save(packed)
+    path.write_bytes(packed.getbuffer())

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import signal
 import sqlite3
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
@@ -15,27 +14,23 @@ import click
 import httpx
 import trio
 
-from .. import Batch, BatchAborted, Client, Error, Failed, OtherCaller, open_client
-from ..importing._first_rows import JUDGED, FirstRows
-from ..importing._import import Import, kind_of
+from .. import Client, JournalError, OtherCaller, open_client
+from ..importing._disks import TemporaryFolderError
+from ..importing._import import Import
 from ..importing._profile import Profile
 from ..importing._rows import Hidden
 from ..importing._source import Source
-from ..importing._worksheet import Worksheet, cause_of
+from ..importing._worksheet import Worksheet
 from ._callers import explain_other_caller
 from ._progress import Progress
 from ._rejects import check_rejects_path, write_rejects
 from ._report import check_report_path, write_report
-from ._summary import show_advice, show_dry_run, show_first_reply, show_start, show_summary
+from ._sending import AllAlike, Sending
+from ._summary import show_advice, show_dry_run, show_start, show_summary
 from ._terminal import complain, count, err, say
 from ._tokens import TokenOptions
-from ._updating import send_updates
 
 OK, SOME_FAILED, NOTHING_SENT, UNSETTLED = 0, 1, 2, 3
-
-
-class _AllAlike(Error):
-    """The first rows all failed in the same way."""
 
 
 @attrs.frozen(kw_only=True)
@@ -101,10 +96,11 @@ async def _checked(options: Options, progress: Progress | None = None) -> AsyncI
             with job.tracking_fields(only_reading=progress is None):
                 try:
                     await _check(job, options, sending=progress is not None)
-                except sqlite3.Error as error:
-                    raise Error(f"cannot keep the checked rows in the temporary folder: {error}") from None
-                show_start(job, options.url, sending=progress is not None)
-                yield job
+                    show_start(job, options.url, sending=progress is not None)
+                    yield job
+                except sqlite3.Error as error:  # Only the worksheet raises these, and it cannot be trusted afterwards.
+                    complain(f"{TemporaryFolderError.of(error)}. Then run the same command; nothing will be sent twice")
+                    raise click.exceptions.Exit(UNSETTLED) from None
 
 
 async def _check(job: Import, options: Options, *, sending: bool) -> None:
@@ -122,7 +118,8 @@ async def _check(job: Import, options: Options, *, sending: bool) -> None:
 async def dry_run(options: Options) -> int:
     async with _checked(options) as job:
         show_dry_run(job)
-        _hand_back(job, options.rejects)
+        if not _hand_back(job, options.rejects):
+            return UNSETTLED
         return SOME_FAILED if job.worksheet.count_problems() or job.worksheet.failures("edited")[0] else OK
 
 
@@ -136,7 +133,6 @@ async def status(options: Options) -> int:
 
 async def run(options: Options, *, advise: bool = True) -> int:
     progress = Progress(is_quiet=options.quiet)
-    received: list[int] = []
     async with _checked(options, progress) as job:
         if problem := await job.check_lookup():
             say(f"Warning: {problem}.", "yellow")
@@ -144,79 +140,29 @@ async def run(options: Options, *, advise: bool = True) -> int:
         del counts["not_sent"]  # Updates, which are counted once they are sent.
         progress.begin(job.worksheet.size, counts)
         with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-            watch_signals = functools.partial(_watch_signals, signals, received, progress)
-            aborted = await _send(job, options, progress, watch_signals)
-            if job.profile.update and job.updates and job.updates.planned and not (aborted or received):
+            sending = Sending(job, progress, signals)
+            await sending.send_rows(options.limit, keep_going=options.keep_going)
+            if job.profile.update and job.updates and job.updates.planned and not (sending.aborted or sending.received):
                 new_rows = job.worksheet.size - counts.total() - job.updates.planned
                 limit = None if options.limit is None else max(0, options.limit - new_rows)
                 async with _connect(options, progress, dialect=job.profile.update.make_dialect()) as client:
-                    aborted = await send_updates(
-                        job.updates, job.profile.limits.max_in_flight, client, limit, progress, watch_signals
-                    )
-            is_alike = isinstance(aborted, _AllAlike)
+                    await sending.send_updates(job.updates, client, limit)
+            aborted = sending.aborted
+            is_alike = isinstance(aborted, AllAlike)
             code = _finish(job, options, with_causes=not aborted or is_alike or progress.counts["unknown"] > 0)
-        if isinstance(aborted, Error) and aborted.status in (401, 403):
+        if aborted and aborted.status in (401, 403):
             complain(f"stopped early: {aborted}; check {options.tokens.what_to_check}")
+        elif aborted and JournalError in (type(aborted), type(aborted.__cause__)):
+            complain(
+                f"stopped early: {aborted}; check that there is room on the disk of {job.journal.resolve().parent}"
+            )
         elif aborted:
             complain(f"stopped early: {aborted}")
         if advise:
             show_advice(job, "the same command", suspect_setup=is_alike)
-    if received:
-        return 128 + received[0]
+    if sending.received:
+        return 128 + sending.received[0]
     return UNSETTLED if aborted else code
-
-
-async def _watch_signals(
-    signals: AsyncIterator[int], received: list[int], progress: Progress, batch: Batch[Any, Any]
-) -> None:
-    """The first signal stops gently, and the second at once."""
-    async for number in signals:
-        batch.stop(grace=0 if received else None)
-        received.append(number)
-        progress.stopping = True
-
-
-async def _send(
-    job: Import, options: Options, progress: Progress, watch_signals: Callable[[Batch[Any, Any]], Awaitable[None]]
-) -> Exception | None:
-    """Send the rows, and return what stopped that early."""
-    if job.updates:
-        job.updates.digests.commit()
-    shows_reply = options.limit is not None
-    aborted: Exception | None = None
-    first_rows = None if options.keep_going or job.plan.has_successes else FirstRows()
-    items = job.worksheet.to_send(options.limit)
-    # Chunks cost few requests however many rows they have, so theirs need not be held back.
-    held_back = first_rows.hold_back(items) if first_rows and not job.operation.chunks else None
-    try:
-        async with job.send(held_back or items) as batch, trio.open_nursery() as nursery:
-            nursery.start_soon(watch_signals, batch)
-            nursery.start_soon(progress.show)
-            try:
-                async for outcome in batch:
-                    if shows_reply:
-                        show_first_reply(outcome)
-                    cause, shows_reply = None, False
-                    if isinstance(outcome, Failed) and kind_of(outcome) == "refused":
-                        cause = cause_of(str(outcome.error), outcome.item.key)
-                        progress.note_failure(cause, str(outcome.error))
-                    progress.counts[job.enter(outcome, outcome.item)] += 1
-                    if first_rows and outcome.index < JUDGED:
-                        any_succeeded = batch.statistics().succeeded > 0
-                        if first_rows.all_fail_alike(cause, any_succeeded=any_succeeded):
-                            aborted = _AllAlike(f"the first {JUDGED} rows all failed in the same way")
-                            batch.stop()
-            except (BatchAborted, sqlite3.Error) as error:
-                aborted = error
-            nursery.cancel_scope.cancel()
-    except BatchAborted as error:
-        aborted = error
-    finally:
-        if held_back:
-            await held_back.aclose()
-        if job.updates:
-            job.updates.digests.commit()
-    return aborted
 
 
 def _finish(job: Import, options: Options, *, with_causes: bool = True) -> int:
@@ -243,7 +189,12 @@ def _hand_back(job: Import, path: Path | None) -> bool:
     try:
         write_rejects(path, list(job.headers), job.worksheet.rejects())
     except OSError as error:
-        complain(f"cannot write the rejects {path}: {error.strerror}; try `trio-tasks status --rejects`")
+        complain(
+            f"cannot write the rejects {path}: {error.strerror}; `trio-tasks status --rejects` can write them later"
+        )
+        return False
+    except TemporaryFolderError as error:
+        complain(f"cannot write the rejects {path}: {error}")
         return False
     rows = job.worksheet.failures("bad")[0] + job.worksheet.failures("refused")[0]
     say(f"Rejects: {path} ({count(rows)}). It has any passwords too, so only you can read it.")

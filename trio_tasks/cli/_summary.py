@@ -117,15 +117,18 @@ def _show_existing(job: Import) -> None:
 def show_summary(job: Import, *, with_causes: bool = True) -> None:
     counts = job.worksheet.counts()
     say()
+    if not job.worksheet.size:
+        say("The file has no rows, so there is nothing to do.")
+        return
     out.print(Text.assemble((f"{count(job.worksheet.size)}: ", "bold"), tally(dict(counts.items()))))
     if job.updates and job.updates.done:
         say(f"  {job.updates.done:,} updated")
     causes = job.worksheet.causes(_CAUSES_SHOWN + 1) if with_causes else []
-    for outcome, rows, examples in causes[:_CAUSES_SHOWN]:
+    for outcome, rows, text, examples in causes[:_CAUSES_SHOWN]:
         if outcome == "succeeded":
-            say(f"  {rows:,} succeeded with a warning: {examples[0].error}", "yellow")
+            say(f"  {rows:,} succeeded with a warning: {text}", "yellow")
         else:
-            say(f"  {rows:,} {outcome.replace('_', ' ')}: {examples[0].error}", STYLES[outcome])
+            say(f"  {rows:,} {outcome.replace('_', ' ')}: {text}", STYLES[outcome])
         _show_examples(rows, examples)
     if len(causes) > _CAUSES_SHOWN:
         say("  There are more causes; --report lists every row.")

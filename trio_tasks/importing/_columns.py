@@ -8,9 +8,13 @@ from collections.abc import Callable, Iterable, Sequence
 import attrs
 
 from .. import ConfigError
-from ._headers import label_and_field, names_of
+from ._headers import label_and_field, name_and_type, names_of
 from ._profile import Column, Profile
 from ._rows import FileError, fold
+from ._suspension import Switch
+
+#: The column of ``--map`` for a header that is not to be sent.
+_NOWHERE = "-"
 
 
 @attrs.frozen
@@ -21,6 +25,8 @@ class Target:
     column: Column
     path: tuple[str, ...]
     is_declared: bool
+    #: If the column says whether an account is active.
+    switch: Switch | None = None
 
 
 class Matcher:
@@ -30,16 +36,22 @@ class Matcher:
         declared: dict[str, Target],
         other: Callable[[str], Target | None],
         renames: Sequence[tuple[str, str]],
+        *,
+        reads_types: bool,
     ) -> None:
         """``declared`` is by folded name and alias, and ``other`` gives the target of any other header."""
         self._profile, self._declared, self._other = profile, declared, other
+        self._reads_types = reads_types
         self.renamed = self._rename(renames)
         #: The headers of ``renames`` that have not been seen.
         self.unused_renames = {fold(header): header for header, _ in renames}
 
-    def _rename(self, renames: Iterable[tuple[str, str]]) -> dict[str, Target]:
-        renamed: dict[str, Target] = {}
+    def _rename(self, renames: Iterable[tuple[str, str]]) -> dict[str, Target | None]:
+        renamed: dict[str, Target | None] = {}
         for header, name in renames:
+            if name == _NOWHERE:
+                renamed[fold(header)] = None
+                continue
             target = self._declared.get(fold(name)) or self._other(name)
             if target is None:
                 columns = ", ".join(self._profile.columns)
@@ -53,7 +65,9 @@ class Matcher:
         """Find each header's target: by --map, else by its whole text, else by a name inside it."""
         targets = dict(zip(headers, self.match_whole(headers), strict=True))
         self._match_annotated(targets)
-        claimed = {target.path for target in self.renamed.values()}
+        if self._reads_types:
+            self._match_typed(targets)
+        claimed = {target.path for target in self.renamed.values() if target}
         for header, target in targets.items():
             if name := next((name for name in names_of(header) if name in self.renamed), None):
                 targets[header] = self.renamed[name]
@@ -97,11 +111,30 @@ class Matcher:
                 if is_free and (target := self._other(label)) and target.path not in taken:
                     targets[header] = target
 
+    def _match_typed(self, targets: dict[str, Target | None]) -> None:
+        """``price:number`` is the column ``price``, and a number unless the profile gives it a type."""
+        for header, target in targets.items():
+            if target and not target.is_declared and (typed := name_and_type(header)):
+                name, kind = typed
+                found = self._declared.get(fold(name)) or self._other(name)
+                if found and found.column.type == "text" and kind != "string":
+                    column = attrs.evolve(
+                        found.column,
+                        type="number" if kind == "number" else "boolean",
+                        decimal=found.column.decimal or ".",
+                    )
+                    found = attrs.evolve(found, column=column)
+                targets[header] = found
+
+    def is_mapped(self, header: str) -> bool:
+        return any(name in self.renamed for name in names_of(header))
+
     def _check(self, targets: dict[str, Target | None]) -> None:
         owners: dict[tuple[str, ...], str] = {}
         parents = {target.path[:1] for target in self._declared.values() if len(target.path) > 1}
         for header, target in targets.items():
-            if target and owners.setdefault(target.path, header) != header:
+            may_share = target and target.switch and self.is_mapped(header)
+            if target and owners.setdefault(target.path, header) != header and not may_share:
                 raise FileError(
                     f"the columns {owners[target.path]!r} and {header!r} both mean {target.name}; "
                     f"choose one with --map 'HEADER={target.name}'"

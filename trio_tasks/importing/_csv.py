@@ -12,11 +12,12 @@ import attrs
 
 from ._headers import HEADER_SEARCH, find_header, locate_header
 from ._line_breaks import with_breaks
-from ._rows import MAX_CELL_CHARACTERS, FileError, Row
+from ._rows import MAX_CELL_CHARACTERS, Expected, FileError, Row
 from ._table import Table
 
 
-def read_csv(lines: Iterator[str], known: frozenset[str]) -> Iterator[Row]:
+def read_csv(lines: Iterator[str], expected: Expected) -> Iterator[Row]:
+    known = expected.known
     csv.field_size_limit(MAX_CELL_CHARACTERS)
     top = list(itertools.islice(lines, HEADER_SEARCH))
     delimiters = ",;\t|"
@@ -35,15 +36,16 @@ def read_csv(lines: Iterator[str], known: frozenset[str]) -> Iterator[Row]:
     rows = sample(delimiter)
     names = [name for name in rows[find_header(rows, known)[2]][1:] if name] if rows else []
     padded = bool(names) and all(name.startswith(" ") for name in names)
-    yield from _rows(_grid(itertools.chain(top, lines), delimiter, padded), known)
+    yield from _rows(_grid(itertools.chain(top, lines), delimiter, padded), expected)
 
 
-def _rows(grid: Iterator[list[str]], known: frozenset[str]) -> Iterator[Row]:
+def _rows(grid: Iterator[list[str]], expected: Expected) -> Iterator[Row]:
     top = list(itertools.islice(grid, HEADER_SEARCH))
-    place = locate_header(top, known)
+    place = locate_header(top, expected.known)
     if place is None:
         return
-    table = Table(top[place], place + 1, known)
+    table = Table(top[place], place + 1, expected.known)
+    expected.on_header(table.names)
     lines = (line for line in enumerate(itertools.chain(top[place + 1 :], grid), place + 2) if line[1])
     for (number, cells), problem in with_breaks(lines, len(table.names), len(top[place])):
         if row := table.row(number, cells):

@@ -14,7 +14,7 @@ import sqlite3
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import JournalError
+from .. import Error, JournalError
 
 UNSURE = "?"
 #: The same, where the field had no value before.
@@ -34,10 +34,15 @@ def digest_of(identity: str, value: Any) -> str:
 
 
 class Digests:
-    """What is put here lasts only once it is committed. The file is locked until it is closed."""
+    """What is put here lasts only once it is committed. The file is locked until it is closed.
+
+    A `put` that fails is raised by the next `commit`, so that a full disk does not cost the outcome being entered.
+    """
 
     def __init__(self, journal: Path, target: str, *, only_reading: bool) -> None:
         self._target, path = target, journal.with_name(f"{journal.name}.fields")
+        self._path = path
+        self._failure: sqlite3.Error | None = None
         try:
             if not only_reading:
                 with contextlib.suppress(FileExistsError):
@@ -66,18 +71,32 @@ class Digests:
 
     def get(self, identity: str) -> Known | None:
         query = "SELECT digests, is_updated FROM rows WHERE target = ? AND identity = ?"
-        found = self._db.execute(query, (self._target, identity)).fetchone()
+        try:
+            found = self._db.execute(query, (self._target, identity)).fetchone()
+        except sqlite3.Error as error:
+            raise Error(f"cannot read {self._path}: {error}") from error
         return Known(json.loads(found[0]), bool(found[1])) if found else None
 
     def put(self, identity: str, known: Known) -> None:
         values = self._target, identity, json.dumps(known.digests), known.is_updated
-        self._db.execute("INSERT OR REPLACE INTO rows VALUES (?, ?, ?, ?)", values)
+        self._write("INSERT OR REPLACE INTO rows VALUES (?, ?, ?, ?)", values)
 
     def commit(self) -> None:
-        try:
-            self._db.commit()
-        except sqlite3.Error as error:
-            raise JournalError(f"cannot write the digests beside the journal: {error}") from None
+        if self._db.in_transaction:
+            self._write("COMMIT")
+        self.raise_if_failed()
+
+    def raise_if_failed(self) -> None:
+        if self._failure:
+            message = f"cannot write {self._path}, which lies beside the journal: {self._failure}"
+            raise JournalError(message) from self._failure
+
+    def _write(self, statement: str, values: tuple[object, ...] = ()) -> None:
+        if self._failure is None:
+            try:
+                self._db.execute(statement, values)
+            except sqlite3.Error as error:
+                self._failure = error
 
     def roll_back(self) -> None:
         self._db.rollback()

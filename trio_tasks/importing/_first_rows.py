@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import AsyncGenerator, Iterable
 
 import trio
@@ -28,6 +29,7 @@ class FirstRows:
         """Take the outcome of one of the first rows. ``cause`` is None unless it needs correcting."""
         if self._is_cleared.is_set():
             return False
+        cause = cause and re.sub(r"\d+", "0", cause)  # A job's number or a time differs each time.
         if cause is None or any_succeeded or self._causes[:1] not in ([], [cause]):
             self._is_cleared.set()
             return False

@@ -15,6 +15,7 @@ HEADER_SEARCH = 50
 _NEED = "(?i:required|optional|mandatory)"
 # As templates write them: "Email [Required]", "Email (optional)", "User name [userPrincipalName] Required".
 _ANNOTATED = re.compile(rf"(?P<label>.*?\S) *(?:[\[(]{_NEED}[\])]| \[(?P<field>[a-z][\w.]*)\](?: +{_NEED})?)")
+_TYPED = re.compile(r"(?P<name>.*\S) *: *(?P<type>number|boolean|string)", re.IGNORECASE)
 _ADDRESS = re.compile(r"[^\s@]+@[^\s@]+")
 _NUMBER = re.compile(r"[^\w\s]? ?\d[\d\s.,:/%T()+-]*")
 
@@ -23,6 +24,12 @@ def label_and_field(header: str) -> tuple[str | None, str | None]:
     """Return the label and the field's name that a template's header has beside its notes."""
     parts = _ANNOTATED.fullmatch(header.strip()) if len(header) < 200 else None
     return (parts["label"], parts["field"]) if parts else (None, None)
+
+
+def name_and_type(header: str) -> tuple[str, str] | None:
+    """Take apart a header that states its type, such as ``price:number``."""
+    parts = _TYPED.fullmatch(header.strip()) if len(header) < 200 else None
+    return (parts["name"], parts["type"].lower()) if parts else None
 
 
 def names_of(header: str) -> list[str]:
@@ -44,7 +51,8 @@ def filled(cells: Sequence[Any]) -> int:
 
 
 def count_known(cells: Sequence[Any], known: frozenset[str]) -> int:
-    found = (next((name for name in names_of(cell) if name in known), None) for cell in cells if isinstance(cell, str))
+    headers = ((name_and_type(cell) or [cell])[0] for cell in cells if isinstance(cell, str))
+    found = (next((name for name in names_of(header) if name in known), None) for header in headers)
     return len(set(found) - {None})
 
 

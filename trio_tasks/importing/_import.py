@@ -20,6 +20,7 @@ from .. import (
     Failed,
     InvalidItem,
     ItemChanged,
+    JournalError,
     Mask,
     NotSent,
     Outcome,
@@ -30,12 +31,13 @@ from .. import (
     Unknown,
 )
 from ._digests import Digests
+from ._disks import blame_temporary_folder
 from ._mapping import Mapped, Mapper
 from ._missing import ROWS_JUDGED, check_columns
 from ._plan import Plan
 from ._profile import Profile
-from ._read import read_rows
-from ._rows import FileError, Hidden, Row
+from ._read import read_file
+from ._rows import Expected, FileError, Hidden, Row
 from ._source import Source
 from ._updates import Updates, result_of
 from ._worksheet import FailureKind, Item, OutcomeName, Worksheet, name_of
@@ -75,13 +77,14 @@ class Import:
     ) -> None:
         if update and not profile.update:
             raise ConfigError("--update needs a profile with an [update] table, and this one has none")
+        file.check_is_there()
         self._sends_updates, self._keeps_cells = update, keeps_cells
         #: The file's own headers, if its cells are kept.
         self.headers: dict[str, None] = {}
         self.updates: Updates | None = None
         self.file, self.profile, self.worksheet, self.client = file, profile, worksheet, client
         self.operation = profile.make_operation(Item)
-        self.mapper = Mapper(profile, renames)
+        self.mapper = Mapper(profile, renames, is_table=not file.is_json)
         #: What the reader chose, such as the sheet.
         self.notes: list[str] = []
         self.journal = journal or client.journal_in(file.folder, self.operation)
@@ -119,41 +122,54 @@ class Import:
         await self._preview_all()
 
     async def _preview_all(self) -> None:
-        while not await self._preview():
-            self.worksheet.forget_outcomes()
-        await self._check_earlier_readings()
+        try:
+            await self._keep_previous_readings()
+            while not await self._preview():
+                self.worksheet.forget_outcomes()
+            await self._check_earlier_readings()
+        except JournalError as error:
+            raise blame_temporary_folder(error) from None
+        if self.updates:
+            self.updates.digests.raise_if_failed()
 
     def _read(self, path: Path, sheet: str | None, encoding: str | None, hidden: Hidden | None) -> None:
         mapper, mask = self.mapper, Mask(self.operation.secrets)
         first_rows: list[Row] = []
-        rows = read_rows(
-            path,
-            format=self.file.format,
-            sheet=sheet,
-            encoding=encoding,
-            columns=mapper.known_names,
-            hidden=hidden,
+        headers: list[list[str] | None] = []
+        expected = Expected(
+            known=frozenset(mapper.known_names),
+            required=mapper.required_names,
             on_note=self.notes.append,
+            on_header=headers.append,
         )
+        rows = read_file(path, expected, format=self.file.format, sheet=sheet, encoding=encoding, hidden=hidden)
         for row in rows:
             if len(first_rows) < ROWS_JUDGED:
                 first_rows.append(row)
             mapped = mapper.map(row)
             key, identity = self._key_of(mapped)
             problem = mask.knowing(mapped.body).line(mapped.problem) if mapped.problem else None
-            columns = (
-                (mapped.columns, mapped.defaulted) if self.profile.body is not None or self.profile.update else None
-            )
             cells = mapper.original_cells(row) if self._keeps_cells else None
             if cells and not self.file.is_json:
                 self.headers |= dict.fromkeys(cells)
-            self.worksheet.add(row.number, key, identity, mapped.body, problem, columns, cells)
+            self.worksheet.add(row.number, key, identity, mapped.body, problem, self._columns_of(mapped), cells)
+            if previous := mapped.previous:
+                self.worksheet.add_previous_reading(
+                    self._key_of(previous)[1], previous.body, self._columns_of(previous)
+                )
             if (earlier := mapped.earlier) and not earlier.problem:
                 earlier_identity = self._key_of(earlier)[1]
                 if earlier_identity is None or earlier_identity != identity:
                     self.worksheet.add_earlier_reading(earlier_identity, earlier.body)
         self.operation = attrs.evolve(self.operation, secrets=self.profile.secrets(mapper.secret_fields))
+        if not first_rows and headers:
+            if headers[0] is None:  # An empty array has no columns to check.
+                return
+            mapper.note_header(headers[0])
         check_columns(self.file, mapper, first_rows, self.notes)
+
+    def _columns_of(self, mapped: Mapped) -> tuple[dict[str, Any], tuple[str, ...]] | None:
+        return (mapped.columns, mapped.defaulted) if self.profile.body is not None or self.profile.update else None
 
     def _key_of(self, mapped: Mapped) -> tuple[str | None, str | None]:
         """Return the key as it is shown, and as it is compared."""
@@ -161,6 +177,19 @@ class Import:
             return None, None
         key = mapped.key.encode(errors="backslashreplace").decode()
         return key, self.mapper.identity(key)
+
+    async def _keep_previous_readings(self) -> None:
+        """Go on reading a row as release 0.2.0 did, if the service has it in that form."""
+        items = self.worksheet.previous_readings()
+        if not self.journal.exists() or (first := next(items, None)) is None:
+            return
+        async with self.client.preview(self.operation, itertools.chain([first], items), **self._resuming) as previews:
+            async for preview in previews:
+                item = preview.outcome.item
+                is_there = preview.sent_before == "same" or kind_of(preview.outcome) in ("existed", "may be ours")
+                is_edited = preview.sent_before == "different"
+                if is_there or (is_edited and item.identity != self.worksheet.at(item.place).identity):
+                    self.worksheet.keep_previous_reading(item.place)
 
     async def _check_earlier_readings(self) -> None:
         """Stop if a row looks new only because a journal of format 1 has it as its cells were read then."""
@@ -206,6 +235,9 @@ class Import:
         match outcome:
             case Failed(InvalidItem() as error):
                 self.worksheet.reject(item, error.message)
+                return
+            case NotSent() if number := self.worksheet.look_alike_of(item):
+                self.worksheet.reject(item, f"{self.profile.key} repeats row {number}")
                 return
             case NotSent():
                 plan.add_new_row(item, preview.request if plan.wants_a_request else None, self.operation.chunks)

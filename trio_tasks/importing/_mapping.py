@@ -16,9 +16,10 @@ from . import _template as template
 from . import _values as values
 from ._columns import Matcher, Target
 from ._handed_back import REASON, UNREADABLE, without_reason
-from ._headers import names_of
+from ._headers import kind_of, names_of
 from ._profile import Column, Profile
-from ._rows import Formatted, Row, fold
+from ._rows import FileError, Formatted, Row, fold
+from ._suspension import Switch, explain_ignored, may_suspend
 
 _PADDING = re.compile(r"^[\s\u200b\ufeff]+|(?<![\s\u200b\ufeff])[\s\u200b\ufeff]+$")
 _HEADERS_SHOWN = 200
@@ -34,28 +35,33 @@ class Mapped:
     defaulted: tuple[str, ...] = ()
     #: How release 0.1.0 read the row, if that gave another key or body. With a problem, it did not send the row.
     earlier: Mapped | None = None
+    #: The same for release 0.2.0. A row that a journal knows by that reading keeps it, and so is not sent twice.
+    previous: Mapped | None = None
 
 
 class Mapper:
-    def __init__(self, profile: Profile, renames: Sequence[tuple[str, str]] = ()) -> None:
-        """``renames`` pairs a header of the file with the column that it is."""
-        self._profile = profile
+    def __init__(self, profile: Profile, renames: Sequence[tuple[str, str]] = (), *, is_table: bool = True) -> None:
+        """``renames`` pairs a header of the file with the column that it is. A JSON file is no table."""
+        self._profile, self._is_table = profile, is_table
         self._declared = {
             fold(alias): Target(
                 name,
                 attrs.evolve(column, secret=profile.is_secret(name)),
                 tuple((column.field or name).split(".")) if profile.body is None else (name,),
                 True,
+                Switch.of(name, column.field or template.field_of(profile.body, name), column),
             )
             for name, column in profile.columns.items()
             for alias in (name, *column.aliases)
         }
         self._required = [name for name, column in profile.columns.items() if column.required]
+        self._switch = next((target.name for target in self._declared.values() if target.switch), None)
         self._targets = functools.lru_cache(maxsize=128)(self._match)  # JSON rows may each have other fields.
         #: Where the secret columns that the profile does not declare have gone, so far.
         self.secret_fields: set[str] = set()
         #: The headers seen so far, and where each goes; None if it is ignored.
         self.headers: dict[str, Target | None] = {}
+        self._mapped_headers: set[str] = set()
         self._defaults = [
             self._declared[fold(name)] for name, column in profile.columns.items() if column.default is not None
         ]
@@ -68,7 +74,10 @@ class Mapper:
         renames = [
             (header if firsts[fold(header)] == name else f"{header}, as {name}", name) for header, name in renames
         ]
-        self.matcher = Matcher(profile, self._declared, self._other, renames)
+        self._reads_types = is_table and profile.other_columns == "keep"
+        self.matcher = Matcher(profile, self._declared, self._other, renames, reads_types=self._reads_types)
+        untyped = Matcher(profile, self._declared, self._other, renames, reads_types=False)
+        self._untyped_targets = functools.lru_cache(maxsize=128)(untyped.match)
         self._earlier_targets = functools.lru_cache(maxsize=128)(self.matcher.match_whole)
         self._trims = any(column.prefixes or column.escape for column in profile.columns.values())
 
@@ -76,12 +85,24 @@ class Mapper:
     def known_names(self) -> list[str]:
         return [*self._declared, *self.matcher.renamed]
 
+    @property
+    def required_names(self) -> tuple[frozenset[str], ...]:
+        """For each required column, the names that it goes by."""
+        targets = (self._declared | self.matcher.renamed).items()
+        return tuple(frozenset(alias for alias, one in targets if one and one.name == name) for name in self._required)
+
+    def note_header(self, names: list[str]) -> None:
+        """Match the header of a table that has no rows."""
+        cells = {name: "" for name in names if name and name != REASON}
+        self._targets(tuple(self._with_copies(Row(0, cells)).cells))
+
     def missing_columns(self) -> list[str]:
         found = {target.name for target in self.headers.values() if target and target.is_declared}
         return [name for name in self._required if name not in found]
 
     def _match(self, headers: tuple[str, ...]) -> list[Target | None]:
         targets = self.matcher.match(headers)
+        self._mapped_headers.update(filter(self.matcher.is_mapped, headers))
         for header, target in targets.items():
             if len(self.headers) < _HEADERS_SHOWN or (target and target.is_declared):
                 self.headers.setdefault(header, target)
@@ -93,7 +114,8 @@ class Mapper:
             return None
         if is_secret := self._profile.is_secret(name):
             self.secret_fields.add(name)
-        return Target(name, Column(secret=is_secret), (name,), False)
+        column = Column(secret=is_secret)
+        return Target(name, column, (name,), False, Switch.of(name, name, column))
 
     def map(self, row: Row) -> Mapped:
         if REASON in row.cells:
@@ -101,8 +123,12 @@ class Mapper:
         if self._copies:
             row = self._with_copies(row)
         targets = self._targets(tuple(row.cells))
-        trimmed = _without_prefixes(row, targets) if self._trims else row
+        unmarked = self._without_marks(row, targets)
+        trimmed = self._switched(self._trimmed(unmarked, targets), targets)
         mapped = self._build(trimmed, targets)
+        previous = self._previous(row, targets, is_marked=unmarked is not row)
+        if previous and (previous.key, previous.columns) != (mapped.key, mapped.columns):
+            mapped = attrs.evolve(mapped, previous=previous)
         if self._profile.body is not None:  # Release 0.1.0 had no templates.
             return mapped
         old_row = row.earlier or row
@@ -113,6 +139,62 @@ class Mapper:
         if (earlier.key, earlier.body) == (mapped.key, mapped.body):
             return mapped
         return attrs.evolve(mapped, earlier=earlier)
+
+    def _previous(self, row: Row, targets: list[Target | None], *, is_marked: bool) -> Mapped | None:
+        """Read the row as release 0.2.0 did, as far as that decides how a journal knows it."""
+        if self._profile.key:
+            return self._build(self._switched(self._trimmed(row, targets), targets), targets) if is_marked else None
+        # With no key, a row is known by all that it sends.
+        if not (is_marked or self._reads_types or any(target and target.switch for target in targets)):
+            return None
+        targets = list(self._untyped_targets(tuple(row.cells)).values())
+        previous = self._build(self._trimmed(row, targets), targets)
+        return None if previous.problem else previous
+
+    def _trimmed(self, row: Row, targets: list[Target | None]) -> Row:
+        return _without_prefixes(row, targets) if self._trims else row
+
+    def _without_marks(self, row: Row, targets: list[Target | None]) -> Row:
+        """Return the same row if it has none. Names keep theirs, since some scripts are spelt with joiners."""
+        changed = {}
+        for target, (header, cell) in zip(targets, row.cells.items(), strict=True):
+            if target and not target.column.secret:
+                bare = _unmarked(cell, is_key=target.name == self._profile.key)
+                if bare != cell:
+                    changed[header] = bare
+        return attrs.evolve(row, cells=row.cells | changed) if changed else row
+
+    def _switched(self, row: Row, targets: list[Target | None]) -> Row:
+        """Put each cell that says whether the account is active into the sense of the column that it goes to."""
+        changed: dict[str, Any] = {}
+        problem, ignored = row.problem, None
+        suspending: set[str] = set()
+        for target, (header, cell) in zip(targets, row.cells.items(), strict=True):
+            # Where the profile has a column for this, the service may not heed any other.
+            is_heeded = bool(target and (target.is_declared or not self._switch)) or header in self._mapped_headers
+            if is_heeded and not (target and target.switch):
+                continue
+            if isinstance(cell, str):
+                cell = _PADDING.sub("", cell)
+            if cell is None or cell == "" or isinstance(cell, dict | list):
+                continue
+            if not (is_heeded and target and target.switch):
+                ignored = ignored or (header if may_suspend(header, cell) else None)
+                continue
+            try:
+                # Where several headers go to one column, any of them can suspend the account.
+                word = (
+                    "" if target.name in suspending else target.switch.translate(self._copies.get(header, header), cell)
+                )
+            except ValueError as error:
+                word, problem = "", problem or f"{header} {str(cell)[:60]!r} {error}"
+            if word is not cell:
+                changed[header] = word
+            if target.switch.says_active(word) is False:
+                suspending.add(target.name)
+        if ignored and not (suspending or problem):
+            raise FileError(explain_ignored(ignored, row.number, self._switch))
+        return attrs.evolve(row, cells=row.cells | changed, problem=problem) if changed else row
 
     def original_cells(self, row: Row) -> dict[str, Any]:
         """Return the cells as JSON, in the form that would be read the same way again."""
@@ -145,6 +227,9 @@ class Mapper:
             if target is None or cell is None or cell == "":
                 continue
             filled.add(target.name)
+            if self._is_table and values.is_spreadsheet_error(cell):
+                problems.append(f"{target.name} holds the error {cell}")
+                continue
             try:
                 is_kept = keeps and not (isinstance(cell, str) or target.column.values)
                 value = values.as_json(cell) if is_kept else _convert(cell, target.column)
@@ -184,6 +269,17 @@ def _put(body: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
             body[name] = {}
         body = body[name]
     body[path[-1]] = value
+
+
+def _unmarked(cell: Any, *, is_key: bool) -> Any:
+    """Remove the invisible format marks from a key, and from addresses and phone numbers."""
+    if isinstance(cell, list):
+        return [_unmarked(one, is_key=is_key) for one in cell]
+    if not isinstance(cell, str) or cell.isascii() or cell.isprintable():
+        return cell
+    bare = "".join(character for character in cell if unicodedata.category(character) != "Cf")
+    kinds = {kind_of(part) for part in re.split("[,;|]", bare)} - {"empty"}
+    return bare if is_key or kinds in ({"address"}, {"number"}) else cell
 
 
 def _without_prefixes(row: Row, targets: list[Target | None]) -> Row:

@@ -19,9 +19,9 @@ _LONGEST_LIST = 1500
 
 
 def check_columns(file: Source, mapper: Mapper, first_rows: list[Row], notes: list[str]) -> None:
-    """Raise unless the file, now read to its end, had rows and all the columns that are needed."""
-    if not first_rows:
-        problem = "has no rows under a header"
+    """Raise unless the file, now read to its end, had all the columns that are needed."""
+    if not (first_rows or mapper.headers):
+        problem = "has no rows and no header"
     elif unused := list(mapper.matcher.unused_renames.values()):
         problem = f"has no column {unused[0]!r}, which --map names; {_found(file, mapper, first_rows, 'COLUMN')}"
     elif missing := mapper.missing_columns():
@@ -37,7 +37,7 @@ def _found(file: Source, mapper: Mapper, rows: list[Row], column: str) -> str:
     declared = {header: target for header, target in mapper.headers.items() if target and target.is_declared}
     is_json = file.is_json
     if is_json and not declared and all(isinstance(cell, dict | list) for cell in rows[0].cells.values()):
-        return "no header row was recognised; a JSON file must be an array of flat objects"
+        return "no header row was recognised; a JSON file must be an array of flat objects, or hold one"
     is_certain = is_json or len(declared) > 1
     # One alias proves little, since "user" may be a login and "password" a password.
     has_own_name = any(fold(header) == fold(one.name) and not one.column.secret for header, one in declared.items())

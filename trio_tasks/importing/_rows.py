@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from collections.abc import Callable
 from decimal import Decimal
 from typing import Any, Literal, Self, TypeAlias
 
@@ -38,6 +39,18 @@ class Row:
     unreadable: tuple[str, ...] = attrs.field(default=(), kw_only=True, eq=False, repr=False)
     # How release 0.1.0 read this row of a workbook, if that may differ. Its journals know the row by that reading.
     earlier: Row | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
+
+
+@attrs.frozen(kw_only=True)
+class Expected:
+    """What the caller looks for in a file, and how it is told what was found. Names are folded."""
+
+    known: frozenset[str]
+    #: For each column that a row must have, the names that it goes by.
+    required: tuple[frozenset[str], ...] = ()
+    on_note: Callable[[str], object]
+    #: Called with a table's names, whether or not rows follow, and with None for a JSON array, which has no header.
+    on_header: Callable[[list[str] | None], object] = lambda names: None
 
 
 class Formatted(str):

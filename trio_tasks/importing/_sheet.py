@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import attrs
@@ -13,7 +13,7 @@ from openpyxl.utils.cell import get_column_letter
 
 from ._cells import earlier, shown
 from ._headers import HEADER_SEARCH, find_header, locate_header
-from ._rows import MAX_CELL_CHARACTERS, FileError, Hidden, Row, Unreadable
+from ._rows import MAX_CELL_CHARACTERS, Expected, FileError, Hidden, Row, Unreadable
 from ._table import MERGED, Table, is_blank
 from ._workbook import Area, Cell, Layout, Sheet, Workbook
 
@@ -29,9 +29,8 @@ class _Line:
     earlier: list[Any]
 
 
-def read_sheet(
-    book: Workbook, sheet: Sheet, known: frozenset[str], hidden: Hidden | None, on_note: Callable[[str], object]
-) -> Iterator[Row]:
+def read_sheet(book: Workbook, sheet: Sheet, expected: Expected, hidden: Hidden | None) -> Iterator[Row]:
+    known, on_note = expected.known, expected.on_note
     layout = book.layout(sheet)
     if what := _what_is_hidden(layout):
         if hidden is None:
@@ -52,6 +51,7 @@ def read_sheet(
     if place is None:
         return
     table = _table(top, place, layout.merges, known)
+    expected.on_header(table.names)
     old_table = _earlier_table(first, known)
     for line in itertools.chain(first, lines):
         if row := table.row(line.number, line.cells):

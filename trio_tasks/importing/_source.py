@@ -8,10 +8,13 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 import attrs
 
 from .. import ConfigError
+from ._disks import TemporaryFolderError, is_disk_full
+from ._read import format_of
 from ._rows import FileError
 
 
@@ -30,12 +33,20 @@ class Source:
 
     @property
     def is_json(self) -> bool:
-        return (self.format or self.path.suffix.lower()[1:]) in ("json", "jsonl", "ndjson")
+        return (self.format or format_of(self.path)) in ("json", "jsonl", "ndjson")
 
     @property
     def folder(self) -> Path:
         """Where its journal lies by default."""
         return Path() if self.is_pipe else self.path.parent
+
+    def check_is_there(self) -> None:
+        """Name a mistyped path before the files that would lie beside it are looked for."""
+        try:
+            if str(self.path) != "-":
+                self.path.stat()
+        except OSError as error:
+            raise FileError(f"cannot read {self}: {error.strerror}") from None
 
     @contextlib.contextmanager
     def as_file(self) -> Iterator[Path]:
@@ -45,18 +56,26 @@ class Source:
             return
         if str(self.path) == "-" and not self.format:
             raise ConfigError("standard input has no name to tell its format by; add --format, such as --format csv")
-        with tempfile.TemporaryFile() as copy:
-            try:
-                with (
-                    contextlib.nullcontext(sys.stdin.buffer) if str(self.path) == "-" else self.path.open("rb") as pipe
-                ):
-                    shutil.copyfileobj(pipe, copy)
-                copy.flush()
-                copy.seek(0)
-            except OSError as error:
-                raise FileError(f"cannot read {self}: {error.strerror}") from None
+        with self._copy() as copy:
             path = Path(f"/dev/fd/{copy.fileno()}")
             try:
                 yield path
             except FileError as error:
                 raise FileError(error.message.replace(str(path), str(self))) from None
+
+    def _copy(self) -> IO[bytes]:
+        try:
+            copy = tempfile.TemporaryFile()  # noqa: SIM115
+        except OSError as error:
+            raise TemporaryFolderError.of(error) from None
+        try:
+            with contextlib.nullcontext(sys.stdin.buffer) if str(self.path) == "-" else self.path.open("rb") as pipe:
+                shutil.copyfileobj(pipe, copy)
+            copy.seek(0)
+        except OSError as error:
+            with contextlib.suppress(OSError):  # Closing tries the failed write again.
+                copy.close()
+            if is_disk_full(error):
+                raise TemporaryFolderError.of(error) from None
+            raise FileError(f"cannot read {self}: {error.strerror}") from None
+        return copy

@@ -6,7 +6,7 @@ An update sets fields to values, so it is harmless to repeat and needs no journa
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -47,7 +47,7 @@ class Updates:
         self._worksheet, self._is_sending = worksheet, is_sending
         #: How many rows have an update to send, and how many have had theirs.
         self.planned = self.done = 0
-        self._mask = Mask(Operation("GET", "/", secrets=profile.secrets()).secrets)
+        self._mask = Mask(Operation("GET", "/", secrets=profile.secrets()).secrets).for_storing()
 
     def operation(self) -> Operation[Change, Any]:
         return self._update.operation(Change, self._profile.secrets())
@@ -68,6 +68,9 @@ class Updates:
         elif known and preview.action in ("send", "look_up"):  # The service may end with the old row or the new.
             unsure = _unsure(_differing(known.digests, now), known)
             self.digests.put(item.identity, Known(known.digests | unsure))
+        elif known and preview.sent_before == "same" and now.keys() - known.digests.keys():
+            # These cells are as they were sent. Release 0.2.0 kept no digest of one that looked like a signed link.
+            self.digests.put(item.identity, Known(now | known.digests, known.is_updated))
 
     def change_of(self, item: Item, result: Any) -> Change | None:
         """Compare a row that has been imported with what the service has. Return None if they agree."""
@@ -103,10 +106,11 @@ class Updates:
             edited, problem = [], "it has changed, and the service gave no id to update it by"
         return Change(item, result, values, body if edited else None, edited, emptied, problem)
 
-    def about_to_send(self, change: Change) -> None:
-        known = self.digests.get(change.item.identity or "")
-        assert known
-        self._set(change.item, _unsure(change.edited, known))
+    def about_to_send(self, changes: Iterable[Change]) -> None:
+        for change in changes:
+            known = self.digests.get(change.item.identity or "")
+            assert known
+            self._set(change.item, _unsure(change.edited, known))
 
     def enter(self, change: Change) -> OutcomeName:
         """Write into the worksheet that a row has changed."""
@@ -141,7 +145,7 @@ class Updates:
     def warning(self, item: Item, emptied: Sequence[str] = ()) -> str | None:
         """Say what an update leaves out."""
         warnings = [f"an emptied cell is not sent: {', '.join(emptied)}"] if emptied else []
-        if any(map(self._profile.is_secret, item.columns)):
+        if any(self._holds_secret(name, value) for name, value in item.columns.items()):
             warnings.append("a change to a secret is neither noticed nor sent")
         return "; ".join(warnings) or None
 
@@ -167,16 +171,17 @@ class Updates:
         return {
             name: digest_of(item.identity or "", value)
             for name, value in item.columns.items()
-            if name not in (*item.defaulted, self._profile.key, "row_id")
-            and not self._profile.is_secret(name)
-            and self._mask.data(value) == value
+            if name not in (*item.defaulted, self._profile.key, "row_id") and not self._holds_secret(name, value)
         }
+
+    def _holds_secret(self, name: str, value: Any) -> bool:
+        return self._profile.is_secret(name) or self._mask.data(value) != value
 
 
 def result_of(outcome: Any) -> tuple[bool, Any]:
     """Say whether the row was imported, as it is now or before an edit, and with what result."""
     if isinstance(outcome, Succeeded):
-        return True, outcome.mask.data(outcome.value)
+        return True, outcome.mask.for_storing().data(outcome.value)
     return (True, outcome.error.result) if isinstance(outcome.error, ItemChanged) else (False, None)
 
 

@@ -12,6 +12,12 @@ _TRUE = ("true", "t", "yes", "y", "1", "on", "x")
 _FALSE = ("false", "f", "no", "n", "0", "off")
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+(1[1-9]|[2-9]\d)")
+#: What a spreadsheet saves in place of a formula's value, in English and in other languages of Western Europe.
+_ERROR = re.compile(
+    "#(N/[ADB]|NV|GETTING_DATA|(NAME|NOME?|NAAM|¿NOMBRE)[?]|¡?(DIV/0|VALUE|REF|NUM|NULL?|SPILL|CALC|FIELD|BLOCKED"
+    "|CONNECT|BUSY|UNKNOWN|PYTHON|ERROR|WERT|BEZUG|ZAHL|VALEUR|NOMBRE|VALORE?|RIF|WAARDE|VERW)!)"
+    "|Err:5[0-9][0-9]"
+)
 _MIDNIGHT = re.compile(r"[T ]0?0:00(:00(\.0+)?)?Z?$")
 
 
@@ -30,6 +36,10 @@ def _exact(number: Decimal) -> int | float:
     if number == number.to_integral_value():
         return int(number)
     return float(number)
+
+
+def is_spreadsheet_error(value: Any) -> bool:
+    return isinstance(value, str) and bool(_ERROR.fullmatch(value))
 
 
 def text(value: Any, *, is_secret: bool = False) -> Any:

@@ -7,7 +7,6 @@ file just once also means that saving over it in mid-run changes nothing.
 from __future__ import annotations
 
 import json
-import re
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,12 +15,12 @@ from typing import Any, Literal, NamedTuple, TypeAlias, assert_never
 import attrs
 
 from .. import Failed, InvalidItem, NotSent, Outcome, Pending, Succeeded, Unknown
+from ._causes import cause_of, cause_of_problem
 from ._handed_back import sealed
 
 OutcomeName: TypeAlias = Literal["succeeded", "failed", "pending", "not_sent", "unknown"]
 #: "bad" could not be sent, and "refused" was. Only those two need correcting.
 FailureKind: TypeAlias = Literal["bad", "refused", "edited", "not updated", "existed", "may be ours"]
-_PARTICULARS = re.compile(r"""(?<!\w)(?:'[^']*'|"[^"]*"|`[^`]*`)|\S+@\S+|\d+""")
 _JOINED = "rows LEFT JOIN outcomes USING (place)"
 
 
@@ -44,6 +43,9 @@ class Item:
     columns: dict[str, Any] = attrs.field(factory=dict, repr=False)
     defaulted: Sequence[str] = ()
 
+    def cause_of(self, error: str) -> str:
+        return cause_of(error, self.key, [self.body, self.columns])
+
     def _to_json_(self) -> dict[str, Any]:
         if self.problem:
             raise InvalidItem(self.problem)
@@ -63,6 +65,8 @@ class Line(NamedTuple):
 class Cause(NamedTuple):
     outcome: OutcomeName
     rows: int
+    #: What is true of all those rows.
+    text: str
     examples: list[Line]
 
 
@@ -82,6 +86,8 @@ class Worksheet:
             );
             CREATE TABLE changes (place INTEGER PRIMARY KEY, result TEXT);
             CREATE TABLE earlier_readings (place INTEGER PRIMARY KEY, identity TEXT, body TEXT);
+            CREATE TABLE previous_readings (place INTEGER PRIMARY KEY, identity TEXT, body TEXT, columns TEXT);
+            CREATE TABLE marked_keys (identity TEXT PRIMARY KEY, number INTEGER);
         """)
 
     def close(self) -> None:
@@ -112,6 +118,29 @@ class Worksheet:
             JOIN rows USING (place) WHERE place NOT IN (SELECT place FROM outcomes)"""
         for place, number, identity, body in self._db.execute(query):
             yield Item(place, number, None, identity, json.loads(body), None, False, True)
+
+    def add_previous_reading(self, identity: str | None, body: object, columns: object) -> None:
+        """Note how a journal of release 0.2.0 would know the row that was added last."""
+        values = self.size - 1, identity, json.dumps(body), columns and json.dumps(columns)
+        self._db.execute("INSERT INTO previous_readings VALUES (?, ?, ?, ?)", values)
+
+    def previous_readings(self) -> Iterator[Item]:
+        for place, identity, body, columns in self._db.execute("SELECT * FROM previous_readings"):
+            more = json.loads(columns) if columns else ()
+            yield Item(place, 0, None, identity, json.loads(body), None, False, True, *more)
+
+    def keep_previous_reading(self, place: int) -> None:
+        query = """INSERT OR IGNORE INTO marked_keys SELECT rows.identity, number FROM rows
+            JOIN previous_readings AS previous USING (place) WHERE place = ? AND rows.identity != previous.identity"""
+        self._db.execute(query, (place,))
+        query = """UPDATE rows SET (identity, body, columns) =
+            (SELECT identity, body, columns FROM previous_readings WHERE place = :place) WHERE place = :place"""
+        self._db.execute(query, {"place": place})
+
+    def look_alike_of(self, item: Item) -> int | None:
+        """Return the number of a row that was sent under this item's key with invisible marks in it."""
+        found = self._db.execute("SELECT number FROM marked_keys WHERE identity = ?", (item.identity,)).fetchone()
+        return int(found[0]) if found else None
 
     def give_key_to(self, item: Item, problem: str) -> None:
         """Take the key from the rows above this one that have it too."""
@@ -159,7 +188,8 @@ class Worksheet:
     ) -> None:
         """Record an outcome. A success's ``error`` is its warnings. A row that is final is not offered for sending."""
         stored = None if result is None else json.dumps(result)
-        values = item.place, outcome, stored, error, cause_of(error, item.key) if error else None, is_final, kind
+        cause = (cause_of_problem if kind == "bad" else item.cause_of)(error) if error else None
+        values = item.place, outcome, stored, error, cause, is_final, kind
         self._db.execute("INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?)", values)
 
     def items(self, condition: str = "1", start: int = 0, page_size: int = 50) -> Iterator[Item]:
@@ -214,19 +244,12 @@ class Worksheet:
 
     def causes(self, most: int) -> list[Cause]:
         """Return the commonest errors and warnings, with the first few rows of each."""
-        query = """SELECT outcome, cause, count(*) FROM outcomes
+        query = """SELECT outcome, cause, count(*), iif(min(error) = max(error), min(error), cause) FROM outcomes
             WHERE cause IS NOT NULL AND ifnull(kind, 'bad') IN ('bad', 'refused', 'not updated')
             GROUP BY 1, 2 ORDER BY outcome = 'succeeded', 3 DESC LIMIT ?"""
         first = "place IN (SELECT place FROM outcomes WHERE outcome = ? AND cause = ? LIMIT 3)"
         found = self._db.execute(query, (most,)).fetchall()
-        return [Cause(outcome, rows, list(self.lines(first, outcome, cause))) for outcome, cause, rows in found]
-
-
-def cause_of(error: str, key: str | None) -> str:
-    """Messages that differ only in the row's own particulars have one cause."""
-    if key and key in error:
-        error = re.sub(rf"\b{re.escape(key)}\b", "_", error)
-    return _PARTICULARS.sub("_", error)
+        return [Cause(name, rows, text, list(self.lines(first, name, cause))) for name, cause, rows, text in found]
 
 
 def name_of(outcome: Outcome[Any, Any]) -> OutcomeName:

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from ._cells import plain
 from ._headers import HEADER_SEARCH, find_header
-from ._rows import MAX_WORKBOOK_BYTES, FileError, Hidden, Row
+from ._rows import MAX_WORKBOOK_BYTES, Expected, FileError, Hidden, Row
 from ._sheet import in_columns, read_sheet
 from ._workbook import Sheet, Workbook
 
 
-def read_xlsx(
-    path: Path, wanted: str | None, known: frozenset[str], hidden: Hidden | None, on_note: Callable[[str], object]
-) -> Iterator[Row]:
+def read_xlsx(path: Path, wanted: str | None, expected: Expected, hidden: Hidden | None) -> Iterator[Row]:
+    known, on_note = expected.known, expected.on_note
     try:
         with path.open("rb") as file:
             size = sum(member.file_size for member in zipfile.ZipFile(file).infolist())
@@ -29,7 +28,7 @@ def read_xlsx(
                 on_note(f"Reading the sheet {_names([sheet])}, and not {_names(others)}; --sheet chooses another.")
             else:
                 on_note(f"Reading the sheet {_names([sheet])}.")
-            yield from read_sheet(book, sheet, known, hidden, on_note)
+            yield from read_sheet(book, sheet, expected, hidden)
     except (FileError, OSError):
         raise
     except Exception as error:  # A damaged workbook can raise nearly anything from inside openpyxl.

@@ -1,0 +1,135 @@
+"""Sending an import's rows, and then its updates.
+
+Every outcome that a batch gives is entered, however the batch ends, since the summary and the report are made of them.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+import trio
+
+from .. import Batch, Client, Error, Failed, Outcome
+from ..importing._disks import blame_temporary_folder
+from ..importing._first_rows import JUDGED, FirstRows
+from ..importing._import import Import, kind_of
+from ..importing._updates import Change, Updates
+from ..importing._worksheet import Item
+from ._progress import Progress
+from ._summary import show_first_reply
+
+_PER_COMMIT = 100
+
+
+class AllAlike(Error):
+    """The first rows all failed in the same way."""
+
+
+class Sending:
+    def __init__(self, job: Import, progress: Progress, signals: AsyncIterator[int]) -> None:
+        self._job, self._progress, self._signals = job, progress, signals
+        #: The signals that have come, and the first error that stopped a batch.
+        self.received: list[int] = []
+        self.aborted: Error | None = None
+        self._has_begun = False
+
+    async def send_rows(self, limit: int | None, *, keep_going: bool) -> None:
+        job, shows_reply = self._job, limit is not None
+        first_rows = None if keep_going or job.plan.has_successes else FirstRows()
+
+        def enter(outcome: Outcome[Item, Any], batch: Batch[Item, Any]) -> None:
+            nonlocal shows_reply
+            self._progress.counts[job.enter(outcome, outcome.item)] += 1
+            if shows_reply:
+                show_first_reply(outcome)
+            cause, shows_reply = None, False
+            if isinstance(outcome, Failed) and kind_of(outcome) == "refused":
+                cause = outcome.item.cause_of(str(outcome.error))
+                self._progress.note_failure(cause, str(outcome.error))
+            if first_rows and outcome.index < JUDGED:
+                any_succeeded = batch.statistics().succeeded > 0
+                if first_rows.all_fail_alike(cause, any_succeeded=any_succeeded):
+                    raise AllAlike(f"the first {JUDGED} rows all failed in the same way")
+
+        items = job.worksheet.to_send(limit)
+        # Chunks cost few requests however many rows they have, so theirs need not be held back.
+        held_back = first_rows.hold_back(items) if first_rows and not job.operation.chunks else None
+        try:
+            await self._drive(job.send(held_back or items), enter)
+        finally:
+            if held_back:
+                await held_back.aclose()
+
+    async def send_updates(self, updates: Updates, client: Client, limit: int | None) -> None:
+        def enter(outcome: Outcome[Change, Any], _: object) -> None:
+            self._progress.counts[updates.enter_outcome(outcome)] += 1
+            if outcome.index % _PER_COMMIT == 0:
+                updates.digests.commit()
+
+        updates.about_to_send(itertools.islice(updates.changes(), limit))
+        changes, max_in_flight = itertools.islice(updates.changes(), limit), self._job.profile.limits.max_in_flight
+        await self._drive(client.map(updates.operation(), changes, max_in_flight=max_in_flight), enter)
+
+    async def _drive(
+        self,
+        sending: AbstractAsyncContextManager[Batch[Any, Any]],
+        enter: Callable[[Outcome[Any, Any], Batch[Any, Any]], None],
+    ) -> None:
+        """Run a batch to its end. Once the first has begun, an `Error` only stops it, and is kept in ``aborted``."""
+        batch = None
+
+        def take(outcome: Outcome[Any, Any], batch: Batch[Any, Any]) -> None:
+            try:
+                enter(outcome, batch)
+                if self._job.updates:
+                    self._job.updates.digests.raise_if_failed()
+            except Error as error:
+                self.aborted = self.aborted or error
+                batch.stop()
+
+        try:
+            self._commit_digests()  # They must be on disk before the requests that they describe leave.
+            async with sending as batch:
+                self._has_begun = True
+                await self._receive(batch, take)
+        except Error as error:
+            if not self._has_begun:
+                raise
+            self.aborted = self.aborted or (blame_temporary_folder(error) if batch else error)
+        if batch:
+            for outcome in batch.unreported:
+                take(outcome, batch)
+        try:
+            self._commit_digests()
+        except Error as error:
+            self.aborted = self.aborted or error
+
+    async def _receive(
+        self, batch: Batch[Any, Any], take: Callable[[Outcome[Any, Any], Batch[Any, Any]], None]
+    ) -> None:
+        raised = None
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._watch_signals, batch)
+            nursery.start_soon(self._progress.show)
+            try:
+                async for outcome in batch:
+                    take(outcome, batch)
+            except Exception as error:
+                raised = error  # To leave bare, and not in the nursery's group.
+            nursery.cancel_scope.cancel()
+        if raised:
+            raise raised
+
+    async def _watch_signals(self, batch: Batch[Any, Any]) -> None:
+        """The first signal stops gently, and the second at once."""
+        async for number in self._signals:
+            batch.stop(grace=0 if self.received else None)
+            self.received.append(number)
+            self._progress.stopping = True
+
+    def _commit_digests(self) -> None:
+        if self._job.updates:
+            self._job.updates.digests.commit()
