@@ -56,6 +56,7 @@ SAVINGS = {
     "no-last-newline.csv": text().rstrip().encode(),
     "title.csv": text([["Staff, all of them; 2025"], ["User", ""], [], *TABLE], delimiter=";").encode(),
     "empty-rows.csv": text([[], TABLE[0], [], TABLE[1], ["", " ", "", ""], *TABLE[2:], []]).encode(),
+    "fenced.csv": f"```csv\n{text()}```\n".encode(),
     "edges.csv": text([["", *row, ""] for row in TABLE]).encode(),
     "header.csv": text([[" UserName ", "E-Mail Address", "Full Name", "CODE"], *TABLE[1:]]).encode(),
     "padded.csv": text(quoting=csv.QUOTE_ALL).replace('","', '", "').encode(),

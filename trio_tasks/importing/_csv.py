@@ -15,6 +15,9 @@ from ._line_breaks import with_breaks
 from ._rows import MAX_CELL_CHARACTERS, Expected, FileError, Row
 from ._table import Table
 
+#: An empty line, and the end of a Markdown block that the table was copied with.
+_NO_ROW: tuple[list[str], ...] = [], ["```"]
+
 
 def read_csv(lines: Iterator[str], expected: Expected) -> Iterator[Row]:
     known = expected.known
@@ -46,7 +49,7 @@ def _rows(grid: Iterator[list[str]], expected: Expected) -> Iterator[Row]:
         return
     table = Table(top[place], place + 1, expected.known)
     expected.on_header(table.names)
-    lines = (line for line in enumerate(itertools.chain(top[place + 1 :], grid), place + 2) if line[1])
+    lines = (line for line in enumerate(itertools.chain(top[place + 1 :], grid), place + 2) if line[1] not in _NO_ROW)
     for (number, cells), problem in with_breaks(lines, len(table.names), len(top[place])):
         if row := table.row(number, cells):
             yield attrs.evolve(row, problem=problem) if problem else row
