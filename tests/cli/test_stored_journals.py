@@ -1,0 +1,87 @@
+"""Journals and digests that release 0.2.0 wrote, each beside the file that it imported."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import httpx
+import pytest
+
+from trio_tasks.importing._load import BUILT_IN
+from trio_tasks.testing import FakeDirectory
+
+from .support import read_report
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+#: By profile: the digest in its journal's default name, and its settings.
+STORED = {
+    "anthropic": ("cc688f14", []),
+    "auth0": ("a341d46c", ["--set", "connection_id=con_1"]),
+    "firebase": ("46afc38b", ["--set", "project=demo"]),
+    "keycloak": ("742f35b6", ["--set", "realm=staff"]),
+    "meilisearch": ("934f27f1", ["--set", "index=films"]),
+    "openai": ("7d953901", []),
+    "scim": ("10540fa5", []),
+    "users": ("0bf67a8e", []),
+    "zendesk": ("4c6602f3", []),
+}
+
+
+@pytest.fixture
+def restore(tmp_path, monkeypatch):
+    """Put a fixture's files where the release left them, and return the input and the options."""
+    monkeypatch.setenv("TRIO_TASKS_TOKEN", "tok-12345")
+
+    def restore(name, profile):
+        digest, settings = STORED[profile]
+        for path in FIXTURES.glob(f"format-2-{name}.journal*"):
+            shutil.copy(path, tmp_path / path.name.replace(f"format-2-{name}", f"trio-tasks-service.test-{digest}"))
+        [file] = [*FIXTURES.glob(f"format-2-{name}.csv"), *FIXTURES.glob(f"format-2-{name}.jsonl")]
+        return Path(shutil.copy(file, tmp_path)), ["--profile", profile, *settings, "--report", "r.jsonl"]
+
+    return restore
+
+
+@pytest.mark.parametrize(
+    ("profile", "more"), [*((name, []) for name in BUILT_IN), ("scim", ["--update"]), ("firebase", ["--update"])]
+)
+def test_an_unchanged_file_is_replayed_with_no_request(command, restore, tmp_path, profile, more):
+    (file, options), service = restore(profile, profile), FakeDirectory()
+    for _ in range(2):
+        result = command(service, "import", file, *options, *more)
+        assert (result.exit_code, service.requests) == (0, {}), result.output
+        assert {line["outcome"] for line in read_report(tmp_path / "r.jsonl")} == {"succeeded"}
+
+
+def test_rows_that_were_sent_with_invisible_marks_are_not_sent_again(command, restore, tmp_path):
+    (file, options), service = restore("marks", "scim"), FakeDirectory()
+    assert command(service, "import", file, *options).exit_code == 0
+    file.write_text(file.read_text().replace("Analyst", "Director") + "ada,other@example.org,\n")
+    assert (command(service, "import", file, *options).exit_code, service.requests) == (1, {})
+    assert [line["error"] for line in read_report(tmp_path / "r.jsonl")] == [
+        "it has changed since it was sent, and the change was not sent",
+        None,
+        "username repeats row 2",
+    ]
+
+
+def test_nor_is_a_row_with_no_key_that_is_now_read_otherwise(command, tmp_path):
+    (tmp_path / "p.toml").write_text('other_columns = "keep"\nrequest.path = "/users"')
+    service, row = FakeDirectory(duration=0), {"username": "ada", "mail": "a@b", "age:number": "36"}
+    (tmp_path / "a.jsonl").write_text(json.dumps(row))  # This is how that release read the table.
+    (tmp_path / "a.csv").write_text(f"{','.join(row)}\n{','.join(row.values())}\n")
+    for name in "a.jsonl", "a.csv":
+        assert (command(service, "import", name, "--profile", "p.toml").exit_code, len(service.jobs)) == (0, 1)
+
+
+def test_a_cell_that_had_no_digest_can_be_updated(command, restore):
+    (file, options), patches = restore("scim", "scim"), []
+    service = httpx.MockTransport(lambda request: patches.append(json.loads(request.content)) or httpx.Response(204))
+    for name in "new", "old":
+        file.write_text(re.sub(r"\w+\.jpg", f"{name}.jpg", file.read_text()))
+        assert command(service, "import", file, *options, "--update").exit_code == 0
+    assert [[one["value"] for one in patch["Operations"]] for patch in patches] == [
+        ["photo?key=new.jpg"],
+        ["photo?key=old.jpg"],
+    ]
