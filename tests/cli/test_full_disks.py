@@ -71,9 +71,7 @@ def test_when_the_journal_cannot_grow_each_row_has_its_true_outcome(tmp_path):
     assert ("cannot write the journal" in result.stderr, 0 < len(service.users) < 600) == (True, True)
     assert f"room on the disk of {tmp_path}" in result.stderr
     assert f", {600 - len(service.users)} not sent" in result.stdout
-    accepted = {
-        line["key"] for line in read_report(tmp_path / "r.jsonl") if line["outcome"] in ("succeeded", "pending")
-    }
+    accepted = {line["key"] for line in read_report(tmp_path / "r.jsonl") if line["outcome"] == "succeeded"}
     assert accepted == set(service.users)
 
 

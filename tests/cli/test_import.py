@@ -390,7 +390,7 @@ def test_rows_that_all_fail_alike_stop_the_import_unless_it_is_to_keep_going(ser
     assert "300 rows: 0 succeeded, 300 failed" in cli("import", file, "--url", url, "--keep-going").stdout
 
 
-def test_rows_that_exist_are_counted_apart_and_need_no_correcting(file, tmp_path):
+def test_with_no_lookup_a_conflict_is_shown_in_the_services_words_and_handed_back(file, tmp_path):
     profile = '[request]\npath = "/users"\nexists = "code == `409`"\nsettles_after = 0'
     (tmp_path / "p.toml").write_text(f'key = "username"\n{profile}')
     service = FakeDirectory(duration=0, unique=True)
@@ -400,10 +400,18 @@ def test_rows_that_exist_are_counted_apart_and_need_no_correcting(file, tmp_path
         staff(file, 31)
         service.inject("submit", faults.edit(), times=30)
         service.inject("submit", faults.drop())
+        options = ["--max-in-flight", 1, "--rejects", "b.xlsx"]
         for _ in range(2):
-            result = cli("import", file, "--url", url, "--profile", "p.toml", "--max-in-flight", 1)
-            assert (result.returncode, "Correct" in result.stdout) == (1, False)
-            assert "30 already existed" in result.stdout
+            result = cli("import", file, "--url", url, "--profile", "p.toml", *options)
+            assert (result.returncode, "Correct" in result.stdout, "already existed" in result.stdout) == (
+                1,
+                False,
+                False,
+            )
+            assert ("30 failed: this username is taken" in result.stdout, "b.xlsx (30 rows)" in result.stdout) == (
+                True,
+                True,
+            )
             assert "1 exist at the service, and may have been created by an interrupted" in result.stdout
 
 

@@ -10,6 +10,7 @@ import attrs
 import httpx
 import pytest
 import trio
+import trio.testing
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -34,7 +35,6 @@ from trio_tasks.importing._load import load_profile
 from trio_tasks.testing import FakeService, faults
 
 from ..support import collect, connect, kinds, on_disk, states_on_disk
-from ..test_promises import on_mock_clock
 from ..vendors import FakeAuth0, FakeZendesk
 
 
@@ -228,7 +228,7 @@ def test_the_promises_hold_for_chunks(kind, count, size, stops, chaos, seed):
         assert not {Pending, NotSent, Unknown} & set(kinds(delivered))
 
     with tempfile.TemporaryDirectory() as folder:
-        on_mock_clock(main)
+        trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
 
 
 class KeyedIndex(Index):

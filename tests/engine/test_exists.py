@@ -6,7 +6,7 @@ import attrs
 import pytest
 import trio
 
-from trio_tasks import AlreadyExists, ConfigError, Failed, Operation, Pending, Policy, Succeeded, Unknown
+from trio_tasks import AlreadyExists, ConfigError, Failed, Lookup, Operation, Pending, Policy, Succeeded, Unknown
 from trio_tasks.testing import FakeDirectory, faults
 from trio_tasks.users import NewUser, create_user
 
@@ -54,7 +54,7 @@ async def test_by_default_it_waits_a_minute_and_outlasts_the_jobs_that_began_wit
 
 async def test_so_it_does_through_runs_that_stop_before_those_jobs_end(autojump_clock, service, journal, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: 1.8e9 + trio.current_time())
-    service.duration = lambda body: 300 if service.jobs else 400
+    service.duration = lambda body: 300 if service.jobs else 340
     service.inject("submit", faults.drop())
     for expected in [{Unknown, Pending}] * 2:
         async with connect(service, policy=Policy(give_up_after=100)) as client:
@@ -96,3 +96,60 @@ async def test_a_chunk_whose_reply_was_lost_leaves_no_row_unknown(autojump_clock
 def test_an_expression_that_could_never_be_true_is_refused():
     with pytest.raises(ConfigError, match=r"exists: 'status' is not one of"):
         Operation("POST", "/", exists="status == `409`")
+
+
+@pytest.mark.parametrize(
+    ("status", "expected"),
+    [
+        ({"status": "cancelled"}, Unknown),
+        ({"status": "timed_out"}, Unknown),
+        ({"status": "stopped", "error": "Canceled by an operator"}, Unknown),
+        ({"status": "stopped", "error": "the address is bad"}, Failed),
+    ],
+)
+async def test_a_resend_whose_job_is_cut_short_leaves_the_doubt(autojump_clock, journal, status, expected):
+    (service := FakeDirectory()).inject("submit", faults.drop())
+    service.inject("poll", faults.reply(200, status))
+    assert type(await outcome_of(service, operation=UNIQUE, journal=journal)) is expected
+    assert type(await outcome_of(service, journal=journal)) is expected
+
+
+@pytest.mark.parametrize("fault", [faults.reply(200), faults.reply(200, {"message": "Service unavailable"})])
+async def test_a_reply_that_says_nothing_is_no_absence(autojump_clock, service, fault):
+    service.inject("submit", faults.drop())
+    service.inject("lookup", fault, times=1000)
+    lookup = Lookup("/users?username={username}", settles_after=0, records="users || `[]`")
+    assert (type(await outcome_of(service, operation=attrs.evolve(create_user, lookup=lookup))), len(service.jobs)) == (
+        Unknown,
+        1,
+    )
+
+
+async def test_a_404_during_an_outage_is_no_absence(autojump_clock):
+    service = FakeDirectory(duration=0, lookup=True)
+    lookup = Lookup("/users?username={username}", settles_after=30, absent_on_404=True)
+    async with connect(service) as client:
+        await client.run(create_user, ADA)
+        service.inject("submit", faults.drop())
+        service.outage(faults.reply(404, text="404 page not found"), 100, after=0.001)
+        service.inject("lookup", faults.reply(200, []))
+
+        async def arriving():
+            for person in people(6):
+                yield person
+                await trio.sleep(1)
+
+        assert kinds(await collect(client, arriving(), attrs.evolve(create_user, lookup=lookup))) == [Succeeded] * 6
+    assert len(service.jobs) == 7
+
+
+async def test_a_conflict_that_could_not_be_looked_up_is_looked_up_by_the_next_run(autojump_clock, service, journal):
+    operation = attrs.evolve(LOOKED_UP, exists=UNIQUE.exists)
+    service.inject("submit", faults.drop())
+    service.inject("lookup", faults.reply(403, {}), times=1000)
+    assert gist(await outcome_of(service, operation=operation, journal=journal)) == "ours"
+    service.heal()
+    assert (gist(await outcome_of(service, operation=operation, journal=journal)), service.requests["submit"]) == (
+        Succeeded,
+        2,
+    )

@@ -11,8 +11,8 @@ import httpx
 import pytest
 import trio
 
-from trio_tasks import BatchAborted, Body, Failed, NotSent, Operation, Start, Succeeded, Unknown
-from trio_tasks.dialects import Described, Description, Immediate, Polling, Reading
+from trio_tasks import BatchAborted, Body, Chunks, Failed, NotSent, Operation, Start, Succeeded, Unknown
+from trio_tasks.dialects import Described, Description, Immediate, Polling, Reading, Submitting
 from trio_tasks.testing import FakeService, faults
 
 from ..support import collect, connect, kinds, on_disk, outcome_of
@@ -150,3 +150,93 @@ async def test_a_signed_link_gets_its_own_headers_and_no_credentials(autojump_cl
     operation = Operation("POST", "/jobs", prepare=upload)
     await outcome_of(service, b"data", operation, dialect=Immediate(), headers={"Authorization": "Bearer secret"})
     assert seen == {"storage.test": (None, "1"), "directory.test": ("Bearer secret", None)}
+
+
+class Keyed(FakeService):
+    """Each upload gets a new id, and a key that comes with another body gets 422."""
+
+    def __init__(self):
+        super().__init__()
+        self.uploads, self.starts, self.keys = 0, [], {}
+
+    def stage(self, request):
+        return "submit" if request.url.path == "/jobs" else "lookup"
+
+    def answer(self, request):
+        if request.url.path == "/files":
+            self.uploads += 1
+            return httpx.Response(200, json={"id": f"file{self.uploads}"})
+        if request.method == "GET":
+            return httpx.Response(200, json={"id": 1})
+        self.starts.append((request.headers["idempotency-key"], request.content))
+        if self.keys.setdefault(*self.starts[-1]) != request.content:
+            return httpx.Response(422, json={"message": "this key was used with another body"})
+        return httpx.Response(201, json={"id": 1})
+
+
+async def find_any(lost):
+    return (await lost.request("GET", "/found")).json()
+
+
+@pytest.mark.parametrize(
+    ("body", "find", "expected", "starts"),
+    [
+        (lambda file: Body(json={"file": file}), None, Succeeded, 2),
+        (lambda file: Body(json={"file": file}), find_any, Succeeded, 2),
+        (lambda file: Body(files={"settings": b"the same"}), None, Succeeded, 2),
+        (lambda file: Body(json={"file": file, "password": "hunter22"}), None, Unknown, 1),
+        (lambda file: Body(content=file.encode()), None, Unknown, 1),
+        (lambda file: Body(content=file.encode()), find_any, Succeeded, 1),
+    ],
+)
+async def test_a_rerun_repeats_the_first_request_exactly_or_not_at_all(
+    autojump_clock, journal, body, find, expected, starts
+):
+    async def upload(draft):
+        file = (await draft.request("POST", "/files", Body(json={}))).json()["id"]
+        return Start(body=body(file), remember={"file": file})
+
+    async def crash(request, serve):
+        serve()
+        scope.cancel()
+        await trio.sleep_forever()
+
+    operation = Operation("POST", "/jobs", prepare=upload, find=find, idempotency_header="Idempotency-Key")
+    (service := Keyed()).inject("submit", crash)
+    with trio.CancelScope() as scope:
+        await outcome_of(service, {}, operation, journal=journal)
+    assert b"hunter22" not in journal.read_bytes()
+    for _ in range(2):
+        assert type(await outcome_of(service, {}, operation, journal=journal)) is expected
+    assert service.starts == [service.starts[0]] * starts
+
+
+async def test_a_search_that_finds_nothing_leaves_an_older_doubt(autojump_clock, journal):
+    (service := Ingest()).inject("submit", faults.drop())
+    await run(service, ROWS[1:2], attrs.evolve(INGEST, find=None, prepare=forgetful), journal=journal)
+    service.inject("submit", faults.drop(act=False))
+    service.inject("submit", faults.reply(400, {"message": "no"}), times=100)
+    outcomes = await run(service, ROWS[:2], journal=journal, resend_unknown=True)
+    assert kinds(outcomes) == [Failed, Unknown]
+
+
+async def forgetful(draft):
+    return attrs.evolve(await INGEST.prepare(draft), remember={})
+
+
+@pytest.mark.parametrize("chunks", [None, Chunks(max_items=5, atomic=True, split_on="bad")])
+@pytest.mark.parametrize("is_status", [False, True])
+async def test_a_job_that_is_found_and_rejects_its_one_item_fails_it(autojump_clock, chunks, is_status):
+    async def remember(draft):
+        return Start(remember={"id": 1})
+
+    def service(request):
+        submissions.append(request) if request.method == "POST" else None
+        failed = {"id": 1, "state": "Failed", "error": {"code": "bad", "message": "no"}}
+        return httpx.Response(504) if request.method == "POST" else httpx.Response(200, json=failed)
+
+    submissions, status = [], attrs.evolve(READING, error="body.error")
+    description = attrs.evolve(DIALECT.description, status=status, submit=Submitting(is_status=is_status))
+    operation = Operation("POST", "/ingest", prepare=remember, find=find_any, chunks=chunks)
+    outcome = await outcome_of(service, {}, operation, dialect=Described(description))
+    assert (type(outcome), len(submissions)) == (Failed, 1)

@@ -28,14 +28,14 @@ LINES = "".join(json.dumps(attrs.asdict(patient), ensure_ascii=False) + "\r\n\n"
 class Export(httpx.AsyncBaseTransport):
     """A job whose result is each of these replies in turn, and then the last again and again."""
 
-    def __init__(self, *replies, link="/result"):
-        self.replies, self.link, self.fetches = list(replies), link, []
+    def __init__(self, *replies, link="/result", status=None):
+        self.replies, self.link, self.status, self.fetches = list(replies), link, status or {}, []
 
     async def handle_async_request(self, request):
         if request.method == "POST":
             return httpx.Response(202, json={"task": "1"})
         if "/tasks/" in request.url.path:
-            return httpx.Response(200, json={"status": "stopped", "result": self.link})
+            return httpx.Response(200, json={"status": "stopped", "result": self.link} | self.status)
         self.fetches.append(request)
         return (self.replies.pop(0) if self.replies[1:] else self.replies[0])()
 

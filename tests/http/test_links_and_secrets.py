@@ -8,7 +8,7 @@ import attrs
 import httpx
 import pytest
 
-from trio_tasks import Chunks, JobPending, Operation, Policy, Ticket
+from trio_tasks import Chunks, JobPending, Operation, Pending, Policy, Succeeded, Ticket
 from trio_tasks.dialects import Azure
 from trio_tasks.testing import faults
 from trio_tasks.users import NewUser, User, create_user
@@ -231,3 +231,75 @@ async def test_a_credential_in_the_operations_path_is_masked(autojump_clock):
     operation = Operation("POST", f"/users?api_key={TOKEN}")
     outcome = await outcome_of(lambda _: httpx.Response(400, text=f"bad key {TOKEN}"), {}, operation)
     assert outcome.error.message == "bad key ***"
+
+
+ISSUED = {"user": {"password": "made-up-1", "refresh_token": "made-up-2"}}
+
+
+@pytest.mark.parametrize(
+    ("stage", "fault"),
+    [
+        ("submit", faults.reply(400, ISSUED)),
+        ("submit", faults.reply(202, ISSUED)),
+        ("poll", faults.reply(200, ISSUED)),
+        ("poll", faults.reply(403, ISSUED)),
+        ("poll", faults.edit(body={"status": "stopped", "error": ISSUED})),
+        ("poll", faults.edit(body={"warnings": [ISSUED]})),
+        ("fetch", faults.reply(500, ISSUED)),
+    ],
+)
+async def test_a_secret_that_we_never_sent_is_masked_before_it_is_text(
+    autojump_clock, service, journal, caplog, stage, fault
+):
+    caplog.set_level("DEBUG", "trio_tasks")
+    service.inject(stage, fault, times=1e9)
+    events = []
+    outcome = await outcome_of(service, journal=journal, on_event=events.append)
+    text = str(getattr(outcome, "error", None) or outcome.warnings)
+    if isinstance(outcome, Pending):
+        async with connect(service) as client:
+            with pytest.raises(JobPending) as raised:
+                await client.wait(create_user, outcome.ticket)
+        text += str(raised.value)
+    assert '"password": "***"' in text
+    assert "made-up" not in text + caplog.text + repr(events) + journal.read_text("latin-1")
+
+
+async def test_a_complaint_about_a_secret_field_is_shown(autojump_clock, service):
+    service.inject("submit", faults.reply(400, {"password": ["This password is too common."]}))
+    assert "too common" in (await outcome_of(service)).error.message
+
+
+@pytest.mark.parametrize("in_base_url", [False, True])
+async def test_a_key_in_the_query_is_in_no_ticket_and_its_poll_has_the_current_one(
+    autojump_clock, journal, in_base_url
+):
+    states, keys = iter(["Creating", "Creating", "Succeeded"]), []
+
+    def service(request):
+        keys.append(request.url.params["api_key"])
+        headers = {"Location": str(request.url)} if in_base_url else {}
+        return httpx.Response(201, headers=headers, json={"properties": {"provisioningState": next(states)}})
+
+    async def run(key, **options):
+        query = f"?api_key={key}"
+        operation = Operation("PUT", "/vms/1" if in_base_url else f"/vms/1{query}")
+        url = URL + query if in_base_url else URL
+        return await outcome_of(service, {}, operation, url=url, dialect=Azure(), journal=journal, **options)
+
+    first = await run("first%2Bkey", policy=Policy(max_polls=1))
+    assert "first" not in first.ticket.to_json() + journal.read_text("latin-1")
+    assert (type(await run("second-key")), keys) == (Succeeded, ["first+key", "first+key", "second-key"])
+
+
+async def test_a_ticket_cannot_draw_that_key_to_another_origin(autojump_clock):
+    seen = []
+
+    def service(request):
+        seen.append(str(request.url))
+        return httpx.Response(200, json={"status": "running"})
+
+    async with connect(service) as client:
+        ticket = Ticket("tasks", "https://elsewhere.test/1?api_key=***")
+        await client.status(Operation("PUT", "/vms?api_key=our-own-key"), ticket)
+    assert seen == ["https://elsewhere.test/1?api_key=***"]

@@ -7,6 +7,8 @@ MOST_REQUESTS = 20_000
 _STAND_INS = {
     "gateway": lambda: httpx.Response(502, html="<html>Bad Gateway</html>"),
     "throttled": lambda: httpx.Response(429, headers={"retry-after": "2"}),
+    "throttled for a day": lambda: httpx.Response(429, headers={"retry-after": "86400"}),
+    "moved": lambda: httpx.Response(302, headers={"location": "/elsewhere"}),
     "timeout": lambda: httpx.Response(408),
     "overloaded": lambda: httpx.Response(503),
     "unauthorised": lambda: httpx.Response(401),
@@ -30,6 +32,12 @@ class _Cut(httpx.AsyncByteStream):
         if not self._pieces:
             raise httpx.ReadError("connection reset")
         return self._pieces.pop()
+
+
+class _Trickle(_Cut):
+    async def __anext__(self):
+        await trio.sleep(7)
+        return b" "
 
 
 class Network(httpx.AsyncBaseTransport):
@@ -79,6 +87,10 @@ class Network(httpx.AsyncBaseTransport):
                 raise httpx.ReadError("connection reset")
             case "cut":
                 return httpx.Response(response.status_code, headers=response.headers, stream=_Cut(response.content))
+            case "trickle":
+                return httpx.Response(response.status_code, stream=_Trickle(b""))
+            case "nothing to poll":
+                return httpx.Response(202)
             case "late gateway":
                 return httpx.Response(504, html="<html>Gateway Timeout</html>")
             case "short" if response.status_code == 200:  # A file that is still being written.

@@ -68,6 +68,8 @@ class Service:
     def answer(self, request):
         self.catch_up()
         parts, query = request.url.path.split("/")[1:], request.url.params
+        if parts == ["elsewhere"]:
+            return httpx.Response(200, html="<html>Welcome</html>")
         if request.url.host == "storage.test":
             assert "authorization" not in request.headers, "the token went to another origin"
             assert "api_key" not in query, "the key went to another origin"

@@ -13,6 +13,7 @@ DEFAULT_SETTLING = 60
 FAULTS = [
     *["refused", "lost request", "lost reply", "cut", "short", "stall", "slow", "gateway", "late gateway"],
     *["throttled", "timeout", "overloaded", "unauthorised", "no route", "login", "empty", "maintenance"],
+    *["throttled for a day", "moved", "nothing to poll", "trickle"],
 ]
 
 

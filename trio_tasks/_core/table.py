@@ -58,10 +58,8 @@ def advance(state: State, event: events.Event, rules: Rules) -> State:
         ):
             return Sending(attempt if isinstance(state, Unsent) else _after(state.attempt, attempt), prior=state)
         case Sending(attempt, prior), events.JobStarted(ticket, position, now):
-            if attempt.earlier is None and not isinstance(prior, Unsent):
-                prior = Unsent(
-                    prior.doubts
-                )  # Its key was repeated. Whichever attempt made this job, there is no other.
+            if isinstance(prior, InDoubt) and _repeats(prior.attempt, attempt) and attempt.earlier is None:
+                prior = Unsent(prior.doubts)  # Whichever attempt made this job, there is no other.
             accepted = Attempt(attempt.content, now, earlier=attempt.earlier)
             return Accepted(accepted, ticket, position, prior)
         case Accepted(attempt, ticket, position, prior), events.JobEnded(ending):
@@ -183,11 +181,14 @@ _LEARNED_AGAIN = (
 )
 
 
+def _repeats(earlier: Attempt, resend: Attempt) -> bool:
+    return resend.idempotency_key is not None and resend.idempotency_key == earlier.idempotency_key
+
+
 def _after(earlier: Attempt, resend: Attempt) -> Attempt:
     """Note on a resend what is still in doubt, unless the repeated key makes the two one attempt."""
-    is_repeat = resend.idempotency_key is not None and resend.idempotency_key == earlier.idempotency_key
     # Of several attempts in doubt, the one to remember is one whose content differs from this.
-    if is_repeat or earlier.earlier not in (None, resend.content):
+    if _repeats(earlier, resend) or earlier.earlier not in (None, resend.content):
         return evolve(resend, earlier=earlier.earlier)
     return evolve(resend, earlier=earlier.content)
 

@@ -74,8 +74,8 @@ class Jobs:
                     await self._steps(job)
             if deadline.scope.cancelled_caught:
                 reason = job.gave_up(f"gave up after {deadline.exceeded}")
-                if isinstance(state := job.state, Accepted) and unfinished:
-                    self._overdue.add(state.ticket, unfinished)
+                if isinstance(job.state, Accepted) and unfinished:
+                    self._overdue.add(job, unfinished)
                     unfinished = []
         except Error as error:
             reason = error

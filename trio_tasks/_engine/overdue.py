@@ -10,11 +10,13 @@ from typing import TypeAlias
 
 import trio
 
-from .._core import verdicts
+from .._core import events, verdicts
+from .._core.states import Accepted
 from .._core.turns import Kind
 from .._model.errors import Error, GaveUp
-from .._model.ticket import Ticket
-from ..dialects import Dialect, Poll
+from ..dialects import Dialect, Done, Fetch, Poll
+from .collect import keep_ending
+from .job import Job
 from .places import Places
 from .requests import Line, Requests
 
@@ -24,11 +26,12 @@ Held: TypeAlias = list[tuple[Places, int]]
 class Overdue:
     def __init__(self, dialect: Dialect, line: Line, limits: Sequence[Places], abort: Callable[[Error], None]) -> None:
         self._dialect, self._line, self._limits, self._abort = dialect, line, limits, abort
-        self._jobs: list[tuple[Ticket, Held]] = []
+        self._jobs: list[tuple[Job, Held]] = []
         self._is_needed = trio.Event()
 
-    def add(self, ticket: Ticket, held: Held) -> None:
-        self._jobs.append((ticket, held))
+    def add(self, job: Job, held: Held) -> None:
+        """Take over the places of a job that is about to be closed."""
+        self._jobs.append((Job(list(job.items), job.endpoint, job.ledger, Requests(self._line)), held))
         self._is_needed.set()
 
     async def look_after(self) -> None:
@@ -55,20 +58,26 @@ class Overdue:
 
     async def _free_some(self) -> bool:
         count = 0
-        for job in list(self._jobs):
-            ticket, held = job
-            if await self._has_ended(ticket):
-                self._jobs.remove(job)
+        for job, held in list(self._jobs):
+            if await self._has_ended(job):
+                self._jobs.remove((job, held))
                 give_back(held)
                 count += 1
         return count > 0
 
-    async def _has_ended(self, ticket: Ticket) -> bool:
-        requests = Requests(self._line)
+    async def _has_ended(self, job: Job) -> bool:
+        state, requests = job.state, Requests(self._line)
+        assert isinstance(state, Accepted)
         try:
             with requests.deadline.scope:
-                reply = await requests.ask(self._dialect.poll(ticket), Kind.POLL)
-                return not isinstance(self._dialect.read(ticket, reply), Poll)
+                reply = await requests.ask(self._dialect.poll(state.ticket), Kind.POLL)
+                step = self._dialect.read(state.ticket, reply)
+                if isinstance(step, Done | Fetch):  # This look may have used up the status, so the journal keeps it.
+                    ending = job.endpoint.ending_of(step, reply)
+                    for item in job.items:
+                        job.ledger.advance(item, events.JobEnded(ending))
+                    keep_ending(job, state.ticket, ending)
+                return not isinstance(step, Poll)
         except Error as error:
             return verdicts.is_forgotten(error) and not self._line.governor.health.has_no_routes
         return False

@@ -50,12 +50,9 @@ class Preview(Generic[In, Out]):
         """The item's method, URL and JSON, with secrets masked. It is None if the item cannot be sent."""
         if self._request is None:
             return None
-        mask = self.outcome.mask
-        body = (
-            json.dumps(mask.data(self._request.fields), ensure_ascii=False)
-            if self._request.body or self._request.upload
-            else ""
-        )
+        mask, request = self.outcome.mask, self._request
+        shown = request.upload.json if request.upload and request.body else request.fields
+        body = json.dumps(mask.data(shown), ensure_ascii=False) if request.body or request.upload else ""
         return f"{self._method} {mask.text(self._request.url)} {body}".rstrip()
 
 

@@ -27,7 +27,7 @@ class History:
         self._has_content_index = False
         self._db = sqlite3.connect("", check_same_thread=False)
         try:
-            with explained("make a temporary copy of", self._path):
+            with explained("copy into the temporary folder", self._path):
                 if journal and journal.has_records:
                     journal.copy_to(self._db)
                 self._db.execute("CREATE TABLE met (identity TEXT PRIMARY KEY, first, count) WITHOUT ROWID")

@@ -11,7 +11,7 @@ import io
 import json
 import re
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, TypeAlias
 from urllib.parse import parse_qsl
 
@@ -103,8 +103,8 @@ def contents_of(fields: Any, secrets: SecretNames, settings: Any) -> tuple[str, 
     return _ALL_THAT_IS_SENT + (digest(_canonical([of_item, settings])) if settings else of_item), _ITEM_ONLY + of_item
 
 
-def without_secrets(data: Any, mask: Mask, *, is_suspect: bool) -> Any:
-    """Leave out of JSON data what is secret, is a credential, or is new with each request.
+def without_secrets(data: Any, mask: Mask, *, is_suspect: bool, known: Collection[str] = ()) -> Any:
+    """Leave out of JSON data what is secret, is a credential, is new with each request, or is ``known`` already.
 
     ``is_suspect`` is for data that was made from an item with secrets, and so may hold one in some encoding.
     """
@@ -118,7 +118,7 @@ def without_secrets(data: Any, mask: Mask, *, is_suspect: bool) -> Any:
         if not isinstance(value, str):
             return value
         is_secret = mask.text(value) != value or (is_suspect and _LOOKS_ENCODED.search(value))
-        return None if is_secret or "{idempotency_key}" in value else value
+        return None if is_secret or value in known or "{idempotency_key}" in value else value
 
     return kept(without(data, names))
 
@@ -127,11 +127,11 @@ def _rotates(name: str) -> bool:
     return name.lower() != "key" and bool(_ROTATES.fullmatch(name))  # In a body, that names a file or a record.
 
 
-def settings_in(body: Body, mask: Mask, has_secrets: bool) -> Any:
-    """Return all that a body says, but for its files' content."""
+def settings_in(body: Body, mask: Mask, has_secrets: bool, known: Collection[str] = ()) -> Any:
+    """Return all that a body says, but for its files' content and the ``known`` texts."""
     types = [[upload.field, upload.content_type] for upload in body.uploads]
     said = {"json": body.json, "data": dict(body.data)}
-    return [without_secrets(said, mask, is_suspect=has_secrets), types, body.content_type]
+    return [without_secrets(said, mask, is_suspect=has_secrets, known=known), types, body.content_type]
 
 
 def digests_of_sources(body: Body, has_secrets: bool) -> list[str]:

@@ -196,6 +196,6 @@ def _hand_back(job: Import, path: Path | None) -> bool:
     except TemporaryFolderError as error:
         complain(f"cannot write the rejects {path}: {error}")
         return False
-    rows = job.worksheet.failures("bad")[0] + job.worksheet.failures("refused")[0]
+    rows = job.worksheet.count_rejects()
     say(f"Rejects: {path} ({count(rows)}). It has any passwords too, so only you can read it.")
     return True

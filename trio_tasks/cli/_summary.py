@@ -146,6 +146,11 @@ def show_advice(job: Import, command: str, *, suspect_setup: bool = False) -> No
         say("Check --url and --profile: rows that all fail alike are seldom each at fault.")
     elif job.worksheet.failures("bad")[0] or job.worksheet.failures("refused")[0]:
         say(f"Correct the failed rows in the file and run {command} again; only those will be sent.")
+    if conflicts := job.worksheet.failures("conflict")[0]:
+        say(
+            f"{count(conflicts)} clashed with a record at the service, which may be the row's own or someone else's. "
+            "Check them there; --rejects lists them."
+        )
     if suspect_setup:
         say("If the service was at fault, add --retry-failed. If the rows are, --keep-going sends the rest.")
     operation = job.operation

@@ -14,6 +14,7 @@ import attrs
 from .. import (
     AlreadyExists,
     Batch,
+    Body,
     Client,
     ConfigError,
     Error,
@@ -39,10 +40,12 @@ from ._profile import Profile
 from ._read import read_file
 from ._rows import Expected, FileError, Hidden, Row
 from ._source import Source
+from ._template import names_its_tables, without_absent_tables
 from ._updates import Updates, result_of
 from ._worksheet import FailureKind, Item, OutcomeName, Worksheet, name_of
 
 _LOOKUPS_TRIED = 3
+_MAY_BE_OURS = "it may have been created by an interrupted attempt of this import"
 _NOT_COMPARABLE = (
     "an earlier release sent this row otherwise: it has been edited, or its cells are now read differently; "
     "nothing was sent, so check it at the service"
@@ -84,6 +87,11 @@ class Import:
         self.updates: Updates | None = None
         self.file, self.profile, self.worksheet, self.client = file, profile, worksheet, client
         self.operation = profile.make_operation(Item)
+        if (body := profile.body) and names_its_tables(body) and not self.operation.chunks:
+            # This is done last, so that journals know a row by its body as the template gives it.
+            self.operation = attrs.evolve(
+                self.operation, body=lambda item: Body(json=without_absent_tables(body, item.body))
+            )
         self.mapper = Mapper(profile, renames, is_table=not file.is_json)
         #: What the reader chose, such as the sheet.
         self.notes: list[str] = []
@@ -296,7 +304,9 @@ class Import:
         elif isinstance(outcome.error, ItemChanged) and not item.is_comparable:
             name, warning = "succeeded", _NOT_COMPARABLE
         else:
-            self.worksheet.mark(item, name, error=str(outcome.error), kind=kind_of(outcome), is_final=is_final)
+            kind = kind_of(outcome)
+            error = f"{outcome.error}; {_MAY_BE_OURS}" if kind == "may be ours" else str(outcome.error)
+            self.worksheet.mark(item, name, error=error, kind=kind, is_final=is_final)
             return name
         self.worksheet.mark(item, name, result=result, error=warning or None, is_final=is_final)
         return name
@@ -307,8 +317,10 @@ def kind_of(outcome: Outcome[Item, Any]) -> FailureKind | None:
     match outcome:
         case Failed(ItemChanged()):
             return "edited"
-        case Failed(AlreadyExists(may_be_ours=may_be_ours)):
-            return "may be ours" if may_be_ours else "existed"
+        case Failed(AlreadyExists(may_be_ours=True)):
+            return "may be ours"
+        case Failed(AlreadyExists(is_confirmed=is_confirmed)):
+            return "existed" if is_confirmed else "conflict"
         case Failed():
             return "refused"
     return None

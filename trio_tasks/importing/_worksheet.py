@@ -19,8 +19,9 @@ from ._causes import cause_of, cause_of_problem
 from ._handed_back import sealed
 
 OutcomeName: TypeAlias = Literal["succeeded", "failed", "pending", "not_sent", "unknown"]
-#: "bad" could not be sent, and "refused" was. Only those two need correcting.
-FailureKind: TypeAlias = Literal["bad", "refused", "edited", "not updated", "existed", "may be ours"]
+#: "bad" could not be sent, and "refused" was. A "conflict" may be with the row's own record or with someone else's.
+#: Only those three are handed back.
+FailureKind: TypeAlias = Literal["bad", "refused", "conflict", "edited", "not updated", "existed", "may be ours"]
 _JOINED = "rows LEFT JOIN outcomes USING (place)"
 
 
@@ -167,10 +168,13 @@ class Worksheet:
 
     def rejects(self) -> Iterator[tuple[dict[str, Any], str]]:
         """Yield the cells of each row that needs correcting, and why."""
-        query = f"SELECT cells, error, kind FROM {_JOINED} WHERE kind IN ('bad', 'refused') ORDER BY place"
+        query = f"SELECT cells, error, kind FROM {_JOINED} WHERE kind IN ('bad', 'refused', 'conflict') ORDER BY place"
         for text, error, kind in self._db.execute(query):
             cells = json.loads(text or "{}")
             yield cells, sealed(error, cells) if kind == "bad" else error
+
+    def count_rejects(self) -> int:
+        return sum(1 for _ in self.rejects())
 
     def reject(self, item: Item, problem: str) -> None:
         """Fail a row that cannot be sent."""
@@ -244,10 +248,10 @@ class Worksheet:
 
     def causes(self, most: int) -> list[Cause]:
         """Return the commonest errors and warnings, with the first few rows of each."""
-        query = """SELECT outcome, cause, count(*), iif(min(error) = max(error), min(error), cause) FROM outcomes
-            WHERE cause IS NOT NULL AND ifnull(kind, 'bad') IN ('bad', 'refused', 'not updated')
-            GROUP BY 1, 2 ORDER BY outcome = 'succeeded', 3 DESC LIMIT ?"""
-        first = "place IN (SELECT place FROM outcomes WHERE outcome = ? AND cause = ? LIMIT 3)"
+        has_a_cause = "cause IS NOT NULL AND ifnull(kind, 'bad') IN ('bad', 'refused', 'conflict', 'not updated')"
+        query = f"""SELECT outcome, cause, count(*), iif(min(error) = max(error), min(error), cause) FROM outcomes
+            WHERE {has_a_cause} GROUP BY 1, 2 ORDER BY outcome = 'succeeded', 3 DESC LIMIT ?"""
+        first = f"place IN (SELECT place FROM outcomes WHERE outcome = ? AND cause = ? AND {has_a_cause} LIMIT 3)"
         found = self._db.execute(query, (most,)).fetchall()
         return [Cause(name, rows, text, list(self.lines(first, name, cause))) for name, cause, rows, text in found]
 
