@@ -20,6 +20,7 @@ OUTPUTS = {
     "from_asyncio": "['ada', 'bob']\n",
     "own_description": "cloud-foundry\n",
     "own_operation": "Account(id=1, username='ada')\nfailed: mail is not a valid address\n",
+    "paged_result": "",  # tests/engine/test_whole_results.py runs its operation.
     "resumed_batch": "100 outcomes, 100 users\n",
     "shared_client": "accepted, created ada\naccepted, created bob\naccepted, the name is reserved\n",
     "two_processes": ADA,
