@@ -419,7 +419,7 @@ class Client:
         endpoint, mask = self._endpoint(operation), functools.partial(self.mask, operation)
         share, policy = Share(lambda _: None), policy or self._policy
         requests = Requests(
-            Line(self._sender, self._governor, share, policy, endpoint.busy, call, mask, endpoint.url_credentials)
+            Line(self._sender, self._governor, share, policy, endpoint.check_busy, call, mask, endpoint.url_credentials)
         )
         try:
             with requests.deadline.scope:

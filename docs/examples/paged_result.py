@@ -1,17 +1,18 @@
 from typing import Any
-from urllib.parse import urlencode
+
+import httpx
 
 from trio_tasks import Operation
 
 
 async def read_pages(job):
-    rows, query = [], {}
+    rows, url = [], httpx.URL(job.result_url)
     while True:
-        page = await job.get(f"{job.result_url}?{urlencode(query)}", dict[str, Any])
+        page = await job.get(str(url), dict[str, Any])
         rows += page["rows"]
         if not page.get("nextPageToken"):
             return rows
-        query = {"pageToken": page["nextPageToken"]}
+        url = url.copy_set_param("pageToken", page["nextPageToken"])
 
 
 run_query = Operation("POST", "/queries", returns=list[Any], retrieve=read_pages)

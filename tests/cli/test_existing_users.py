@@ -79,8 +79,9 @@ def test_auth0_says_in_the_report_that_users_may_be_ours_and_gives_no_advice_to_
     (service := FakeAuth0(duration=0)).inject("submit", faults.drop())
     for _ in range(2):
         options = ["--profile", "p.toml", "--set", "connection_id=con_1", "--report", "r.jsonl"]
-        output = command(service, "import", "a.csv", *options).output
-        assert ("30 exist at the service, and may have been created" in output, "orrect" in output) == (True, False)
+        output = command(service, "import", "a.csv", *options, "--rejects", "b.xlsx").output
+        assert re.search("30 failed: .*may have been created", output), output
+        assert ("b.xlsx (30 rows)" in output, "orrect" in output) == (True, False)  # The clash may be someone else's.
         assert all("may have been created by an interrupted" in error for _, error in outcomes(tmp_path).values())
 
 

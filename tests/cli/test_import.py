@@ -408,11 +408,11 @@ def test_with_no_lookup_a_conflict_is_shown_in_the_services_words_and_handed_bac
                 False,
                 False,
             )
-            assert ("30 failed: this username is taken" in result.stdout, "b.xlsx (30 rows)" in result.stdout) == (
+            assert ("30 failed: this username is taken" in result.stdout, "b.xlsx (31 rows)" in result.stdout) == (
                 True,
                 True,
             )
-            assert "1 exist at the service, and may have been created by an interrupted" in result.stdout
+            assert "; it may have been created by an interrupted" in result.stdout
 
 
 def test_the_display_says_why_it_waits_how_far_a_job_is_and_why_rows_fail(service, url, file):

@@ -162,6 +162,7 @@ EXPECTED = {
         "Unaccounted": unaccounted(attrs.evolve(NOW, trail=TICKET, position=3)),
         "Unreadable": Finished(ATTEMPT, TICKET, 3, ENDING, UNSENT, LATER),
         "NotAttempted": Unsent(1, LATER),
+        "JobForgotten": Vanished(ATTEMPT, LATER, TICKET, 3, 2),
         "Split": UNSENT,
     },
     "succeeded": {"Unreadable": InDoubt(ONLY_KNOWN, LATER, may_resend=False, may_look_up=False)},

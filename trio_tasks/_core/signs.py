@@ -26,9 +26,12 @@ _CODE_FIELDS = words.listed("code errorcode error type errortype reason status")
 _ERROR_FIELDS = words.listed("error errors details extensions")
 
 
-def check_busy(reply: Reply, expressions: tuple[str, ...]) -> None:
-    """Raise `Busy` if the reply means "not acted on, try later", or `QuotaSpent` if later will not help."""
-    is_refusal = 400 <= reply.status < 500 or (reply.status == 200 and reply.has_only_errors)
+def check_busy(reply: Reply, expressions: tuple[str, ...], *, lists_entries: bool = False) -> None:
+    """Raise `Busy` if the reply means "not acted on, try later", or `QuotaSpent` if later will not help.
+
+    ``lists_entries`` is for a service whose list of errors may be about some of a chunk's items, with the rest done.
+    """
+    is_refusal = 400 <= reply.status < 500 or (reply.status == 200 and reply.has_only_errors and not lists_entries)
     if reply.status < 400 and not (expressions or is_refusal):
         return
     codes = set(_codes(reply)) if is_refusal else set()

@@ -178,9 +178,9 @@ class Failed:
 State: TypeAlias = Unsent | Sending | InDoubt | Accepted | Vanished | Finished | Conflicted | Succeeded | Failed
 
 
-def following(ticket: Ticket, position: int | None, attempt: Attempt) -> Accepted | Finished:
+def following(ticket: Ticket, position: int | None, attempt: Attempt, doubts: int = 0) -> Accepted | Finished:
     """Return the state of an item whose job is known only by its ticket."""
-    prior = without_attempt(attempt, 0)
+    prior = without_attempt(attempt, doubts)
     if ticket.ending:
         return Finished(attempt, ticket, position, ticket.unmasked_ending or ticket.ending, prior)
     return Accepted(attempt, ticket, position, prior)

@@ -100,17 +100,19 @@ def advance(state: State, event: events.Event, rules: Rules) -> State:
                 return Failed(state.attempt.content if is_lasting else None, error)
             return _still_in_doubt(state.prior, error)
         case InDoubt(attempt), events.CannotRepeat():
-            return evolve(state, attempt=evolve(attempt, idempotency_key=None))
+            if rules.takes_chunks or (rules.resend_unknown and attempt.is_inherited):
+                return evolve(state, attempt=evolve(attempt, idempotency_key=None))
+            return evolve(state, may_resend=False)  # The key stays, since the next run may be able to.
         case InDoubt(attempt) | Vanished(attempt), events.JobsTakeLonger(seconds):
             return evolve(state, attempt=evolve(attempt, job_length=seconds))
 
         # A job that does not end well. From `Sending`, it ended in the very reply to its submission.
         case Accepted() | Finished(), events.TicketChanged(ticket):
             return evolve(state, ticket=ticket)
-        case Accepted(attempt), events.JobForgotten(error) if attempt.trail:
+        case Accepted(attempt) | Finished(attempt), events.JobForgotten(error) if attempt.trail:
             return InDoubt(evolve(attempt, trail=None), error)  # An earlier run saw it end.
-        case Accepted(attempt, ticket, position, prior), events.JobForgotten(error):
-            return Vanished(attempt, error, ticket, position, prior.doubts + 1)
+        case Accepted(attempt, ticket, position) | Finished(attempt, ticket, position), events.JobForgotten(error):
+            return Vanished(attempt, error, ticket, position, state.prior.doubts + 1)
         case Sending() | Accepted() | Finished(), events.Rejected(error):
             if not isinstance(state.prior, Unsent) and (state.attempt.follows_an_edit or isinstance(state, Sending)):
                 return _still_in_doubt(state.prior, error)
@@ -146,7 +148,8 @@ def advance(state: State, event: events.Event, rules: Rules) -> State:
         # What a lookup or a search finds.
         case InDoubt(attempt), events.JobFound(ticket):
             trail = attempt.trail if attempt.trail and has_job(attempt.trail) else None
-            return following(ticket, attempt.position, evolve(attempt, idempotency_key=None, trail=trail))
+            found, earlier_doubts = evolve(attempt, idempotency_key=None, trail=trail), max(0, state.doubts - 1)
+            return following(ticket, attempt.position, found, earlier_doubts)
         case InDoubt(attempt), events.JobAbsent():
             return without_attempt(attempt, state.doubts)
         case InDoubt() | Vanished(), events.Loaded(value, data, warnings):

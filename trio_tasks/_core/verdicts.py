@@ -27,7 +27,8 @@ from .states import Moment
 BLAMES_THE_CONTENT = (400, 413, 415, 422)
 # A wrong guess here only keeps a doubt that was there already.
 _CUT_SHORT = re.compile(
-    r"cancel|abort|kill|dismiss|interrupt|terminated|time[d_ -]*out|expired|deadline", re.IGNORECASE
+    r"cancel|abort|kill|revoked|ended as stopped|dismiss|interrupt|terminated|time[d_ -]*out|expired|deadline",
+    re.IGNORECASE,
 )
 _GRPC_CUT_SHORT = ("1", "4", "10", "14")  # Cancelled, deadline exceeded, aborted, unavailable.
 

@@ -140,7 +140,7 @@ class Admission:
         if request.upload is None:
             return self._beside
         mask = Mask(self._rules.secrets, item.secrets + self._fixed_credentials)
-        return settings_in(request.upload, mask, bool(item.secrets), known=set(texts_in(request.fields)))
+        return settings_in(request.upload, mask, bool(item.secrets))
 
     @functools.cached_property
     def _fixed_credentials(self) -> tuple[str, ...]:

@@ -85,7 +85,7 @@ class Answers:
                 return Sign.DOUBT, error
         self._job.requests.heard = fact.data
         try:
-            signs.check_busy(fact, self._job.requests.line.busy)
+            self._job.requests.line.check_busy(fact)
             if (sign := signs.sign_of(fact)) is not Sign.SERVED:
                 return sign, self._job.endpoint.recognised(fact.error(), fact.scope)
             _record_job(self._job, fact)

@@ -77,7 +77,14 @@ class Batch(Generic[In, Out]):
         endpoint, share, mask = order.endpoint, Share(self._tell_of_waiting), functools.partial(self._ledger.mask, [])
         probe = endpoint.first_probe()
         self._line = Line(
-            order.sender, order.governor, share, order.policy, endpoint.busy, probe, mask, endpoint.url_credentials
+            order.sender,
+            order.governor,
+            share,
+            order.policy,
+            endpoint.check_busy,
+            probe,
+            mask,
+            endpoint.url_credentials,
         )
         self._canceller = Canceller(endpoint.dialect, self._line, self._grace, self._crashed)
         self._jobs_scope = trio.CancelScope()

@@ -52,6 +52,11 @@ async def collect(job: Job) -> None:
                 raise
             job.requests.start_afresh()
             await _read(job, ticket, links)
+    except Error as error:
+        # A chunk's result says which items were done. If it is gone for good, that must be learned in another way.
+        if not (operation.chunks and ticket.ending and verdicts.is_forgotten(error) and links.is_job_forgotten):
+            raise
+        job.tell(events.JobForgotten(job.mask().error(error)))
     finally:
         job.links = None
         if isinstance(job.state, Finished):
@@ -107,9 +112,10 @@ async def _read(job: Job, ticket: Ticket, links: FreshLinks) -> None:
     ending = links.ending
     value, data, marker = await _result(job, ticket, ending)
     warnings = _warnings(job, ending)
-    if marker:
+    kept = job.endpoint.converter.unstructure(value) if marker else None
+    if marker and not page_markers.is_about_a_dropped_part(data, kept):
         # Whoever is handed the marker can follow it. To anyone else, one page would pass for the whole.
-        if not page_markers.in_value(job.endpoint.converter.unstructure(value)):
+        if not page_markers.in_value(kept):
             raise page_markers.not_followed(marker)
         warnings = (*warnings, page_markers.not_followed(marker).message)
     job.tell(_loaded(job, ending, value, data, warnings))

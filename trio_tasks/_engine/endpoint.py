@@ -9,7 +9,7 @@ from typing import Any, cast
 import attrs
 import cattrs
 
-from .._core import page_markers, stand_ins, verdicts
+from .._core import page_markers, signs, stand_ins, verdicts
 from .._core.matching import match_key
 from .._http.bodies import encode_json
 from .._model.body import Body
@@ -38,9 +38,9 @@ class Endpoint:
     results: SharedResults
     url_credentials: UrlCredentials
 
-    @property
-    def busy(self) -> tuple[str, ...]:
-        return tuple(filter(None, [self.operation.busy, self.dialect.busy]))
+    def check_busy(self, reply: Reply) -> None:
+        expressions, chunks = tuple(filter(None, [self.operation.busy, self.dialect.busy])), self.operation.chunks
+        signs.check_busy(reply, expressions, lists_entries=bool(chunks and chunks.matching))
 
     def first_probe(self) -> Call:
         """Return a request that is harmless and goes where submissions go. An operation's own GET would start a job."""
@@ -156,7 +156,7 @@ class Endpoint:
         if isinstance(step, Fetch):
             link, is_confirmed = step.url, step.is_confirmed
         elif isinstance(step.value, Reply):
-            stand_ins.check_not_a_notice(step.value)
+            stand_ins.check_not_a_notice(step.value, self.operation.returns)
             chunks = self.operation.chunks
             if chunks and chunks.matching and step.value.status == 200 and not step.value.content:
                 raise step.value.unexpected("what became of each item")

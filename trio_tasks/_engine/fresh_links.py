@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 
@@ -15,15 +16,20 @@ from ..dialects import Call, Poll, Rejected
 from .endpoint import Endpoint
 from .requests import Requests
 
+#: The keys and indexes that lead to a link in a status.
+Place: TypeAlias = tuple[object, ...]
+Links: TypeAlias = dict[Place, str]
+
 
 class FreshLinks:
     """The latest that a job has said of its result. A status may be readable only once, so a poll can only add."""
 
-    __slots__ = ("_endpoint", "_renewed", "_requests", "_ticket", "ending")
+    __slots__ = ("_endpoint", "_renewed", "_requests", "_ticket", "ending", "is_job_forgotten")
 
     def __init__(self, endpoint: Endpoint, requests: Requests, ticket: Ticket, ending: Ending) -> None:
         self._endpoint, self._requests, self._ticket, self.ending = endpoint, requests, ticket, ending
         self._renewed: dict[str, str] = {}
+        self.is_job_forgotten = False
 
     def current_call(self, call: Call) -> Call:
         """Return the request for the link that has taken this one's place, if one has."""
@@ -43,14 +49,7 @@ class FreshLinks:
             return False
         if (old.link and not new.link) or (old.value is not None and new.value is None):
             return False
-        fresh = self._links(new)
-        by_path = {link.partition("?")[0]: link for link in fresh.values()}
-        are_paths_distinct = len(by_path) == len(set(fresh.values()))
-        renewed = {}
-        for place, link in self._links(old).items():
-            # Its place in the status is the weaker sign, since a list of files may come in another order.
-            twin = by_path.get(link.partition("?")[0]) if are_paths_distinct else None
-            renewed[link] = twin or fresh.get(place, link)
+        renewed = _paired(self._links(old), self._links(new))
         self._renewed = renewed | {first: renewed.get(link, link) for first, link in self._renewed.items()}
         self.ending = new
         return True
@@ -61,6 +60,7 @@ class FreshLinks:
             return None
         try:
             reply = await self._requests.ask(endpoint.dialect.poll(ticket), Kind.POLL)
+            self.is_job_forgotten = reply.status in (404, 410)
             step = endpoint.dialect.read(ticket, reply)
             if isinstance(step, Poll):
                 return None
@@ -72,14 +72,47 @@ class FreshLinks:
         except Error:
             return None
 
-    def _links(self, ending: Ending) -> dict[tuple[object, ...], str]:
+    def _links(self, ending: Ending) -> Links:
         polled = Reply(200, url=self._ticket.url)
         links = {place: polled.link(text) for place, text in _texts(ending.status, ()) if text.startswith("/")}
         links |= {place: text for place, text in _texts(ending.status, ()) if text.startswith(("http://", "https://"))}
         return links | {(): ending.link} if ending.link else links
 
 
-def _texts(data: Any, place: tuple[object, ...]) -> Iterator[tuple[tuple[object, ...], str]]:
+def _paired(old: Links, new: Links) -> dict[str, str]:
+    """Say which new link stands for each old one. A link that cannot be told from its neighbours gets none."""
+    # A signature is new each time, so the parts that both sets of links have are those that name the files.
+    lasting = set().union(*map(_parts, old.values())) & set().union(*map(_parts, new.values()))
+    old_names = {link: _parts(link) & lasting for link in old.values()}
+    new_names = {link: _parts(link) & lasting for link in new.values()}
+    old_counts, new_counts = Counter(old_names.values()), Counter(new_names.values())
+    by_name = {name: link for link, name in new_names.items()}
+    pairs = {}
+    for place, link in old.items():
+        name = old_names[link]
+        if old_counts[name] == new_counts[name] == 1:
+            pairs[link] = by_name[name]
+        elif place in new and _has_settled_place(place, old, new):
+            pairs[link] = new[place]
+    return pairs
+
+
+def _parts(link: str) -> frozenset[str]:
+    path, _, query = link.partition("?")
+    return frozenset([*path.split("/"), *query.split("&")])
+
+
+def _has_settled_place(place: Place, old: Links, new: Links) -> bool:
+    """A list of files may come in another order, so a place in one counts only if the list has no other link there."""
+    shapes = [_shape(other) for other in (*old, *new)]
+    return shapes.count(_shape(place)) == 2
+
+
+def _shape(place: Place) -> Place:
+    return tuple(None if isinstance(step, int) else step for step in place)
+
+
+def _texts(data: Any, place: Place) -> Iterator[tuple[Place, str]]:
     if isinstance(data, str) and not data.startswith("//"):
         yield place, data
     elif isinstance(data, dict | list):

@@ -32,7 +32,7 @@ class Intake:
     ) -> None:
         self._admit, self._endpoint, self._ledger, self._jobs = admit, endpoint, ledger, jobs
         self._packer = Packer(endpoint.operation.chunks, nursery, jobs.start)
-        self._resumed: dict[Ticket, Job] = {}
+        self._resumed: dict[tuple[Ticket, type], Job] = {}  # A job's items are all in one kind of state.
 
     async def run(self, items: Iterable[Any] | AsyncIterable[Any]) -> None:
         source: Any = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
@@ -108,12 +108,13 @@ class Intake:
         except TicketError as error:
             self._ledger.give_up(item, error)
             return
-        if job := self._resumed.get(ticket):
+        name = ticket, type(item.state)
+        if job := self._resumed.get(name):
             for unfinished in job.join(item):
                 self._packer.add(unfinished)
         elif not ticket.keys:
             self._jobs.start([item])
         else:
-            self._resumed[ticket] = self._jobs.start([item], expects_more=True)
+            self._resumed[name] = self._jobs.start([item], expects_more=True)
             if len(self._resumed) > _RESUMED_CHUNKS:
                 del self._resumed[next(iter(self._resumed))]

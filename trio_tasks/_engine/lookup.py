@@ -14,7 +14,7 @@ from .._core.turns import backoff
 from .._core.verdicts import BLAMES_THE_CONTENT
 from .._model.errors import Busy, Error, ProtocolError, ServiceError
 from .._model.expressions import search
-from .._model.operation import Lookup
+from .._model.operation import PLACEHOLDER, Lookup
 from .._model.reply import Reply
 from .._model.secrets import texts_in, without
 from ..dialects import Call
@@ -44,7 +44,7 @@ async def _look_up_together(job: Job, lookup: Lookup, items: list[Item]) -> None
     for tries in itertools.count(1):
         asked_at = clock.now().steady  # A wall clock that jumps must not cut the wait short.
         try:
-            found = _share_out(job, items, await _ask(job, lookup, items))
+            found = _share_out(job, lookup, items, await _ask(job, lookup, items))
         except Error as error:
             await _record_failure(job, lookup, items, error)
             return
@@ -94,7 +94,8 @@ async def _record_failure(job: Job, lookup: Lookup, items: list[Item], error: Er
 
 def records_in(reply: Reply, lookup: Lookup) -> list[Any]:
     stand_ins.check_not_a_notice(reply)
-    if reply.json() is None and reply.status != 204:  # An expression may well read nothing as "no records".
+    # An expression may well read these as "no records".
+    if (reply.json() is None and reply.status != 204) or reply.has_only_errors:
         raise reply.unexpected("the lookup's answer")
     found = search(lookup.records, reply.json())
     if not isinstance(found, dict | list):
@@ -125,7 +126,7 @@ def _values_in(record: Any) -> set[str]:
     return {text.casefold() for text in texts_in(record)}
 
 
-def _share_out(job: Job, items: list[Item], records: list[Any]) -> list[list[Any]]:
+def _share_out(job: Job, lookup: Lookup, items: list[Item], records: list[Any]) -> list[list[Any]]:
     """Return each item's records. Of several items, a record is theirs whose key it holds."""
     if len(items) == 1:
         return [records]
@@ -134,12 +135,16 @@ def _share_out(job: Job, items: list[Item], records: list[Any]) -> list[list[Any
     for item, share in zip(items, shares, strict=True):
         for key in job.endpoint.lookup_keys(item.given, item.fields):
             by_key.setdefault(key, []).append(share)
+    names = {name.rpartition(".")[2] for text in texts_in(lookup.body) for name in PLACEHOLDER.findall(text)}
     for record in records:
-        owners = [share for value in _values_in(record) for share in by_key.get(value, ())]
-        if not owners:
-            raise ProtocolError("the lookup found a record that has none of the keys that were asked for")
-        for share in owners:
-            share.append(record)
+        # Its other fields may hold, by chance, what is another item's key.
+        named = [value for name, value in record.items() if name in names] if isinstance(record, dict) else []
+        keys = _values_in(named or record) & by_key.keys()
+        if not keys or (len(keys) > 1 and not named):
+            raise ProtocolError("the lookup found a record, and it is not clear which of the items it belongs to")
+        for key in keys:
+            for share in by_key[key]:
+                share.append(record)
     return shares
 
 

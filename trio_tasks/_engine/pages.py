@@ -60,7 +60,10 @@ async def fetch(
             raise reply.unexpected("the result")
         if is_empty and not stand_ins.is_an_empty_file(reply, {reply.media_type} - {"", "text/html"}, status):
             raise recast(reply.unexpected("the result"), StandIn)
-        stand_ins.check_not_a_notice(reply)
+        stand_ins.check_not_a_notice(reply, kind)
+        stand_ins.check_not_a_failed_query(reply)
+        if reply.has_only_errors and "data" in reply.data:
+            raise reply.unexpected("the result")
         return body_as_json(reply, kind)
 
     return await get_all(job, url, read, earlier, headers)

@@ -17,6 +17,7 @@ from .._model.draft import Start
 from .._model.errors import Error, InvalidItem, ServiceError
 from .._model.finished_job import Headers
 from .._model.reply import Reply
+from .._model.secrets import CREDENTIAL, has_credential_in_url, texts_in
 from ..dialects import Call
 from .job import Job
 
@@ -116,6 +117,8 @@ def stored_form(job: Job, start: Start | None) -> Any:
     form = {"method": start.method, "path": start.path, "headers": dict(start.headers), "remember": start.remember}
     form |= {"json": start.body.json, "data": dict(start.body.data)}
     if len(text := json.dumps(form)) > _LARGEST_STORED:
+        return None
+    if any(map(CREDENTIAL.search, start.headers)) or any(map(has_credential_in_url, texts_in(form))):
         return None
     form = json.loads(text)
     is_suspect = any(item.secrets for item in job.items)

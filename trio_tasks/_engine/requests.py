@@ -40,8 +40,8 @@ class Line:
     governor: Governor
     share: Share
     policy: Policy
-    #: Expressions that are true of a reply that means "not acted on, try later".
-    busy: tuple[str, ...]
+    #: Raises for a reply that means "not acted on, try later".
+    check_busy: Callable[[Reply], None]
     #: A request that is harmless, to find out whether the service is there. A poll of a job that has ended is best.
     probe: Call
     #: Hides the client's credentials in an error that other calls may be shown.
@@ -157,7 +157,7 @@ class Requests:
             case Reply():
                 self.heard = fact.data
                 try:
-                    signs.check_busy(fact, self.line.busy)
+                    self.line.check_busy(fact)
                 except (Busy, QuotaSpent) as busy:
                     self.report(turn, Sign.BUSY, busy)
                     raise

@@ -121,7 +121,8 @@ def _types_of(path: Path) -> Collection[str]:
     known, packing = mimetypes.guess_type(path.name)
     if packing:
         return "application/gzip", "application/x-gzip"
-    return next((types for name, types in TYPES.items() if name == by_suffix), [known or "application/octet-stream"])
+    guessed = [known] if known and known != "application/octet-stream" else []  # That is only a server's default.
+    return next((types for name, types in TYPES.items() if name == by_suffix), guessed)
 
 
 @contextlib.contextmanager

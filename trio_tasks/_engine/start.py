@@ -51,7 +51,7 @@ async def start(job: Job, grace: Grace, abort: Callable[[Error], None]) -> None:
                     return
                 prepared_for = job.indexes
             request_digest = digest_of(job, prepared) if operation.idempotency_header else None
-            if key and not key.start and key.request != request_digest:
+            if key and not key.start and key.request not in (None, request_digest):
                 job.tell(events.CannotRepeat())
                 continue
             unused_key = unused_key or _new_key(job)

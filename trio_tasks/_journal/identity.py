@@ -11,7 +11,7 @@ import io
 import json
 import re
 import types
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 from urllib.parse import parse_qsl
 
@@ -20,7 +20,7 @@ import attrs
 from .._model.body import Body, Source
 from .._model.errors import ConfigError, InvalidItem
 from .._model.operation import Operation
-from .._model.secrets import CREDENTIAL, Mask, SecretNames, is_secret, with_credentials, without
+from .._model.secrets import CREDENTIAL, Mask, SecretNames, is_secret, secret_fields, with_credentials, without
 
 Key: TypeAlias = str | Callable[[Any], object] | None
 Pairs: TypeAlias = Iterable[tuple[str, str]]
@@ -103,8 +103,8 @@ def contents_of(fields: Any, secrets: SecretNames, settings: Any) -> tuple[str, 
     return _ALL_THAT_IS_SENT + (digest(_canonical([of_item, settings])) if settings else of_item), _ITEM_ONLY + of_item
 
 
-def without_secrets(data: Any, mask: Mask, *, is_suspect: bool, known: Collection[str] = ()) -> Any:
-    """Leave out of JSON data what is secret, is a credential, is new with each request, or is ``known`` already.
+def without_secrets(data: Any, mask: Mask, *, is_suspect: bool) -> Any:
+    """Leave out of JSON data what is secret, is a credential, or is new with each request.
 
     ``is_suspect`` is for data that was made from an item with secrets, and so may hold one in some encoding.
     """
@@ -112,26 +112,34 @@ def without_secrets(data: Any, mask: Mask, *, is_suspect: bool, known: Collectio
 
     def kept(value: Any) -> Any:
         if isinstance(value, dict):
-            return {name: kept(one) for name, one in value.items()}
-        if isinstance(value, list):
+            # A switch such as force_password_change is no secret, whatever its name.
+            switches = {name: one for name, one in value.items() if isinstance(one, bool)}
+            secret = [*secret_fields(value, names), *(name for name in value if _is_an_api_key(name, value[name]))]
+            return {name: kept(one) for name, one in value.items() if name not in secret} | switches
+        if isinstance(value, list | tuple):
             return [kept(one) for one in value]
         if not isinstance(value, str):
             return value
         is_secret = mask.text(value) != value or (is_suspect and _LOOKS_ENCODED.search(value))
-        return None if is_secret or value in known or "{idempotency_key}" in value else value
+        return None if is_secret or "{idempotency_key}" in value else value
 
-    return kept(without(data, names))
+    return kept(data)
 
 
 def _rotates(name: str) -> bool:
-    return name.lower() != "key" and bool(_ROTATES.fullmatch(name))  # In a body, that names a file or a record.
+    return name.lower() != "key" and bool(_ROTATES.fullmatch(name))
 
 
-def settings_in(body: Body, mask: Mask, has_secrets: bool, known: Collection[str] = ()) -> Any:
-    """Return all that a body says, but for its files' content and the ``known`` texts."""
-    types = [[upload.field, upload.content_type] for upload in body.uploads]
-    said = {"json": body.json, "data": dict(body.data)}
-    return [without_secrets(said, mask, is_suspect=has_secrets, known=known), types, body.content_type]
+def _is_an_api_key(name: str, value: Any) -> bool:
+    """In a body, "key" may as well name a file or a record."""
+    return name == "key" and isinstance(value, str) and bool(re.fullmatch(r"(?=.*\d)[\w-]{12,}", value))
+
+
+def settings_in(body: Body, mask: Mask, has_secrets: bool) -> Any:
+    """Return all that a body says, but for its files' content and the names that they have on disk."""
+    files = {field: [file[0], *file[2:]] if isinstance(file, tuple) else None for field, file in body.files.items()}
+    said = {"json": body.json, "data": dict(body.data), "files": files}
+    return [without_secrets(said, mask, is_suspect=has_secrets), body.content_type]
 
 
 def digests_of_sources(body: Body, has_secrets: bool) -> list[str]:

@@ -51,7 +51,7 @@ class _Text:
         self._taken = 0
 
     def read(self, size: int) -> str:
-        return self._counted(self._file.read(min(size, LONGEST_RECORD + 1 - self._taken)))
+        return self._counted(self._file.read(min(size, max(1, LONGEST_RECORD - self._taken))))
 
     def __iter__(self) -> Iterator[str]:
         while line := self._counted(self._file.readline(LONGEST_RECORD + 1)):
@@ -81,6 +81,7 @@ def read_records(
     file.seek(0)
     wrapper = io.TextIOWrapper(cast(IO[bytes], gzip.open(file)) if is_packed else file, "utf-8-sig", newline="")  # noqa: SIM115
     text, number = _Text(wrapper), 1
+    advice = "" if format else "; if the file is CSV or TSV, say so with format="
     try:
         format = format or ("json" if _is_array(text) else "jsonl")
         records = _array(text) if format == "json" else _lines(text) if format == "jsonl" else _rows(text, format, kind)
@@ -99,7 +100,7 @@ def read_records(
     except RecursionError:
         raise TooLarge(f"record {number} is nested deeper than the limit of {DEEPEST} levels") from None
     except ValueError:  # Its message may quote a secret.
-        raise ProtocolError(f"record {number} is not {(format or 'text').upper()}") from None
+        raise ProtocolError(f"record {number} is not {(format or 'text').upper()}{advice}") from None
     finally:
         wrapper.detach()
 
@@ -176,10 +177,12 @@ def _rows(text: _Text, format: RecordFormat, kind: Any) -> Iterator[dict[str, An
     names = next(filter(None, reader), [])
     if len(set(names)) < len(names):
         raise ProtocolError("the header has a name twice")
+    # With one column, an empty value is written as a blank line.
+    may_be_blank = len(names) == 1 and not {str, Any, type(None)}.isdisjoint(types.get(names[0], [str]))
     for cells in reader:
-        if not cells and len(names) > 1:
+        if not (cells or may_be_blank):
             continue
-        cells = cells or [""]  # With one column, that is how an empty value is written.
+        cells = cells or [""]
         if len(cells) != len(names):
             raise ProtocolError("it has more or fewer cells than the header")
         yield {name: _typed(cell, types.get(name, ())) for name, cell in zip(names, cells, strict=True)}

@@ -124,8 +124,13 @@ class Reply:
         body = self._parsed
         if type(body) is not dict or not body.get("errors") or not body.keys() <= {"errors", "data", "extensions"}:
             return False
-        data = body.get("data")
-        return data is None or (isinstance(data, dict) and all(value is None for value in data.values()))
+        data, errors = body.get("data"), body["errors"]
+        if not isinstance(data, dict):
+            return data is None
+        # An error inside a mutation's result blanks that result, though the mutation has run.
+        paths = [error.get("path") for error in errors if isinstance(error, dict)] if isinstance(errors, list) else []
+        has_run = any(isinstance(path, list) and len(path) > 1 for path in paths)
+        return not has_run and all(value is None for value in data.values())
 
     def error(self) -> ServiceError:
         """Describe this reply as a refusal, in the service's own words."""

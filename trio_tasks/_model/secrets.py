@@ -31,10 +31,17 @@ CREDENTIAL = re.compile(
 )
 # Names of fields that hold a credential wherever they stand. "key" and "pageToken" need not.
 _SURELY_A_CREDENTIAL = re.compile(
-    "passw|secret|credential|authorization|(api|access|private).?key|(^|access|refresh|auth|bearer|session|api).?token$",
+    "passw|secret|credential|authorization|(api|access|private|auth|app|licen[cs]e|subscription).?key"
+    "|(^|access|refresh|auth|bearer|session|api|id).?token$",
+    re.IGNORECASE,
+)
+# As password_policy is.
+_ABOUT_A_CREDENTIAL = re.compile(
+    "(polic(y|ies)|type|length|required|enabled|email|method|algorithm|format|mode|rules?|strength|status)$",
     re.IGNORECASE,
 )
 _A_SENTENCE = re.compile(r"[^\W\d]+('[a-z]+)? [^\W\d]+\b")
+_A_COMPLAINT = re.compile(r"(is|must|should|can't|cannot|does|doesn't|has|may|needs|too|not) [a-z]", re.IGNORECASE)
 _PARAMETER = re.compile(r"(?<=[?&])([\w-]+)=[^&\s\"']+")
 # In {"type": "password", "value": ...}, one field says what the other holds.
 _LABELS = ("type", "name", "key", "field", "path", "attribute", "Type", "Name", "Key")
@@ -44,6 +51,10 @@ _LABELLED = ("value", "values", "Value")
 def bare_urls(text: str) -> str:
     """Drop the user name, password and query from every URL in the text."""
     return _URL.sub(r"\1\2", text)
+
+
+def has_credential_in_url(text: str) -> bool:
+    return bool(re.search(r"://[^\s/?#]*@", text)) or any(map(CREDENTIAL.search, _PARAMETER.findall(text)))
 
 
 def printable(text: str) -> str:
@@ -57,7 +68,7 @@ def is_secret(name: object, names: SecretNames) -> bool:
 
 
 def _is_surely_a_credential(name: str) -> bool:
-    return bool(_SURELY_A_CREDENTIAL.search(name))
+    return bool(_SURELY_A_CREDENTIAL.search(name)) and not _ABOUT_A_CREDENTIAL.search(name)
 
 
 def with_credentials(names: SecretNames) -> SecretNames:
@@ -65,7 +76,7 @@ def with_credentials(names: SecretNames) -> SecretNames:
     return names | {_is_surely_a_credential}
 
 
-def _secret_fields(data: dict[Any, Any], names: SecretNames) -> list[Any]:
+def secret_fields(data: dict[Any, Any], names: SecretNames) -> list[Any]:
     fields = [field for field in data if is_secret(field, names)]
     if labelled := [field for field in _LABELLED if field in data]:
         labels = (data.get(field) for field in _LABELS)
@@ -84,15 +95,18 @@ def texts_in(data: Any) -> Iterator[str]:
 
 
 def _texts_but_complaints(value: Any) -> Iterator[str]:
-    """A form's errors are lists of sentences under each field's name, as in {"password": ["is too short"]}."""
-    is_complaint = isinstance(value, list) and all(isinstance(one, str) and _A_SENTENCE.match(one) for one in value)
+    """A form's errors are sentences under each field's name, as in {"password": ["is too short"]}."""
+    if isinstance(value, list):
+        is_complaint = all(isinstance(one, str) and _A_SENTENCE.match(one) for one in value)
+    else:
+        is_complaint = isinstance(value, str) and bool(_A_COMPLAINT.match(value))
     return texts_in(None if is_complaint or isinstance(value, bool) else value)
 
 
 def secrets_in(data: Any, names: SecretNames, texts: Callable[[Any], Iterator[str]] = texts_in) -> Iterator[str]:
     """Yield the values under the secret fields, at any depth."""
     if isinstance(data, dict):
-        secret = _secret_fields(data, names)
+        secret = secret_fields(data, names)
         for field, value in data.items():
             if field in secret:
                 yield from texts(value)
@@ -106,7 +120,7 @@ def secrets_in(data: Any, names: SecretNames, texts: Callable[[Any], Iterator[st
 def without(data: Any, names: SecretNames) -> Any:
     """Leave out the secret fields, at any depth."""
     if isinstance(data, dict):
-        secret = _secret_fields(data, names)
+        secret = secret_fields(data, names)
         return {field: without(value, names) for field, value in data.items() if field not in secret}
     if isinstance(data, (list, tuple)):
         return [without(value, names) for value in data]
@@ -205,7 +219,7 @@ class Mask:
         if isinstance(data, str):
             return data if data in self.public else self.text(data)
         if isinstance(data, dict):
-            secret = _secret_fields(data, self.names)
+            secret = secret_fields(data, self.names)
             return {
                 field: HIDDEN if field in secret and value is not None else self.data(value)
                 for field, value in data.items()

@@ -16,8 +16,8 @@ from ._terminal import STYLES, count, out, say, tally
 
 _CAUSES_SHOWN = 10
 _EXISTING: dict[FailureKind, str] = {
-    "existed": "already existed at the service, and were left as they are",
-    "may be ours": "exist at the service, and may have been created by an interrupted attempt of this import",
+    "existed": "already existed at the service, and nothing was changed",
+    "may be ours": "found at the service, and may have been created by an interrupted attempt of this import",
 }
 
 
@@ -144,9 +144,10 @@ def show_advice(job: Import, command: str, *, suspect_setup: bool = False) -> No
         say(f"Check --url: it is the service's base URL, and the profile adds {_path(job)} to it.")
     elif suspect_setup:
         say("Check --url and --profile: rows that all fail alike are seldom each at fault.")
-    elif job.worksheet.failures("bad")[0] or job.worksheet.failures("refused")[0]:
-        say(f"Correct the failed rows in the file and run {command} again; only those will be sent.")
-    if conflicts := job.worksheet.failures("conflict")[0]:
+    elif wrong := job.worksheet.failures("bad")[0] + job.worksheet.failures("refused")[0]:
+        which = "the failed rows" if wrong == counts["failed"] else f"the {count(wrong, 'invalid or refused row')}"
+        say(f"Correct {which} in the file and run {command} again; only those will be sent.")
+    if conflicts := job.worksheet.failures("conflict")[0] + job.worksheet.failures("own conflict")[0]:
         say(
             f"{count(conflicts)} clashed with a record at the service, which may be the row's own or someone else's. "
             "Check them there; --rejects lists them."

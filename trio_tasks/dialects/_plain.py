@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 import attrs
 
-from .._core import words
+from .._core import stand_ins, words
 from .._core.words import Claim
 from .._model.reply import Reply
 from .._model.ticket import Ticket
@@ -47,6 +47,9 @@ class Http(Dialect):
             return Fetch(reply.link(reply.headers.get("location")), label="303")
         if not reply.ok:
             raise reply.error()
+        stand_ins.check_not_a_failed_query(reply)
+        if self.status_field is None and reply.has_only_errors and "data" not in reply.data:
+            return Done(reply)  # A linter's findings, say.
         claim = self._claim(reply, any_state_counts=True)
         if step := self._ended(reply, claim):
             return step

@@ -56,7 +56,7 @@ class Digests:
         except (sqlite3.Error, OSError) as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
                 raise JournalError(f"another process is using the journal {journal}; let it finish first") from None
-            raise JournalError(f"cannot open {path}: {getattr(error, 'strerror', error)}") from None
+            raise JournalError(f"cannot open the journal {journal}: {getattr(error, 'strerror', error)}") from None
 
     def _prepare(self, path: Path) -> None:
         self._db.execute("PRAGMA locking_mode = EXCLUSIVE")

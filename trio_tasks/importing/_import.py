@@ -45,6 +45,7 @@ from ._updates import Updates, result_of
 from ._worksheet import FailureKind, Item, OutcomeName, Worksheet, name_of
 
 _LOOKUPS_TRIED = 3
+_PERHAPS_OURS = ("may be ours", "own conflict")
 _MAY_BE_OURS = "it may have been created by an interrupted attempt of this import"
 _NOT_COMPARABLE = (
     "an earlier release sent this row otherwise: it has been edited, or its cells are now read differently; "
@@ -194,7 +195,7 @@ class Import:
         async with self.client.preview(self.operation, itertools.chain([first], items), **self._resuming) as previews:
             async for preview in previews:
                 item = preview.outcome.item
-                is_there = preview.sent_before == "same" or kind_of(preview.outcome) in ("existed", "may be ours")
+                is_there = preview.sent_before == "same" or kind_of(preview.outcome) in ("existed", *_PERHAPS_OURS)
                 is_edited = preview.sent_before == "different"
                 if is_there or (is_edited and item.identity != self.worksheet.at(item.place).identity):
                     self.worksheet.keep_previous_reading(item.place)
@@ -305,7 +306,7 @@ class Import:
             name, warning = "succeeded", _NOT_COMPARABLE
         else:
             kind = kind_of(outcome)
-            error = f"{outcome.error}; {_MAY_BE_OURS}" if kind == "may be ours" else str(outcome.error)
+            error = f"{outcome.error}; {_MAY_BE_OURS}" if kind in _PERHAPS_OURS else str(outcome.error)
             self.worksheet.mark(item, name, error=error, kind=kind, is_final=is_final)
             return name
         self.worksheet.mark(item, name, result=result, error=warning or None, is_final=is_final)
@@ -317,8 +318,8 @@ def kind_of(outcome: Outcome[Item, Any]) -> FailureKind | None:
     match outcome:
         case Failed(ItemChanged()):
             return "edited"
-        case Failed(AlreadyExists(may_be_ours=True)):
-            return "may be ours"
+        case Failed(AlreadyExists(may_be_ours=True, is_confirmed=is_confirmed)):
+            return "may be ours" if is_confirmed else "own conflict"
         case Failed(AlreadyExists(is_confirmed=is_confirmed)):
             return "existed" if is_confirmed else "conflict"
         case Failed():

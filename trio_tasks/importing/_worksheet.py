@@ -20,8 +20,11 @@ from ._handed_back import sealed
 
 OutcomeName: TypeAlias = Literal["succeeded", "failed", "pending", "not_sent", "unknown"]
 #: "bad" could not be sent, and "refused" was. A "conflict" may be with the row's own record or with someone else's.
-#: Only those three are handed back.
-FailureKind: TypeAlias = Literal["bad", "refused", "conflict", "edited", "not updated", "existed", "may be ours"]
+#: For an "own conflict", that record may be the work of an interrupted attempt. Only those four are handed back.
+FailureKind: TypeAlias = Literal[
+    "bad", "refused", "conflict", "own conflict", "edited", "not updated", "existed", "may be ours"
+]
+_HANDED_BACK = "'bad', 'refused', 'conflict', 'own conflict'"
 _JOINED = "rows LEFT JOIN outcomes USING (place)"
 
 
@@ -168,7 +171,7 @@ class Worksheet:
 
     def rejects(self) -> Iterator[tuple[dict[str, Any], str]]:
         """Yield the cells of each row that needs correcting, and why."""
-        query = f"SELECT cells, error, kind FROM {_JOINED} WHERE kind IN ('bad', 'refused', 'conflict') ORDER BY place"
+        query = f"SELECT cells, error, kind FROM {_JOINED} WHERE kind IN ({_HANDED_BACK}) ORDER BY place"
         for text, error, kind in self._db.execute(query):
             cells = json.loads(text or "{}")
             yield cells, sealed(error, cells) if kind == "bad" else error
@@ -248,7 +251,9 @@ class Worksheet:
 
     def causes(self, most: int) -> list[Cause]:
         """Return the commonest errors and warnings, with the first few rows of each."""
-        has_a_cause = "cause IS NOT NULL AND ifnull(kind, 'bad') IN ('bad', 'refused', 'conflict', 'not updated')"
+        has_a_cause = (
+            "cause IS NOT NULL AND ifnull(kind, 'bad') IN ('bad', 'refused', 'conflict', 'own conflict', 'not updated')"
+        )
         query = f"""SELECT outcome, cause, count(*), iif(min(error) = max(error), min(error), cause) FROM outcomes
             WHERE {has_a_cause} GROUP BY 1, 2 ORDER BY outcome = 'succeeded', 3 DESC LIMIT ?"""
         first = f"place IN (SELECT place FROM outcomes WHERE outcome = ? AND cause = ? AND {has_a_cause} LIMIT 3)"
