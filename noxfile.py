@@ -78,5 +78,15 @@ def conformance(session):
 def bench(session):
     """Run the benchmarks named after `--`, or all of them."""
     install(session, "bench")
-    for name in session.posargs or ["cpu", "waiting", "polling", "limits", "nginx", "transfer", "large_file", "soak"]:
+    for name in session.posargs or [
+        "cpu",
+        "waiting",
+        "polling",
+        "limits",
+        "steady_limits",
+        "nginx",
+        "transfer",
+        "large_file",
+        "soak",
+    ]:
         session.run("python", "-m", f"benchmarks.{name}")

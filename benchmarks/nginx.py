@@ -33,6 +33,7 @@ def nginx(upstream, directives=""):
                 {" ".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)}
                 log_format status $status; access_log {folder}/statuses status;
                 limit_req_zone $binary_remote_addr zone=limiter:1m rate={RATE}r/s;
+                limit_conn_zone $binary_remote_addr zone=at_once:1m;
                 server {{ listen 127.0.0.1:{port}; {directives} location / {{ proxy_pass {upstream}; }} }}
             }}""")
         with subprocess.Popen(["/usr/sbin/nginx", "-e", folder / "errors", "-c", folder / "nginx.conf"]) as process:

@@ -18,6 +18,7 @@ import httpx
 import trio
 
 from ._core.decisions import Rules
+from ._core.governor.gate import Gate
 from ._engine import hooks, verbs
 from ._engine.admission import Admission
 from ._engine.batch import Batch, Order, cancel_submitted, open_batch
@@ -34,7 +35,7 @@ from ._engine.resuming import Resuming
 from ._engine.shared_results import SharedResults
 from ._engine.url_credentials import UrlCredentials
 from ._engine.watch import status_of
-from ._http.governor import Governor, Share
+from ._http.governor import Governor
 from ._http.httpx_client import make_httpx_client, require_httpx
 from ._http.sender import Sender
 from ._journal.history import History
@@ -45,7 +46,7 @@ from ._model.errors import BatchAborted, Error, GaveUp, Unsupported
 from ._model.events import Event, Status
 from ._model.operation import Operation, check_content_type
 from ._model.outcomes import NotSent, Outcome, Pending, unwrap
-from ._model.policy import Policy, with_default_deadline
+from ._model.policy import Policy, states_a_deadline, with_default_deadline
 from ._model.reply import Reply
 from ._model.secrets import Mask, secrets_in, with_credentials
 from ._model.settings import require_positive, several
@@ -68,6 +69,7 @@ class _Shared:
     results: SharedResults
     #: Caps the unfinished jobs, where the operation takes chunks.
     max_jobs: Places | None
+    gate: Gate
 
 
 def _require_trio() -> None:
@@ -328,7 +330,7 @@ class Client:
         chunks = operation.chunks
         name = operation.method, operation.path, chunks is not None
         shared = self._shared.pop(name, None) or _Shared(
-            Lengths(), SharedResults(), Places(chunks.max_jobs) if chunks else None
+            Lengths(), SharedResults(), Places(chunks.max_jobs) if chunks else None, Gate()
         )
         self._shared[name] = shared
         if len(self._shared) > _OPERATIONS_REMEMBERED:
@@ -367,6 +369,9 @@ class Client:
             journal=None,
             sender=self._sender,
             governor=self._governor,
+            gate=shared.gate,
+            is_batch=is_batch,
+            is_patient=is_batch and not states_a_deadline(policy or self._policy),
             capacity=capacity,
             limits=limits,
             on_event=hooks.both(self._on_event, on_event),
@@ -381,7 +386,7 @@ class Client:
         rules = resuming.rules(operation)
         async with resuming.open(self._target(operation), operation) as (journal, history):
             if history and history.shows_an_accepted_job:
-                self._governor.health.worked_in_an_earlier_run = True
+                order.gate.worked_in_an_earlier_run = True
             admit = self._admission(order.endpoint, rules, order.clock, history, resuming.key).admit
             async with open_batch(attrs.evolve(order, admit=admit, rules=rules, journal=journal), items) as batch:
                 yield batch
@@ -417,7 +422,10 @@ class Client:
         self, operation: Operation[Any, Any], policy: Policy | None, call: Call, read: Callable[[Reply], T]
     ) -> T:
         endpoint, mask = self._endpoint(operation), functools.partial(self.mask, operation)
-        share, policy = Share(lambda _: None), policy or self._policy
+        share, policy = (
+            self._governor.open_share(self._shared_by(operation).gate, lambda _: None),
+            policy or self._policy,
+        )
         requests = Requests(
             Line(self._sender, self._governor, share, policy, endpoint.check_busy, call, mask, endpoint.url_credentials)
         )

@@ -9,7 +9,8 @@ import pytest
 import trio
 
 import trio_tasks
-from benchmarks.nginx import LIMITER, nginx
+from benchmarks.nginx import LIMITER, import_users, nginx
+from trio_tasks import Succeeded, Unknown
 from trio_tasks.testing import FakeDirectory, faults, serve
 from trio_tasks.users import NewUser, create_user
 
@@ -127,3 +128,34 @@ async def test_a_keep_alive_of_a_second_some_way_off_leaves_nothing_unknown(nurs
                         submit_about_once_a_second, f"http://127.0.0.1:{listener.socket.getsockname()[1]}", name
                     )
     assert len(service.jobs) == 80
+
+
+async def share_of_capacity(directives, workers, each, count):
+    """Return the share of the workers' time that went on requests, the outcomes, and nginx's statuses."""
+    service, limiter = FakeDirectory(duration=0), trio.CapacityLimiter(workers)
+
+    async def work(request, serve):
+        with trio.CancelScope(shield=True):  # A worker goes on, whether or not anyone still waits.
+            async with limiter:
+                await trio.sleep(each)
+                return serve()
+
+    service.outage(work, math.inf)
+    async with serve(service) as upstream:
+        with nginx(upstream, directives) as (port, log):
+            began = trio.current_time()
+            outcomes = Counter(await import_users(port, count))
+            seconds, statuses = trio.current_time() - began, log.read_text().split()
+    assert len({job.body["username"] for job in service.jobs}) == len(service.jobs)
+    assert outcomes[Succeeded] + outcomes[Unknown] == count
+    return 3 * outcomes[Succeeded] * each / workers / seconds, outcomes, statuses
+
+
+async def test_a_cap_on_connections():
+    share, outcomes, statuses = await share_of_capacity("limit_conn at_once 8; limit_conn_status 429;", 8, 0.25, 500)
+    assert (share >= 0.8, outcomes[Unknown], "429" in statuses) == (True, 0, True), share
+
+
+async def test_two_slow_workers():
+    share, outcomes, _ = await share_of_capacity("proxy_read_timeout 5s;", 2, 0.25, 120)  # 50 at once would take 6 s.
+    assert (share >= 0.8, outcomes[Unknown] < 1.2) == (True, True), (share, outcomes)

@@ -4,7 +4,7 @@ import httpx
 import pytest
 import trio
 
-from benchmarks import limits
+from benchmarks import steady_limits as limits
 from trio_tasks import Fixed, JobVanished, Pending, Policy, Succeeded
 from trio_tasks.dialects import Meilisearch
 

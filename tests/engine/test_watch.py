@@ -41,11 +41,17 @@ async def test_a_bad_poll_is_tried_again(autojump_clock, service, fault):
     assert isinstance(await outcome_of(service, policy=POLICY), Succeeded)
 
 
-@pytest.mark.parametrize("fault", [*NOISE, faults.throttle(86400)])
+@pytest.mark.parametrize("fault", NOISE)
 async def test_bad_polls_for_ever_are_pending_at_the_deadline(autojump_clock, service, fault):
     service.inject("poll", fault, times=math.inf)
     assert isinstance(await outcome_of(service, policy=POLICY), Pending)
     assert 100 <= trio.current_time() <= 101
+
+
+async def test_a_wait_that_would_outlast_the_deadline_is_pending_at_once(autojump_clock, service):
+    service.inject("poll", faults.throttle(86400))
+    outcome = await outcome_of(service, policy=POLICY)
+    assert (type(outcome), "wait 86400 s" in outcome.error.message, trio.current_time()) == (Pending, True, 1)
 
 
 async def test_a_lasting_404_is_pending_after_a_short_while(autojump_clock, service):

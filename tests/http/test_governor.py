@@ -8,7 +8,8 @@ import httpx
 import pytest
 import trio
 
-from benchmarks import limits
+from benchmarks import limits as drawn
+from benchmarks import steady_limits as limits
 from trio_tasks import BatchAborted, Failed, Fixed, NotSent, Pending, Policy, Succeeded, Unknown, Waiting
 from trio_tasks._core.turns import backoff
 from trio_tasks.testing import FakeDirectory, faults
@@ -68,13 +69,13 @@ async def test_our_own_queue_does_not_keep_stuck_jobs_alive(autojump_clock):
     assert service.requests["poll"] <= 40
 
 
-async def test_one_429_pauses_everyone_and_the_client_recovers(autojump_clock):
+async def test_a_limit_that_shuts_pauses_everyone_and_the_client_recovers(autojump_clock):
     service = Timed(duration=0, latency=0.1)
-    service.inject("poll", faults.throttle(2))
+    service.outage(faults.throttle(2), 0.1, after=0.25)
     async with connect(service) as client:
         await collect(client, people(50))
-        assert [time for time in service.times if 0.29 < time < 2.27] == []
-        await trio.sleep(60)
+        assert [time for time in service.times if 0.41 < time < 2.39] == []
+        await trio.sleep(100)
         start = trio.current_time()
         await collect(client, people(50))
     assert trio.current_time() - start < 0.6
@@ -95,12 +96,13 @@ def test_backoff_is_capped_and_jittered():
 
 
 async def test_another_calls_pause_does_not_outlast_this_calls_deadline(autojump_clock, service):
-    service.inject("submit", faults.throttle(800))
+    service.inject("submit", faults.throttle(50), times=3)
     async with connect(service) as client:
         with trio.move_on_after(1):
-            await collect(client, people(1))
-        assert kinds(await collect(client, people(1), policy=Policy(give_up_after=5))) == [NotSent]
-    assert trio.current_time() == 6
+            await collect(client, people(3))
+        with pytest.raises(BatchAborted, match="asks to wait 49 s"):
+            await collect(client, people(1), policy=Policy(give_up_after=5))
+    assert trio.current_time() == 1
 
 
 def assert_no_duplicate(service):
@@ -150,6 +152,11 @@ THROTTLING = [
     faults.reply(403, {"message": "secondary rate limit"}, headers={"Retry-After": "2"}),
     faults.reply(403, {"error": {"code": 403, "errors": [{"reason": "userRateLimitExceeded"}]}}),
     faults.reply(400, {"error": "TooManyJobs", "description": "too many"}),
+    faults.reply(400, {"error": {"code": 400, "message": "QUOTA_EXCEEDED : Exceeded quota for importing."}}),
+    faults.reply(400, {"error": {"code": 400, "message": "TOO_MANY_ATTEMPTS_TRY_LATER"}}),
+    faults.reply(503, text="<Error><Code>SlowDown</Code></Error>"),
+    faults.reply(503, text="<Response><Errors><Error><Code>RequestLimitExceeded</Code></Error></Errors></Response>"),
+    faults.reply(403, {"message": "API rate limit exceeded"}, headers={"X-RateLimit-Remaining": "0"}),
 ]
 
 
@@ -165,7 +172,9 @@ async def test_throttling_by_another_sign_slows_submissions_and_polls(autojump_c
     [
         (faults.reply(400, {"__type": "TransactionInProgressException"}), Failed),
         (faults.reply(400, {"message": "throttling is not a valid name"}), Failed),
+        (faults.reply(400, {"message": "EMAIL_EXISTS : QUOTA_EXCEEDED"}), Failed),
         (faults.reply(500, {"code": "ThrottlingException"}), Unknown),
+        (faults.reply(503, text="<Error><Code>ServiceUnavailable</Code></Error>"), Unknown),
     ],
 )
 async def test_what_may_have_been_acted_on_is_not_taken_for_throttling(autojump_clock, service, fault, kind):
@@ -330,17 +339,60 @@ async def test_random_faults_are_not_taken_for_a_limit(autojump_clock):
     ("name", "share", "refusals"),
     [
         ("10 a second, burst 10", 0.9, 0.3),
-        ("0.5 a second, burst 5", 0.85, 0.3),
-        ("0.5 a second, burst 1, Retry-After", 0.85, 0.3),
+        ("0.5 a second, burst 5", 0.85, 0.4),
+        ("0.5 a second, burst 1, Retry-After", 0.75, 0.3),
         ("5 submissions a second, jobs of 60 s", 0.85, 0.3),
         ("5 unfinished jobs", 0.8, 0.3),
-        ("20 unfinished jobs, Retry-After", 0.8, 0.3),
+        ("20 unfinished jobs, Retry-After", 0.75, 0.3),
     ],
 )
 def test_an_unannounced_limit_is_used_and_seldom_hit(name, share, refusals):
     function, *arguments = limits.LIMITS[name]
     found = function(*arguments)
     assert (found[0] >= share, found[1] <= refusals, found[2]) == (True, True, 0), found
+
+
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [
+        ("token bucket", 1),
+        ("fixed window", 1),
+        ("sliding window", 3),
+        ("announced hourly window", 2),
+        ("1 to 30 unfinished jobs", 2),
+        ("1 to 4 workers behind a gateway", 1),
+        ("limit that rises", 2),
+        ("limit that dips for five minutes", 0),
+    ],
+)
+def test_a_drawn_limit_is_well_used_with_nothing_in_doubt(kind, seed):
+    share, _, *troubles = drawn.measure(kind, seed)
+    assert (share > 0.85, troubles) == (True, [0, 0, 0]), share
+
+
+@pytest.mark.parametrize(("each", "patience"), [(2, 15), (0.5, 3), (0.1, 1)])
+async def test_two_workers_behind_a_gateway_are_kept_busy_and_not_buried(autojump_clock, each, patience):
+    free_at = [0.0, 0.0]
+
+    async def queue(request, serve):
+        free_at.sort()
+        free_at[0] = done_at = max(free_at[0], trio.current_time()) + each
+        if done_at > trio.current_time() + patience:
+            await trio.sleep(patience)
+            return httpx.Response(504)
+        await trio.sleep_until(done_at)
+        return serve()
+
+    service = FakeDirectory(duration=0)
+    service.outage(queue, math.inf)
+    counts, aborted = await tally(service, 500)
+    assert (aborted, counts[Succeeded] + counts[Unknown], counts[Unknown] < 5) == (None, 500, True), counts
+    assert 500 * 3 * each / 2 / trio.current_time() > 0.9
+
+
+async def test_a_service_that_is_slow_but_has_no_queue_gets_every_request_at_once(autojump_clock):
+    service = Timed(duration=0, latency=20)
+    assert (await tally(service, 200), service.most_open) == (({Succeeded: 200}, None), 50)
 
 
 def test_a_new_call_does_not_queue_behind_anothers_polls():

@@ -206,3 +206,36 @@ async def test_a_journal_knows_the_client_id(autojump_clock, journal, callers, c
 def test_a_bad_setting_is_refused(options):
     with pytest.raises(ConfigError):
         credentials(**options)
+
+
+@pytest.mark.parametrize("seconds", [3, 120])
+async def test_a_busy_token_endpoint_is_waited_for(autojump_clock, seconds):
+    service = Guarded()
+
+    def busy(request):
+        service.token_reply = None
+        return httpx.Response(429, headers={"Retry-After": str(seconds)})
+
+    service.token_reply = busy
+    async with connect(service, auth=credentials()) as client:
+        assert kinds(await collect(client, people(100))) == [Succeeded] * 100
+    assert (len(service.token_requests), seconds < trio.current_time() < seconds + 40) == (2, True)
+
+
+@pytest.mark.parametrize("failure", [unreachable, lambda _: httpx.Response(500), lambda _: httpx.Response(429)])
+async def test_a_token_that_cannot_be_renewed_early_is_used_to_its_end(autojump_clock, failure):
+    service = Guarded(lifetime=300, says=300)
+    async with connect(service, auth=credentials()) as client:
+        await collect(client, people(1))
+        service.token_reply = failure
+        await trio.sleep(250)
+        assert kinds(await collect(client, people(100))) == [Succeeded] * 100
+    assert (trio.current_time() < 260, len(service.token_requests)) == (True, 2)
+
+
+@pytest.mark.parametrize(("message", "tokens"), [("The access token has expired", 2), ("Your trial has expired", 1)])
+async def test_a_403_that_says_that_the_token_has_expired_renews_it_once(autojump_clock, message, tokens):
+    service = Guarded()
+    service.reply = lambda _: httpx.Response(403, json={"message": message})
+    async with httpx.AsyncClient(transport=service, auth=credentials()) as http:
+        assert ((await http.get(URL)).status_code, len(service.token_requests)) == (403, tokens)

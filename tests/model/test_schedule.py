@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from benchmarks import limits
+from benchmarks import steady_limits as limits
 from benchmarks.polling import LENGTHS, cold_start, run
 from trio_tasks import Learned, Policy, Succeeded
 from trio_tasks.testing import faults

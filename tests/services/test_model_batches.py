@@ -5,11 +5,14 @@ import re
 import sys
 from collections import Counter
 
+import attrs
 import httpx
 import pytest
 import trio
 
-from trio_tasks import Failed, NotSent, Policy, Succeeded, Unknown
+from trio_tasks import BatchAborted, Failed, NotSent, Policy, Succeeded, Unknown
+from trio_tasks._core.matching import read_entries
+from trio_tasks._model.errors import Busy
 from trio_tasks.importing import load_service
 from trio_tasks.services import anthropic, openai
 from trio_tasks.testing import FakeService, faults
@@ -89,10 +92,10 @@ class OpenAI(FakeService):
         return head | (end if trio.current_time() >= ends_at else {"status": "in_progress"})
 
 
-async def run_openai(service, bodies, **options):
+async def run_openai(service, bodies, operation=openai.operation, **options):
     lines = [{"custom_id": f"r{n}", "url": "/v1/embeddings", "body": body} for n, body in enumerate(bodies)]
     async with openai.open_client("key", "https://models.test/proxy", transport=service) as client:
-        return await collect(client, lines, openai.operation, key="custom_id", **options)
+        return await collect(client, lines, operation, key="custom_id", **options)
 
 
 @pytest.mark.parametrize("ending", ["expired", "cancelled"])
@@ -111,10 +114,58 @@ async def test_a_bad_line_fails_alone_though_it_fails_its_whole_batch(autojump_c
     assert (kinds(outcomes), service.runs.total()) == ([Succeeded, Failed, Succeeded, Failed, Succeeded], 3)
 
 
-@pytest.mark.parametrize(("code", "expected"), [("token_limit_exceeded", NotSent), ("empty_file", Failed)])
-async def test_a_batch_that_fails_as_a_whole(autojump_clock, code, expected):
-    outcomes = await run_openai(service := OpenAI(code), "ab")
-    assert (kinds(outcomes), code in outcomes[0].error.message, len(service.batches)) == ([expected] * 2, True, 1)
+async def test_a_batch_that_fails_as_a_whole(autojump_clock):
+    outcomes = await run_openai(service := OpenAI("empty_file"), "ab")
+    assert (kinds(outcomes), "empty_file" in outcomes[0].error.message, len(service.batches)) == ([Failed] * 2, True, 1)
+
+
+class Queued(OpenAI):
+    """Its queue holds so many lines. A batch that does not fit fails at once."""
+
+    def __init__(self, room):
+        super().__init__()
+        self.room = room
+
+    def begin(self, order):
+        running = [head for head, ends_at, _ in self.batches if ends_at > trio.current_time()]
+        if sum(len(self.files[int(one["input_file_id"])]) for one in (*running, order)) <= self.room:
+            return super().begin(order)
+        error = {"code": "token_limit_exceeded", "message": "Enqueued token limit reached"}
+        head = {"id": str(len(self.batches)), "input_file_id": order["input_file_id"], "request_counts": None}
+        self.batches.append((head, trio.current_time(), {"status": "failed", "errors": {"data": [error]}}))
+        return self.batches[-1]
+
+
+@pytest.mark.parametrize(("room", "most_batches"), [(25, 10), (4, 80)])
+async def test_a_full_queue_is_waited_for_and_a_chunk_too_large_for_it_is_halved(autojump_clock, room, most_batches):
+    operation = attrs.evolve(openai.operation, chunks=attrs.evolve(openai.operation.chunks, max_items=10))
+    outcomes = await run_openai(service := Queued(room), ["a"] * 50, operation)
+    assert (kinds(outcomes), set(service.runs.values())) == ([Succeeded] * 50, {1})
+    assert len(service.batches) <= most_batches
+
+
+async def test_a_queue_that_others_have_filled_fails_nothing(autojump_clock):
+    assert kinds(await run_openai(Queued(0), "ab")) == [NotSent] * 2
+    with pytest.raises(BatchAborted, match="Enqueued token limit"):
+        await run_openai(service := Queued(0), ["a"] * 1000)
+    assert len(service.batches) <= 15
+
+
+@pytest.mark.parametrize(
+    ("service", "entry", "is_busy"),
+    [
+        (openai, {"response": {"status_code": 429, "body": {"error": {"code": "rate_limit_exceeded"}}}}, True),
+        (openai, {"response": {"status_code": 500, "body": {}}}, True),
+        (openai, {"response": {"status_code": 400, "body": {}}}, False),
+        (openai, {"response": None, "error": {"code": "batch_expired"}}, False),
+        (anthropic, {"result": {"type": "errored", "error": {"error": {"type": "overloaded_error"}}}}, True),
+        (anthropic, {"result": {"type": "errored", "error": {"error": {"type": "invalid_request_error"}}}}, False),
+        (anthropic, {"result": {"type": "succeeded"}}, False),
+    ],
+)
+def test_which_lines_the_model_services_declare_busy(service, entry, is_busy):
+    (finding,) = read_entries(service.operation.chunks.matching, ["a"], {}, [entry | {"custom_id": "a"}])
+    assert isinstance(getattr(finding, "reason", None), Busy) == is_busy
 
 
 @pytest.mark.parametrize("act", [False, True])

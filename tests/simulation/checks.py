@@ -56,7 +56,8 @@ class Checks:
         self._all_accounted_for(run, seen)
         for outcome in seen.outcomes:
             self._not_overstated(outcome, format)
-            require(self._has_been_hard or not isinstance(outcome, Unknown), f"needless doubt: {outcome}")
+            may_be_unknown = self._has_been_hard or self._world.cursed.get(outcome.item["name"]) == "crash"
+            require(may_be_unknown or not isinstance(outcome, Unknown), f"needless doubt: {outcome}")
 
     def no_duplicates(self):
         for name, made in self._service.made.items():
@@ -115,8 +116,16 @@ class Checks:
         """Return what is still owed after a calm run, as messages."""
         if len(seen.outcomes) < len(items):
             return [f"lost: a calm run stopped early: {seen.error}"]
-        owed = [f"lost: {outcome}" for outcome in seen.outcomes if not self._is_all_that_can_be_had(outcome)]
+        good = [outcome for outcome in seen.outcomes if outcome.item["name"] not in self._world.cursed]
+        promise = "held up by its neighbours" if self._world.cursed else "lost"
+        owed = [f"{promise}: {outcome}" for outcome in good if not self._is_all_that_can_be_had(outcome)]
         return owed + [f"litter: {path.name}" for path in self._machine.folder.glob("*.part") if self._is_saved(seen)]
+
+    def good_items_finish(self, seen):
+        """In a calm run, no item that the service would take is left unsent because others are turned away."""
+        if self._world.cursed and not self._world.cancelled_share:
+            left = [one for one in seen.outcomes if type(one) is NotSent and one.item["name"] not in self._world.cursed]
+            require(not left, f"held up by its neighbours: {left}")
 
     def _is_saved(self, seen):
         return all(isinstance(outcome, Succeeded) for outcome in seen.outcomes)

@@ -177,7 +177,9 @@ async def run_once(world, run, operation, items, network, machine):
         transport=network,
         headers={"Authorization": f"Bearer {TOKEN}"},
         dialect=Immediate() if world.result == "reply" else JOBS,
-        policy=Policy(give_up_after=run.give_up_after, grace=run.grace, request_timeout=15),
+        policy=Policy(
+            grace=run.grace, request_timeout=15, **{} if run.is_calm else {"give_up_after": run.give_up_after}
+        ),
         max_requests=run.max_requests,
         on_event=seen.events.append,
     )

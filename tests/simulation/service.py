@@ -55,6 +55,7 @@ class Service:
         self.made = defaultdict(list)
         self._uploads, self._keys = [], {}
         self._tokens, self._filled_at = 3.0, time.time()
+        self._window = self._used = 0
 
     def catch_up(self, until=None):
         """End the jobs whose time has come, in order."""
@@ -76,11 +77,29 @@ class Service:
             return self._result(self.jobs[int(parts[1])], request)
         if request.headers.get("authorization") != f"Bearer {TOKEN}":
             return httpx.Response(401, json={"message": "no token"})
+        if self.world.quota is None:
+            return self._route(request, parts, query)
+        size, seconds = self.world.quota
+        window = time.time() // seconds
+        self._window, self._used = window, self._used + 1 if window == self._window else 1
+        if self._used > size:
+            response = httpx.Response(403, json={"message": "the quota is used up"})
+        else:
+            response = self._route(request, parts, query)
+        reset = math.ceil(seconds - time.time() % seconds)
+        response.headers.update(
+            {"x-ratelimit-remaining": str(max(0, size - self._used)), "x-ratelimit-reset": str(reset)}
+        )
+        return response
+
+    def _route(self, request, parts, query):
         if not self._has_allowance():
             return httpx.Response(429, json={"message": "slow down"})
         match request.method, parts:
             case "POST", ["uploads"]:
                 self._uploads.append(self._items_in(request))
+                if self.world.cursed.get(self._uploads[-1][0]["name"]) == "clash in prepare":
+                    return httpx.Response(409, json={"message": "this upload is locked"})
                 return httpx.Response(200, json={"id": f"u{len(self._uploads) - 1}"})
             case "POST", ["jobs"]:
                 return self._submit(request)
@@ -123,6 +142,13 @@ class Service:
         if sum(job.state == "running" for job in self.jobs) >= self.world.most_jobs:
             return httpx.Response(429, json={"message": "too many jobs"})
         items = self._items_in(request)
+        match self.world.cursed.get(items[0]["name"]):
+            case "crash":
+                return httpx.Response(500, json={"message": "a null pointer"})
+            case "busy" | "busy for an hour" as curse:
+                return httpx.Response(429, headers={"retry-after": "3600"} if "hour" in curse else {})
+            case "forbidden":
+                return httpx.Response(403, json={"message": "not this one"})
         if not self.world.chunk and (error := self._clash(items[0])):
             return httpx.Response(409, json={"error": error})
         upload = json.loads(request.content)["upload"] if self.world.has_prepare else None

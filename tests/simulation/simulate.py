@@ -53,6 +53,8 @@ async def _live(world, runs, draw, machine, logged, story):
         for line in ["killed"] if machine.is_killed else [*seen.outcomes, seen.error or "ended"]:
             story(line)
         checks.after_run(run, seen, network, format, logged)
+        if run.is_calm:
+            checks.good_items_finish(seen)
         requests = network.requests
         await trio.sleep(1)
         require(network.requests == requests, "outlived: a request was made after the block")

@@ -15,6 +15,7 @@ FAULTS = [
     *["throttled", "timeout", "overloaded", "unauthorised", "no route", "login", "empty", "maintenance"],
     *["throttled for a day", "moved", "nothing to poll", "trickle"],
 ]
+CURSES = ["crash", "crash", "busy", "busy for an hour", "forbidden", "clash in prepare"]
 
 
 @attrs.frozen(kw_only=True)
@@ -37,6 +38,8 @@ class World:
     latency: float
     rate: float | None
     most_jobs: float
+    #: The requests in each window of a quota that it announces, and the window's length.
+    quota: tuple | None
     lookup_lag: float
     link_life: float
     key_life: float
@@ -49,6 +52,8 @@ class World:
 
     # The input: each item's text by its name. A text that starts with "poison" is rejected.
     items: dict
+    #: By name: what is said to any submission of a lone item, for ever, with nothing done.
+    cursed: dict
 
     # The weather. A few kinds of fault, aimed at one kind of request, reach depths that an even mix does not.
     faults: tuple
@@ -105,34 +110,47 @@ def draw_world(draw: random.Random):
     lengths = draw.choice([(0,), (0.5,), (0.1, 2, 20), (0.5, 55), (0.5, 0.5, 55), (30,), (3, 200)])
     names = [f"n{number}" for number in range(draw.randint(1, 8))]
     taken = draw.sample(names, min(2, len(names))) if "exists" in safeguards and chance(0.4) else []
-    return World(
-        chunk=chunk,
-        is_atomic=bool(chunk) and "exists" not in safeguards and result != "reply" and chance(0.4),
-        lists_failures_only=bool(chunk) and result != "reply" and chance(0.2),
-        has_prepare=has_prepare,
-        safeguards=safeguards,
-        declares_settling=max(lengths) >= DEFAULT_SETTLING or chance(0.3),
-        result=result,
-        is_keyed=chance(0.85),
-        has_key_in_path=chance(0.3),
-        job_lengths=(0,) if result == "reply" else lengths,
-        latency=draw.choice([0, 0.05, 1]),
-        rate=draw.choice([None, None, None, 0.5, 5]),
-        most_jobs=draw.choice([math.inf, math.inf, 1, 3]),
-        lookup_lag=draw.choice([0, 0, 3]),
-        link_life=draw.choice([math.inf, 20, 300]),
-        key_life=draw.choice([3600, 3600, 120]),
-        job_life=draw.choice([math.inf, math.inf, math.inf, 3000]),
-        takes_ranges=chance(0.5),
-        cancelled_share=0 if result == "reply" else draw.choice([0, 0, 0.2]),
-        existing=frozenset(taken[:1]),
-        clashing=frozenset(taken[1:]),
-        items={name: "poison" if chance(0.12) else "good" for name in names},
-        faults=draw.choice([FAULTS, draw.sample(FAULTS, 3), ["lost reply", draw.choice(FAULTS)], ["empty", "cut"]]),
-        aimed_at=draw.choice([None, "submissions", "submissions", "results"]),
-        fault_share=draw.choice([0, 0.05, 0.15, 0.15, 0.4]),
-        wal_bytes=draw.choice([8_000_000, 8_000_000, 1, 20_000]),
+    return _cursed(
+        draw,
+        World(
+            chunk=chunk,
+            is_atomic=bool(chunk) and "exists" not in safeguards and result != "reply" and chance(0.4),
+            lists_failures_only=bool(chunk) and result != "reply" and chance(0.2),
+            has_prepare=has_prepare,
+            safeguards=safeguards,
+            declares_settling=max(lengths) >= DEFAULT_SETTLING or chance(0.3),
+            result=result,
+            is_keyed=chance(0.85),
+            has_key_in_path=chance(0.3),
+            job_lengths=(0,) if result == "reply" else lengths,
+            latency=draw.choice([0, 0.05, 1]),
+            rate=draw.choice([None, None, None, 0.5, 5]),
+            most_jobs=draw.choice([math.inf, math.inf, 1, 3]),
+            lookup_lag=draw.choice([0, 0, 3]),
+            link_life=draw.choice([math.inf, 20, 300]),
+            key_life=draw.choice([3600, 3600, 120]),
+            job_life=draw.choice([math.inf, math.inf, math.inf, 3000]),
+            takes_ranges=chance(0.5),
+            cancelled_share=0 if result == "reply" else draw.choice([0, 0, 0.2]),
+            existing=frozenset(taken[:1]),
+            clashing=frozenset(taken[1:]),
+            items={name: "poison" if chance(0.12) else "good" for name in names},
+            faults=draw.choice([FAULTS, draw.sample(FAULTS, 3), ["lost reply", draw.choice(FAULTS)], ["empty", "cut"]]),
+            aimed_at=draw.choice([None, "submissions", "submissions", "results"]),
+            fault_share=draw.choice([0, 0.05, 0.15, 0.15, 0.4]),
+            wal_bytes=draw.choice([8_000_000, 8_000_000, 1, 20_000]),
+            quota=draw.choice([None, None, None, None, (3, 20), (40, 1000)]),
+            cursed={},
+        ),
     )
+
+
+def _cursed(draw, world):
+    """Up to three, since four alike with none between them would rightly be taken for an outage."""
+    if world.chunk or len(world.items) < 3 or draw.random() > 0.35:
+        return world
+    names = draw.sample(list(world.items), min(draw.randint(1, 3), len(world.items) - 1))
+    return attrs.evolve(world, cursed={name: draw.choice(CURSES) for name in names})
 
 
 def draw_run(draw: random.Random, world):

@@ -119,6 +119,8 @@ class JobEnded:
 class Split:
     """The item's chunk changed nothing because of some item in it, and is to be sent again in halves."""
 
+    cause: Error | None = None
+
 
 @attrs.frozen
 class Rejected:
@@ -161,6 +163,9 @@ class Unreadable:
 @attrs.frozen
 class Absent:
     """A lookup has shown that the service did not act on the item."""
+
+    #: The 5xx that each of its submissions met while other items got through, if that is so.
+    its_own_error: Error | None = None
 
 
 @attrs.frozen

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from .._model.chunks import Matching
-from .._model.errors import Error, GaveUp, ProtocolError
+from .._model.errors import Busy, Error, GaveUp, ProtocolError, recast
 from .._model.expressions import is_plain_path, present, search
 from .._model.reply import service_error
 from . import words
@@ -75,7 +75,12 @@ def read_entries(
             continue
         is_only_claim = claims[position] == 1
         error = search(matching.error, entry)
-        if present(search(matching.not_attempted, entry)):
+        if present(search(matching.busy, entry)):
+            if is_only_claim:
+                findings[position] = NotAttempted(
+                    recast(service_error(error if words.is_error(error) else entry), Busy)
+                )
+        elif present(search(matching.not_attempted, entry)):
             if is_only_claim:
                 why = f": {service_error(error).message}" if words.is_error(error) else ""
                 findings[position] = NotAttempted(GaveUp(f"its job ended without running it{why}"))

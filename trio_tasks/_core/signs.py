@@ -6,23 +6,25 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from .._model.errors import Busy, QuotaSpent, recast
+from .._model.announced import has_nothing_left
+from .._model.errors import Busy, Error, QuotaSpent, recast
 from .._model.expressions import holds
 from .._model.reply import Reply
 from . import words
 from .turns import Sign
 
-# Of AWS, Google, Zendesk, Shopify and GitHub, spelt as `words.word` does.
+# Of AWS, Google, Firebase, Zendesk, Shopify and GitHub, spelt as `words.word` does.
 # None of these may mean that the work is in progress.
 _THROTTLING_CODES = words.listed(
     "throttling throttlingexception throttledexception requestthrottled requestthrottledexception "
     "ec2throttledexception toomanyrequests toomanyrequestsexception provisionedthroughputexceededexception "
     "requestlimitexceeded limitexceededexception bandwidthlimitexceeded slowdown "
     "ratelimitexceeded userratelimitexceeded concurrentlimitexceeded servinglimitexceeded quotaexceeded "
-    "resourceexhausted toomanyjobs throttled ratelimited"
+    "resourceexhausted toomanyjobs throttled ratelimited toomanyattemptstrylater"
 )
 _SPENT_CODES = words.listed("insufficientquota billinghardlimitreached dailylimitexceeded dailylimitexceededunreg")
 _CODE_FIELDS = words.listed("code errorcode error type errortype reason status")
+_CODE_IN_MESSAGE = re.compile(r"([A-Z]+(?:_[A-Z]+)+)($| ?:)")  # As Firebase gives it.
 _ERROR_FIELDS = words.listed("error errors details extensions")
 
 
@@ -35,9 +37,12 @@ def check_busy(reply: Reply, expressions: tuple[str, ...], *, lists_entries: boo
     if reply.status < 400 and not (expressions or is_refusal):
         return
     codes = set(_codes(reply)) if is_refusal else set()
+    if reply.status == 503:  # With any other code, it may have come after the work.
+        codes = set(_codes(reply)).intersection(_THROTTLING_CODES)
     if not codes.isdisjoint(_SPENT_CODES):
         raise recast(reply.error(), QuotaSpent)
     asks_to_wait = reply.status == 429 or (reply.status in (403, 503) and reply.retry_after is not None)
+    asks_to_wait = asks_to_wait or (reply.status == 403 and has_nothing_left(reply))
     if asks_to_wait or not codes.isdisjoint(_THROTTLING_CODES) or any(holds(one, reply.scope) for one in expressions):
         raise recast(reply.error(), Busy)
 
@@ -61,6 +66,11 @@ def sign_of(reply: Reply) -> Sign:
             return Sign.DOUBT
 
 
+def sign_of_unsent(error: Error) -> Sign:
+    """A token's endpoint may be too busy for a request to leave."""
+    return Sign.BUSY if isinstance(error, Busy) else Sign.UNREACHABLE
+
+
 def _codes(reply: Reply) -> Iterator[str]:
     found = [reply.headers.get("x-amzn-errortype", "").partition(":")[0], *_codes_in(reply.data, depth=0)]
     if in_xml := re.search(rb"<Code>(\w+)</Code>", reply.content[:2000]):
@@ -76,5 +86,7 @@ def _codes_in(data: Any, depth: int) -> Iterator[str]:
         for field, value in data.items():
             if isinstance(value, str) and words.word(field) in _CODE_FIELDS:
                 yield value
+            elif field == "message" and isinstance(value, str) and (code := _CODE_IN_MESSAGE.match(value)):
+                yield code[1]
             elif words.word(field) in _ERROR_FIELDS:
                 yield from _codes_in(value, depth + 1)

@@ -76,7 +76,8 @@ class Unsent:
 
     #: How often the item has come into doubt in this run. There is a limit, so that resending ends.
     doubts: int = 0
-    #: Set if a job has ended without running the item. Whether to try again is then for the next run to say.
+    #: Set if a job has ended without running the item, or it has been sent too often.
+    #: Whether to try again is then for the next run to say.
     passed_over: Error | None = None
 
 

@@ -23,9 +23,9 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from .._model.errors import AlreadyExists, Error, ServiceError, followed_by, recast
+from .._model.errors import AlreadyExists, Error, GaveUp, ServiceError, followed_by, recast
 from . import events
-from .decisions import Rules, Send, next_step
+from .decisions import MOST_DOUBTS, Rules, Send, next_step
 from .states import (
     Accepted,
     Attempt,
@@ -154,6 +154,11 @@ def advance(state: State, event: events.Event, rules: Rules) -> State:
             return without_attempt(attempt, state.doubts)
         case InDoubt() | Vanished(), events.Loaded(value, data, warnings):
             return Succeeded(state.attempt.content, value, data, warnings)
+        case InDoubt(attempt, last, doubts), events.Absent(its_own_error) if doubts >= MOST_DOUBTS:
+            if its_own_error:
+                return Failed(attempt.content, its_own_error)
+            message = f"sent {doubts} times with no usable answer, and a lookup shows that none arrived; last: "
+            return Unsent(doubts, passed_over=recast(last, GaveUp, message + last.message))
         case InDoubt() | Vanished(), events.Absent():
             return Unsent(state.doubts)
         case InDoubt(), events.SearchFailed(error):

@@ -8,13 +8,16 @@ import random
 
 import attrs
 
+from .governor import tuning
+
 
 class Kind(enum.IntEnum):
     """In order of precedence within one call."""
 
     FINISH = 0  # A fetch, a lookup, or anything else that ends an item's wait.
     POLL = 1
-    SUBMIT = 2
+    RESUBMIT = 2
+    SUBMIT = 3
 
 
 class Sign(enum.Enum):
@@ -29,22 +32,46 @@ class Sign(enum.Enum):
     UNAUTHORISED = enum.auto()
 
 
+#: The service itself has answered. And the signs that leave a submission in doubt.
+CLEAR = Sign.SERVED, Sign.REFUSED, Sign.BUSY
+COSTLY = Sign.DOUBT, Sign.OVERLOADED
+
+
 @attrs.define(eq=False)
 class Turn:
     """Leave to make one request. Times are on Trio's clock."""
 
     kind: Kind
-    #: Whether its job's last request went wrong.
+    #: Whether its job's last request went wrong, whether one has left it in doubt, and whether that is its own fault.
     is_retry: bool = False
+    is_risked: bool = False
+    is_blamed: bool = False
     is_chunk: bool = False
-    #: Set when it is granted.
+    can_be_looked_up: bool = False
+    #: Whether it goes to another origin, and whether its reply goes to a file, which may take any time.
+    is_elsewhere: bool = False
+    is_download: bool = False
+
+    # The governor sets these.
+    #: The length of its job's deadline.
+    patience: float = math.inf
     began: float = math.inf
-    #: Whether it takes the place of a job that has just ended, and whether the learned rate held it back.
-    replaces_a_job: bool = False
-    was_paced: bool = False
-    #: Whether it is the one submission that a closed window admits.
-    is_trial: bool = False
-    is_reported: bool = False
+    #: How many requests to its endpoint were in flight as it began.
+    company: int = 0
+    #: Whether its call is for one item, and whether it is an untroubled item that tests the endpoint.
+    is_lone: bool = False
+    is_control: bool = False
+    sign: Sign | None = None
+    has_a_job: bool = False
+    is_submission: bool = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.is_submission = self.kind >= Kind.RESUBMIT
+
+    @property
+    def weight(self) -> int:
+        """How many items it counts as."""
+        return tuning.CONTROLS if self.is_chunk else 1
 
 
 def backoff(failures: int) -> float:

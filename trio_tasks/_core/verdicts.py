@@ -11,6 +11,7 @@ from .._model.errors import (
     BadLink,
     Busy,
     Error,
+    Hopeless,
     InvalidItem,
     JobVanished,
     ProtocolError,
@@ -53,7 +54,7 @@ def is_worth_waiting(refusal: Error, *, repeats_key: bool) -> bool:
 
 def of_query(error: Error) -> Query:
     match error:
-        case TooLarge() | BadLink() | InvalidItem():
+        case TooLarge() | BadLink() | InvalidItem() | Hopeless():
             return Query.GIVE_UP
         case JobVanished() | StandIn():
             return Query.RETRY_BRIEFLY
@@ -67,8 +68,8 @@ def of_query(error: Error) -> Query:
 
 def of_refusal(error: Error, chunks: Chunks | None, *, can_split: bool) -> events.Event:
     """Say what a refused submission means for each of its items."""
-    if can_split and _blames_an_item(error, chunks):
-        return events.Split()
+    if _must_split(error, chunks, can_split=can_split):
+        return events.Split(error)
     return events.Refused(error)
 
 
@@ -80,8 +81,8 @@ def of_failed_job(
         return events.Unaccounted(
             recast(error, ServiceError, f"the job failed, perhaps part way: {error.message}"), now
         )
-    if can_split and _blames_an_item(error, chunks):
-        return events.Split()
+    if _must_split(error, chunks, can_split=can_split):
+        return events.Split(error)
     is_cut_short = error.code in _GRPC_CUT_SHORT or _CUT_SHORT.search(f"{label} {error}")
     if is_cut_short or (chunks and not _blames_an_item(error, chunks)):
         return events.Refused(error)  # It is no word on the item.
@@ -90,7 +91,11 @@ def of_failed_job(
 
 def must_ask_for_entries(error: Error, chunks: Chunks | None) -> bool:
     """Whether a job that failed may still list what became of each item."""
-    return chunks is not None and chunks.matching is not None and not (chunks.atomic and _blames_an_item(error, chunks))
+    return (
+        chunks is not None
+        and chunks.matching is not None
+        and not (chunks.atomic and _must_split(error, chunks, can_split=True))
+    )
 
 
 def of_unlisted_item(ending: Ending, chunks: Chunks, now: Moment) -> events.Event:
@@ -101,6 +106,14 @@ def of_unlisted_item(ending: Ending, chunks: Chunks, now: Moment) -> events.Even
     return events.Unaccounted(
         ProtocolError("the job finished, but its reply does not say what became of this item"), now
     )
+
+
+def has_no_room(error: Error, chunks: Chunks | None) -> bool:
+    return chunks is not None and (error.code or error.message) in chunks.queue_full
+
+
+def _must_split(error: Error, chunks: Chunks | None, *, can_split: bool) -> bool:
+    return chunks is not None and (has_no_room(error, chunks) or (can_split and _blames_an_item(error, chunks)))
 
 
 def _blames_an_item(error: Error, chunks: Chunks | None) -> bool:

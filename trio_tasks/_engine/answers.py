@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import attrs
 import trio
 
 from .._core import events, signs, verdicts
-from .._core.health import Ruling
-from .._core.turns import Sign, Turn
+from .._core.blame import Fault, Trouble
+from .._core.decisions import MOST_DOUBTS
+from .._core.rulings import Ruling, rule_on
+from .._core.states import Accepted
+from .._core.turns import COSTLY, Kind, Sign, Turn, backoff
+from .._http.evidence import Evidence
 from .._model.errors import Busy, Error, NotFinished, QuotaSpent, recast
 from .._model.events import Submitted
 from .._model.facts import Fact, NeverLeft, NoAnswer
@@ -30,35 +35,83 @@ class Setback:
 
     @property
     def left_doubt(self) -> bool:
-        return self.sign in (Sign.DOUBT, Sign.OVERLOADED)
+        return self.sign in COSTLY
 
 
 class Answers:
     """The answers to one job's submissions."""
 
-    __slots__ = ("_abort", "_job", "_sign", "_since", "_tries")
+    __slots__ = (
+        "_abort",
+        "_first_sent_at",
+        "_job",
+        "_last_sent_at",
+        "_tries",
+        "_trouble",
+        "_was_at_fault",
+        "is_risked",
+    )
 
     def __init__(self, job: Job, abort: Callable[[Error], None]) -> None:
         self._job, self._abort = job, abort
-        # How it has been turned away lately: in what way, how often in a row, and since when.
-        self._sign: Sign | None = None
-        self._tries, self._since = 0, 0.0
+        self._trouble: Trouble | None = None
+        self._first_sent_at = self._last_sent_at = math.inf
+        self._tries, self._was_at_fault = 0, False
+        #: Whether a submission has left the job in doubt.
+        self.is_risked = False
 
-    def record(self, turn: Turn, fact: Fact, *, repeats_key: bool) -> Setback | None:
+    @property
+    def fault(self) -> Fault | None:
+        """Whose fault the job's trouble is, if it has met any."""
+        return self._job.requests.line.gate.submitting.fault(self._trouble) if self._trouble else None
+
+    @property
+    def has_been_passed(self) -> bool:
+        """Whether another item has got through that was sent after this one was last turned away.
+
+        If no limit has shut, one that merely left later will do, or the last items would have no control.
+        """
+        gate = self._job.requests.line.gate
+        if self._trouble is None:
+            return False
+        left_later = gate.submitting.through_at > self._last_sent_at and not gate.is_shut
+        return left_later or gate.submitting.through_at >= self._trouble.latest
+
+    @property
+    def least_delay(self) -> float:
+        """An item that is at fault backs off, however soon it is asked back, so that the others have the turns."""
+        return backoff(self._tries) if self._was_at_fault else 0.0
+
+    def next_turn(self) -> Turn:
+        operation, is_retry = self._job.endpoint.operation, self._trouble is not None
+        return Turn(
+            Kind.RESUBMIT if is_retry else Kind.SUBMIT,
+            is_retry=is_retry,
+            is_risked=self.is_risked,
+            is_chunk=operation.chunks is not None,
+            can_be_looked_up=operation.lookup is not None,
+        )
+
+    def record(self, turn: Turn, evidence: Evidence, fact: Fact, *, repeats_key: bool) -> Setback | None:
         """Return the setback, or None if there is no more to be done. Raise an error that leaves the items NotSent."""
         job = self._job
         sign, found = self._read(fact)
-        if found is None:
-            job.requests.report(turn, sign)
+        error, now = found and job.mask().error(found), job.ledger.clock.now()
+        # Under a real limit, any item may be turned away again after others have got through. A third time is telling.
+        turn.is_blamed = self._was_at_fault or (sign in COSTLY and self.has_been_passed)
+        job.requests.report(turn, evidence, fact, sign, error)
+        if error is None:
+            if isinstance(job.state, Accepted):
+                job.requests.job_started(turn)
             return None
-        error, now = job.mask().error(found), job.ledger.clock.now()
         ruling = self._rule_on(turn, sign, error)
 
         if isinstance(error, NotFinished):  # The dialect does not fit the service.
             job.tell(events.Unaccounted(error, now))
             self._abort(error)
             return None
-        if sign in (Sign.DOUBT, Sign.OVERLOADED):
+        if sign in COSTLY:
+            self.is_risked = True
             hint = _MAY_BE_A_LIMITER if sign is Sign.OVERLOADED else ""
             job.tell(events.Unanswered(recast(error, type(error), error.message + hint), now))
             return Setback(sign, error)
@@ -67,7 +120,7 @@ class Answers:
             if sign is Sign.NO_ROUTE:
                 job.tell(events.Refused(error, is_lasting=False))
             else:
-                job.tell(verdicts.of_refusal(error, chunks, can_split=len(job.items) > 1))
+                job.tell(verdicts.of_refusal(error, chunks, can_split=job.can_split))
             return None
         job.tell(events.NotActedOn())
         if ruling is Ruling.STOP_THE_BATCH:
@@ -80,7 +133,7 @@ class Answers:
         """Record the job if one was started. Otherwise return why not."""
         match fact:
             case NeverLeft(error):
-                return Sign.UNREACHABLE, error
+                return signs.sign_of_unsent(error), error
             case NoAnswer(error):
                 return Sign.DOUBT, error
         self._job.requests.heard = fact.data
@@ -96,23 +149,26 @@ class Answers:
         return Sign.SERVED, None
 
     def _rule_on(self, turn: Turn, sign: Sign, error: Error) -> Ruling:
-        job, now = self._job, trio.current_time()
-        job.requests.report(turn, sign, error)
-        if sign is not self._sign:
-            self._sign, self._tries, self._since = sign, 0, now
-        self._tries += 1
-        match sign:
-            case Sign.BUSY if isinstance(error, QuotaSpent):
-                return Ruling.STOP_THE_BATCH
-            case Sign.BUSY | Sign.DOUBT | Sign.OVERLOADED:
-                return Ruling.TRY_AGAIN
-            case Sign.REFUSED:
-                return Ruling.BELIEVE
-        health = job.requests.line.governor.health
+        job, gate, now = self._job, self._job.requests.line.gate, trio.current_time()
+        kind = (sign, error.status) if sign in COSTLY else sign
+        earlier, self._trouble = self._trouble, gate.submitting.note(self._trouble, kind, now, turn.weight)
+        self._tries, self._last_sent_at = self._tries + 1, turn.began
+        self._was_at_fault = self._was_at_fault or self.fault is Fault.ITEM
+        if sign is Sign.BUSY and earlier and gate.shut_at >= earlier.since:
+            self._trouble = Trouble(kind, now, now)  # A limit explains all that came before.
+        if self._trouble.times == 1:
+            self._first_sent_at = turn.began
+        is_always_a_5xx = sign in COSTLY and (error.status or 0) >= 500 and self._trouble.times >= MOST_DOUBTS
+        is_its_own = self.fault is Fault.ITEM and not gate.breaker.is_tripped
+        job.own_error = error if is_always_a_5xx and is_its_own and not turn.is_chunk else None
+        job.is_suspected = is_always_a_5xx and gate.accepted_at >= self._first_sent_at and not turn.is_chunk
+        if isinstance(error, QuotaSpent):
+            return Ruling.STOP_THE_BATCH
         patience = job.requests.policy.patience if "{" in job.endpoint.operation.path else None
-        ruling = health.rule_on(sign, self._tries, self._since, now, patience)
-        if ruling is Ruling.BELIEVE and sign is Sign.NO_ROUTE:
-            health.believe_no_route()
+        ruling = rule_on(sign, self._trouble, gate, patience, is_in_the_way=not job.ledger.slots.value)
+        if ruling is Ruling.BELIEVE and sign is Sign.NO_ROUTE:  # It is the service's own answer after all.
+            gate.reaching.forget_troubles()
+            gate.breaker.answered(now, now)
         return ruling
 
 
@@ -130,7 +186,7 @@ def _record_job(job: Job, reply: Reply) -> None:
             ending = endpoint.ending_of(step, reply)
         elif (ending := endpoint.ending_of_failure(step, reply)) is None:
             error = job.mask().error(endpoint.recognised(step.error, reply.scope))
-            job.tell(verdicts.of_failed_job(error, step.label, chunks, now, can_split=len(job.items) > 1))
+            job.tell(verdicts.of_failed_job(error, step.label, chunks, now, can_split=job.can_split))
             return
         if isinstance(step, Done) and not (chunks or endpoint.operation.retrieve):
             endpoint.convert(ending.value)  # If it does not convert, it may be anyone's 200.
@@ -141,5 +197,6 @@ def _record_job(job: Job, reply: Reply) -> None:
     if ending:
         job.tell(events.JobEnded(ending))
     job.requests.went_well(reply)
+    job.on_accepted()
     if job.ledger.emit:
         job.ledger.emit(Submitted(job.indexes, ticket))

@@ -19,7 +19,8 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._core.decisions import Rules
-from .._http.governor import Governor, Share
+from .._core.governor.gate import Gate
+from .._http.governor import Governor
 from .._http.sender import Sender
 from .._journal.storage import Journal
 from .._model.errors import BatchAborted, Error, GaveUp, recast
@@ -59,6 +60,10 @@ class Order:
     journal: Journal | None
     sender: Sender
     governor: Governor
+    gate: Gate
+    is_batch: bool
+    #: Whether a wait that the service states may outlast the jobs' deadlines.
+    is_patient: bool
     #: The most items taken and not delivered.
     capacity: int
     limits: Limits
@@ -74,7 +79,10 @@ class Batch(Generic[In, Out]):
         credentials = order.sender.credentials.values
         self._ledger = Ledger(order.capacity, order.rules, order.clock, order.journal, credentials, emit)
         self._grace = Grace(order.policy.request_timeout)
-        endpoint, share, mask = order.endpoint, Share(self._tell_of_waiting), functools.partial(self._ledger.mask, [])
+        endpoint, mask = order.endpoint, functools.partial(self._ledger.mask, [])
+        share = order.governor.open_share(
+            order.gate, self._tell_of_waiting, is_patient=order.is_patient, is_batch=order.is_batch
+        )
         probe = endpoint.first_probe()
         self._line = Line(
             order.sender,
@@ -191,7 +199,16 @@ class Batch(Generic[In, Out]):
                         helpers.start_soon(self._guarded, overdue.look_after)
                     async with trio.open_nursery() as nursery:
                         jobs = Jobs(
-                            nursery, endpoint, ledger, line, steps, order.limits, overdue, canceller, self._crashed
+                            nursery,
+                            endpoint,
+                            ledger,
+                            line,
+                            steps,
+                            order.limits,
+                            overdue,
+                            canceller,
+                            self._crashed,
+                            self._abort,
                         )
                         await self._guarded(Intake(order.admit, endpoint, ledger, jobs, nursery).run, items)
                     helpers.cancel_scope.cancel()

@@ -15,7 +15,7 @@ import attrs
 from .._core import events, page_markers, verdicts
 from .._core.matching import NotAttempted, Result, Unread, judged
 from .._core.states import Finished
-from .._model.errors import Error, GaveUp, ProtocolError, TooLarge
+from .._model.errors import Busy, Error, GaveUp, ProtocolError, TooLarge
 from .._model.reply import Reply
 from .._model.ticket import Ending, Ticket
 from ..dialects import Call, Done, Poll, Rejected
@@ -180,6 +180,11 @@ async def _read_chunk(job: Job, ticket: Ticket, links: FreshLinks) -> None:
                     return events.Unreadable(error.with_traceback(None))
             case Unread(reason):
                 return events.Unreadable(reason)
+            case NotAttempted(Busy() as reason) if item.request and job.may_resend_busy_entries:
+                return events.Split(reason)
+            case NotAttempted(Busy() as reason):
+                job.busy_to_the_end = mask.error(reason)
+                return events.NotAttempted(job.busy_to_the_end)
             case NotAttempted() if is_worth_resending and item.request:
                 return events.Split()
             case NotAttempted(reason):

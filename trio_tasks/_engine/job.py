@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import itertools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TypeVar
 
+import attrs
 import trio
 
 from .._core import events
 from .._core.decisions import Find, LookUp, Send
+from .._core.governor import tuning
 from .._core.states import State
 from .._core.verdicts import BLAMES_THE_CONTENT
 from .._http.downloads import Download
@@ -43,21 +45,48 @@ def _is_final(error: Error) -> bool:
     return isinstance(error, QuotaSpent) or (error.status in BLAMES_THE_CONTENT and not isinstance(error, Busy))
 
 
+@attrs.frozen
+class Origin:
+    """Why items that were in a job before are in this one."""
+
+    #: The size of that job, or 0 if there was none.
+    after: int = 0
+    #: Whether it is sent with no other job beside it.
+    goes_alone: bool = False
+    #: How often the service has been too busy for its items, and what it said.
+    busy_tries: int = 0
+    busy: Error | None = None
+    #: If it was too busy for all of their first job: how many of the batch's items had succeeded by then.
+    succeeded_before: int | None = None
+    #: Whether it tests if an error is the endpoint's. And the kind of error that has been shown not to be.
+    is_control: bool = False
+    cleared_of: Hashable = None
+
+
+_FIRST = Origin()
+
+
 class Job:
     __slots__ = (
         "_is_over",
         "_mask",
         "_reason",
         "_told",
+        "busy_to_the_end",
         "endpoint",
         "had_company",
         "has_given_records",
         "is_last_look",
+        "is_suspected",
         "items",
         "label",
         "ledger",
         "links",
+        "on_accepted",
+        "origin",
+        "own_error",
         "requests",
+        "split_by",
         "was_found",
         "was_watched",
     )
@@ -81,6 +110,15 @@ class Job:
         #: Set while its result is being read. Once the caller's code has been given records, that cannot begin again.
         self.links: FreshLinks | None = None
         self.has_given_records = False
+        self.origin = _FIRST
+        self.on_accepted: Callable[[], object] = _never
+        #: The error for which its items go on to other jobs, and the one for which they have had their last try.
+        self.split_by: Error | None = None
+        self.busy_to_the_end: Error | None = None
+        #: A 5xx that has been shown to be its item's own.
+        self.own_error: Error | None = None
+        #: Whether such an error may be its own, with no item sent late enough to show that.
+        self.is_suspected = False
         self._mask: Mask | None = None
         self._is_over = False
         self._reason: Error | None = None
@@ -93,6 +131,16 @@ class Job:
     @property
     def is_resumed_chunk(self) -> bool:
         return self._told is not None
+
+    @property
+    def can_split(self) -> bool:
+        """Whether an error that blames an item is still no verdict. A lone control may show it to be the endpoint's."""
+        return len(self.items) > 1 or self.origin.is_control
+
+    @property
+    def may_resend_busy_entries(self) -> bool:
+        tries, waits = self.origin.busy_tries, tuning.BUSY_ENTRY_WAITS
+        return tries < len(waits) and sum(waits[: tries + 1]) <= self.requests.deadline.limit
 
     @property
     def indexes(self) -> tuple[int, ...]:
@@ -126,7 +174,9 @@ class Job:
         if self._told is not None:
             self._told.append(event_for)
         for item in self.items:
-            self.ledger.advance(item, event_for(item))
+            self.ledger.advance(item, event := event_for(item))
+            if isinstance(event, events.Split):
+                self.split_by = event.cause or self.split_by
         self.forget_settled()
 
     def forget_settled(self) -> None:
@@ -179,7 +229,7 @@ class Job:
 
         ``may_be_first`` is for one that comes before any submission, and so may be the first to meet a wrong URL.
         """
-        health, unreadable, refusals = self.requests.line.governor.health, list[int](), 0
+        gate, unreadable, refusals = self.requests.line.gate, list[int](), 0
         for tries in itertools.count(1):
             reply = None
             try:
@@ -203,8 +253,10 @@ class Job:
                     ) from None
                 if into and into.has_advanced():
                     self.requests.start_afresh()
-                is_hopeless = tries >= _TRIES_COLD and not (health.has_worked or isinstance(error, Busy))
-                if may_be_first and (is_hopeless or _is_final(error)):
+                is_cold = tries >= _TRIES_COLD and not gate.has_worked
+                others_prepare = body is not None and gate.preparing.through_at >= self.requests.troubled_since
+                is_passed = others_prepare and tries >= tuning.TRIES_TO_PREPARE
+                if may_be_first and (_is_final(error) or ((is_cold or is_passed) and not isinstance(error, Busy))):
                     raise
                 if (delay := await self.requests.delay_after_query(error)) is None:
                     raise

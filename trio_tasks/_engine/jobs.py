@@ -9,15 +9,17 @@ import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from .._core.governor.tuning import BUSY_ENTRY_WAITS
 from .._core.states import Accepted
 from .._model.errors import Error
 from .cancelling import Canceller
 from .endpoint import Endpoint
 from .item import Item
-from .job import Job
+from .job import Job, Origin
 from .ledger import Ledger
 from .overdue import Held, Overdue, give_back
 from .places import Places
+from .regrouping import Regrouper
 from .requests import Line, Requests
 
 _MOST_SLEEPS = 3  # Through a job's deadline. A process that is only very busy looks the same.
@@ -47,21 +49,31 @@ class Jobs:
     #: Takes an exception from the caller's own code.
     _crashed: Callable[[BaseException], None]
 
-    def start(self, items: list[Item], *, expects_more: bool = False, after: int = 0) -> Job:
-        """Start a job. ``after`` is the size of the job that the items were in before, if they were in one."""
+    _abort: Callable[[Error], None]
+
+    @functools.cached_property
+    def _regrouper(self) -> Regrouper:
+        return Regrouper(self.start, self._abort)
+
+    def start(self, items: list[Item], origin: Origin | None = None, *, expects_more: bool = False) -> Job:
         job = Job(items, self._endpoint, self._ledger, Requests(self._line), expects_more=expects_more)
-        self._nursery.start_soon(self._run, job, after, name="trio_tasks job")
+        job.origin, job.on_accepted = origin or job.origin, self._regrouper.accepted
+        self._nursery.start_soon(self._run, job, name="trio_tasks job")
         return job
 
     @enable_ki_protection
-    async def _run(self, job: Job, after: int) -> None:
+    async def _run(self, job: Job) -> None:
         reason: Error | None = None
         deadline, size = job.requests.deadline, len(job.items)
         awaited: Held = []
         unfinished: Held = []
         try:
-            await self._take(self._limits.awaited, awaited, job, after)
-            await self._take(self._limits.unfinished, unfinished, job, after)
+            if busy := job.origin.busy:
+                job.requests.trouble, delay = busy, BUSY_ENTRY_WAITS[job.origin.busy_tries - 1]
+                job.report_retry(busy, delay)
+                await trio.sleep(delay)
+            await self._take(self._limits.awaited, awaited, job)
+            await self._take(self._limits.unfinished, unfinished, job)
             with deadline.scope:
                 await self._steps(job)
             for _ in range(_MOST_SLEEPS):
@@ -84,19 +96,16 @@ class Jobs:
             self._crashed(error)
         finally:
             reason = await self._canceller.abandon(job, reason)  # Shielded, and it raises nothing.
+            job.requests.job_left(has_ended=False)
             give_back(awaited + unfinished)
             left = job.close(job.mask().error(reason) if reason else None)
-        # Halving is what isolates a bad item. Where that is not the cause, it only costs one more job.
-        for half in left[: len(left) // 2], left[len(left) // 2 :]:
-            if half:
-                self.start(half, after=size)
+        self._regrouper.closed(job, left, size)
 
-    async def _take(self, limits: Sequence[Places], held: Held, job: Job, after: int) -> None:
+    async def _take(self, limits: Sequence[Places], held: Held, job: Job) -> None:
         for places in limits:
-            # An item that has failed in a chunk of its own is sent with no other job beside it.
             is_shared = self._endpoint.operation.chunks is not None and places is self._limits.unfinished[-1]
-            count = places.size if is_shared and after == 1 else 1
-            meetings = await places.take(count, goes_first=after > 0)
+            count = places.size if is_shared and job.origin.goes_alone else 1
+            meetings = await places.take(count, goes_first=job.origin.after > 0)
             held.append((places, count))
             if is_shared:
                 job.had_company = functools.partial(_has_met_since, places, meetings)

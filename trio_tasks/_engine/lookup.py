@@ -54,8 +54,10 @@ async def _look_up_together(job: Job, lookup: Lookup, items: list[Item]) -> None
                 ledger.advance(item, _judge(job, lookup, item, records))
             elif asked_at < _sent_by(item) + lookup.settles_after:  # Its job may be running still.
                 unsettled.append(item)
+            elif job.is_suspected and not job.own_error:  # It is neither shown to be bad, nor worth sending as it is.
+                ledger.give_up(item)
             elif not isinstance(item.state, Unsent):
-                ledger.advance(item, events.Absent())
+                ledger.advance(item, events.Absent(job.own_error))
         if not (items := unsettled):
             return
         job.requests.deadline.keep_to_time()
@@ -65,7 +67,7 @@ async def _look_up_together(job: Job, lookup: Lookup, items: list[Item]) -> None
 
 async def _ask(job: Job, lookup: Lookup, items: list[Item]) -> list[Any]:
     def read(reply: Reply) -> list[Any]:
-        if reply.status == 404 and lookup.absent_on_404 and not job.requests.line.governor.health.is_out_of_reach:
+        if reply.status == 404 and lookup.absent_on_404 and not job.requests.line.gate.is_out_of_reach:
             return []
         return records_in(reply, lookup)
 

@@ -36,7 +36,7 @@ class Overdue:
 
     async def look_after(self) -> None:
         """Poll the jobs now and then while another wants a place. Run until cancelled, and then give up the places."""
-        limit, governor = self._line.policy.give_up_after, self._line.governor
+        limit, gate = self._line.policy.give_up_after, self._line.gate
         try:
             await self._is_needed.wait()
             stuck_since = trio.current_time()
@@ -45,7 +45,7 @@ class Overdue:
                 is_wanted = bool(self._jobs) and any(places.is_wanted for places in self._limits)
                 if not is_wanted or await self._free_some():
                     stuck_since = trio.current_time()
-                elif trio.current_time() - max(stuck_since, governor.progress_at) >= limit:
+                elif trio.current_time() - max(stuck_since, gate.progress_at, gate.excused_until) >= limit:
                     self._abort(
                         GaveUp(
                             f"{len(self._jobs)} jobs are past their deadline at the service and none has ended for "
@@ -79,7 +79,7 @@ class Overdue:
                     keep_ending(job, state.ticket, ending)
                 return not isinstance(step, Poll)
         except Error as error:
-            return verdicts.is_forgotten(error) and not self._line.governor.health.has_no_routes
+            return verdicts.is_forgotten(error) and not self._line.gate.has_no_routes
         return False
 
 

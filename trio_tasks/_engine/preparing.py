@@ -9,12 +9,14 @@ from typing import Any
 import attrs
 
 from .._core import stand_ins
+from .._core.blame import likeness
+from .._core.governor import tuning
 from .._core.verdicts import BLAMES_THE_CONTENT
 from .._http.bodies import chunk_body, encode_json
 from .._journal.identity import digest, digests_of_sources, settings_in, without_secrets
 from .._model.body import Body
 from .._model.draft import Start
-from .._model.errors import Error, InvalidItem, ServiceError
+from .._model.errors import Busy, Error, Hopeless, InvalidItem, QuotaSpent, ServiceError
 from .._model.finished_job import Headers
 from .._model.reply import Reply
 from .._model.secrets import CREDENTIAL, has_credential_in_url, texts_in
@@ -74,6 +76,7 @@ async def prepare(job: Job, abort: Callable[[Error], None]) -> Start | None:
     """Run the operation's ``prepare``. Return None if the service refused what the items hold."""
     function = job.endpoint.operation.prepare
     assert function
+    blame = job.requests.line.gate.preparing
     try:
         start = await function(_Draft(job))
         if not isinstance(start, Start):
@@ -81,17 +84,25 @@ async def prepare(job: Job, abort: Callable[[Error], None]) -> Start | None:
         if job.endpoint.operation.find and not start.remember:
             raise TypeError("the Start has nothing to remember, so find could not tell its job")
         remember = json.loads(encode_json(dict(start.remember)))
+        blame.got_through(job.requests.served_from)
         return attrs.evolve(start, body=job.endpoint.plain(start.body), remember=remember)
     except Error as found:
         error = job.mask().error(found)
         if isinstance(found, ServiceError) and error.status == 413 and len(job.items) > 1:
             return None  # They are still unsent, and go on in halves.
-        if isinstance(found, InvalidItem) or error.status in BLAMES_THE_CONTENT:
+        is_lone, others_get_through = len(job.items) == 1, blame.through_at >= job.requests.troubled_since
+        is_refusal = isinstance(found, ServiceError) and 400 <= (error.status or 0) < 500
+        is_refusal = is_refusal and not isinstance(found, Busy | QuotaSpent) and error.status not in (401, 407, 408)
+        is_its_own = is_refusal and is_lone and (others_get_through or error.status == 409)
+        if is_its_own or isinstance(found, InvalidItem) or error.status in BLAMES_THE_CONTENT:
             for item in job.items:
                 job.ledger.refuse(item, error)
             job.forget_settled()
             return None
-        abort(error)  # A wrong URL, a bad token or a dead service would do the same to every job.
+        if not others_get_through:
+            blame.met(likeness(error), tuning.CONTROLS if job.endpoint.operation.chunks else 1)
+        if blame.is_everyones(likeness(error)) or isinstance(found, QuotaSpent | Hopeless):
+            abort(error)  # A wrong URL, a bad token or a dead service would do the same to every job.
         raise
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import urllib.request
 from collections.abc import Callable
 from typing import Any
@@ -11,16 +13,18 @@ import httpx
 import trio
 
 from .._core import signs, verdicts
-from .._core.health import LONE_PATIENCE
-from .._core.turns import Kind, Sign, Turn, backoff
+from .._core.governor import tuning
+from .._core.governor.gate import Gate
+from .._core.turns import CLEAR, Kind, Sign, Turn, backoff
 from .._http.bodies import Content, encode_json, opened
 from .._http.deadline import Deadline
 from .._http.downloads import Download
 from .._http.evidence import Evidence
-from .._http.governor import Governor, Share
+from .._http.governor import Governor, Share, too_long_to_wait
 from .._http.sender import Sender
+from .._model.announced import announced_by
 from .._model.body import Body
-from .._model.errors import BadLink, Busy, Error, QuotaSpent, TooLarge
+from .._model.errors import BadLink, Busy, Error, Hopeless, QuotaSpent, TooLarge, recast
 from .._model.facts import Fact, NeverLeft, NoAnswer
 from .._model.policy import Policy
 from .._model.reply import Reply
@@ -48,11 +52,16 @@ class Line:
     mask: Callable[[], Mask]
     url_credentials: UrlCredentials
 
+    @property
+    def gate(self) -> Gate:
+        return self.share.gate
+
 
 class Requests:
     __slots__ = (
         "_failures",
         "_is_believable",
+        "_job_turn",
         "_last_sign",
         "_refused_since",
         "_troubling",
@@ -61,7 +70,9 @@ class Requests:
         "line",
         "policy",
         "retry_after",
+        "served_from",
         "trouble",
+        "troubled_since",
     )
 
     def __init__(self, line: Line) -> None:
@@ -73,9 +84,12 @@ class Requests:
         self.retry_after = 0.0
         #: The JSON of the last reply. A message that is made from it may hold secrets that we never sent.
         self.heard: Any = None
+        #: When the first of the failures in a row came, and when the last request that was served began.
+        self.troubled_since, self.served_from = math.inf, -math.inf
         self._troubling: Any = None
         self._failures = 0
         self._last_sign: Sign | None = None
+        self._job_turn: Turn | None = None
         self._is_believable = False
         self._refused_since: float | None = None
 
@@ -91,48 +105,51 @@ class Requests:
         """Make a request that is harmless to repeat, once. Raise an `Error` if no reply comes, or a busy one."""
         if call.url[:5].lower() == "data:":
             return await _read_data_link(call.url, into)
-        turn, governor = Turn(kind, is_retry=self._failures > 0), self.line.governor
-        await governor.acquire(turn, self.line.share, self.deadline)
+        line, evidence = self.line, Evidence()
+        turn = Turn(kind, is_retry=self._failures > 0, is_download=into is not None)
+        turn.is_elsewhere = not (call.url.startswith(line.sender.base_url) or line.sender.is_trusted(call.url))
+        await line.governor.acquire(turn, line.share, self.deadline)
         try:
             if body is None:
-                return self._reported(turn, await self._send(call, follow_303, into=into))
+                return self._reported(turn, evidence, await self._send(evidence, call, follow_303, into=into))
             with opened(body) as content:
-                return self._reported(turn, await self._send(call, follow_303, content))
+                return self._reported(turn, evidence, await self._send(evidence, call, follow_303, content))
         finally:
-            governor.release(turn)
+            line.governor.release(turn, line.gate)
 
-    async def turn_to_submit(self, *, is_retry: bool, is_chunk: bool) -> Turn:
+    async def wait_to_submit(self, turn: Turn) -> None:
         """Wait for the governor's leave, probing the service if it asks for that. The caller must release the turn."""
-        governor = self.line.governor
-        while True:
-            turn = Turn(Kind.SUBMIT, is_retry, is_chunk)
-            if await governor.acquire(turn, self.line.share, self.deadline) == "go":
-                return turn
-            try:
-                probe = Turn(Kind.FINISH, is_retry=True, began=trio.current_time())
-                self._reported(probe, await self._send(self.line.probe, follow_303=False))
-            except Error:
-                continue
-            finally:
-                governor.release(turn, "probe")
+        while await self.line.governor.acquire(turn, self.line.share, self.deadline) == "probe":
+            await self.probe()
 
     async def probe(self) -> None:
         """Let the governor see how the service answers a request that is about no item."""
-        heard = self.heard
-        try:
-            self._failures += 1  # So that it does not count as one more job's trouble.
-            await self.ask(self.line.probe)
-        except Error:
-            return
-        finally:
-            self.heard = heard
+        requests = Requests(self.line)
+        requests._failures = 1  # So that it does not count as one more job's trouble.
+        with contextlib.suppress(Error), requests.deadline.scope:
+            await requests.ask(self.line.probe)
+
+    def job_started(self, turn: Turn) -> None:
+        """Keep the submission's place in the limit on jobs, until `job_left`."""
+        turn.has_a_job, self._job_turn = True, turn
+
+    def job_left(self, *, has_ended: bool) -> None:
+        turn, self._job_turn = self._job_turn, None
+        if turn or has_ended:
+            self.line.gate.job_left(turn, trio.current_time(), has_ended=has_ended)
+            self.line.governor.dispatch()
 
     def mask(self, mask: Mask) -> Mask:
         """Extend a mask to the replies that this job's messages may have been made from."""
         return mask.hearing(self.heard).hearing(self._troubling)
 
     async def _send(
-        self, call: Call, follow_303: bool, content: Content | None = None, into: Download | None = None
+        self,
+        evidence: Evidence,
+        call: Call,
+        follow_303: bool,
+        content: Content | None = None,
+        into: Download | None = None,
     ) -> Fact:
         if call.json is not None:
             content = Content(encode_json(call.json))
@@ -141,7 +158,7 @@ class Requests:
             follow = (303, *_REDIRECTS) if follow_303 else _REDIRECTS
         seconds = self.policy.request_timeout
         return await self.line.sender.send(
-            Evidence(),
+            evidence,
             call.method,
             self.line.url_credentials.restored(call.url),
             seconds=seconds,
@@ -152,31 +169,40 @@ class Requests:
             is_upload=content is not None and call.json is None,
         )
 
-    def _reported(self, turn: Turn, fact: Fact) -> Reply:
+    def _reported(self, turn: Turn, evidence: Evidence, fact: Fact) -> Reply:
         match fact:
             case Reply():
                 self.heard = fact.data
                 try:
                     self.line.check_busy(fact)
                 except (Busy, QuotaSpent) as busy:
-                    self.report(turn, Sign.BUSY, busy)
+                    self.report(turn, evidence, fact, Sign.BUSY, busy)
                     raise
                 sign = signs.sign_of(fact)
-                self.report(turn, sign, None if sign in (Sign.SERVED, Sign.REFUSED) else fact.error())
+                self.report(turn, evidence, fact, sign, None if sign in (Sign.SERVED, Sign.REFUSED) else fact.error())
                 return fact
             case NeverLeft(error):
-                self.report(turn, Sign.UNREACHABLE, error)
+                self.report(turn, evidence, fact, signs.sign_of_unsent(error), error)
             case NoAnswer(error):
-                self.report(turn, Sign.SERVED if isinstance(error, TooLarge) else Sign.DOUBT, error)
+                self.report(turn, evidence, fact, Sign.SERVED if isinstance(error, TooLarge) else Sign.DOUBT, error)
         raise error
 
-    def report(self, turn: Turn, sign: Sign, error: Error | None = None) -> None:
-        self._last_sign = sign
+    def report(self, turn: Turn, evidence: Evidence, fact: Fact, sign: Sign, error: Error | None) -> None:
+        """Say what a request showed, as soon as that is known."""
+        self._last_sign, gate, governor = sign, self.line.gate, self.line.governor
+        if sign is Sign.SERVED:
+            self.served_from = turn.began
+        if not turn.is_submission:
+            turn.is_blamed = self._failures > 1 and gate.served_from >= self.troubled_since
+        governor.has_answered = governor.has_answered or sign in CLEAR
+        if sign is Sign.UNREACHABLE and governor.has_answered:
+            gate.breaker.has_answered = True
         # Other calls may be shown the error. A submission's is masked already; a query's may echo a secret.
         shown = self.line.mask().error(error) if error else None
-        if shown and turn.kind is not Kind.SUBMIT and shown.status:
+        if shown and not turn.is_submission and shown.status:
             shown = type(shown)("the service turned a request away", status=shown.status, retry_after=shown.retry_after)
-        self.line.governor.report(turn, sign, shown, longest_pause=self.policy.give_up_after)
+        news = announced_by(fact) if isinstance(fact, Reply) else None
+        gate.learn(turn, sign, shown, news, evidence.latency, trio.current_time())
 
     def went_well(self, reply: Reply) -> None:
         self.start_afresh()
@@ -184,17 +210,23 @@ class Requests:
 
     def start_afresh(self) -> None:
         self.trouble, self._troubling, self._failures, self._refused_since = None, None, 0, None
+        self.troubled_since = math.inf
 
     def delay_after(self, error: Error) -> float:
-        """Note a request that went wrong, and return how long to wait before asking for another turn."""
-        self.deadline.keep_to_time()
+        """Note a request that went wrong, and return how long to wait before asking for another turn.
+
+        Raise `Hopeless` if the service asks for a wait that ends after the deadline.
+        """
         self.trouble, self._troubling = error.with_traceback(None), self.heard
         self._failures += 1
-        if isinstance(error, Busy) and error.retry_after:
-            return max(error.retry_after, 0.05)
-        if isinstance(error, Busy) and self.line.governor.pace.refusals:
-            return 0.05  # The governor has slowed down for all, so this job need not.
-        return max(error.retry_after or 0, backoff(self._failures))
+        self.troubled_since = min(self.troubled_since, trio.current_time())
+        stated = error.retry_after if isinstance(error, Busy) else None
+        if stated and self.line.share.excuses(stated):
+            self.deadline.excuse(stated)
+        elif stated and stated > self.deadline.limit:
+            raise recast(error, Hopeless, too_long_to_wait(error, stated))
+        self.deadline.keep_to_time()
+        return max(stated, 0.05) if stated else max(error.retry_after or 0, backoff(self._failures))
 
     async def delay_after_query(self, error: Error) -> float | None:
         """The same for a poll, a fetch or a lookup. Return None if it is not worth another try."""
@@ -214,16 +246,16 @@ class Requests:
 
     def _is_believed(self, seconds: float) -> bool:
         """A 404 from something in between says nothing of the job, unless other requests get through meanwhile."""
-        health = self.line.governor.health
-        if self._last_sign is Sign.NO_ROUTE and health.has_answered and not self._is_believable:
-            return not health.has_no_routes and seconds >= max(self.policy.patience, LONE_PATIENCE)
+        gate = self.line.gate
+        if self._last_sign is Sign.NO_ROUTE and gate.breaker.has_answered and not self._is_believable:
+            return not gate.has_no_routes and seconds >= max(self.policy.patience, tuning.LONE_PATIENCE)
         return seconds >= self.policy.patience
 
     async def _find_witness(self, since: float) -> None:
-        health = self.line.governor.health
-        if health.has_answered and health.reached_at < since:
+        gate = self.line.gate
+        if gate.breaker.has_answered and gate.reaching.through_at < since:
             await self.probe()
-        self._is_believable = health.reached_at >= since
+        self._is_believable = gate.reaching.through_at >= since
 
 
 async def _read_data_link(url: str, into: Download | None) -> Reply:

@@ -13,7 +13,7 @@ from .._core.decisions import Find, LookUp, Send
 from .._core.states import Accepted, Attempt, Finished, InDoubt, Unsent, Vanished, has_job
 from .._core.turns import backoff
 from .._http.bodies import encode_json
-from .._model.errors import Error, GaveUp
+from .._model.errors import Error, GaveUp, recast
 from .._model.reply import Reply
 from .._model.ticket import Ticket
 from ..dialects import Poll, Rejected
@@ -22,6 +22,7 @@ from .lookup import look_up
 from .preparing import LostJob
 
 _LEAST_WAIT = 60.0  # For a lost job to end or to be listed, where the operation does not say how long that takes.
+_LETTING_IT_END = "an earlier attempt may be running, and must end before the next"
 _SIBLING_RUNNING = (
     "a job that began at about that time is still running, so this one may be too; "
     "run again later, or say with settles_after how long a job can take"
@@ -71,12 +72,20 @@ async def _let_lost_jobs_end(job: Job, lost: list[Attempt]) -> None:
     stated = operation.lookup.settles_after if operation.lookup else None
     stated = stated if operation.settles_after is None else operation.settles_after
     sent_at = trio.current_time() - (clock.now().steady - max(attempt.sent_by.steady for attempt in lost))
-    job.requests.deadline.hold()
+    began, deadline = trio.current_time(), job.requests.deadline
+    wait = sent_at + (_LEAST_WAIT if stated is None else stated) - began
+    if wait > 0 and isinstance(state := job.state, InDoubt | Vanished):  # So that whoever watches knows why.
+        job.report_retry(recast(state.error, Error, f"{_LETTING_IT_END}: {state.error.message}"), wait)
+    deadline.hold()
     if stated is None:
         await _outlast_siblings(job, sent_at, max(attempt.job_length for attempt in lost))
     else:
         await trio.sleep_until(sent_at + stated)
-    job.requests.deadline.restart()
+    # A resend that is turned away comes here again, with no more to wait for. That must not renew its deadline.
+    if wait > 0 or trio.current_time() - began > 2:
+        deadline.restart()
+    else:
+        deadline.resume()
 
 
 async def _outlast_siblings(job: Job, sent_at: float, length: float) -> None:

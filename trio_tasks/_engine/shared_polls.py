@@ -91,7 +91,7 @@ class SharedPolls:
                 answers = [*dialect.read_many(tickets, reply)]
             except Error as error:
                 is_refused = verdicts.of_query(error) is not verdicts.Query.RETRY
-                if is_refused and not self._line.governor.health.has_no_routes:
+                if is_refused and not self._line.gate.has_no_routes:
                     self.is_on = False
                 elif not isinstance(error, ProtocolError):
                     answers = [requests.mask(Mask(self._endpoint.operation.secrets)).error(error)] * len(wishes)

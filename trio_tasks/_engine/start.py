@@ -13,13 +13,14 @@ from contextlib import AbstractContextManager, nullcontext
 import trio
 
 from .._core import events
+from .._core.blame import Fault
 from .._core.states import Accepted, Attempt, Finished, IdempotencyKey, InDoubt, Moment
-from .._core.turns import Sign, Turn
+from .._core.turns import Sign, Turn, backoff
 from .._http.bodies import PIECE, Content, opened
 from .._http.evidence import Evidence
-from .._http.governor import Hopeless
+from .._http.governor import too_long_to_wait
 from .._model.draft import Start
-from .._model.errors import Error, JournalError
+from .._model.errors import Busy, Error, Hopeless, JournalError, recast
 from .._model.facts import Fact
 from .._model.ticket import Ticket
 from .answers import Answers, Setback
@@ -33,7 +34,7 @@ async def start(job: Job, grace: Grace, abort: Callable[[Error], None]) -> None:
     """Submit the job's items, again if that is safe, until the service answers or none may be sent."""
     if isinstance(job.state, Accepted | Finished):
         return
-    operation, governor, deadline = job.endpoint.operation, job.requests.line.governor, job.requests.deadline
+    operation, line = job.endpoint.operation, job.requests.line
     answers = Answers(job, abort)
     setback: Setback | None = None
     unused_key: str | None = None
@@ -43,7 +44,7 @@ async def start(job: Job, grace: Grace, abort: Callable[[Error], None]) -> None:
         while leave := await settle(job, abort, is_first_time=is_first_time):
             is_first_time = False
             if setback:
-                await _pause(job, setback)
+                await _pause(job, setback, answers)
             key = leave.idempotency_key
             if operation.prepare and prepared_for != job.indexes:
                 prepared = from_stored_form(key.start) if key and key.start else await prepare(job, abort)
@@ -55,7 +56,12 @@ async def start(job: Job, grace: Grace, abort: Callable[[Error], None]) -> None:
                 job.tell(events.CannotRepeat())
                 continue
             unused_key = unused_key or _new_key(job)
-            turn = await job.requests.turn_to_submit(is_retry=setback is not None, is_chunk=bool(operation.chunks))
+            turn = answers.next_turn()
+            try:
+                await job.requests.wait_to_submit(turn)
+            except Hopeless as error:
+                abort(error)
+                raise
             try:
                 now = job.ledger.clock.now()
                 if key and job.ledger.next_step(job.items[0], now) != leave:  # It has expired while we waited.
@@ -65,32 +71,43 @@ async def start(job: Job, grace: Grace, abort: Callable[[Error], None]) -> None:
                 with _content_of(job, prepared, key) as content:
                     setback = await _attempt(job, turn, prepared, content, key, now, grace, answers)
             finally:
-                governor.release(turn)
+                line.governor.release(turn, line.gate)
             if setback is None:
                 return
             if setback.left_doubt:
                 unused_key = None
-    except Hopeless as error:
-        abort(error)
-        raise
     except trio.Cancelled:
-        # If nobody has got in for a whole deadline, the other items would only wait as long.
-        trouble = job.requests.trouble = job.requests.trouble or governor.trouble
-        is_stuck = trio.current_time() - governor.progress_at >= 0.9 * deadline.limit
-        is_kept_out = is_stuck and setback is not None and not setback.left_doubt
-        is_out_of_time = deadline.scope.cancel_called and not deadline.was_overslept
-        if is_out_of_time and trouble and (is_kept_out or governor.health.closed_at is not None):
-            abort(job.mask().error(trouble))
+        job.requests.trouble = job.requests.trouble or line.gate.trouble
+        if job.requests.trouble and _was_kept_out(job, answers):
+            abort(job.mask().error(job.requests.trouble))  # The other items would only wait as long.
         raise
 
 
-async def _pause(job: Job, setback: Setback) -> None:
-    requests = job.requests
-    requests.deadline.extend_from(requests.line.governor.progress_at)  # Its turn will come while others' do.
-    delay = requests.delay_after(setback.error)
-    job.report_retry(setback.error, delay)
-    await trio.sleep(delay)
-    if setback.sign is Sign.NO_ROUTE and not requests.line.governor.health.has_no_routes:
+def _was_kept_out(job: Job, answers: Answers) -> bool:
+    """Whether the job's deadline has passed with nobody getting in, and not through its own fault."""
+    gate, deadline = job.requests.line.gate, job.requests.deadline
+    if not deadline.scope.cancel_called or deadline.was_overslept:
+        return False
+    if answers.fault is None:
+        return gate.breaker.is_tripped or gate.is_shut or trio.current_time() - gate.progress_at >= deadline.limit
+    if gate.breaker.is_tripped:
+        return answers.fault is not Fault.ITEM
+    return answers.fault is Fault.ENDPOINT and not answers.is_risked
+
+
+async def _pause(job: Job, setback: Setback, answers: Answers) -> None:
+    requests, error = job.requests, setback.error
+    requests.deadline.extend_from(requests.line.gate.progress_at)  # Its turn will come while others' do.
+    delay = max(requests.delay_after(error), answers.least_delay)
+    job.report_retry(error, delay)
+    until, looks = trio.current_time() + delay, 0
+    # Only a wait that is everyone's is worth more than the item's own deadline.
+    while isinstance(error, Busy) and delay > requests.deadline.limit and trio.current_time() < until:
+        await trio.sleep_until(min(until, trio.current_time() + backoff(looks := looks + 1)))
+        if answers.has_been_passed and trio.current_time() < until - requests.deadline.limit:
+            raise recast(error, Hopeless, too_long_to_wait(error, until - trio.current_time()))
+    await trio.sleep_until(until)
+    if setback.sign is Sign.NO_ROUTE and not requests.line.gate.has_no_routes:
         await requests.probe()
 
 
@@ -140,7 +157,7 @@ async def _attempt(
         raise
     finally:
         grace.remove(evidence)
-    setback = answers.record(turn, fact, repeats_key=repeats_key)
+    setback = answers.record(turn, evidence, fact, repeats_key=repeats_key)
     try:
         await ledger.on_disk()
     except JournalError:

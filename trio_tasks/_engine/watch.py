@@ -31,7 +31,7 @@ async def watch(job: Job, shared: SharedPolls, abort: Callable[[Error], None] | 
     if not isinstance(state := job.state, Accepted):
         return
     await trio.lowlevel.checkpoint_if_cancelled()
-    requests, governor, lengths = job.requests, job.requests.line.governor, job.endpoint.lengths
+    requests, gate, lengths = job.requests, job.requests.line.gate, job.endpoint.lengths
     if not job.is_last_look:
         requests.deadline.restart()
     is_age_known = not (state.attempt.is_inherited or job.was_found or job.was_watched)
@@ -40,7 +40,6 @@ async def watch(job: Job, shared: SharedPolls, abort: Callable[[Error], None] | 
     age = 0.0 if is_age_known else job.ledger.clock.now().steady - state.attempt.sent_by.steady
     began = math.inf if job.items[0].is_only_a_ticket else trio.current_time() - age
     lengths.watch(job, began)
-    governor.job_started()
     has_ended = False
     try:
         for polls in itertools.count(1):
@@ -52,7 +51,7 @@ async def watch(job: Job, shared: SharedPolls, abort: Callable[[Error], None] | 
                         raise
                     job.tell(events.JobForgotten(job.mask().error(recast(error, JobVanished))))
                     return
-                if abort and not governor.health.has_answered and times.age > _COLD_PATIENCE:
+                if abort and not gate.breaker.has_answered and times.age > _COLD_PATIENCE:
                     abort(job.mask().error(error))
                 job.report_retry(error, delay)
                 times.failed(delay)
@@ -69,7 +68,7 @@ async def watch(job: Job, shared: SharedPolls, abort: Callable[[Error], None] | 
                 await requests.deadline.end_now("1 poll" if polls == 1 else f"{polls} polls")
     finally:
         lengths.stop_watching(job, is_over=not isinstance(job.state, Accepted))
-        governor.job_left(has_ended=has_ended)
+        requests.job_left(has_ended=has_ended)
 
 
 async def _poll(job: Job, shared: SharedPolls, times: PollTimes) -> bool:
@@ -127,6 +126,7 @@ def _record(job: Job, state: Accepted, step: Step, reply: Reply) -> bool:
 def _record_failure(job: Job, state: Accepted, error: Error, label: str | None) -> None:
     # An item fails only on an error that it met alone. Some services run jobs together, and fail all of them for one.
     was_alone = len(state.ticket.keys) == 1 and not state.attempt.is_inherited and not job.had_company()
+    was_alone = was_alone and not job.origin.is_control
     error, chunks, now = job.mask().error(error), job.endpoint.operation.chunks, job.ledger.clock.now()
 
     def event_for(item: Item) -> events.Event:

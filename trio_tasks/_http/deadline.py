@@ -53,6 +53,11 @@ class Deadline:
         if self.ends < moment + self.limit:
             self.scope.deadline = self.ends = moment + self.limit
 
+    def excuse(self, seconds: float) -> None:
+        """Leave out a wait that the service has stated."""
+        self.ends += seconds
+        self.scope.deadline = max(self.scope.deadline, self.ends)
+
     def hold(self) -> None:
         self._left = self.remaining
         self.scope.deadline = math.inf

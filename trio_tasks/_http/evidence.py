@@ -41,7 +41,18 @@ class Evidence:
     can be cancelled at no cost, and one that is out is worth waiting for.
     """
 
-    __slots__ = ("_ends_by", "_place", "_seconds", "_times_itself", "_was_served", "due", "is_shielded", "scope")
+    __slots__ = (
+        "_ends_by",
+        "_latency",
+        "_place",
+        "_seconds",
+        "_sent_at",
+        "_times_itself",
+        "_was_served",
+        "due",
+        "is_shielded",
+        "scope",
+    )
 
     def __init__(self, *, shielded: bool = False, ends_by: float = math.inf) -> None:
         """``ends_by`` is a limit that no progress moves. Whoever shields a request must cancel it when it is due."""
@@ -50,6 +61,8 @@ class Evidence:
         self._place = _Place.HERE
         self._was_served, self._times_itself = False, not shielded
         self._seconds = math.inf
+        self._sent_at: float | None = None
+        self._latency: float | None = None
         self.due = self._ends_by = ends_by
 
     def allow(self, seconds: float) -> None:
@@ -58,7 +71,8 @@ class Evidence:
         self.progress()
 
     def progress(self) -> None:
-        self.due = min(self._ends_by, trio.current_time() + self._seconds)
+        self._sent_at = trio.current_time()
+        self.due = min(self._ends_by, self._sent_at + self._seconds)
         if self._times_itself:
             self.scope.deadline = self.due
 
@@ -75,6 +89,13 @@ class Evidence:
     def may_have_left(self) -> bool:
         return self._place is _Place.OUT or self._was_served
 
+    @property
+    def latency(self) -> float | None:
+        """The seconds from the last byte sent to the first received, or else to now."""
+        if self._latency is None and self._sent_at is not None and self.may_have_left:
+            return trio.current_time() - self._sent_at
+        return self._latency
+
     def ended_by(self, error: Error) -> NeverLeft | NoAnswer:
         return NoAnswer(error) if self.may_have_left else NeverLeft(error)
 
@@ -82,12 +103,14 @@ class Evidence:
         """The request is about to be handed to the transport, or written to a new connection."""
         await trio.lowlevel.checkpoint_if_cancelled()
         self._move(_Place.OUT)
+        self._sent_at = trio.current_time()
 
     def not_connected(self) -> None:
         """The transport says that it had no connection to write the request to."""
         self._move(_Place.HERE)
 
     def answered(self, status: int) -> None:
+        self._latency = None if self._sent_at is None else trio.current_time() - self._sent_at
         if status in _TURNED_AWAY:
             self._move(_Place.HERE)
         else:

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping
 
 import httpx
 
-from .._model.errors import BadLink, Error, NetworkError, ProtocolError, TooLarge, Unreachable
+from .._model.errors import BadLink, Busy, Error, NetworkError, ProtocolError, TooLarge, Unreachable
 from .._model.facts import Fact
 from .._model.reply import Reply
 from .._model.secrets import bare_urls
@@ -26,7 +26,7 @@ from .credentials import Credentials
 from .downloads import Download
 from .evidence import Evidence, Witness
 from .httpx_client import MAX_IDLE_TO_SUBMIT, parse_base_url, plain_base
-from .tokens import RenewedToken
+from .tokens import RenewedToken, TokenError
 
 _MAX_REDIRECTS = 5
 # From a transport, these mean that the service did not get the request.
@@ -276,6 +276,8 @@ class Sender:
         except Exception as error:
             if witness.token_request or witness.stage == "auth":
                 if not evidence.may_have_left:
+                    if isinstance(error, TokenError) and error.retry_after:
+                        raise Busy(witness.explain(error), retry_after=error.retry_after) from None
                     raise Unreachable(witness.explain(error)) from None
             elif witness.stage == "transport" and isinstance(error, _NOT_CONNECTED):
                 evidence.not_connected()

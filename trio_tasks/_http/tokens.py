@@ -21,24 +21,32 @@ import trio
 
 from .._model.errors import ConfigError
 from .._model.operation import TOKEN
+from .._model.reply import Reply
 from .._model.secrets import CREDENTIAL, Mask
 from .httpx_client import parse_base_url, plain_base
 
 _LONGEST_MARGIN = 60.0
 _TOKENS_MASKED = 16
 _TIMEOUT = httpx.Timeout(20, connect=10).as_dict()
+_EXPIRED = re.compile(
+    r"(token|jwt|session)\b.{0,60}expired|expired.{0,20}(token|jwt)|token.?expired|invalid_token", re.IGNORECASE
+)
 _NAMES_A_TENANT = re.compile("tenant|org|account", re.IGNORECASE)
 
 
 class TokenError(httpx.TransportError):
     """What came back was no token. The message quotes no secret."""
 
+    #: The seconds to wait, if the endpoint is only busy.
+    retry_after: float | None = None
 
-@attrs.frozen(eq=False, repr=False)
+
+@attrs.define(eq=False, repr=False)
 class _Token:
     value: str
     #: On Trio's clock.
     renew_at: float
+    expires_at: float
 
 
 class RenewedToken(httpx.Auth):
@@ -57,6 +65,7 @@ class RenewedToken(httpx.Auth):
         self._lock = trio.Lock()
         self._token: _Token | None = None
         self._failure: Exception | None = None
+        self._busy_until = -math.inf
 
     def secrets(self) -> tuple[str, ...]:
         """Return what must be masked."""
@@ -76,22 +85,25 @@ class RenewedToken(httpx.Auth):
         refused: _Token | None = None
         for _ in range(2):
             token, failure = self._token, self._failure
-            if token is None or token is refused or token.renew_at <= trio.current_time():
+            if _is_due(token, refused):
                 async with self._lock:  # httpx closes this generator however the request ends.
                     # Those who waited for a renewal share what came of it, good or bad.
-                    if self._token is token and self._failure is not failure:
-                        assert self._failure
-                        raise self._failure
-                    if self._token is token:
+                    is_unchanged = self._token is token and self._failure is failure and _is_due(token, refused)
+                    if is_unchanged and self._busy_until <= trio.current_time():
                         asked_at, token_request = trio.current_time(), self._token_request()
-                        await self._renew((yield token_request) if token_request else None, asked_at)
+                        try:
+                            await self._renew((yield token_request) if token_request else None, asked_at)
+                        finally:
+                            self._put_off_renewal(token)
+                    if self._token is token and not (token and token is not refused and _is_valid(token)):
+                        raise self._why_none()
             token = self._token
             assert token
             if refused and refused.value == token.value:
                 return
             request.headers[self._header] = self._prefix + token.value
             response = yield request
-            if response.status_code != 401:
+            if not await _refuses_the_token(response):
                 return
             refused = token
 
@@ -103,19 +115,51 @@ class RenewedToken(httpx.Auth):
                 raise TokenError("a token must be one line of ASCII text")
         except Exception as error:
             self._failure = error
-            raise
+            if isinstance(error, TokenError) and error.retry_after:
+                self._busy_until = trio.current_time() + error.retry_after
+            return
         if text not in self._latest:
             self._latest.append(text)
-        self._token = _Token(text, asked_at + _useful_life(lifetime))
+        seconds = _seconds(lifetime)
+        self._token = _Token(text, asked_at + seconds - min(seconds / 2, _LONGEST_MARGIN), asked_at + seconds)
+
+    def _put_off_renewal(self, token: _Token | None) -> None:
+        """A token that could not be renewed early is used to its end, with a few more tries on the way."""
+        if token and token is self._token and token.expires_at < math.inf:
+            now = trio.current_time()
+            token.renew_at = min(token.expires_at, now + max(1.0, (token.expires_at - now) / 2))
+
+    def _why_none(self) -> Exception:
+        assert self._failure
+        if isinstance(self._failure, TokenError) and self._failure.retry_after:
+            self._failure.retry_after = max(self._busy_until - trio.current_time(), 0.001)
+        return self._failure.with_traceback(None)
 
 
-def _useful_life(lifetime: Any) -> float:
-    """Return the seconds for which to use a token. Some services give the lifetime as text, or 0 for none."""
+def _is_due(token: _Token | None, refused: _Token | None) -> bool:
+    return token is None or token is refused or token.renew_at <= trio.current_time()
+
+
+def _is_valid(token: _Token) -> bool:
+    return trio.current_time() < token.expires_at
+
+
+async def _refuses_the_token(response: httpx.Response) -> bool:
+    if response.status_code != 403:
+        return response.status_code == 401
+    said, length = response.headers.get("www-authenticate", ""), response.headers.get("content-length", "")
+    if (length.isdecimal() and len(length) < 5) or (not length and "json" in response.headers.get("content-type", "")):
+        said += (await response.aread())[:2000].decode(errors="replace")
+    return bool(_EXPIRED.search(said))
+
+
+def _seconds(lifetime: Any) -> float:
+    """Some services give a token's lifetime as text, or 0 for none."""
     try:
         seconds = float(lifetime)
     except (TypeError, ValueError, OverflowError):
         return math.inf
-    return seconds - min(seconds / 2, _LONGEST_MARGIN) if seconds > 0 else math.inf
+    return seconds if seconds > 0 else math.inf
 
 
 class BearerToken(RenewedToken):
@@ -211,4 +255,8 @@ class ClientCredentials(RenewedToken):
         answer = f"it answered HTTP {response.status_code}{' with no access_token' if response.is_success else ''}"
         reason = Mask(values=self.secrets()).line(": ".join([answer, *said]))
         endpoint = plain_base(self._url)
-        raise TokenError(reason, request=httpx.Request("POST", endpoint))  # The real request holds the secret.
+        error = TokenError(reason, request=httpx.Request("POST", endpoint))  # The real request holds the secret.
+        asked = Reply(response.status_code, dict(response.headers)).retry_after
+        if response.status_code == 429 or (response.status_code == 503 and asked is not None):
+            error.retry_after = asked or 1.0
+        raise error

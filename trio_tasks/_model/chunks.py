@@ -36,6 +36,8 @@ class Matching:
     error: str = expression(default="error")
     #: True of an entry whose item the job never ran. That item is `NotSent`.
     not_attempted: str | None = expression()
+    #: True of an entry whose item was not run because the service was busy. That item is sent again, a few times.
+    busy: str | None = expression()
     #: What must be true of an entry with no error for its item to have succeeded. If it is a plain field, such as
     #: ``ok``, and is false or 0, the item failed. By default, the entry must not say that it failed or is unfinished.
     succeeded: str = expression(default="@")
@@ -82,6 +84,9 @@ class Chunks:
     #: The service's error codes that blame some item's data. On one of these, or on a 413, a chunk that changed
     #: nothing is halved and sent again until the bad items stand alone.
     split_on: tuple[str, ...] = attrs.field(default=(), converter=several)
+    #: The service's error codes for a chunk that it has no room for. Such a chunk waits until the client's other jobs
+    #: have ended, and is halved if it does not fit alone.
+    queue_full: tuple[str, ...] = attrs.field(default=(), converter=several)
 
     def __attrs_post_init__(self) -> None:
         if not (self.matching or self.atomic):

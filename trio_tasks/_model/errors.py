@@ -56,6 +56,10 @@ class QuotaSpent(ServiceError):
     """The service did not act on a request, and will act on none for a long while."""
 
 
+class Hopeless(Error):
+    """A request was not made, since the service could not take it before the deadline."""
+
+
 class JobVanished(ServiceError):
     """The service does not know the job that it accepted."""
 

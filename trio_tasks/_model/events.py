@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 from typing import Any, Literal, TypeAlias
 
 import attrs
@@ -63,6 +64,15 @@ class Waiting:
     error: Error
     #: Seconds until the next try.
     delay: float
+    #: What holds them: a ``quota`` that the service announces, its ``retry-after``, a limit that was ``learned`` from
+    #: its refusals, or an ``outage``.
+    limit: Literal["quota", "retry-after", "learned", "outage"] = "learned"
+    #: The time of the next try.
+    until: datetime.datetime = attrs.field(init=False, eq=False)
+
+    @until.default
+    def _until(self) -> datetime.datetime:
+        return datetime.datetime.now().astimezone() + datetime.timedelta(seconds=self.delay)
 
 
 @attrs.frozen

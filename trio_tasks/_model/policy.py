@@ -36,6 +36,9 @@ class Policy:
     cancel_remote: bool = False
 
 
+def states_a_deadline(policy: Policy) -> bool:
+    return not isinstance(policy.give_up_after, _Unstated)
+
+
 def with_default_deadline(policy: Policy, seconds: float | None) -> Policy:
-    is_unstated = isinstance(policy.give_up_after, _Unstated)
-    return attrs.evolve(policy, give_up_after=seconds) if seconds and is_unstated else policy
+    return attrs.evolve(policy, give_up_after=seconds) if seconds and not states_a_deadline(policy) else policy

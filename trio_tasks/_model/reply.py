@@ -155,19 +155,21 @@ class Reply:
     def retry_after(self) -> float | None:
         """The seconds that the service asks us to wait, if it says so in a way that parses."""
         for name, unit in ("retry-after", 1), ("retry-after-ms", 0.001), ("x-ms-retry-after-ms", 0.001):
-            if (text := self.headers.get(name)) is None:
-                continue
-            try:
-                seconds = float(text) * unit
-            except ValueError:
-                seconds = _timestamp(text, math.nan)
-            if seconds > _SURELY_A_TIME * 1000:
-                seconds /= 1000
-            if seconds > _SURELY_A_TIME:
-                seconds -= _timestamp(self.headers.get("date", ""), time.time())  # By the service's clock, not ours.
-            if math.isfinite(seconds):
-                return max(seconds, 0.0)
+            if name in self.headers and (seconds := self.seconds_until(self.headers[name], unit)) is not None:
+                return seconds
         return None
+
+    def seconds_until(self, text: str, unit: float = 1) -> float | None:
+        """Read a header's value that is a length of time, a Unix time or a date."""
+        try:
+            seconds = float(text) * unit
+        except ValueError:
+            seconds = _timestamp(text, math.nan)
+        if seconds > _SURELY_A_TIME * 1000:
+            seconds /= 1000
+        if seconds > _SURELY_A_TIME:
+            seconds -= _timestamp(self.headers.get("date", ""), time.time())  # By the service's clock, not ours.
+        return max(seconds, 0.0) if math.isfinite(seconds) else None
 
 
 def _words_of_page(page: str) -> str:

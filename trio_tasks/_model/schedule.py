@@ -124,6 +124,12 @@ class Learned:
             del self._lengths[bisect.bisect_left(self._lengths, self._recent.popleft())]
 
 
+def length_of_most(schedule: Learned, share: float) -> float:
+    """Return the time within which this share of recent jobs ended, or 0 if none has."""
+    lengths = schedule._lengths
+    return lengths[int(share * len(lengths))] if lengths else 0.0
+
+
 def _poll_cost(length: float) -> float:
     return max(_POLL_COST, _POLL_SHARE * length)
 

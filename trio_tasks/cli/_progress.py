@@ -21,6 +21,12 @@ _PLAIN_EVERY = 5.0
 _RATE_WINDOW = 20.0
 _LINGER = 2.0  # Seconds that a notice stays after the wait that it tells of.
 _CAUSES_KEPT = 100
+_LIMITS = {
+    "quota": "the service's quota is used up",
+    "retry-after": "the service is throttling, and has asked for a pause ({})",
+    "learned": "the service is throttling ({})",
+    "outage": "the service seems to be down ({})",
+}
 
 
 def _next_try(delay: float) -> str:
@@ -45,11 +51,10 @@ class Progress:
 
     def on_event(self, event: Event) -> None:
         match event:
-            case Waiting(reason, error, delay):
-                why = "is throttling" if reason == "throttled" else "seems to be down"
-                self._notify("service", delay, f"the service {why} ({str(error)[:80]}); {_next_try(delay)}")
+            case Waiting(_, error, delay, limit):
+                self._notify("service", delay, f"{_LIMITS[limit].format(str(error)[:80])}; {_next_try(delay)}")
             case Retrying(error=error, delay=delay, throttled=True):
-                self._notify("service", delay, f"the service is throttling; {_next_try(delay)}")
+                self._notify("throttled", delay, f"the service is throttling ({str(error)[:80]}); {_next_try(delay)}")
             case Retrying(error=error, delay=delay):
                 self._notify("retry", delay, f"retrying: {str(error)[:80]}")
             case Polled(indexes, _, status) if status.state == "running" and status.progress is not None:
@@ -66,7 +71,10 @@ class Progress:
                 self._examples[cause] = cause
 
     def _notify(self, topic: str, delay: float, text: str) -> None:
-        self._notices[topic] = trio.current_time() + delay + _LINGER, text
+        """A short wait must not take the place of a long one that is still going on."""
+        until = trio.current_time() + delay + _LINGER
+        if topic == "service" or until > self._notices.get(topic, (-math.inf, ""))[0]:
+            self._notices[topic] = until, text
 
     def _pace(self) -> str:
         now, done = trio.current_time(), self.counts.total()
@@ -75,7 +83,8 @@ class Progress:
             self._history.popleft()
         then, done_then = self._history[0]
         text = f"{done:,}/{self._total:,}"
-        if done > done_then and now > then:
+        is_held = any(now + _RATE_WINDOW < until for until, _ in self._notices.values())  # The pace then says nothing.
+        if done > done_then and now > then and not is_held:
             rate = (done - done_then) / (now - then)
             left = datetime.timedelta(seconds=round((self._total - done) / rate))
             text += f"  {rate:,.{int(rate < 10)}f} rows/s  {left} left"
@@ -85,7 +94,7 @@ class Progress:
         if self.stopping:
             return ["stopping: waiting for requests in flight (Ctrl-C again to stop now)"]
         notes = []
-        for topic in "service", "retry":
+        for topic in "service", "throttled", "retry":
             until, text = self._notices.get(topic, (-math.inf, ""))
             if trio.current_time() < until:
                 notes.append(text)

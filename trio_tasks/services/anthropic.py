@@ -40,6 +40,8 @@ operation: Operation[_Json, _Json] = Operation(
         matching=Matching(
             key="custom_id",
             not_attempted="contains(['canceled', 'expired'], result.type)",
+            busy="contains(['rate_limit_error', 'api_error', 'overloaded_error'], "
+            "result.error.error.type || result.error.type)",
             error="result.type == 'errored' && (result.error.error || result.error || result)",
             succeeded="result.type == 'succeeded'",
             total="sum(values(status.request_counts || `{}`))",

@@ -13,7 +13,6 @@ from .. import Body, Chunks, Draft, FinishedJob, LostJob, Matching, Operation, P
 from ..dialects import Cancelling, Described, Description, Polling, Reading, Submitting
 
 _Json = dict[str, Any]
-_QUEUE_IS_FULL = "token_limit_exceeded"
 
 
 async def _upload(draft: Draft) -> Start:
@@ -61,10 +60,10 @@ async def _read_lines(job: FinishedJob) -> list[_Json]:
 
 
 def _blame_lines(job: FinishedJob) -> list[_Json]:
-    """A batch that failed has run nothing. If that is the fault of certain lines or of the queue, the rest are fine."""
+    """A batch that failed has run nothing. If that is the fault of certain lines, the rest are fine."""
     errors = (job.status.get("errors") or {}).get("data") or []
     by_line = {error["line"]: error for error in errors if error.get("line")}
-    if not by_line and not any(error.get("code") == _QUEUE_IS_FULL for error in errors):
+    if not by_line:
         return []
     not_run = {"code": "batch_failed", "message": errors[0].get("message")}
     return [{"index": index, "error": by_line.get(index + 1, not_run)} for index in range(len(job.keys))]
@@ -89,10 +88,13 @@ operation: Operation[_Json, _Json] = Operation(
         file="file",
         form={"purpose": "batch"},
         atomic=True,
+        queue_full=["token_limit_exceeded"],
         matching=Matching(
             index="index",
             key="custom_id",
             not_attempted="contains(['batch_expired', 'batch_cancelled', 'batch_failed'], error.code)",
+            busy="(response.status_code == `429` && response.body.error.code != 'insufficient_quota')"
+            " || response.status_code >= `500`",
             error="error || (response.status_code >= `400` && (response.body.error || response.body || response))",
             succeeded="response.status_code < `300`",
             total="sum([status.request_counts.completed || `0`, status.request_counts.failed || `0`])",

@@ -1,0 +1,114 @@
+"""The parts of a gate, with no clock and no I/O."""
+
+import itertools
+import math
+
+import pytest
+
+from trio_tasks._core.blame import Blame, Fault
+from trio_tasks._core.governor.breaker import TABLE, Breaker, Event, State
+from trio_tasks._core.governor.limit import Limit
+from trio_tasks._core.turns import Kind, Sign, Turn
+
+
+def request(limit, now, *, is_served=True, **options):
+    limit.begin(now)
+    if is_served:
+        limit.served(now, now + 0.05)
+    else:
+        limit.refused(now, now + 0.05, options.pop("retry_after", None), **options)
+    limit.end(now, now + 0.05, is_complete=is_served)
+
+
+def shut_after_ten_a_second(**options):
+    limit = Limit()
+    for step in range(200):
+        request(limit, step / 10)
+    for _ in range(3):
+        request(limit, 19.95, is_served=False, **options)
+    return limit
+
+
+def test_refusals_far_apart_are_no_limit():
+    limit = Limit()
+    for step in range(1000):
+        request(limit, step, is_served=step % 15 > 0)
+    assert (limit.is_shut, limit.rate) == (False, math.inf)
+
+
+def test_one_bare_503_shuts_a_limit():
+    request(limit := Limit(), 0, is_served=False, is_guess=True)
+    assert limit.is_shut
+
+
+def test_a_limit_measures_what_was_served_and_keeps_to_the_published_formula():
+    limit = shut_after_ten_a_second(retry_after=2)
+    assert (limit.rate, limit.ready_at(20), limit.stated_until) == (pytest.approx(10, rel=0.01), 22, 22)
+    request(limit, 22)
+    shares = [limit.allowed(22.05 + 30 * x) for x in (0, 1, 2, 3.01)]
+    assert shares == pytest.approx([0.95, 0.95 * 1.1**2, 0.95 * 1.1**18, math.inf])
+
+
+def test_a_shut_limit_sends_one_probe_at_a_time_and_ever_more_seldom():
+    limit, times = shut_after_ten_a_second(), [20]
+    for _ in range(40):
+        times.append(limit.ready_at(times[-1]))
+        request(limit, times[-1], is_served=False)
+    waits = [later - earlier for earlier, later in itertools.pairwise(times)]
+    assert (waits[0], waits[-1]) == pytest.approx((0.1, 30.05), rel=0.02)
+    limit.begin(times[-1] + 31)
+    assert limit.ready_at(times[-1] + 31) == math.inf
+
+
+def submit(breaker, sign, now=0.0, **options):
+    breaker.begin(turn := Turn(Kind.SUBMIT, began=now, **options))
+    breaker.end(turn, sign, None, now)
+    return breaker.state
+
+
+def test_a_breaker_goes_through_each_of_its_states():
+    breaker, resend = Breaker(), {"is_retry": True, "is_risked": True}
+    assert (breaker.state, submit(breaker, Sign.SERVED)) == (State.UNTRIED, State.CLOSED)
+    assert [submit(breaker, Sign.DOUBT, **resend) for _ in range(3)] == [State.CLOSED, State.CLOSED, State.SUSPECT]
+    breaker.queried(1, Sign.DOUBT, 1)
+    assert (breaker.state, breaker.ready_at(Turn(Kind.SUBMIT))) == (State.OPEN, math.inf)
+    breaker.queried(2, Sign.SERVED, 2)
+    assert breaker.ready_at(Turn(Kind.SUBMIT)) <= 2
+    breaker.begin(trial := Turn(Kind.SUBMIT, began=2))
+    assert (breaker.state, breaker.ready_at(Turn(Kind.SUBMIT))) == (State.HALF_OPEN, math.inf)
+    breaker.end(trial, Sign.SERVED, 201, 3)
+    assert breaker.state is State.CLOSED
+
+
+def test_a_good_probe_does_not_close_an_open_breaker():
+    assert {event for (state, event), after in TABLE.items() if state is State.OPEN and after is State.CLOSED} == {
+        Event.ANSWERED
+    }
+
+
+def test_only_an_endpoint_that_has_never_answered_is_hopeless():
+    cold, warm = Breaker(), Breaker(has_answered=True)
+    for breaker in cold, warm:
+        for _ in range(4):
+            submit(breaker, Sign.DOUBT)
+    assert (cold.hopeless_at(), warm.hopeless_at(), warm.state) == (4.5, math.inf, State.OPEN)
+
+
+def test_blame_needs_a_control():
+    blame = Blame()
+    trouble = blame.note(None, 500, now=1)
+    trouble = blame.note(trouble, 500, now=2)
+    blame.got_through(began=0.5)  # It left before the trouble began.
+    assert blame.fault(trouble) is Fault.UNCLEAR
+    others = [blame.note(None, kind, now=3) for kind in (500, 500, 500, 403)]
+    assert blame.fault(trouble) is Fault.UNCLEAR
+    blame.note(None, 500, now=3)
+    assert blame.fault(trouble) is Fault.ENDPOINT
+    blame.got_through(began=4)
+    assert (blame.fault(trouble), blame.fault(others[0])) == (Fault.ITEM, Fault.UNCLEAR)
+
+
+def test_a_limit_that_was_left_shut_is_forgotten():
+    limit = shut_after_ten_a_second()
+    limit.begin(86400)
+    assert (limit.is_shut, limit.ready_at(86400) <= 86400) == (False, True)

@@ -1,0 +1,298 @@
+"""Whose fault a trouble is, with other items as the control."""
+
+import contextlib
+import itertools
+import json
+import math
+import random
+from collections import Counter
+
+import attrs
+import httpx
+import pytest
+import trio
+
+from trio_tasks import (
+    BatchAborted,
+    Body,
+    Chunks,
+    Error,
+    Failed,
+    Lookup,
+    Matching,
+    NotSent,
+    Operation,
+    Retrying,
+    Start,
+    Succeeded,
+    Unknown,
+)
+from trio_tasks.dialects import Immediate
+
+from ..support import connect
+
+CREATE = Operation("POST", "/users")
+LOOKUP = Lookup("/users?n={n}", settles_after=1)
+SAFEGUARDS = {
+    "nothing": {},
+    "a key": {"idempotency_header": "Idempotency-Key"},
+    "a lookup": {"lookup": LOOKUP},
+    "exists and a lookup": {"exists": "code == `409`", "lookup": LOOKUP},
+}
+
+
+class Picky:
+    """It answers at once, after a round trip. ``refusal`` gives the reply to an item that it does not take."""
+
+    def __init__(self, refusal):
+        self.refusal, self.sent = refusal, Counter()
+
+    async def __call__(self, request):
+        await trio.sleep(0.05)
+        if request.method == "GET":
+            return httpx.Response(200, json=[])
+        item = json.loads(request.content)
+        self.sent[str(item)] += 1
+        return self.refusal(item) or httpx.Response(201, json={"id": 1})
+
+
+async def run(client, operation, count, **options):
+    """Return the outcomes by index, what stopped the batch, and when the last success came."""
+    outcomes, aborted, began, last = {}, None, trio.current_time(), 0
+    try:
+        async with client.map(operation, [{"n": n} for n in range(count)], **options) as batch:
+            async for outcome in batch:
+                outcomes[outcome.index] = outcome
+                last = trio.current_time() - began if type(outcome) is Succeeded else last
+    except BatchAborted as error:
+        aborted = error
+    return outcomes, aborted, last
+
+
+async def run_on(service, operation, count, **options):
+    async with connect(service, dialect=Immediate()) as client:
+        return await run(client, operation, count, **options)
+
+
+def tally(outcomes):
+    return Counter(map(type, outcomes.values()))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("share", [0.1, 0.3])
+@pytest.mark.parametrize("safeguard", SAFEGUARDS)
+async def test_rows_that_always_get_500_do_not_hold_up_the_rest(autojump_clock, safeguard, share, seed):
+    bad = set(random.Random(seed).sample(range(4, 600), int(600 * share)))
+    service = Picky(lambda item: httpx.Response(500, json={"error": "unknown_error"}) if item["n"] in bad else None)
+    outcomes, aborted, last = await run_on(service, attrs.evolve(CREATE, **SAFEGUARDS[safeguard]), 600)
+    assert (aborted, tally(outcomes)[Succeeded], last < 120) == (None, 600 - len(bad), True), last
+    kinds = Counter(type(outcomes[n]) for n in bad)
+    unproven = (
+        kinds.pop(Unknown, 0) + kinds.pop(NotSent, 0) if "lookup" in safeguard else 0
+    )  # The last may have had no others beside them.
+    assert (set(kinds), unproven < 20) == ({Failed if "lookup" in safeguard else Unknown}, True)
+    assert {outcomes[n].error.status for n in bad} == {500}
+    assert max(service.sent.values()) == (1 if safeguard == "nothing" else 5)  # Blame permits no resend.
+
+
+async def test_a_block_of_bad_rows_is_passed_where_a_lookup_makes_that_free(autojump_clock):
+    service = Picky(lambda item: httpx.Response(500) if 100 <= item["n"] < 130 else None)
+    outcomes, aborted, _ = await run_on(service, attrs.evolve(CREATE, lookup=LOOKUP), 300)
+    assert (aborted, tally(outcomes)[Succeeded]) == (None, 270)
+
+
+async def test_a_500_fails_no_item_while_none_gets_through(autojump_clock):
+    outcomes, _, _ = await run_on(Picky(lambda _: httpx.Response(500)), attrs.evolve(CREATE, lookup=LOOKUP), 2)
+    assert Failed not in tally(outcomes)
+
+
+@pytest.mark.parametrize("status", [500, 502])
+async def test_an_outage_that_probes_cannot_see_costs_four_controls(autojump_clock, status):
+    service = Picky(lambda _: httpx.Response(status) if len(service.sent) > 100 else None)
+    outcomes, aborted, _ = await run_on(service, CREATE, 1000, max_in_flight=1)
+    assert (aborted.status, tally(outcomes)[Unknown]) == (status, 1 + 4)  # The one that met it first, and the controls.
+
+
+@pytest.mark.parametrize("in_flight", [1, 50])
+@pytest.mark.parametrize("headers", [{"Retry-After": "3600"}, {"Retry-After": "1"}, {}])
+@pytest.mark.parametrize("bad", [{103}, set(range(5, 300, 10))], ids=["one", "a tenth"])
+async def test_items_that_always_get_429_are_left_and_the_others_finish(autojump_clock, bad, headers, in_flight):
+    service = Picky(lambda item: httpx.Response(429, headers=headers) if item["n"] in bad else None)
+    outcomes, aborted, last = await run_on(service, CREATE, 300, max_in_flight=in_flight)
+    assert (aborted, tally(outcomes)) == (None, {Succeeded: 300 - len(bad), NotSent: len(bad)})
+    assert in_flight == 1 or last < 120
+
+
+def preparing(**options):
+    async def prepare(draft):
+        await draft.request("POST", "/uploads", Body(json={"upload": draft.fields[0]["n"]}))
+        return Start(body=Body(json={"start": draft.fields[0]["n"]}))
+
+    return Operation("POST", "/jobs", prepare=prepare, **options)
+
+
+@pytest.mark.parametrize(("status", "kind"), [(409, Failed), (403, Failed), (404, Failed), (500, NotSent)])
+async def test_one_items_trouble_in_prepare_is_its_own(autojump_clock, status, kind):
+    service = Picky(lambda item: httpx.Response(status, json={"message": "no"}) if item == {"upload": 7} else None)
+    outcomes, aborted, _ = await run_on(service, preparing(), 500)
+    assert (aborted, tally(outcomes), outcomes[7].error.status) == (None, {Succeeded: 499, kind: 1}, status)
+    assert trio.current_time() < 60
+
+
+@pytest.mark.parametrize("status", [401, 403, 404, 500])
+async def test_everyones_trouble_in_prepare_stops_the_batch_and_fails_none(autojump_clock, status):
+    outcomes, aborted, _ = await run_on(Picky(lambda _: httpx.Response(status, json={})), preparing(), 500)
+    assert (aborted.status, set(tally(outcomes))) == (status, {NotSent})
+
+
+CHUNKED = Operation("POST", "/batches", chunks=Chunks(max_items=1000, atomic=True, split_on=["invalid"]))
+
+
+def refusing(is_bad, message):
+    def refusal(items):
+        places = [place for place, item in enumerate(items) if is_bad(item["n"])]
+        error = {"code": "invalid", "message": message.format(*places, 0)}
+        return httpx.Response(400, json={"error": error}) if places else None
+
+    return Picky(refusal)
+
+
+async def test_an_error_that_every_part_meets_stops_the_batch_and_fails_none(autojump_clock):
+    service = refusing(lambda _: True, "your credit balance is too low")
+    outcomes, aborted, _ = await run_on(service, CHUNKED, 2000)
+    assert (tally(outcomes), "credit" in aborted.message, service.sent.total()) == ({NotSent: 2000}, True, 12)
+    assert all("credit" in outcome.error.message for outcome in outcomes.values())
+
+
+@pytest.mark.parametrize("bad", [{0}, {3, 999}, set(range(40)), set(range(0, 1000, 3))], ids=len)
+async def test_bad_lines_fail_alone_however_they_lie(autojump_clock, bad):
+    service = refusing(bad.__contains__, "requests.{}: no such model")
+    outcomes, aborted, _ = await run_on(service, CHUNKED, 1000)
+    assert (aborted, {n for n, outcome in outcomes.items() if type(outcome) is not Succeeded}) == (None, bad)
+    assert {type(outcomes[n]) for n in bad} == {Failed}
+    assert len(bad) > 1 or service.sent.total() <= 21
+
+
+async def test_with_no_other_item_to_try_each_keeps_its_own_error(autojump_clock):
+    outcomes, aborted, _ = await run_on(refusing(lambda _: True, "no"), CHUNKED, 5)
+    assert (aborted, tally(outcomes)) == (None, {Failed: 5})
+
+
+@pytest.mark.parametrize(("times", "kind", "sends"), [(2, Succeeded, 3), (math.inf, NotSent, 4)])
+async def test_only_an_entry_that_is_declared_busy_is_sent_again(autojump_clock, times, kind, sends):
+    sent = Counter()
+
+    def serve(request):
+        numbers = [item["n"] for item in json.loads(request.content)]
+        sent.update(numbers)
+        statuses = [{1: 429 if sent[1] <= times else 201, 2: 500}.get(n, 201) for n in numbers]
+        return httpx.Response(200, json={"responses": [{"status": status} for status in statuses]})
+
+    matching = Matching(entries="result.responses", busy="status == `429`", error="status >= `400` && @")
+    outcomes, _, _ = await run_on(
+        serve, Operation("POST", "/$batch", chunks=Chunks(max_items=20, matching=matching)), 3
+    )
+    assert ([type(outcomes[n]) for n in range(3)], sent) == ([Succeeded, kind, Failed], {0: 1, 1: sends, 2: 1})
+    assert trio.current_time() >= 25
+
+
+@pytest.mark.parametrize("status", [500, 429])
+async def test_one_operations_trouble_is_not_anothers(autojump_clock, status):
+    async def serve(request):
+        await trio.sleep(0.05)
+        is_bad = request.url.path == "/bad" and trio.current_time() > 0.2
+        return httpx.Response(status if is_bad else 201, json={"id": 1})
+
+    async with connect(serve, dialect=Immediate()) as client, trio.open_nursery() as nursery:
+        nursery.start_soon(run, client, Operation("POST", "/bad"), 1000)
+        await trio.sleep(5)
+        outcomes, _, last = await run(client, CREATE, 500)
+        nursery.cancel_scope.cancel()
+    assert (tally(outcomes), last < 1) == ({Succeeded: 500}, True)
+
+
+@pytest.mark.parametrize("count", [4, 100])
+@pytest.mark.parametrize("good_at_first", [0, 20])
+async def test_an_outage_is_forgotten_by_the_next_day(autojump_clock, count, good_at_first):
+    service = Picky(lambda _: httpx.Response(502) if service.sent.total() > good_at_first and is_down else None)
+    async with connect(service, dialect=Immediate()) as client:
+        is_down = True
+        await run(client, CREATE, good_at_first + count)
+        await trio.sleep(86400)
+        is_down = False
+        outcomes, aborted, last = await run(client, CREATE, 100)
+    assert (tally(outcomes), aborted, last < 1) == ({Succeeded: 100}, None, True)
+
+
+async def test_lone_calls_get_through_again_after_an_outage_that_probes_cannot_see(autojump_clock):
+    service, served = Picky(lambda _: httpx.Response(500) if 100 < trio.current_time() < 1000 else None), []
+
+    async def call(n):
+        with contextlib.suppress(Error):
+            await client.run(CREATE, {"n": n})
+            served.append(n)
+
+    async with connect(service, dialect=Immediate()) as client, trio.open_nursery() as nursery:
+        for n in range(60):
+            nursery.start_soon(call, n)
+            await trio.sleep(30)
+    assert set(range(34, 60)) <= set(served)
+
+
+@pytest.mark.parametrize("count", [105, 300])
+async def test_slow_replies_from_before_an_outage_are_no_control(autojump_clock, count):
+    posts, draw = itertools.count(1), random.Random(0)
+
+    async def serve(request):
+        if request.method == "GET":
+            return httpx.Response(200, json=[])
+        is_down = next(posts) > 100
+        await trio.sleep(0.01 if is_down else draw.uniform(0.1, 0.5))
+        return httpx.Response(500 if is_down else 201, json={"id": 1})
+
+    outcomes, _, _ = await run_on(serve, attrs.evolve(CREATE, lookup=LOOKUP), count)
+    assert (tally(outcomes)[Succeeded], tally(outcomes)[Failed]) == (100, 0)
+
+
+@pytest.mark.parametrize("in_flight", [50, 500])
+async def test_a_refusal_of_every_prepare_in_mid_run_fails_none(autojump_clock, in_flight):
+    uploads = itertools.count(1)
+    service = Picky(lambda item: httpx.Response(403, json={}) if "upload" in item and next(uploads) > 20 else None)
+    outcomes, aborted, _ = await run_on(service, preparing(), 600, max_in_flight=in_flight)
+    assert (aborted.status, tally(outcomes)[Failed]) == (403, 0)
+
+
+@pytest.mark.parametrize(("size", "jobs", "lost"), [(3, 1, 0), (2, 2, 0), (100, 4, 5)])
+async def test_small_chunks_or_a_lost_control_do_not_clear_the_endpoint(autojump_clock, size, jobs, lost):
+    refusal = refusing(lambda _: True, "no credit").refusal
+    service = Picky(lambda items: httpx.Response(502) if service.sent.total() == lost else refusal(items))
+    operation = attrs.evolve(CHUNKED, chunks=attrs.evolve(CHUNKED.chunks, max_items=size, max_jobs=jobs))
+    outcomes, aborted, _ = await run_on(service, operation, 200)
+    assert ("no credit" in aborted.message, tally(outcomes)[Failed], service.sent.total() < 25) == (True, 0, True)
+
+
+async def test_a_service_that_is_too_busy_for_every_entry_stops_the_batch_and_says_why_it_waits(autojump_clock):
+    def serve(request):
+        return httpx.Response(200, json=[{"error": "shard is busy"} for _ in json.loads(request.content)])
+
+    operation, events = Operation("POST", "/b", chunks=Chunks(max_items=20, matching=Matching(busy="error"))), []
+    outcomes, aborted, _ = await run_on(serve, operation, 10_000, on_event=events.append)
+    assert (set(tally(outcomes)), aborted.message, trio.current_time()) == ({NotSent}, "shard is busy", 85)
+    assert {(one.delay, one.throttled) for one in events if type(one) is Retrying} == {
+        (5, True),
+        (20, True),
+        (60, True),
+    }
+
+
+async def test_a_long_wait_for_one_of_the_last_items_is_not_sat_out(autojump_clock):
+    async def serve(request):
+        await trio.sleep(0.1 + (n := json.loads(request.content)["n"]) / 1000)
+        return httpx.Response(429, headers={"Retry-After": "3600"}) if n == 195 else httpx.Response(201, json={})
+
+    outcomes, _, _ = await run_on(serve, CREATE, 200)
+    assert (type(outcomes[195]), " UTC" in outcomes[195].error.message, trio.current_time() < 5) == (
+        NotSent,
+        True,
+        True,
+    )

@@ -1,0 +1,78 @@
+"""Whose fault a trouble is. One reply cannot tell, but a batch can, with its other items as the control.
+
+- It is an *item's* if that item meets it again while other items get through.
+- It is the *endpoint's* if different items meet it alike, and none gets through.
+
+Blame decides who waits and what is reported. It never permits a resend: only `decisions.next_step` does that.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+import re
+from collections import Counter
+from collections.abc import Hashable
+
+import attrs
+
+from .._model.errors import Error
+from .governor import tuning
+
+
+class Fault(enum.Enum):
+    ITEM = enum.auto()
+    ENDPOINT = enum.auto()
+    UNCLEAR = enum.auto()
+
+
+@attrs.define
+class Trouble:
+    """What one job keeps meeting."""
+
+    kind: Hashable
+    #: When it was first met, and last.
+    since: float
+    latest: float
+    times: int = 1
+
+
+class Blame:
+    """The evidence about one step, such as submitting, at one endpoint."""
+
+    def __init__(self) -> None:
+        #: When the latest request that got through began.
+        self.through_at = -math.inf
+        self._alike: Counter[Hashable] = Counter()
+
+    def got_through(self, began: float) -> None:
+        self.through_at = max(self.through_at, began)
+        self.forget_troubles()
+
+    def forget_troubles(self) -> None:
+        if self._alike:
+            self._alike.clear()
+
+    def met(self, kind: Hashable, items: int = 1) -> None:
+        """Count items that had not been in trouble."""
+        self._alike[kind] += items
+
+    def note(self, earlier: Trouble | None, kind: Hashable, now: float, items: int = 1) -> Trouble:
+        """Return a job's trouble, given the one that it had before."""
+        if earlier is None or earlier.kind != kind:
+            self.met(kind, items)
+            return Trouble(kind, now, now)
+        return Trouble(kind, earlier.since, now, earlier.times + 1)
+
+    def is_everyones(self, kind: Hashable, controls: int = tuning.CONTROLS) -> bool:
+        return self._alike[kind] >= controls
+
+    def fault(self, trouble: Trouble, controls: int = tuning.CONTROLS) -> Fault:
+        if trouble.times > 1 and self.through_at >= trouble.since:
+            return Fault.ITEM
+        return Fault.ENDPOINT if self.is_everyones(trouble.kind, controls) else Fault.UNCLEAR
+
+
+def likeness(error: Error) -> Hashable:
+    """Return what errors that are alike have in common. Their numbers may be places in a chunk, or ids."""
+    return error.status, error.code, re.sub(r"\w*\d\w*", "", error.message)

@@ -1,0 +1,191 @@
+"""A circuit breaker for one endpoint's submissions, each of which may cost an ``Unknown`` during an outage.
+
+A *probe* is a harmless request, which may mislead. A *trial* is a submission. A *control* is a trial with an item that
+has not been in trouble, and only its failure shows that the endpoint is at fault.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+
+from ..turns import CLEAR, COSTLY, Sign, Turn
+from . import tuning
+
+
+class State(enum.Enum):
+    UNTRIED = "a few items may go, and more once one has had a clear answer"
+    CLOSED = "all may go; but after a trouble, those on their way are heard first"
+    SUSPECT = "none may go until a probe has been answered"
+    OPEN = "none may go until it is time for a trial"
+    HALF_OPEN = "a trial is on its way"
+
+
+class Event(enum.Enum):
+    ANSWERED = "a submission had a clear answer"
+    TROUBLES = "several submissions in a row went wrong"
+    OUTAGE = "too many untroubled items went wrong for it to be chance, or a probe did"
+    PROBE_ANSWERED = "a probe had a clear answer"
+    TRIAL_BEGAN = "a submission was let through"
+    TRIAL_ENDED = "it showed nothing better"
+
+
+#: Any other pair leaves the state as it is.
+TABLE = {
+    (State.UNTRIED, Event.ANSWERED): State.CLOSED,
+    (State.UNTRIED, Event.OUTAGE): State.OPEN,
+    (State.CLOSED, Event.TROUBLES): State.SUSPECT,
+    (State.CLOSED, Event.OUTAGE): State.OPEN,
+    (State.SUSPECT, Event.ANSWERED): State.CLOSED,
+    (State.SUSPECT, Event.PROBE_ANSWERED): State.CLOSED,
+    (State.SUSPECT, Event.OUTAGE): State.OPEN,
+    (State.OPEN, Event.ANSWERED): State.CLOSED,
+    (State.OPEN, Event.TRIAL_BEGAN): State.HALF_OPEN,
+    (State.HALF_OPEN, Event.ANSWERED): State.CLOSED,
+    (State.HALF_OPEN, Event.TRIAL_ENDED): State.OPEN,
+}
+
+
+class Breaker:
+    def __init__(self, *, has_answered: bool = False) -> None:
+        self.state = State.UNTRIED
+        #: Whether any request has had a clear answer. If none has, the URL may be wrong, and waiting is of no use.
+        self.has_answered = has_answered
+        #: Whether the last trouble left its item in doubt.
+        self.is_costly = False
+        self.active_at = self._troubled_at = self._tripped_at = self._probe_at = -math.inf
+        # In items, of which a chunk counts as `tuning.CONTROLS`. Troubles and suspects are those in a row.
+        self._in_flight = self._risked = self._risked_before = self._troubles = self._suspects = 0
+        self._trials = self._bad_probes = 0
+        self._probe_is_good = self._is_the_applications = False
+        self._bad_share = 0.0
+
+    @property
+    def is_tripped(self) -> bool:
+        return self.state not in (State.UNTRIED, State.CLOSED)
+
+    def ready_at(self, turn: Turn) -> float:
+        """Return when a submission may go. That is infinite until something else has happened."""
+        match self.state:
+            case State.CLOSED:
+                return math.inf if self._suspects and self._in_flight and not turn.is_risked else -math.inf
+            case State.UNTRIED:
+                has_room = turn.is_retry or not self._risked or self._risked + turn.weight <= tuning.CONTROLS
+                return -math.inf if has_room else math.inf
+            case State.OPEN if not self._in_flight and (self._probe_is_good or not self.is_costly):
+                return self._trial_at(turn)
+        return math.inf
+
+    def _trial_at(self, turn: Turn) -> float:
+        if not self.is_costly:
+            return self._troubled_at + _doubling(tuning.FIRST_WAIT, self._trials, tuning.LONGEST_FREE_WAIT)
+        if turn.is_risked:
+            return self._troubled_at + _doubling(tuning.FIRST_RESEND_WAIT, self._trials, tuning.LONGEST_RESEND_WAIT)
+        if turn.can_be_looked_up and self._is_the_applications:  # A lookup will take it out of doubt.
+            return self._troubled_at + tuning.FIRST_WAIT
+        # Lone calls come and go, so they cannot all wait for a batch's last control. Nor can anything wait for ever.
+        latest = self._troubled_at + (tuning.LONGEST_RESEND_WAIT if turn.is_lone else tuning.OUTAGE_AGES)
+        if self._risked + turn.weight > tuning.CONTROLS:
+            return latest
+        times = [*tuning.CONTROL_TIMES.get(tuning.CONTROLS - self._risked_before, ()), math.inf]
+        wait = times[min(max(0, self._risked - self._risked_before), len(times) - 1)]
+        return min(self._tripped_at + min(wait, tuning.LAST_CONTROL * turn.patience), latest)
+
+    def probe_at(self) -> float:
+        return self._probe_at if self.is_tripped and self.is_costly and not self._probe_is_good else math.inf
+
+    def hopeless_at(self) -> float:
+        """Return when to give up on an endpoint that has never answered."""
+        is_cold = not self.has_answered and self._troubles and not self._in_flight
+        return self._troubled_at + tuning.COLD_PATIENCE if is_cold else math.inf
+
+    def begin_probe(self, now: float) -> None:
+        self._probe_at = now + _doubling(tuning.FIRST_WAIT, self._bad_probes + 1, tuning.LONGEST_FREE_WAIT)
+
+    def begin(self, turn: Turn) -> None:
+        self._in_flight += turn.weight
+        if self.state is State.UNTRIED:
+            turn.is_control = not turn.is_retry
+        elif self.state is State.CLOSED:
+            turn.is_control = bool(self._suspects) and not turn.is_risked
+        else:
+            turn.is_control = not turn.is_risked
+            self._move(Event.TRIAL_BEGAN, turn.began)
+        self._risked += turn.weight * turn.is_control
+
+    def end(self, turn: Turn, sign: Sign | None, status: int | None, now: float) -> None:
+        """Learn from a submission. With no ``sign``, it was cancelled or never made."""
+        self._in_flight -= turn.weight
+        self.active_at = now
+        if turn.is_control and (sign is None or (self.is_tripped and sign not in COSTLY)):
+            self._risked = max(0, self._risked - turn.weight)
+        is_turned_away = sign in (Sign.FORBIDDEN, Sign.UNAUTHORISED) and self.has_answered  # Someone is there.
+        if sign in CLEAR or is_turned_away:
+            self.answered(turn.began, now)
+        elif sign is not None:
+            self._went_wrong(turn, sign, status, now)
+        self._move(Event.TRIAL_ENDED, now)
+
+    def answered(self, began: float, now: float) -> None:
+        self.has_answered = True
+        if self.is_tripped and began < self._tripped_at and self._bad_probes:
+            return  # It left before the outage.
+        if not self._bad_probes and self._suspects <= 2 * self._outage_size():
+            self._bad_share = 1 - (1 - self._bad_share) * (1 - 1 / tuning.ITEMS_REMEMBERED) ** self._suspects
+        self._bad_share *= 1 - 1 / tuning.ITEMS_REMEMBERED
+        self._troubles = self._suspects = self._risked = 0
+        self._move(Event.ANSWERED, now)
+
+    def queried(self, began: float, sign: Sign, now: float) -> None:
+        """Learn from any other request, since each is as good as a probe."""
+        self.has_answered, self.active_at = self.has_answered or sign in CLEAR, now
+        if self.state is State.UNTRIED:
+            self._judge(now)
+        elif self.is_tripped and began >= self._tripped_at:
+            self._probe_is_good = sign not in (*COSTLY, Sign.UNREACHABLE)
+            if self._probe_is_good and self._bad_probes >= tuning.TROUBLES_TO_SUSPECT:
+                # The probes can tell, and they say that it is back.
+                self._risked = self._risked_before = self._trials = 0
+                self._tripped_at = self._troubled_at = began - tuning.FIRST_RESEND_WAIT
+            self._bad_probes = 0 if self._probe_is_good else self._bad_probes + 1
+            self._move(Event.PROBE_ANSWERED if self._probe_is_good else Event.OUTAGE, now)
+
+    def _went_wrong(self, turn: Turn, sign: Sign, status: int | None, now: float) -> None:
+        if turn.is_blamed and not self.is_tripped:
+            return
+        is_trial = self.state is State.HALF_OPEN
+        self.is_costly = sign in COSTLY or (self.is_costly and self.is_tripped and not is_trial)
+        self._troubled_at, self._is_the_applications = now, status == 500
+        self._trials += is_trial
+        self._troubles += turn.weight
+        self._suspects += 0 if turn.is_retry else turn.weight
+        self._probe_is_good = self._probe_is_good and not is_trial
+        self._judge(now)
+
+    def _judge(self, now: float) -> None:
+        if not self.has_answered:
+            return
+        is_suspect = self._troubles >= tuning.TROUBLES_TO_SUSPECT
+        if self._suspects >= self._outage_size() or (is_suspect and not self.is_costly):
+            self._move(Event.OUTAGE, now)
+        elif is_suspect:
+            self._move(Event.TROUBLES, now)
+
+    def _outage_size(self) -> float:
+        """Return how many untroubled items in a row must go wrong, given the share that always does."""
+        by_chance = math.log(tuning.UNLIKELY) / math.log(self._bad_share) if 0 < self._bad_share < 1 else 0
+        return tuning.CONTROLS if self.state is State.UNTRIED else max(tuning.TROUBLES_TO_SUSPECT, by_chance)
+
+    def _move(self, event: Event, now: float) -> None:
+        was, was_tripped = self.state, self.is_tripped
+        self.state = TABLE.get((self.state, event), self.state)
+        if self.is_tripped and not was_tripped:
+            self._tripped_at = self._probe_at = now
+            self._risked = self._risked_before = 0 if was is State.UNTRIED else min(self._risked, tuning.CONTROLS - 2)
+            self._trials, self._probe_is_good = 0, False
+        elif was_tripped and not self.is_tripped:
+            self._troubles = self._bad_probes = 0
+
+
+def _doubling(first: float, times: int, longest: float) -> float:
+    return min(first * 2.0 ** min(times, 20), longest)

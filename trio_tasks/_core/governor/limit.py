@@ -1,0 +1,143 @@
+"""A limit that the service has not announced, learned from its refusals. The manual's page on limits has the formula.
+
+It has a *rate*, and by Little's law that times the mean length is its *width*. Keeping to both fits a bucket, a window
+and a cap alike.
+"""
+
+from __future__ import annotations
+
+import math
+
+from . import tuning
+from .meter import Meter
+
+
+class Limit:
+    """It is used for requests, and for jobs. Each is begun, then served or refused, and then ended."""
+
+    def __init__(self) -> None:
+        #: Those that have begun and not ended. And those of them that are jobs which the service has accepted.
+        self.in_flight = self.running = 0
+        self.is_shut = False
+        self.shut_at = -math.inf
+        #: The end of a ``Retry-After`` that holds for everyone.
+        self.stated_until = -math.inf
+        self._meter, self._width = Meter(), math.inf
+        self._length: float | None = None
+        self._opened_at = self._next_at = self._last_began = -math.inf
+        self._cycle = tuning.LONGEST_CYCLE
+        self._strikes = 0.0
+        self._is_guess = self._is_probing = False
+        # For refusals that come by chance: how often it has shut in vain, and the rate before that.
+        self._tolerance, self._in_vain, self._rate_before = 1, 0, math.inf
+        self._are_strikes_scattered = False
+        # For a long wait that may be only some items': its end, and the probes that are sent before that.
+        self._asked_until, self._early_probes, self._most_early_probes = -math.inf, 0, 1
+
+    @property
+    def rate(self) -> float:
+        return self._meter.rate
+
+    def allowed(self, now: float) -> float:
+        """Return the share of the measured rate and width that may be used now."""
+        x = (now - self._opened_at) / self._cycle
+        return tuning.MARGIN * math.pow(tuning.GROWTH, x + x**4) if x < tuning.CYCLES_TO_FORGET else math.inf
+
+    def ready_at(self, now: float) -> float:
+        """Return when the next may begin. That is infinite until another has ended."""
+        if self.is_shut:
+            return math.inf if self._is_probing else self._next_at
+        is_full = self._width < math.inf and self.in_flight >= max(1, self._width * self.allowed(now))
+        return math.inf if is_full else self._next_at
+
+    def begin(self, now: float) -> None:
+        if self.is_shut and now - self._next_at > tuning.IDLE:  # Nobody came to probe it, and what it knew is old.
+            self.is_shut, self._opened_at = False, -math.inf
+        if not self.is_shut and now - self._last_began > max(tuning.IDLE, tuning.CYCLE / self.rate):
+            self._meter.restart(now)
+            self._strikes = 0.0
+        self.in_flight += 1
+        self._is_probing, self._last_began = self.is_shut, now
+        if self.rate < math.inf and not self.is_shut:
+            self._next_at = next_turn(self._next_at, now, self.rate * self.allowed(now))
+
+    def served(self, began: float, now: float) -> None:
+        self._meter.count(now)
+        if not self.is_shut:
+            self._strikes = max(0.0, self._strikes - tuning.FORGIVEN * self._tolerance)
+            self._are_strikes_scattered = self._strikes > 1
+        elif self._is_probing and began >= self.shut_at:
+            self._open(now)
+
+    def refused(self, began: float, now: float, retry_after: float | None, *, is_guess: bool = False) -> None:
+        """``is_guess`` is for a bare 503, which may be no limiter's."""
+        if began <= self.shut_at:
+            return
+        if not self.is_shut:
+            self._strikes += tuning.STRIKES_TO_SHUT if is_guess else 1
+            if self._strikes >= tuning.STRIKES_TO_SHUT * self._tolerance:
+                self._shut(now, is_guess=is_guess)
+        if self.is_shut:
+            self._plan_probe(now, retry_after)
+
+    def end(self, began: float, now: float, *, is_complete: bool) -> None:
+        """``is_complete`` says that it ran its whole course, so that its length counts."""
+        self.in_flight -= 1
+        if is_complete:
+            mean = now - began if self._length is None else self._length
+            self._length = mean + tuning.LATEST_WEIGHT * (now - began - mean)
+        if self._is_probing and began >= self._last_began:  # The probe has shown nothing.
+            self._is_probing = False
+
+    def _shut(self, now: float, *, is_guess: bool) -> None:
+        meter, allowed = self._meter, self.allowed(now)
+        meter.measure(now, may_have_risen=not is_guess)
+        self.is_shut, self.shut_at, self._is_guess, self._early_probes = True, now, is_guess, 0
+        self._allow_for_chance(allowed)
+        if self._length is not None:
+            self._width = max(meter.rate * self._length, self.running)
+            if allowed > 1 and self._length and self.running > 2:  # If it is a cap, it was full only now and then.
+                meter.rate = min(self._width / self._length, tuning.FULLER * meter.rate)
+        meter.restart(now)
+
+    def _allow_for_chance(self, allowed: float) -> None:
+        """Undo the slowing down, if it has not made the refusals stop."""
+        meter = self._meter
+        if allowed > 1:
+            self._rate_before, self._tolerance = meter.rate, max(1, self._tolerance // 2)
+            self._in_vain = -1 if allowed == math.inf else 0  # A first measurement is too high, so once is expected.
+        elif not meter.is_rough and (self._are_strikes_scattered or self._is_guess):
+            self._in_vain += 1
+            if self._in_vain >= tuning.IN_VAIN:
+                self._tolerance, self._is_guess = min(2 * self._tolerance, tuning.MOST_TOLERANCE), False
+                meter.rate, meter.is_steady = max(meter.rate, self._rate_before), False
+
+    def _plan_probe(self, now: float, retry_after: float | None) -> None:
+        self._is_probing = False
+        if not retry_after:
+            wait = max(tuning.PROBE_SHARE * (now - self.shut_at), 1 / self.rate, tuning.TIMER_SLACK)
+            self._next_at = now + min(wait, tuning.LONGEST_PROBE_WAIT)
+        elif retry_after > tuning.LONG_WAIT and self._early_probes < self._most_early_probes:
+            self._early_probes += 1
+            self._next_at, self._asked_until = now + tuning.FIRST_WAIT, now + retry_after
+        else:
+            self._next_at = self.stated_until = now + retry_after
+
+    def _open(self, now: float) -> None:
+        if now < self._asked_until:  # That wait was only some items', and others' may be too.
+            self._most_early_probes = tuning.LONE_CONTROLS
+        interval = 1 / self.rate
+        cycle = min(tuning.CYCLE * max(interval, now - self.shut_at), tuning.LONGEST_CYCLE)
+        if self._meter.is_steady:
+            cycle = max(cycle, min(2 * self._cycle, tuning.STEADY_REQUESTS * interval, tuning.STEADY_CYCLE))
+        if self._meter.is_rough:
+            cycle = min(cycle, tuning.ENOUGH * interval)
+        self._cycle = cycle * tuning.CAREFUL if self._is_guess else cycle
+        self.is_shut = self._is_probing = self._are_strikes_scattered = False
+        self._opened_at, self._next_at, self._strikes = now, self._last_began + interval, 0.0
+        self.stated_until = self._asked_until = -math.inf
+
+
+def next_turn(due: float, now: float, rate: float) -> float:
+    """Return when the next turn is due, if one that was due at that time is taken now."""
+    return (due if 0 <= now - due < tuning.TIMER_SLACK else now) + 1 / rate
