@@ -296,3 +296,12 @@ async def test_a_long_wait_for_one_of_the_last_items_is_not_sat_out(autojump_clo
         True,
         True,
     )
+
+
+async def test_the_parts_that_wait_for_their_controls_are_not_sent_when_the_batch_is_cancelled(autojump_clock):
+    service = refusing(lambda _: True, "no credit")
+    async with connect(service, dialect=Immediate()) as client:
+        with trio.move_on_after(0.12):
+            async with client.map(CHUNKED, [{"n": n} for n in range(2000)]) as batch:
+                await trio.sleep_forever()
+    assert (Counter(map(type, batch.unreported)), service.sent.total()) == ({NotSent: 2000}, 5)

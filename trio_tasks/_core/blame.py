@@ -17,7 +17,7 @@ from collections.abc import Hashable
 import attrs
 
 from .._model.errors import Error
-from .governor import tuning
+from . import tuning
 
 
 class Fault(enum.Enum):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import enum
 
+from . import tuning
 from .blame import Fault, Trouble
-from .governor import tuning
 from .governor.gate import Gate
 from .turns import Sign
 

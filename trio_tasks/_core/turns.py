@@ -8,7 +8,7 @@ import random
 
 import attrs
 
-from .governor import tuning
+from . import tuning
 
 
 class Kind(enum.IntEnum):

@@ -165,7 +165,8 @@ class Answers:
         if isinstance(error, QuotaSpent):
             return Ruling.STOP_THE_BATCH
         patience = job.requests.policy.patience if "{" in job.endpoint.operation.path else None
-        ruling = rule_on(sign, self._trouble, gate, patience, is_in_the_way=not job.ledger.slots.value)
+        is_in_the_way = job.requests.line.share.is_batch and not job.ledger.slots.value
+        ruling = rule_on(sign, self._trouble, gate, patience, is_in_the_way=is_in_the_way)
         if ruling is Ruling.BELIEVE and sign is Sign.NO_ROUTE:  # It is the service's own answer after all.
             gate.reaching.forget_troubles()
             gate.breaker.answered(now, now)

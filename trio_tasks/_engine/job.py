@@ -13,9 +13,8 @@ from typing import TypeVar
 import attrs
 import trio
 
-from .._core import events
+from .._core import events, tuning
 from .._core.decisions import Find, LookUp, Send
-from .._core.governor import tuning
 from .._core.states import State
 from .._core.verdicts import BLAMES_THE_CONTENT
 from .._http.downloads import Download

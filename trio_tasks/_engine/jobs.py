@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Awaitable, Callable, Sequence
 
 import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from .._core.governor.tuning import BUSY_ENTRY_WAITS
 from .._core.states import Accepted
+from .._core.tuning import BUSY_ENTRY_WAITS
 from .._model.errors import Error
 from .cancelling import Canceller
 from .endpoint import Endpoint
@@ -99,7 +100,8 @@ class Jobs:
             job.requests.job_left(has_ended=False)
             give_back(awaited + unfinished)
             left = job.close(job.mask().error(reason) if reason else None)
-        self._regrouper.closed(job, left, size)
+        if trio.current_effective_deadline() > -math.inf:  # Otherwise the ledger is about to settle all that is left.
+            self._regrouper.closed(job, left, size)
 
     async def _take(self, limits: Sequence[Places], held: Held, job: Job) -> None:
         for places in limits:

@@ -6,7 +6,7 @@ import math
 
 import trio
 
-from .._core.governor import tuning
+from .._core import tuning
 from .._model.schedule import Learned, length_of_most
 from .job import Job
 

@@ -8,9 +8,8 @@ from typing import Any
 
 import attrs
 
-from .._core import stand_ins
+from .._core import stand_ins, tuning
 from .._core.blame import likeness
-from .._core.governor import tuning
 from .._core.verdicts import BLAMES_THE_CONTENT
 from .._http.bodies import chunk_body, encode_json
 from .._journal.identity import digest, digests_of_sources, settings_in, without_secrets

@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
+from .._core import tuning
 from .._core.blame import Blame, likeness
-from .._core.governor import tuning
 from .._core.verdicts import has_no_room
 from .._model.errors import AlreadyExists, Busy, Error, recast
 from .item import Item
@@ -47,32 +47,33 @@ class Regrouper:
 
     def closed(self, job: Job, left: list[Item], size: int) -> None:
         """Take the items that a job of this size has left."""
-        cause, origin, chunks = job.split_by, job.origin, job.endpoint.operation.chunks
+        cause, origin = job.split_by, job.origin
         self._controls_running -= origin.is_control
         met = cause and likeness(cause)
         has_run = job.was_watched and not self._is_met_on_submission
         if met != self._suspect and origin.is_control and (cause or has_run):  # It has got further than the others.
             self._blame.forget_troubles()
             self._release()
-        if (
-            job.busy_to_the_end
-            and size >= tuning.LONE_CONTROLS
-            and origin.succeeded_before == job.ledger.statistics().succeeded
-        ):
-            self._abort(job.busy_to_the_end)  # Many items have met it alike, and none has got through.
-        if not left:
-            self._try_a_control(job)
-        elif isinstance(cause, Busy):
+        busy = job.busy_to_the_end
+        if busy and size >= tuning.LONE_CONTROLS and origin.succeeded_before == job.ledger.statistics().succeeded:
+            self._abort(busy)  # Many items have met it alike, and none has got through.
+        if left:
+            self._regroup(job, _Part(left, size, met))
+        self._try_a_control(job)
+
+    def _regroup(self, job: Job, part: _Part) -> None:
+        cause, origin, size = job.split_by, job.origin, part.after
+        if isinstance(cause, Busy):
             before = origin.succeeded_before
-            if not origin.busy_tries and len(left) == size:
+            if not origin.busy_tries and len(part.items) == size:
                 before = job.ledger.statistics().succeeded
-            self._start(left, Origin(size, busy_tries=origin.busy_tries + 1, busy=cause, succeeded_before=before))
-        elif cause and has_no_room(cause, chunks) and job.had_company():
-            self._start(left, Origin(size, goes_alone=True))
-        elif cause is None or cause.status == 413 or isinstance(cause, AlreadyExists) or met == origin.cleared_of:
-            self._halve(job, _Part(left, size, met))
+            self._start(part.items, Origin(size, busy_tries=origin.busy_tries + 1, busy=cause, succeeded_before=before))
+        elif cause and has_no_room(cause, job.endpoint.operation.chunks) and job.had_company():
+            self._start(part.items, Origin(size, goes_alone=True))
+        elif cause is None or cause.status == 413 or isinstance(cause, AlreadyExists) or part.met == origin.cleared_of:
+            self._halve(job, part)
         else:
-            self._suspect_the_endpoint(job, _Part(left, size, met))
+            self._suspect_the_endpoint(job, part)
 
     def _halve(self, job: Job, part: _Part) -> None:
         chunks, cause = job.endpoint.operation.chunks, job.split_by
@@ -88,13 +89,11 @@ class Regrouper:
             self._cause = job.split_by or self._cause
             for half in _halves(part.items):
                 self._start_control(half, part.after)
-            return
-        if job.origin.is_control and part.after == 1:
+        elif job.origin.is_control and part.after == 1:
             self._blame.met(part.met)
             self._tried.append(part)
         else:
             self._held.append(part)
-        self._try_a_control(job)
 
     def _try_a_control(self, last: Job) -> None:
         if self._suspect is None or self._controls_running:

@@ -12,8 +12,7 @@ import attrs
 import httpx
 import trio
 
-from .._core import signs, verdicts
-from .._core.governor import tuning
+from .._core import signs, tuning, verdicts
 from .._core.governor.gate import Gate
 from .._core.turns import CLEAR, Kind, Sign, Turn, backoff
 from .._http.bodies import Content, encode_json, opened

@@ -19,7 +19,7 @@ from typing import Literal, TypeAlias
 import attrs
 import trio
 
-from .._core.governor import tuning
+from .._core import tuning
 from .._core.governor.gate import Gate, Hold
 from .._core.governor.limit import next_turn
 from .._core.turns import Kind, Turn

@@ -9,8 +9,8 @@ from __future__ import annotations
 import enum
 import math
 
+from .. import tuning
 from ..turns import CLEAR, COSTLY, Sign, Turn
-from . import tuning
 
 
 class State(enum.Enum):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
+from .. import tuning
 from ..turns import Turn
-from . import tuning
 
 
 class Congestion:

@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 from ..._model.announced import Announced
 from ..._model.errors import Error
+from .. import tuning
 from ..blame import Blame
 from ..turns import CLEAR, Sign, Turn
-from . import tuning
 from .breaker import Breaker
 from .congestion import Congestion
 from .limit import Limit

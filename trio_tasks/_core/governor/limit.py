@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from . import tuning
+from .. import tuning
 from .meter import Meter
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import math
 
-from . import tuning
+from .. import tuning
 
 
 class Meter:

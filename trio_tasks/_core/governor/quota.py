@@ -7,8 +7,8 @@ import math
 import attrs
 
 from ..._model.announced import Announced
+from .. import tuning
 from ..turns import Turn
-from . import tuning
 
 
 @attrs.define

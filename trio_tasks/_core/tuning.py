@@ -9,12 +9,12 @@
 STRIKES_TO_SHUT = 3
 #: Taken off for each request served. Refusals of up to one request in thirteen then never add up.
 FORGIVEN = 0.08
-#: A shutting is in vain if it comes below the measured rate, with this many served and refusals scattered among them.
-#: A measurement from fewer is rough, so its cycle is only so many requests long.
+#: A measurement from fewer requests is rough. Its cycle is only so many requests long.
 ENOUGH = 8
-#: Nor does it bring a sound one down to less than this share.
+#: Nor does a rough measurement bring a sound one down to less than this share.
 MOST_LOST = 0.75
-#: After so many of those, the refusals are by chance. Both numbers above then double each time, up to this factor.
+#: A shutting is in vain if it comes below a rate that was measured, with refusals scattered among the requests served.
+#: After so many, they are by chance. The strikes to shut and what is forgiven then double each time, up to this factor.
 IN_VAIN, MOST_TOLERANCE = 2, 8
 #: The weight of the latest length or latency in a running mean.
 LATEST_WEIGHT = 0.2
@@ -98,7 +98,7 @@ TRIES_UNREACHABLE = 4
 LONE_PATIENCE = 120.0
 #: An item that others have passed gives up its place after so many busy replies, if no limit has shut meanwhile.
 TIMES_BUSY = 10
-#: The same for a request of ``prepare`` that keeps going wrong.
+#: And after so many tries of a request of ``prepare``, which faults by chance seldom reach.
 TRIES_TO_PREPARE = 6
 #: The waits before an entry that its chunk's job was too busy for is sent again.
 BUSY_ENTRY_WAITS = (5.0, 20.0, 60.0)
