@@ -69,7 +69,8 @@ class Regrouper:
                 before = job.ledger.statistics().succeeded
             self._start(part.items, Origin(size, busy_tries=origin.busy_tries + 1, busy=cause, succeeded_before=before))
         elif cause and has_no_room(cause, job.endpoint.operation.chunks) and job.had_company():
-            self._start(part.items, Origin(size, goes_alone=True))
+            self._controls_running += origin.is_control
+            self._start(part.items, Origin(size, goes_alone=True, is_control=origin.is_control))
         elif cause is None or cause.status == 413 or isinstance(cause, AlreadyExists) or part.met == origin.cleared_of:
             self._halve(job, part)
         else:
