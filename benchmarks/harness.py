@@ -1,9 +1,14 @@
-"""Starting servers and printing tables."""
+"""Starting servers, running on a mock clock and printing tables."""
 
 import contextlib
+import random
 import re
 import subprocess
 import sys
+from unittest import mock
+
+import trio
+import trio.testing
 
 
 @contextlib.contextmanager
@@ -26,6 +31,14 @@ def fast_server(latency=0, cert=None):
 def fake_directory(*options):
     with process("trio_tasks", "serve", "--port", 0, *options) as line:
         yield re.search(r"http://\S+", line)[0]
+
+
+def run_repeatably(main, seed=0):
+    """Run on a mock clock, with the client's jitter and Trio's scheduler seeded."""
+    random.seed(seed)
+    trio._core._run._r.seed(seed)
+    with mock.patch("trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING", True):
+        return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
 
 
 def table(title, header, rows):

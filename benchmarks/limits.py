@@ -18,12 +18,11 @@ from concurrent.futures import ProcessPoolExecutor
 import attrs
 import httpx
 import trio
-import trio.testing
 
 import trio_tasks
 from trio_tasks import BatchAborted, Operation, Succeeded, Unknown
 
-from .harness import table
+from .harness import run_repeatably, table
 from .limiters import Bucket, ByChance, FixedWindow, NoLimit, SlidingWindow
 
 IN_FLIGHT = 50
@@ -260,9 +259,6 @@ def measure(kind, seed, on_event=None):
     case = Case.of(f"{kind} {seed}")
     KINDS[kind][0](case)
     service, counts, aborts = Service(case), [Counter() for _ in case.known], []
-    random.seed(seed)
-    trio._core._run._r.seed(seed)
-    trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING = True
 
     async def send(client, number):
         try:
@@ -279,7 +275,7 @@ def measure(kind, seed, on_event=None):
                     for number in range(len(counts)):
                         nursery.start_soon(send, client, number)
 
-    trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+    run_repeatably(main, seed)
     total = sum(counts, Counter())
     share = min(count[Succeeded] / known for count, known in zip(counts, case.known, strict=True))
     others = total.total() - total[Succeeded] - total[Unknown]

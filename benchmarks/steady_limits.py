@@ -7,13 +7,12 @@ from concurrent.futures import ProcessPoolExecutor
 
 import httpx
 import trio
-import trio.testing
 
 import trio_tasks
 from trio_tasks import Operation, Policy, Succeeded
 from trio_tasks.dialects import Meilisearch, Tasks
 
-from .harness import table
+from .harness import run_repeatably, table
 
 HOUR = 3600
 WITH_FETCH, STATUS_ONLY = Operation("POST", "/jobs"), Operation("POST", "/jobs", returns=None)
@@ -47,8 +46,9 @@ class Service(httpx.AsyncBaseTransport):
         if is_submission and self.cap < math.inf:
             self.running = [end for end in self.running if end > now]
             wait = 1 if len(self.running) >= self.cap else wait
-        if wait is None:
-            return None
+        return None if wait is None else self.refuse(wait)
+
+    def refuse(self, wait):
         self.refused += 1
         return httpx.Response(self.status, headers={"Retry-After": str(wait)} if self.retry_after else {})
 
@@ -72,6 +72,24 @@ class Service(httpx.AsyncBaseTransport):
         return {"uid": number, "status": self.done, "result": "/result"}
 
 
+class Capped(Service):
+    """Like nginx's ``limit_conn``: it is slow to serve a request, and refuses one too many at once."""
+
+    def __init__(self, size, spread, retry_after):
+        super().__init__(retry_after=retry_after)
+        self.free, self.spread, self.draw, self.seconds_worked = size, spread, random.Random(0), 0
+
+    async def handle_async_request(self, request):
+        await trio.sleep(0.003)
+        if not self.free:
+            return self.refuse(1)
+        seconds = 0.25 * self.draw.uniform(1 - self.spread, 1 + self.spread)
+        self.free, self.seconds_worked = self.free - 1, self.seconds_worked + seconds
+        await trio.sleep(seconds)
+        self.free += 1
+        return self.answer(request)
+
+
 def run(service, lengths, operation=WITH_FETCH, dialect=None, beside=None, rate=None, **options):
     """Return the seconds that the batch took, and how many items did not succeed."""
     service.done = "succeeded" if dialect else "stopped"
@@ -85,7 +103,7 @@ def run(service, lengths, operation=WITH_FETCH, dialect=None, beside=None, rate=
                 others = sum([not isinstance(outcome, Succeeded) async for outcome in batch])
             return trio.current_time(), others
 
-    return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+    return run_repeatably(main)
 
 
 def bucket(rate, burst, retry_after, jobs, length=0, only_submissions=False, status=429):
@@ -102,6 +120,12 @@ def cap(size, retry_after, spread, jobs=600):
     lengths = [5 * generator.uniform(1 - spread, 1 + spread) for _ in range(jobs)]
     seconds, others = run(service, lengths)
     return sum(lengths) / size / seconds, service.refused / jobs, others
+
+
+def request_cap(size, retry_after, spread):
+    service, jobs = Capped(size, spread, retry_after), 80 * size
+    seconds, others = run(service, [0] * jobs)
+    return service.seconds_worked / size / seconds, service.refused / jobs, others
 
 
 def long_jobs(count=5000):
@@ -159,6 +183,10 @@ LIMITS = {
     "20 unfinished jobs": (cap, 20, False, 0),
     "20 unfinished jobs, Retry-After": (cap, 20, True, 0),
     "20 unfinished jobs, of 5 s +-50%": (cap, 20, True, 0.5),
+    "1 request at once": (request_cap, 1, False, 0),
+    "5 requests at once": (request_cap, 5, False, 0),
+    "5 requests at once, of 0.25 s +-80%": (request_cap, 5, False, 0.8),
+    "20 requests at once, Retry-After": (request_cap, 20, True, 0),
 }
 
 

@@ -57,7 +57,7 @@ def test_a_shut_limit_sends_one_probe_at_a_time_and_ever_more_seldom():
     waits = [later - earlier for earlier, later in itertools.pairwise(times)]
     assert (waits[0], waits[-1]) == pytest.approx((0.1, 30.05), rel=0.02)
     limit.begin(times[-1] + 31)
-    assert limit.ready_at(times[-1] + 31) == math.inf
+    assert limit.ready_at(times[-1] + 31) > times[-1] + 31.05  # Its refusal would have come by then.
 
 
 def submit(breaker, sign, now=0.0, **options):
@@ -112,3 +112,35 @@ def test_a_limit_that_was_left_shut_is_forgotten():
     limit = shut_after_ten_a_second()
     limit.begin(86400)
     assert (limit.is_shut, limit.ready_at(86400) <= 86400) == (False, True)
+
+
+def shut_by_a_cap(size, **options):
+    """Requests take a second, and refusals a fiftieth of that. Five too many are sent at once."""
+    limit = Limit()
+    for _ in range(size):
+        limit.begin(0)
+        limit.served(0, 1)
+        limit.end(0, 1, is_complete=True)
+    for _ in range(size + 5):
+        limit.begin(1)
+    for _ in range(5):
+        limit.refused(1, 1.02, None, **options)
+        limit.end(1, 1.02, is_complete=False)
+    return limit
+
+
+def test_refusals_that_come_at_once_show_how_many_were_let_in():
+    limit = shut_by_a_cap(8)
+    for _ in range(8):
+        limit.end(1, 2, is_complete=True)
+    now = 2
+    while (now := max(now, limit.ready_at(now))) < math.inf:
+        limit.begin(now)
+    assert limit.in_flight == 8
+
+
+@pytest.mark.parametrize(("is_guess", "expected"), [(False, 2.08), (True, math.inf)])
+def test_a_probe_that_far_outlasts_a_refusal_was_let_in_unless_that_may_be_an_outage(is_guess, expected):
+    limit = shut_by_a_cap(8, is_guess=is_guess)
+    limit.begin(2)
+    assert limit.ready_at(2) == pytest.approx(expected)

@@ -344,6 +344,10 @@ async def test_random_faults_are_not_taken_for_a_limit(autojump_clock):
         ("5 submissions a second, jobs of 60 s", 0.85, 0.3),
         ("5 unfinished jobs", 0.8, 0.3),
         ("20 unfinished jobs, Retry-After", 0.75, 0.3),
+        ("1 request at once", 0.7, 1.5),
+        ("5 requests at once", 0.88, 0.4),
+        ("5 requests at once, of 0.25 s +-80%", 0.77, 0.4),
+        ("20 requests at once, Retry-After", 0.8, 0.3),
     ],
 )
 def test_an_unannounced_limit_is_used_and_seldom_hit(name, share, refusals):

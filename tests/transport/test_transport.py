@@ -512,8 +512,9 @@ async def test_a_streamed_body_that_belies_its_length_never_arrives_whole(nurser
 
     server = Scripted(b"")
     async with httpx.AsyncClient(base_url=await server.start(nursery), transport=Transport()) as client:
-        with pytest.raises(httpx.WriteError, match=f"{words} than the {length} bytes"):
-            await client.post("/", content=parts(), headers={"Content-Length": str(length)})
+        async with contextlib.aclosing(parts()) as content:  # httpx does not close what it has wrapped.
+            with pytest.raises(httpx.WriteError, match=f"{words} than the {length} bytes"):
+                await client.post("/", content=content, headers={"Content-Length": str(length)})
         while server.open or not server.connections:  # noqa: ASYNC110
             await trio.sleep(0.01)
     assert server.received.partition(b"\r\n\r\n")[2] == arrives

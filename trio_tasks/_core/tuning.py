@@ -20,8 +20,10 @@ IN_VAIN, MOST_TOLERANCE = 2, 8
 LATEST_WEIGHT = 0.2
 #: A limit opens just under what it measured, and passes that after half a cycle.
 MARGIN, GROWTH = 0.95, 1.1
-#: Jobs seldom end evenly, so a cap on them may allow this much more than was measured.
+#: Jobs and requests seldom end evenly, so a cap on them may allow this much more than was measured.
 FULLER = 1.3
+#: A refusal comes at once if it takes less than this share of the time that a request takes to be served.
+AT_ONCE = 0.25
 #: A cycle is this many times what the last shutting cost, so finding the limit again takes a thirtieth of the time.
 CYCLE = 30
 #: So that a limit which rises is noticed in a minute or two.

@@ -28,6 +28,9 @@ class Limit:
         self._cycle = tuning.LONGEST_CYCLE
         self._strikes = 0.0
         self._is_guess = self._is_probing = False
+        # For refusals that come at once: how long a request takes to be served, how long the last took to be refused,
+        # and whether the width is a count of those that were let in.
+        self._service_time, self._refusal_time, self._is_cap = 0.0, math.inf, False
         # For refusals that come by chance: how often it has shut in vain, and the rate before that.
         self._tolerance, self._in_vain, self._rate_before = 1, 0, math.inf
         self._are_strikes_scattered = False
@@ -45,12 +48,16 @@ class Limit:
 
     def ready_at(self, now: float) -> float:
         """Return when the next may begin. That is infinite until another has ended."""
+        if self._is_probing:  # If it outlasts a refusal by far it was let in, and nobody need wait for its reply.
+            return self._last_began + max(self._refusal_time, tuning.TIMER_SLACK) / tuning.AT_ONCE
         if self.is_shut:
-            return math.inf if self._is_probing else self._next_at
+            return self._next_at
         is_full = self._width < math.inf and self.in_flight >= max(1, self._width * self.allowed(now))
         return math.inf if is_full else self._next_at
 
     def begin(self, now: float) -> None:
+        if self._is_probing:
+            self._open(now)
         if self.is_shut and now - self._next_at > tuning.IDLE:  # Nobody came to probe it, and what it knew is old.
             self.is_shut, self._opened_at = False, -math.inf
         if not self.is_shut and now - self._last_began > max(tuning.IDLE, tuning.CYCLE / self.rate):
@@ -63,6 +70,7 @@ class Limit:
 
     def served(self, began: float, now: float) -> None:
         self._meter.count(now)
+        self._service_time += tuning.LATEST_WEIGHT * (now - began - self._service_time)
         if not self.is_shut:
             self._strikes = max(0.0, self._strikes - tuning.FORGIVEN * self._tolerance)
             self._are_strikes_scattered = self._strikes > 1
@@ -72,7 +80,10 @@ class Limit:
     def refused(self, began: float, now: float, retry_after: float | None, *, is_guess: bool = False) -> None:
         """``is_guess`` is for a bare 503, which may be no limiter's."""
         if began <= self.shut_at:
+            if self._is_cap:  # It was counted among those let in.
+                self._fit_cap(self._width - 1)
             return
+        self._refusal_time = math.inf if is_guess else now - began
         if not self.is_shut:
             self._strikes += tuning.STRIKES_TO_SHUT if is_guess else 1
             if self._strikes >= tuning.STRIKES_TO_SHUT * self._tolerance:
@@ -91,14 +102,31 @@ class Limit:
 
     def _shut(self, now: float, *, is_guess: bool) -> None:
         meter, allowed = self._meter, self.allowed(now)
-        meter.measure(now, may_have_risen=not is_guess)
+        was_mostly_shut = self._opened_at - self.shut_at > now - self._opened_at
+        meter.measure(now, may_have_risen=not is_guess, was_mostly_shut=was_mostly_shut)
         self.is_shut, self.shut_at, self._is_guess, self._early_probes = True, now, is_guess, 0
         self._allow_for_chance(allowed)
-        if self._length is not None:
+        self._is_cap = self._looks_like_a_cap(allowed)
+        if self._is_cap:
+            self._fit_cap(self.in_flight - 1)
+        elif self._length is not None:
             self._width = max(meter.rate * self._length, self.running)
             if allowed > 1 and self._length and self.running > 2:  # If it is a cap, it was full only now and then.
                 meter.rate = min(self._width / self._length, tuning.FULLER * meter.rate)
         meter.restart(now)
+
+    def _looks_like_a_cap(self, allowed: float) -> bool:
+        """If refusals come at once, the others in flight were let in. A full cap holds at least the mean number."""
+        if self.running or not self._length or self._refusal_time >= tuning.AT_ONCE * self._service_time:
+            return False
+        let_in = self.in_flight - 1
+        corrects_the_count = self._is_cap and tuning.MOST_LOST * self._width <= let_in < self._width
+        return (allowed > 1 or corrects_the_count) and let_in >= max(1, self.rate * self._length)
+
+    def _fit_cap(self, width: float) -> None:
+        assert self._length
+        self._width = max(width, 1)
+        self._meter.rate, self._meter.is_rough = tuning.FULLER * self._width / self._length, False
 
     def _allow_for_chance(self, allowed: float) -> None:
         """Undo the slowing down, if it has not made the refusals stop."""
@@ -127,7 +155,7 @@ class Limit:
         if now < self._asked_until:  # That wait was only some items', and others' may be too.
             self._most_early_probes = tuning.LONE_CONTROLS
         interval = 1 / self.rate
-        cycle = min(tuning.CYCLE * max(interval, now - self.shut_at), tuning.LONGEST_CYCLE)
+        cycle = min(tuning.CYCLE * max(interval, now - self.shut_at, self._service_time), tuning.LONGEST_CYCLE)
         if self._meter.is_steady:
             cycle = max(cycle, min(2 * self._cycle, tuning.STEADY_REQUESTS * interval, tuning.STEADY_CYCLE))
         if self._meter.is_rough:

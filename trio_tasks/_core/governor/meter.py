@@ -27,7 +27,7 @@ class Meter:
         if now - self._marks[-1][0] > (now - self._marks[0][0]) / 16:
             self._marks.append((now, self.served))
 
-    def measure(self, now: float, *, may_have_risen: bool) -> None:
+    def measure(self, now: float, *, may_have_risen: bool, was_mostly_shut: bool) -> None:
         """Take the rate over the whole time, or over the later half if that is higher and the limit may have risen."""
         since, former = self._marks[0][0], self.rate
         rate = max(self.served, 1) / max(now - since, tuning.TIMER_SLACK)
@@ -36,9 +36,11 @@ class Meter:
             rate = max(rate, (self.served - served) / (now - at))
 
         self.is_rough = self.served < tuning.ENOUGH
-        if self.is_rough and self._is_sound:  # A window may still be full of what came before.
+        # A window may still be full of what came before, and only a deep bucket saves up what a long wait left unused.
+        may_be_low = self.is_rough or was_mostly_shut
+        if may_be_low and self._is_sound:
             rate = max(rate, tuning.MOST_LOST * former)
-        self._is_sound = former < math.inf and not self.is_rough  # The first includes the limiter's whole burst.
+        self._is_sound = former < math.inf and not may_be_low  # The first includes the limiter's whole burst.
 
         agrees = abs(rate - former) < tuning.AGREEMENT * rate
         if agrees:
