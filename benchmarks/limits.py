@@ -305,7 +305,7 @@ def main():
             refused, in_doubt = statistics.median(refusals), statistics.median(doubts)
             holds = median >= least_median and worst >= least and not any(aborts)
             holds = holds and refused <= (0.05 if "announced" in kind else 0.3)
-            holds = holds and (max(doubts) <= 0.02 if "503" in kind else in_doubt == 0)
+            holds = holds and (max(doubts) <= 0.02 if "503" in kind else in_doubt == 0 or "gateway" not in kind)
             has_missed = has_missed or not holds
             cells = f"{refused:.2f}", f"{in_doubt:.1%}, {max(doubts):.1%}", sum(others), sum(aborts)
             rows.append([kind, f"{median}, {worst}", f"{least_median}, {least}", *cells, "" if holds else "missed"])

@@ -96,13 +96,12 @@ def test_only_an_endpoint_that_has_never_answered_is_hopeless():
 
 def test_blame_needs_a_control():
     blame = Blame()
-    trouble = blame.note(None, 500, now=1)
-    trouble = blame.note(trouble, 500, now=2)
+    trouble = blame.note(None, 500, began=0.9, now=1)
+    trouble = blame.note(trouble, 500, began=1.9, now=2)
+    others = [blame.note(None, kind, began=2.9, now=3) for kind in (500, 500, 403)]
+    assert blame.fault(trouble) is Fault.UNCLEAR
+    blame.note(None, 500, began=2.9, now=3)
     blame.got_through(began=0.5)  # It left before the trouble began.
-    assert blame.fault(trouble) is Fault.UNCLEAR
-    others = [blame.note(None, kind, now=3) for kind in (500, 500, 500, 403)]
-    assert blame.fault(trouble) is Fault.UNCLEAR
-    blame.note(None, 500, now=3)
     assert blame.fault(trouble) is Fault.ENDPOINT
     blame.got_through(began=4)
     assert (blame.fault(trouble), blame.fault(others[0])) == (Fault.ITEM, Fault.UNCLEAR)
@@ -141,6 +140,10 @@ def test_refusals_that_come_at_once_show_how_many_were_let_in():
 
 @pytest.mark.parametrize(("is_guess", "expected"), [(False, 2.08), (True, math.inf)])
 def test_a_probe_that_far_outlasts_a_refusal_was_let_in_unless_that_may_be_an_outage(is_guess, expected):
-    limit = shut_by_a_cap(8, is_guess=is_guess)
+    limit = shut_by_a_cap(20, is_guess=is_guess)
+    for _ in range(5):
+        limit.end(1, 2, is_complete=True)
     limit.begin(2)
     assert limit.ready_at(2) == pytest.approx(expected)
+    limit.refused(2, 2.1, 5)  # It was only slow.
+    assert (limit.is_shut, limit.ready_at(2.1)) == (True, 7.1)

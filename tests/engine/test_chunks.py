@@ -374,3 +374,10 @@ async def test_a_resumed_chunk_is_split_though_its_first_item_has_become_invalid
 async def test_a_partial_success_with_no_entries_settles_no_item(autojump_clock):
     async with connect(lambda _: httpx.Response(200, json={"status": "partiallySucceeded"}), dialect=Http()) as client:
         assert kinds(await collect(client, "ab", adding())) == [Unknown] * 2
+
+
+async def test_a_chunk_of_bad_rows_does_not_stop_a_batch_whose_other_jobs_succeed(autojump_clock):
+    items = [str(n) for n in range(200)]
+    items[20:40] = ["bad"] * 20
+    outcomes = await add(Index(), items, adding(max_items=20))
+    assert kinds(outcomes) == [Failed if item == "bad" else Succeeded for item in items]

@@ -305,3 +305,106 @@ async def test_the_parts_that_wait_for_their_controls_are_not_sent_when_the_batc
             async with client.map(CHUNKED, [{"n": n} for n in range(2000)]) as batch:
                 await trio.sleep_forever()
     assert (Counter(map(type, batch.unreported)), service.sent.total()) == ({NotSent: 2000}, 5)
+
+
+def failing_from(moment, refusal, until=math.inf, seed=0):
+    """Refusals come far sooner than acceptances, so the first of them overtake the last successes."""
+    draw = random.Random(seed)
+
+    async def serve(request):
+        is_down = moment < trio.current_time() < until
+        await trio.sleep(0.02 if is_down else draw.uniform(0.05, 0.6))
+        return refusal() if is_down else httpx.Response(201, json={})
+
+    return serve
+
+
+def chunked(size):
+    return attrs.evolve(CHUNKED, chunks=attrs.evolve(CHUNKED.chunks, max_items=size))
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("count", [260, 1000])
+async def test_late_successes_do_not_excuse_a_403_that_all_meet(autojump_clock, count, seed):
+    outcomes, aborted, _ = await run_on(failing_from(2, lambda: httpx.Response(403), seed=seed), CREATE, count)
+    assert (aborted.status, set(tally(outcomes))) == (403, {Succeeded, NotSent})
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_nor_a_404_from_an_ingress(autojump_clock, seed):
+    service = failing_from(2, lambda: httpx.Response(404, text="no"), until=300, seed=seed)
+    outcomes, aborted, _ = await run_on(service, CREATE, 1000)
+    assert (aborted, tally(outcomes)) == (None, {Succeeded: 1000})
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_nor_credit_that_runs_out_whatever_id_its_message_has(autojump_clock, seed):
+    def refusal():
+        ids = f"{random.randrange(10**8)}-{random.choice(['bdfa', 'face'])} {''.join(random.choices('abc', k=24))}"
+        return httpx.Response(400, json={"code": "invalid", "message": f"no credit; request {ids}"})
+
+    outcomes, aborted, _ = await run_on(failing_from(1, refusal, seed=seed), chunked(100), 3000)
+    assert ("no credit" in aborted.message, set(tally(outcomes))) == (True, {Succeeded, NotSent})
+
+
+async def test_a_403_for_some_items_is_not_judged_before_slow_controls_are_heard(autojump_clock):
+    async def serve(request):
+        is_bad = json.loads(request.content)["n"] % 20 > 14
+        await trio.sleep(0.02 if is_bad else 3)
+        return httpx.Response(403 if is_bad else 201, json={})
+
+    outcomes, aborted, _ = await run_on(serve, CREATE, 410)
+    assert (aborted, tally(outcomes)) == (None, {Succeeded: 310, Failed: 100})
+
+
+async def test_a_403_with_no_control_is_not_held_against_its_item_for_good(autojump_clock, journal):
+    service = Picky(lambda item: httpx.Response(403) if item["n"] > 4 and is_suspended else None)
+    is_suspended = True
+    outcomes, _, _ = await run_on(service, CREATE, 7, max_in_flight=1, journal=journal)
+    assert tally(outcomes) == {Succeeded: 5, Failed: 2}
+    is_suspended = False
+    assert tally((await run_on(service, CREATE, 7, journal=journal))[0]) == {Succeeded: 7}
+
+
+async def test_under_a_slow_rate_a_403_waits_for_its_controls(autojump_clock):
+    async with connect(failing_from(20, lambda: httpx.Response(403)), dialect=Immediate(), rate=0.5) as client:
+        outcomes, aborted, _ = await run(client, CREATE, 100)
+    assert (aborted.status, tally(outcomes)[Failed]) == (403, 0)
+
+
+@pytest.mark.parametrize("seed", range(30))
+async def test_a_split_ends_with_each_bad_row_failed_whatever_its_error(autojump_clock, seed):
+    draw, sent = random.Random(seed), Counter()
+    size = draw.choice([2, 8, 64, 100])
+    start, words = draw.randrange(100), draw.choice([["same"], ["one", "other"], list("abcdefghijkl")])
+    rows = draw.choice([range(start, start + 100), range(0, 200, 2), draw.sample(range(400), 10)])
+    bad = {n: draw.choice(words) for n in rows if size > 8 or n % 10 < 3}
+
+    async def serve(request):
+        await trio.sleep(draw.uniform(0.1, 1))
+        sent.update(numbers := [item["n"] for item in json.loads(request.content)])
+        if errors := [bad[n] for n in numbers if n in bad]:
+            return httpx.Response(400, json={"code": "invalid", "message": errors[0]})
+        return httpx.Response(201, json={})
+
+    with trio.fail_after(900):
+        outcomes, aborted, _ = await run_on(serve, chunked(size), 400)
+    assert (aborted, {n for n, outcome in outcomes.items() if type(outcome) is Failed}) == (None, set(bad))
+    assert (tally(outcomes)[Succeeded], max(sent.values()) <= 10) == (400 - len(bad), True)
+
+
+@pytest.mark.parametrize(
+    ("code", "headers"), [("billing_hard_limit_reached", {}), ("ThrottlingException", {"Retry-After": "10000"})]
+)
+async def test_a_400_in_prepare_that_is_about_a_quota_fails_none(autojump_clock, code, headers):
+    service = Picky(lambda _: httpx.Response(400, json={"error": {"code": code, "message": "no"}}, headers=headers))
+    outcomes, aborted, _ = await run_on(service, preparing(), 200)
+    assert (aborted.code, set(tally(outcomes))) == (code, {NotSent})
+
+
+@pytest.mark.parametrize("seed", range(10))
+async def test_a_days_wait_for_a_third_of_the_items_is_not_everyones(autojump_clock, seed):
+    bad = {5, *random.Random(seed).sample(range(30, 300), 90)}
+    service = Picky(lambda item: httpx.Response(429, headers={"Retry-After": "86400"}) if item["n"] in bad else None)
+    outcomes, aborted, _ = await run_on(service, CREATE, 300)
+    assert (aborted, tally(outcomes)[Succeeded]) == (None, 300 - len(bad))

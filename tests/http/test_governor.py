@@ -366,12 +366,17 @@ def test_an_unannounced_limit_is_used_and_seldom_hit(name, share, refusals):
         ("1 to 30 unfinished jobs", 2),
         ("1 to 4 workers behind a gateway", 1),
         ("limit that rises", 2),
+        ("limit that rises", 5010),
         ("limit that dips for five minutes", 0),
     ],
 )
 def test_a_drawn_limit_is_well_used_with_nothing_in_doubt(kind, seed):
-    share, _, *troubles = drawn.measure(kind, seed)
-    assert (share > 0.85, troubles) == (True, [0, 0, 0]), share
+    share, refusals, *troubles = drawn.measure(kind, seed)
+    assert (share > 0.85, refusals < 1, troubles) == (True, True, [0, 0, 0]), (share, refusals)
+
+
+def test_a_wait_for_the_breaker_is_not_measured_as_the_limits_rate():
+    assert drawn.measure("bucket that answers a bare 503", 5011)[0] > 0.7
 
 
 @pytest.mark.parametrize(("each", "patience"), [(2, 15), (0.5, 3), (0.1, 1)])

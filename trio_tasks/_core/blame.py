@@ -11,7 +11,6 @@ from __future__ import annotations
 import enum
 import math
 import re
-from collections import Counter
 from collections.abc import Hashable
 
 import attrs
@@ -43,29 +42,33 @@ class Blame:
     def __init__(self) -> None:
         #: When the latest request that got through began.
         self.through_at = -math.inf
-        self._alike: Counter[Hashable] = Counter()
+        # For each kind of trouble, when the last few items left that met it.
+        self._alike: dict[Hashable, list[float]] = {}
 
     def got_through(self, began: float) -> None:
+        """It says nothing of those that left after it, though their refusals may well have overtaken its reply."""
         self.through_at = max(self.through_at, began)
-        self.forget_troubles()
+        if self._alike:
+            later = ((kind, [left for left in times if left > began]) for kind, times in self._alike.items())
+            self._alike = {kind: times for kind, times in later if times}
 
     def forget_troubles(self) -> None:
-        if self._alike:
-            self._alike.clear()
+        self._alike.clear()
 
-    def met(self, kind: Hashable, items: int = 1) -> None:
+    def met(self, kind: Hashable, began: float, items: int = 1) -> None:
         """Count items that had not been in trouble."""
-        self._alike[kind] += items
+        if began >= self.through_at:
+            self._alike[kind] = sorted(self._alike.get(kind, []) + [began] * items)[-tuning.LONE_CONTROLS :]
 
-    def note(self, earlier: Trouble | None, kind: Hashable, now: float, items: int = 1) -> Trouble:
+    def note(self, earlier: Trouble | None, kind: Hashable, began: float, now: float, items: int = 1) -> Trouble:
         """Return a job's trouble, given the one that it had before."""
         if earlier is None or earlier.kind != kind:
-            self.met(kind, items)
+            self.met(kind, began, items)
             return Trouble(kind, now, now)
         return Trouble(kind, earlier.since, now, earlier.times + 1)
 
     def is_everyones(self, kind: Hashable, controls: int = tuning.CONTROLS) -> bool:
-        return self._alike[kind] >= controls
+        return len(self._alike.get(kind, ())) >= controls
 
     def fault(self, trouble: Trouble, controls: int = tuning.CONTROLS) -> Fault:
         if trouble.times > 1 and self.through_at >= trouble.since:
@@ -74,5 +77,5 @@ class Blame:
 
 
 def likeness(error: Error) -> Hashable:
-    """Return what errors that are alike have in common. Their numbers may be places in a chunk, or ids."""
-    return error.status, error.code, re.sub(r"\w*\d\w*", "", error.message)
+    """Return what errors that are alike have in common. Numbers and very long words may be places or ids."""
+    return error.status, error.code, re.sub(r"\S*\d\S*|\S{20,}", "", error.message)

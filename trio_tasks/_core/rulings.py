@@ -13,16 +13,21 @@ from .turns import Sign
 class Ruling(enum.Enum):
     TRY_AGAIN = enum.auto()  # If that is safe.
     BELIEVE = enum.auto()  # It is the item's refusal.
+    BELIEVE_FOR_NOW = enum.auto()  # The same, but nothing has shown that, so a journal does not keep it.
     GIVE_UP = enum.auto()  # NotSent.
     STOP_THE_BATCH = enum.auto()
 
 
-def rule_on(sign: Sign, trouble: Trouble, gate: Gate, patience: float | None, *, is_in_the_way: bool) -> Ruling:
+def rule_on(
+    sign: Sign, trouble: Trouble, gate: Gate, patience: float | None, *, is_in_the_way: bool, has_controls: bool
+) -> Ruling:
     """``patience`` is given if a 404 could well be about the item, because the item is named in the URL.
 
-    ``is_in_the_way`` says that the batch has no room for another item.
+    ``is_in_the_way`` says that the batch has no room for another item. ``has_controls`` says that untroubled items are
+    on their way, or waiting for a turn.
     """
     fault, seconds = gate.submitting.fault(trouble), trouble.latest - trouble.since
+    has_ever_worked = gate.has_worked or gate.worked_in_an_earlier_run
     match sign:
         case Sign.REFUSED:
             return Ruling.BELIEVE
@@ -33,20 +38,25 @@ def rule_on(sign: Sign, trouble: Trouble, gate: Gate, patience: float | None, *,
         case Sign.UNREACHABLE:
             is_worth_waiting = gate.breaker.has_answered or trouble.times < tuning.TRIES_UNREACHABLE
             return Ruling.TRY_AGAIN if is_worth_waiting else Ruling.STOP_THE_BATCH
-        case Sign.NO_ROUTE if not (gate.has_worked or gate.worked_in_an_earlier_run):
-            return Ruling.BELIEVE
+        case Sign.NO_ROUTE if not has_ever_worked:
+            return Ruling.BELIEVE_FOR_NOW
         case _ if trouble.times < 2:
             return Ruling.TRY_AGAIN
         case Sign.NO_ROUTE:
             is_alone = not gate.has_no_routes and seconds >= (tuning.LONE_PATIENCE if patience is None else patience)
-            return Ruling.BELIEVE if is_alone or gate.reaching.fault(trouble) is Fault.ITEM else Ruling.TRY_AGAIN
+            is_its_own = is_alone or gate.reaching.fault(trouble) is Fault.ITEM
+            return Ruling.BELIEVE_FOR_NOW if is_its_own else Ruling.TRY_AGAIN
+        case _ if fault is not Fault.ITEM and seconds < tuning.HEARING * gate.requests.service_time:
+            return Ruling.TRY_AGAIN
         case Sign.UNAUTHORISED:  # That is never the item's content, and only others' success shows it to be less.
             return Ruling.GIVE_UP if fault is Fault.ITEM else Ruling.STOP_THE_BATCH
         case _ if fault is Fault.ITEM:
             return Ruling.BELIEVE
         case _ if fault is Fault.ENDPOINT:
             return Ruling.STOP_THE_BATCH
-        case _ if gate.has_worked:
-            return Ruling.BELIEVE if seconds >= tuning.COLD_PATIENCE else Ruling.TRY_AGAIN
+        case _ if has_controls:
+            return Ruling.TRY_AGAIN
+        case _ if has_ever_worked:
+            return Ruling.BELIEVE_FOR_NOW if seconds >= tuning.COLD_PATIENCE else Ruling.TRY_AGAIN
         case _:
             return Ruling.GIVE_UP

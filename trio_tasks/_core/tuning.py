@@ -44,6 +44,8 @@ LONG_WAIT = 60.0
 IDLE = 60.0
 #: How many refused submissions after a refused query are put down to the same limit.
 SHARED_REFUSALS = 5
+#: After an item that was blamed for its refusals gets through, so many refusals of such items count as a limit's.
+DOUBTED_BLAMES = 20
 #: Timers fire late. Counting from when a turn was due keeps a high rate reachable.
 TIMER_SLACK = 0.01
 #: The most submissions that may go before a poll, after polls that found their jobs still running.
@@ -76,6 +78,8 @@ QUEUED, QUEUED_RATIO = 0.5, 6.0
 CONTROLS = 4
 #: The same for the lone items of a split. They cost nothing, and a file may well have several bad lines.
 LONE_CONTROLS = 8
+#: A refusal may come far sooner than a success. Controls get this many times the usual wait for one.
+HEARING = 3
 #: Troubles in a row after which the service is probed. If they are untroubled items', the breaker opens.
 TROUBLES_TO_SUSPECT = 3
 #: Where some items always go wrong, a run of troubles shows an outage only if it is less likely than this.

@@ -45,7 +45,6 @@ class Answers:
         "_abort",
         "_first_sent_at",
         "_job",
-        "_last_sent_at",
         "_tries",
         "_trouble",
         "_was_at_fault",
@@ -55,7 +54,7 @@ class Answers:
     def __init__(self, job: Job, abort: Callable[[Error], None]) -> None:
         self._job, self._abort = job, abort
         self._trouble: Trouble | None = None
-        self._first_sent_at = self._last_sent_at = math.inf
+        self._first_sent_at = math.inf
         self._tries, self._was_at_fault = 0, False
         #: Whether a submission has left the job in doubt.
         self.is_risked = False
@@ -74,7 +73,7 @@ class Answers:
         gate = self._job.requests.line.gate
         if self._trouble is None:
             return False
-        left_later = gate.submitting.through_at > self._last_sent_at and not gate.is_shut
+        left_later = gate.submitting.through_at > self._job.sent_at and not gate.is_shut
         return left_later or gate.submitting.through_at >= self._trouble.latest
 
     @property
@@ -95,6 +94,7 @@ class Answers:
     def record(self, turn: Turn, evidence: Evidence, fact: Fact, *, repeats_key: bool) -> Setback | None:
         """Return the setback, or None if there is no more to be done. Raise an error that leaves the items NotSent."""
         job = self._job
+        job.sent_at = turn.began
         sign, found = self._read(fact)
         error, now = found and job.mask().error(found), job.ledger.clock.now()
         # Under a real limit, any item may be turned away again after others have got through. A third time is telling.
@@ -115,12 +115,11 @@ class Answers:
             hint = _MAY_BE_A_LIMITER if sign is Sign.OVERLOADED else ""
             job.tell(events.Unanswered(recast(error, type(error), error.message + hint), now))
             return Setback(sign, error)
+        if ruling is Ruling.BELIEVE_FOR_NOW:
+            job.tell(events.Refused(error, is_lasting=False))
+            return None
         if ruling is Ruling.BELIEVE and not verdicts.is_worth_waiting(error, repeats_key=repeats_key):
-            chunks = job.endpoint.operation.chunks
-            if sign is Sign.NO_ROUTE:
-                job.tell(events.Refused(error, is_lasting=False))
-            else:
-                job.tell(verdicts.of_refusal(error, chunks, can_split=job.can_split))
+            job.tell(verdicts.of_refusal(error, job.endpoint.operation.chunks, can_split=job.can_split))
             return None
         job.tell(events.NotActedOn())
         if ruling is Ruling.STOP_THE_BATCH:
@@ -151,8 +150,8 @@ class Answers:
     def _rule_on(self, turn: Turn, sign: Sign, error: Error) -> Ruling:
         job, gate, now = self._job, self._job.requests.line.gate, trio.current_time()
         kind = (sign, error.status) if sign in COSTLY else sign
-        earlier, self._trouble = self._trouble, gate.submitting.note(self._trouble, kind, now, turn.weight)
-        self._tries, self._last_sent_at = self._tries + 1, turn.began
+        earlier, self._trouble = self._trouble, gate.submitting.note(self._trouble, kind, turn.began, now, turn.weight)
+        self._tries += 1
         self._was_at_fault = self._was_at_fault or self.fault is Fault.ITEM
         if sign is Sign.BUSY and earlier and gate.shut_at >= earlier.since:
             self._trouble = Trouble(kind, now, now)  # A limit explains all that came before.
@@ -166,8 +165,9 @@ class Answers:
             return Ruling.STOP_THE_BATCH
         patience = job.requests.policy.patience if "{" in job.endpoint.operation.path else None
         is_in_the_way = job.requests.line.share.is_batch and not job.ledger.slots.value
-        ruling = rule_on(sign, self._trouble, gate, patience, is_in_the_way=is_in_the_way)
-        if ruling is Ruling.BELIEVE and sign is Sign.NO_ROUTE:  # It is the service's own answer after all.
+        has_controls = gate.first_tries + job.requests.line.governor.waiting_to_submit(gate) > 0
+        ruling = rule_on(sign, self._trouble, gate, patience, is_in_the_way=is_in_the_way, has_controls=has_controls)
+        if ruling is Ruling.BELIEVE_FOR_NOW and sign is Sign.NO_ROUTE:  # It is the service's own answer after all.
             gate.reaching.forget_troubles()
             gate.breaker.answered(now, now)
         return ruling
@@ -198,6 +198,6 @@ def _record_job(job: Job, reply: Reply) -> None:
     if ending:
         job.tell(events.JobEnded(ending))
     job.requests.went_well(reply)
-    job.on_accepted()
+    job.on_accepted(job)
     if job.ledger.emit:
         job.ledger.emit(Submitted(job.indexes, ticket))

@@ -157,6 +157,7 @@ async def _read_chunk(job: Job, ticket: Ticket, links: FreshLinks) -> None:
     else:
         findings = await read()
     ending, mask = links.ending, job.mask()
+    job.has_run = not ending.failure
     if None in findings:
         keep_ending(job, ticket, ending)
     # A job that changed nothing because of some items can be run without them.

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import logging
+import math
 from collections.abc import Callable, Hashable
 from typing import TypeVar
 
@@ -35,7 +36,7 @@ _TRIES_ALIKE = 3
 _TRIES_COLD = 4
 
 
-def _never() -> bool:
+def _never(*_: object) -> bool:
     return False
 
 
@@ -75,6 +76,7 @@ class Job:
         "endpoint",
         "had_company",
         "has_given_records",
+        "has_run",
         "is_last_look",
         "is_suspected",
         "items",
@@ -85,6 +87,7 @@ class Job:
         "origin",
         "own_error",
         "requests",
+        "sent_at",
         "split_by",
         "was_found",
         "was_watched",
@@ -110,7 +113,9 @@ class Job:
         self.links: FreshLinks | None = None
         self.has_given_records = False
         self.origin = _FIRST
-        self.on_accepted: Callable[[], object] = _never
+        #: When its last submission left, and whether it is a chunk's job that has ended without failing.
+        self.sent_at, self.has_run = -math.inf, False
+        self.on_accepted: Callable[[Job], object] = _never
         #: The error for which its items go on to other jobs, and the one for which they have had their last try.
         self.split_by: Error | None = None
         self.busy_to_the_end: Error | None = None

@@ -58,7 +58,8 @@ class Jobs:
 
     def start(self, items: list[Item], origin: Origin | None = None, *, expects_more: bool = False) -> Job:
         job = Job(items, self._endpoint, self._ledger, Requests(self._line), expects_more=expects_more)
-        job.origin, job.on_accepted = origin or job.origin, self._regrouper.accepted
+        job.origin = origin or job.origin
+        self._regrouper.opened(job)
         self._nursery.start_soon(self._run, job, name="trio_tasks job")
         return job
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import attrs
+import trio
 
 from .._core import stand_ins, tuning
 from .._core.blame import likeness
@@ -90,16 +91,19 @@ async def prepare(job: Job, abort: Callable[[Error], None]) -> Start | None:
         if isinstance(found, ServiceError) and error.status == 413 and len(job.items) > 1:
             return None  # They are still unsent, and go on in halves.
         is_lone, others_get_through = len(job.items) == 1, blame.through_at >= job.requests.troubled_since
+        is_about_the_request = not isinstance(found, Busy | QuotaSpent | Hopeless)
         is_refusal = isinstance(found, ServiceError) and 400 <= (error.status or 0) < 500
-        is_refusal = is_refusal and not isinstance(found, Busy | QuotaSpent) and error.status not in (401, 407, 408)
+        is_refusal = is_refusal and error.status not in (401, 407, 408)
         is_its_own = is_refusal and is_lone and (others_get_through or error.status == 409)
-        if is_its_own or isinstance(found, InvalidItem) or error.status in BLAMES_THE_CONTENT:
+        if is_about_the_request and (
+            is_its_own or isinstance(found, InvalidItem) or error.status in BLAMES_THE_CONTENT
+        ):
             for item in job.items:
                 job.ledger.refuse(item, error)
             job.forget_settled()
             return None
         if not others_get_through:
-            blame.met(likeness(error), tuning.CONTROLS if job.endpoint.operation.chunks else 1)
+            blame.met(likeness(error), trio.current_time(), tuning.CONTROLS if job.endpoint.operation.chunks else 1)
         if blame.is_everyones(likeness(error)) or isinstance(found, QuotaSpent | Hopeless):
             abort(error)  # A wrong URL, a bad token or a dead service would do the same to every job.
         raise

@@ -2,13 +2,18 @@
 
 Halving is what isolates a bad item. But an error that every part meets alike is the endpoint's, and halving would
 fail each item for it. So the parts of a split wait while a few are tried as controls: two halves, and then lone items
-from all over the chunk. They go on when any gets through.
+from all over the chunk. A part goes on when any job gets through that was sent after it was turned away.
+
+This ends, since a part only ever gets smaller, and an item is a lone control at most once.
 """
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+
+import attrs
+import trio
 
 from .._core import tuning
 from .._core.blame import Blame, likeness
@@ -17,122 +22,151 @@ from .._model.errors import AlreadyExists, Busy, Error, recast
 from .item import Item
 from .job import Job, Origin
 
-Start = Callable[[list[Item], Origin], object]
+
+@attrs.frozen
+class _Suspicion:
+    """An error that may be the endpoint's."""
+
+    error: Error
+    kind: Hashable
+    since: float
+    #: Whether it came as a job ran, so that another's being accepted shows nothing.
+    was_in_a_job: bool
+
+    def is_cleared_by(self, job: Job) -> bool:
+        return job.sent_at >= self.since and (job.has_run or not self.was_in_a_job)
 
 
-class _Part(NamedTuple):
+@attrs.frozen(eq=False)
+class _Part:
     items: list[Item]
-    #: The size of the job that they were in, and what that met.
+    #: The size of the job that they were in.
     after: int
-    met: Hashable
+    suspicion: _Suspicion
 
 
 class Regrouper:
-    def __init__(self, start: Start, abort: Callable[[Error], None]) -> None:
+    def __init__(self, start: Callable[[list[Item], Origin], Job], abort: Callable[[Error], None]) -> None:
         self._start, self._abort = start, abort
         self._blame = Blame()
+        #: The parts that wait: those that controls may be taken from, and the lone controls that have failed.
         self._held: list[_Part] = []
         self._tried: list[_Part] = []
-        #: The kind of error that is being tested, and an example.
-        self._suspect: Hashable | None = None
-        self._cause = Error("no reason")
-        self._is_met_on_submission = False
-        self._controls_running = 0
+        self._controls: dict[Job, _Suspicion] = {}
+        self._last_tried: _Suspicion | None = None
+        self._open_jobs = 0
 
-    def accepted(self) -> None:
-        """Note that the service has accepted a job."""
-        if self._is_met_on_submission:
-            self._blame.forget_troubles()
-            self._release()
+    def opened(self, job: Job) -> None:
+        self._open_jobs += 1
+        if job.endpoint.operation.chunks:
+            job.on_accepted = self._accepted
 
     def closed(self, job: Job, left: list[Item], size: int) -> None:
         """Take the items that a job of this size has left."""
-        cause, origin = job.split_by, job.origin
-        self._controls_running -= origin.is_control
-        met = cause and likeness(cause)
-        has_run = job.was_watched and not self._is_met_on_submission
-        if met != self._suspect and origin.is_control and (cause or has_run):  # It has got further than the others.
-            self._blame.forget_troubles()
-            self._release()
-        busy = job.busy_to_the_end
+        self._open_jobs -= 1
+        tested = self._controls.pop(job, None)
+        if job.has_run:
+            self._got_through(job)
+        busy, origin = job.busy_to_the_end, job.origin
         if busy and size >= tuning.LONE_CONTROLS and origin.succeeded_before == job.ledger.statistics().succeeded:
             self._abort(busy)  # Many items have met it alike, and none has got through.
         if left:
-            self._regroup(job, _Part(left, size, met))
-        self._try_a_control(job)
+            self._regroup(job, left, size, tested)
+        self._decide(job)
 
-    def _regroup(self, job: Job, part: _Part) -> None:
-        cause, origin, size = job.split_by, job.origin, part.after
+    def _accepted(self, job: Job) -> None:
+        self._got_through(job)
+        self._decide(job)
+
+    def _got_through(self, job: Job) -> None:
+        if self._last_tried and self._last_tried.is_cleared_by(job):
+            self._blame.got_through(job.sent_at)
+        for control, suspicion in list(self._controls.items()):
+            if suspicion.is_cleared_by(job):
+                control.origin = attrs.evolve(control.origin, cleared_of=suspicion.kind)
+                del self._controls[control]
+        self._release(lambda part: part.suspicion.is_cleared_by(job))
+
+    def _regroup(self, job: Job, items: list[Item], size: int, tested: _Suspicion | None) -> None:
+        cause, origin = job.split_by, job.origin
+        kind = cause and likeness(cause)
+        is_queue_full = cause is not None and has_no_room(cause, job.endpoint.operation.chunks)
         if isinstance(cause, Busy):
             before = origin.succeeded_before
-            if not origin.busy_tries and len(part.items) == size:
+            if not origin.busy_tries and len(items) == size:
                 before = job.ledger.statistics().succeeded
-            self._start(part.items, Origin(size, busy_tries=origin.busy_tries + 1, busy=cause, succeeded_before=before))
-        elif cause and has_no_room(cause, job.endpoint.operation.chunks) and job.had_company():
-            self._controls_running += origin.is_control
-            self._start(part.items, Origin(size, goes_alone=True, is_control=origin.is_control))
-        elif cause is None or cause.status == 413 or isinstance(cause, AlreadyExists) or part.met == origin.cleared_of:
-            self._halve(job, part)
+            self._start(items, Origin(size, busy_tries=origin.busy_tries + 1, busy=cause, succeeded_before=before))
+        elif is_queue_full and job.had_company():
+            self._send(items, Origin(size, goes_alone=True), tested)
+        elif is_queue_full and size == 1 and kind == origin.cleared_of:
+            job.ledger.give_up(items[0], cause)
+        elif cause is None or cause.status == 413 or isinstance(cause, AlreadyExists) or kind == origin.cleared_of:
+            self._halve(items, size, kind)
         else:
-            self._suspect_the_endpoint(job, part)
+            since = tested.since if tested and tested.kind == kind else trio.current_time()
+            self._suspect(_Part(items, size, _Suspicion(cause, kind, since, job.was_watched)), job)
 
-    def _halve(self, job: Job, part: _Part) -> None:
-        chunks, cause = job.endpoint.operation.chunks, job.split_by
-        if part.after == 1 and cause and has_no_room(cause, chunks):
-            job.ledger.give_up(part.items[0], cause)
-            return
-        for half in _halves(part.items):
-            self._start(half, Origin(part.after, goes_alone=part.after == 1, cleared_of=part.met))
-
-    def _suspect_the_endpoint(self, job: Job, part: _Part) -> None:
-        if self._suspect is None:
-            self._suspect, self._is_met_on_submission = part.met, not job.was_watched
-            self._cause = job.split_by or self._cause
-            for half in _halves(part.items):
-                self._start_control(half, part.after)
-        elif job.origin.is_control and part.after == 1:
-            self._blame.met(part.met)
+    def _suspect(self, part: _Part, job: Job) -> None:
+        if job.origin.is_control and part.after == 1:
+            self._blame.met(part.suspicion.kind, job.sent_at)
             self._tried.append(part)
-        else:
+            self._last_tried = part.suspicion
+        elif self._held or self._tried or job.origin.is_control or self._controls:
             self._held.append(part)
+        else:
+            for half in _halves(part.items):
+                self._send(half, Origin(part.after), part.suspicion)
 
-    def _try_a_control(self, last: Job) -> None:
-        if self._suspect is None or self._controls_running:
+    def _decide(self, last: Job) -> None:
+        """Unless a control is on its way, try another, or else say whose fault it is."""
+        if self._controls or not (self._held or self._tried):
             return
-        if self._blame.is_everyones(self._suspect, tuning.LONE_CONTROLS):
+        kinds = {part.suspicion.kind for part in self._tried}
+        is_everyones = any(self._blame.is_everyones(kind, tuning.LONE_CONTROLS) for kind in kinds)
+        if len(kinds) > 1:  # The service has something to say of each item.
+            self._release(lambda _: True)
+        elif self._held and not is_everyones:
+            self._try_a_lone_item()
+        elif self._open_jobs:  # They may yet get through, and a stop would leave them `Pending`.
+            return
+        elif is_everyones:
             self._abort(self._give_up(last))
-        elif self._held:
-            # The middle of the largest part, which leaves two, is the furthest from the controls so far.
-            part = max(self._held, key=lambda part: len(part.items))
-            self._held = [other for other in self._held if other is not part]
-            middle = len(part.items) // 2
-            sides = part.items[:middle], part.items[middle + 1 :]
-            self._held += [part._replace(items=side) for side in sides if side]
-            self._start_control([part.items[middle]], part.after)
         elif not last.ledger.slots.value:  # They make room for other items, which may yet be tried.
             self._give_up(last)
         else:
-            self._release()  # With no item left to try, each keeps its own error.
+            self._release(lambda _: True)  # With no item left to try, each keeps its own error.
+
+    def _try_a_lone_item(self) -> None:
+        """Near the middle of the largest part is far from the controls so far. Chance keeps it out of any pattern."""
+        part = max(self._held, key=lambda part: len(part.items))
+        place = random.randint(len(part.items) // 4, 3 * len(part.items) // 4)
+        self._held.remove(part)
+        self._held += [attrs.evolve(part, items=side) for side in (part.items[:place], part.items[place + 1 :]) if side]
+        self._send([part.items[place]], Origin(part.after), part.suspicion)
 
     def _give_up(self, last: Job) -> Error:
-        cause = self._cause
+        cause = self._tried[0].suspicion.error
         error = recast(cause, type(cause), f"every part that was tried met the same error: {cause.message}")
         for part in self._held + self._tried:
             for item in part.items:
                 last.ledger.give_up(item, error)
-        self._held, self._tried, self._suspect = [], [], None
+        self._held, self._tried = [], []
         return error
 
-    def _start_control(self, items: list[Item], after: int) -> None:
-        self._controls_running += 1
-        self._start(items, Origin(after, is_control=True))
+    def _release(self, is_cleared: Callable[[_Part], bool]) -> None:
+        for part in filter(is_cleared, self._held + self._tried):
+            self._halve(part.items, part.after, part.suspicion.kind)
+        self._held = [part for part in self._held if not is_cleared(part)]
+        self._tried = [part for part in self._tried if not is_cleared(part)]
 
-    def _release(self) -> None:
-        parts, self._held, self._tried = self._held + self._tried, [], []
-        self._suspect = None
-        for items, after, met in parts:
-            for half in _halves(items):
-                self._start(half, Origin(after, goes_alone=after == 1, cleared_of=met))
+    def _halve(self, items: list[Item], after: int, cleared_of: Hashable) -> None:
+        for half in _halves(items):
+            self._start(half, Origin(after, goes_alone=after == 1, cleared_of=cleared_of))
+
+    def _send(self, items: list[Item], origin: Origin, to_test: _Suspicion | None) -> None:
+        job = self._start(items, attrs.evolve(origin, is_control=to_test is not None))
+        if to_test:
+            self._controls[job] = to_test
 
 
 def _halves(items: list[Item]) -> list[list[Item]]:

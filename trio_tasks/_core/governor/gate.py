@@ -9,7 +9,7 @@ from ..._model.announced import Announced
 from ..._model.errors import Error
 from .. import tuning
 from ..blame import Blame
-from ..turns import CLEAR, Sign, Turn
+from ..turns import CLEAR, Kind, Sign, Turn
 from .breaker import Breaker
 from .congestion import Congestion
 from .limit import Limit
@@ -34,6 +34,8 @@ class Gate:
         self.quota, self.congestion, self.breaker = Quota(), Congestion(), Breaker()
         #: Whose fault it is that a submission is turned away, that a request finds no route, and that `prepare` fails.
         self.submitting, self.reaching, self.preparing = Blame(), Blame(), Blame()
+        #: The submissions in flight whose items have not been in trouble.
+        self.first_tries = 0
         #: If so, the URL is right, and a 404 for every item is an outage even as this run begins.
         self.worked_in_an_earlier_run = False
         #: When a submission was last accepted. And when that or the end of a job was last seen.
@@ -45,7 +47,7 @@ class Gate:
         self._stated_at = self._stated_until = -math.inf
         #: When the last request that was served began.
         self.served_from = -math.inf
-        self._shared_refusals = 0
+        self._shared_refusals = self._doubted_blames = 0
 
     @property
     def has_worked(self) -> bool:
@@ -114,6 +116,7 @@ class Gate:
             self.congestion.begin(turn)
         if turn.is_submission:
             self.breaker.begin(turn)
+        self.first_tries += turn.kind is Kind.SUBMIT
 
     def learn(
         self, turn: Turn, sign: Sign, error: Error | None, news: Announced | None, latency: float | None, now: float
@@ -132,7 +135,7 @@ class Gate:
         if is_served:
             self.served_from = max(self.served_from, turn.began)
         # A refusal that is the item's own fault has had its turn like any other request.
-        if is_served or (sign is Sign.BUSY and turn.is_blamed and not self.is_shut):
+        if self._is_its_own_fault(turn) or is_served:
             for limit in self._limits_on(turn):
                 limit.served(turn.began, now)
             return
@@ -149,6 +152,7 @@ class Gate:
             self.quota.end(turn)
         if not turn.is_download:
             self.congestion.end()
+        self.first_tries -= turn.kind is Kind.SUBMIT
         if turn.is_submission and turn.sign is None:
             self.breaker.end(turn, None, None, now)
         if turn.has_a_job:
@@ -167,11 +171,20 @@ class Gate:
     def _limits_on(self, turn: Turn) -> tuple[Limit, ...]:
         return (self.requests, self.jobs) if turn.is_submission else (self.requests,)
 
+    def _is_its_own_fault(self, turn: Turn) -> bool:
+        """Under a tight limit any item may be refused while others pass. One that gets through at last shows that."""
+        if turn.is_blamed and turn.sign is Sign.SERVED:
+            self._doubted_blames = tuning.DOUBTED_BLAMES
+        if not (turn.is_blamed and turn.sign is Sign.BUSY) or self.is_shut:
+            return False
+        self._doubted_blames -= 1
+        return self._doubted_blames < 0
+
     def _learn_of_health(self, turn: Turn, sign: Sign, status: int | None, now: float) -> None:
         if sign in (*CLEAR, Sign.FORBIDDEN, Sign.UNAUTHORISED):
             self.reaching.got_through(turn.began)
         elif sign is Sign.NO_ROUTE and not turn.is_retry:
-            self.reaching.met(sign)
+            self.reaching.met(sign, turn.began)
         if not turn.is_submission:
             self.breaker.queried(turn.began, sign, now)
             return

@@ -22,20 +22,22 @@ class Limit:
         self.shut_at = -math.inf
         #: The end of a ``Retry-After`` that holds for everyone.
         self.stated_until = -math.inf
+        #: How long a request takes to be served, on average.
+        self.service_time = 0.0
         self._meter, self._width = Meter(), math.inf
         self._length: float | None = None
-        self._opened_at = self._next_at = self._last_began = -math.inf
+        self._opened_at = self._next_at = self._last_began = self._probe_began = -math.inf
         self._cycle = tuning.LONGEST_CYCLE
         self._strikes = 0.0
         self._is_guess = self._is_probing = False
-        # For refusals that come at once: how long a request takes to be served, how long the last took to be refused,
-        # and whether the width is a count of those that were let in.
-        self._service_time, self._refusal_time, self._is_cap = 0.0, math.inf, False
+        # For refusals that come at once: how long the last took, and whether the width is a count of those let in.
+        self._refusal_time, self._is_cap = math.inf, False
         # For refusals that come by chance: how often it has shut in vain, and the rate before that.
         self._tolerance, self._in_vain, self._rate_before = 1, 0, math.inf
-        self._are_strikes_scattered = False
-        # For a long wait that may be only some items': its end, and the probes that are sent before that.
-        self._asked_until, self._early_probes, self._most_early_probes = -math.inf, 0, 1
+        self._struck_at, self._are_strikes_scattered = -math.inf, False
+        # For a long wait that may be only some items': its start and end, and the probes that are sent before that.
+        self._asked_at = self._asked_until = -math.inf
+        self._early_probes, self._most_early_probes = 0, 1
 
     @property
     def rate(self) -> float:
@@ -43,48 +45,57 @@ class Limit:
 
     def allowed(self, now: float) -> float:
         """Return the share of the measured rate and width that may be used now."""
-        x = (now - self._opened_at) / self._cycle
+        x = 0 if self.is_shut else (now - self._opened_at) / self._cycle
         return tuning.MARGIN * math.pow(tuning.GROWTH, x + x**4) if x < tuning.CYCLES_TO_FORGET else math.inf
 
     def ready_at(self, now: float) -> float:
         """Return when the next may begin. That is infinite until another has ended."""
-        if self._is_probing:  # If it outlasts a refusal by far it was let in, and nobody need wait for its reply.
-            return self._last_began + max(self._refusal_time, tuning.TIMER_SLACK) / tuning.AT_ONCE
-        if self.is_shut:
+        if self.is_shut and not self._is_probing:
             return self._next_at
-        is_full = self._width < math.inf and self.in_flight >= max(1, self._width * self.allowed(now))
-        return math.inf if is_full else self._next_at
+        if self._width < math.inf and self.in_flight >= max(1, self._width * self.allowed(now)):
+            return math.inf
+        if self._is_probing:  # If it outlasts a refusal by far it was let in, and others need not wait for its reply.
+            return max(self._next_at, self._probe_began + max(self._refusal_time, tuning.TIMER_SLACK) / tuning.AT_ONCE)
+        return self._next_at
 
     def begin(self, now: float) -> None:
-        if self._is_probing:
-            self._open(now)
-        if self.is_shut and now - self._next_at > tuning.IDLE:  # Nobody came to probe it, and what it knew is old.
-            self.is_shut, self._opened_at = False, -math.inf
-        if not self.is_shut and now - self._last_began > max(tuning.IDLE, tuning.CYCLE / self.rate):
+        if self.is_shut and not self._is_probing:
+            if now - self._next_at > tuning.IDLE:  # Nobody came to probe it, and what it knew is old.
+                self.is_shut, self._opened_at = False, -math.inf
+            else:
+                self._is_probing, self._probe_began = True, now
+        # After a bare 503 the breaker may hold it up, and so low a measurement would take long to outgrow.
+        least_idle = 2 * (self._length or 0) if self._is_guess else tuning.IDLE
+        if not self.is_shut and now - self._last_began > max(least_idle, tuning.CYCLE / self.rate):
             self._meter.restart(now)
             self._strikes = 0.0
-        self.in_flight += 1
-        self._is_probing, self._last_began = self.is_shut, now
-        if self.rate < math.inf and not self.is_shut:
+        self.in_flight, self._last_began = self.in_flight + 1, now
+        if self.rate < math.inf:
             self._next_at = next_turn(self._next_at, now, self.rate * self.allowed(now))
 
     def served(self, began: float, now: float) -> None:
         self._meter.count(now)
-        self._service_time += tuning.LATEST_WEIGHT * (now - began - self._service_time)
+        self.service_time += tuning.LATEST_WEIGHT * (now - began - self.service_time)
+        if self._asked_at < began < self._asked_until:  # That wait was only some items', and others' may be too.
+            self._most_early_probes = tuning.LONE_CONTROLS
         if not self.is_shut:
             self._strikes = max(0.0, self._strikes - tuning.FORGIVEN * self._tolerance)
-            self._are_strikes_scattered = self._strikes > 1
+            if began >= self._struck_at:  # A slow reply from before the refusals is not among them.
+                self._are_strikes_scattered = self._strikes > 1
         elif self._is_probing and began >= self.shut_at:
             self._open(now)
 
     def refused(self, began: float, now: float, retry_after: float | None, *, is_guess: bool = False) -> None:
         """``is_guess`` is for a bare 503, which may be no limiter's."""
+        if retry_after and retry_after > tuning.LONG_WAIT and now >= self._asked_until:
+            self._asked_at, self._asked_until = began, now + retry_after - tuning.SAME_RESET
         if began <= self.shut_at:
             if self._is_cap:  # It was counted among those let in.
                 self._fit_cap(self._width - 1)
             return
         self._refusal_time = math.inf if is_guess else now - began
         if not self.is_shut:
+            self._struck_at = self._struck_at if self._strikes else began
             self._strikes += tuning.STRIKES_TO_SHUT if is_guess else 1
             if self._strikes >= tuning.STRIKES_TO_SHUT * self._tolerance:
                 self._shut(now, is_guess=is_guess)
@@ -97,7 +108,7 @@ class Limit:
         if is_complete:
             mean = now - began if self._length is None else self._length
             self._length = mean + tuning.LATEST_WEIGHT * (now - began - mean)
-        if self._is_probing and began >= self._last_began:  # The probe has shown nothing.
+        if self._is_probing and began >= self._probe_began:  # The probe has shown nothing.
             self._is_probing = False
 
     def _shut(self, now: float, *, is_guess: bool) -> None:
@@ -117,7 +128,7 @@ class Limit:
 
     def _looks_like_a_cap(self, allowed: float) -> bool:
         """If refusals come at once, the others in flight were let in. A full cap holds at least the mean number."""
-        if self.running or not self._length or self._refusal_time >= tuning.AT_ONCE * self._service_time:
+        if self.running or not self._length or self._refusal_time >= tuning.AT_ONCE * self.service_time:
             return False
         let_in = self.in_flight - 1
         corrects_the_count = self._is_cap and tuning.MOST_LOST * self._width <= let_in < self._width
@@ -147,15 +158,13 @@ class Limit:
             self._next_at = now + min(wait, tuning.LONGEST_PROBE_WAIT)
         elif retry_after > tuning.LONG_WAIT and self._early_probes < self._most_early_probes:
             self._early_probes += 1
-            self._next_at, self._asked_until = now + tuning.FIRST_WAIT, now + retry_after
+            self._next_at = now + tuning.FIRST_WAIT
         else:
             self._next_at = self.stated_until = now + retry_after
 
     def _open(self, now: float) -> None:
-        if now < self._asked_until:  # That wait was only some items', and others' may be too.
-            self._most_early_probes = tuning.LONE_CONTROLS
         interval = 1 / self.rate
-        cycle = min(tuning.CYCLE * max(interval, now - self.shut_at, self._service_time), tuning.LONGEST_CYCLE)
+        cycle = min(tuning.CYCLE * max(interval, now - self.shut_at), tuning.LONGEST_CYCLE)
         if self._meter.is_steady:
             cycle = max(cycle, min(2 * self._cycle, tuning.STEADY_REQUESTS * interval, tuning.STEADY_CYCLE))
         if self._meter.is_rough:
@@ -163,7 +172,7 @@ class Limit:
         self._cycle = cycle * tuning.CAREFUL if self._is_guess else cycle
         self.is_shut = self._is_probing = self._are_strikes_scattered = False
         self._opened_at, self._next_at, self._strikes = now, self._last_began + interval, 0.0
-        self.stated_until = self._asked_until = -math.inf
+        self.stated_until = -math.inf
 
 
 def next_turn(due: float, now: float, rate: float) -> float:
