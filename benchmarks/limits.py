@@ -290,7 +290,7 @@ def measure(kind, seed, on_event=None):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first", type=int, default=5000, help="the first seed; 0 to 999 were used for tuning")
+    parser.add_argument("--first", type=int, default=6000, help="the first seed; those below it were used for tuning")
     parser.add_argument("--seeds", type=int, default=12)
     parser.add_argument("--kind", default="", help="only the kinds with this in their names")
     options = parser.parse_args()

@@ -147,3 +147,11 @@ def test_a_probe_that_far_outlasts_a_refusal_was_let_in_unless_that_may_be_an_ou
     assert limit.ready_at(2) == pytest.approx(expected)
     limit.refused(2, 2.1, 5)  # It was only slow.
     assert (limit.is_shut, limit.ready_at(2.1)) == (True, 7.1)
+
+
+def test_a_probe_that_is_served_opens_a_limit_though_one_that_followed_it_was_refused():
+    limit = shut_by_a_cap(20)
+    limit.begin(2)
+    request(limit, 2.1, is_served=False)
+    limit.served(2, 3)
+    assert not limit.is_shut

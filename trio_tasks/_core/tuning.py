@@ -1,6 +1,6 @@
 """Every constant of the governor and of blame, with its reason. Times are in seconds.
 
-`benchmarks/limits.py` shows what a change does. Tune on its seeds below 1000, and report on others.
+`benchmarks/limits.py` shows what a change does. Tune on its seeds below 6000, and report on others.
 """
 
 # A limit.

@@ -82,7 +82,7 @@ class Limit:
             self._strikes = max(0.0, self._strikes - tuning.FORGIVEN * self._tolerance)
             if began >= self._struck_at:  # A slow reply from before the refusals is not among them.
                 self._are_strikes_scattered = self._strikes > 1
-        elif self._is_probing and began >= self.shut_at:
+        elif began > self.shut_at:  # A probe, though one that followed it may have been refused since.
             self._open(now)
 
     def refused(self, began: float, now: float, retry_after: float | None, *, is_guess: bool = False) -> None:
