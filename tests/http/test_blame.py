@@ -388,9 +388,9 @@ async def test_a_split_ends_with_each_bad_row_failed_whatever_its_error(autojump
         return httpx.Response(201, json={})
 
     with trio.fail_after(900):
-        outcomes, aborted, _ = await run_on(serve, chunked(size), 400)
+        outcomes, aborted, _ = await run_on(serve, chunked(size), 800)
     assert (aborted, {n for n, outcome in outcomes.items() if type(outcome) is Failed}) == (None, set(bad))
-    assert (tally(outcomes)[Succeeded], max(sent.values()) <= 10) == (400 - len(bad), True)
+    assert (tally(outcomes)[Succeeded], max(sent.values()) <= 10) == (800 - len(bad), True)
 
 
 @pytest.mark.parametrize(
@@ -408,3 +408,64 @@ async def test_a_days_wait_for_a_third_of_the_items_is_not_everyones(autojump_cl
     service = Picky(lambda item: httpx.Response(429, headers={"Retry-After": "86400"}) if item["n"] in bad else None)
     outcomes, aborted, _ = await run_on(service, CREATE, 300)
     assert (aborted, tally(outcomes)[Succeeded]) == (None, 300 - len(bad))
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_quick_polls_do_not_cut_short_the_wait_for_slow_controls(autojump_clock, seed):
+    draw = random.Random(seed)
+
+    async def serve(request):
+        is_slow = request.method == "POST" and json.loads(request.content)["n"] % 20 < 16
+        await trio.sleep(draw.uniform(5, 10) if is_slow else 0.02)
+        if request.method == "GET":
+            return httpx.Response(200, json={"status": "stopped"})
+        return httpx.Response(202, json={"task": 1}) if is_slow else httpx.Response(403, json={})
+
+    async with connect(serve) as client:
+        outcomes, aborted, _ = await run(client, Operation("POST", "/jobs", returns=None), 310)
+    assert (aborted, tally(outcomes)) == (None, {Succeeded: 250, Failed: 60})
+
+
+@pytest.mark.parametrize("seed", range(5))
+async def test_a_bad_row_among_the_controls_does_not_clear_the_endpoint(autojump_clock, seed):
+    def refusal(items):
+        message = "no such model" if any(item["n"] % 10 == seed for item in items) else "no credit"
+        return httpx.Response(400, json={"code": "invalid", "message": message})
+
+    outcomes, aborted, _ = await run_on(Picky(refusal), chunked(100), 400)
+    assert ("no credit" in aborted.message, set(tally(outcomes))) == (True, {NotSent})
+
+
+@pytest.mark.parametrize("size", [4, 100])
+async def test_a_slow_reader_does_not_turn_a_bad_chunk_into_a_stop(autojump_clock, size):
+    service, kinds = refusing(lambda n: n // size == 10, "no such model"), Counter()
+    async with connect(service, dialect=Immediate()) as client:
+        async with client.map(chunked(size), [{"n": n} for n in range(22 * size)]) as batch:
+            async for outcome in batch:
+                kinds[type(outcome)] += 1
+                await trio.sleep(0.5)
+    assert kinds == {Succeeded: 21 * size, Failed: size}
+
+
+async def test_an_item_that_never_fits_the_queue_is_soon_left(autojump_clock):
+    service = refusing(lambda n: n == 5, "the queue is full")
+    chunks = Chunks(max_items=10, atomic=True, queue_full=["invalid"])
+    outcomes, aborted, _ = await run_on(service, attrs.evolve(CHUNKED, chunks=chunks), 3000)
+    assert (aborted, tally(outcomes)) == (None, {Succeeded: 2999, NotSent: 1})
+    assert service.sent[str([{"n": 5}])] <= 4
+
+
+async def test_bad_items_that_fill_the_last_places_wait_for_a_control(autojump_clock):
+    posts, bad = itertools.count(), set()
+
+    async def serve(request):
+        await trio.sleep(0.05)
+        if request.method == "GET":
+            return httpx.Response(200, json={"status": "stopped" if trio.current_time() > 30 else "running"})
+        if is_bad := (item := request.content) in bad or 45 <= next(posts) < 51:
+            bad.add(item)
+        return httpx.Response(403, json={}) if is_bad else httpx.Response(202, json={"task": 1})
+
+    async with connect(serve) as client:
+        outcomes, aborted, _ = await run(client, Operation("POST", "/jobs", returns=None), 100)
+    assert (aborted, tally(outcomes)) == (None, {Succeeded: 94, Failed: 6})

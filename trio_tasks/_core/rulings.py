@@ -7,7 +7,7 @@ import enum
 from . import tuning
 from .blame import Fault, Trouble
 from .governor.gate import Gate
-from .turns import Sign
+from .turns import Sign, Turn
 
 
 class Ruling(enum.Enum):
@@ -19,7 +19,7 @@ class Ruling(enum.Enum):
 
 
 def rule_on(
-    sign: Sign, trouble: Trouble, gate: Gate, patience: float | None, *, is_in_the_way: bool, has_controls: bool
+    turn: Turn, trouble: Trouble, gate: Gate, patience: float | None, *, is_in_the_way: bool, has_controls: bool
 ) -> Ruling:
     """``patience`` is given if a 404 could well be about the item, because the item is named in the URL.
 
@@ -28,7 +28,7 @@ def rule_on(
     """
     fault, seconds = gate.submitting.fault(trouble), trouble.latest - trouble.since
     has_ever_worked = gate.has_worked or gate.worked_in_an_earlier_run
-    match sign:
+    match turn.sign:
         case Sign.REFUSED:
             return Ruling.BELIEVE
         case Sign.BUSY if fault is Fault.ITEM and is_in_the_way and gate.shut_at < trouble.since:
@@ -46,12 +46,14 @@ def rule_on(
             is_alone = not gate.has_no_routes and seconds >= (tuning.LONE_PATIENCE if patience is None else patience)
             is_its_own = is_alone or gate.reaching.fault(trouble) is Fault.ITEM
             return Ruling.BELIEVE_FOR_NOW if is_its_own else Ruling.TRY_AGAIN
-        case _ if fault is not Fault.ITEM and seconds < tuning.HEARING * gate.requests.service_time:
+        case _ if fault is not Fault.ITEM and gate.is_awaiting_a_control(turn):
             return Ruling.TRY_AGAIN
         case Sign.UNAUTHORISED:  # That is never the item's content, and only others' success shows it to be less.
             return Ruling.GIVE_UP if fault is Fault.ITEM else Ruling.STOP_THE_BATCH
         case _ if fault is Fault.ITEM:
             return Ruling.BELIEVE
+        case _ if is_in_the_way and _is_worth_waiting_for_room(trouble, gate):
+            return Ruling.TRY_AGAIN
         case _ if fault is Fault.ENDPOINT:
             return Ruling.STOP_THE_BATCH
         case _ if has_controls:
@@ -60,3 +62,9 @@ def rule_on(
             return Ruling.BELIEVE_FOR_NOW if seconds >= tuning.COLD_PATIENCE else Ruling.TRY_AGAIN
         case _:
             return Ruling.GIVE_UP
+
+
+def _is_worth_waiting_for_room(trouble: Trouble, gate: Gate) -> bool:
+    """Good items keep their places while their jobs run, so a few bad ones may fill what is left for controls."""
+    has_many_witnesses = gate.submitting.is_everyones(trouble.kind, tuning.LONE_CONTROLS)
+    return gate.jobs.running > 0 and not has_many_witnesses and trouble.latest - trouble.since < tuning.LONE_PATIENCE

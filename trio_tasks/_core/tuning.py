@@ -78,8 +78,6 @@ QUEUED, QUEUED_RATIO = 0.5, 6.0
 CONTROLS = 4
 #: The same for the lone items of a split. They cost nothing, and a file may well have several bad lines.
 LONE_CONTROLS = 8
-#: A refusal may come far sooner than a success. Controls get this many times the usual wait for one.
-HEARING = 3
 #: Troubles in a row after which the service is probed. If they are untroubled items', the breaker opens.
 TROUBLES_TO_SUSPECT = 3
 #: Where some items always go wrong, a run of troubles shows an outage only if it is less likely than this.
@@ -101,6 +99,7 @@ COLD_PATIENCE = 4.5
 #: Tries to reach a service that has never answered.
 TRIES_UNREACHABLE = 4
 #: How long a lone item bears a 404 that may be an ingress's: about as long as a deployment takes.
+#: A 403 waits as long for a running job to make room for a control.
 LONE_PATIENCE = 120.0
 #: An item that others have passed gives up its place after so many busy replies, if no limit has shut meanwhile.
 TIMES_BUSY = 10

@@ -165,8 +165,8 @@ class Answers:
             return Ruling.STOP_THE_BATCH
         patience = job.requests.policy.patience if "{" in job.endpoint.operation.path else None
         is_in_the_way = job.requests.line.share.is_batch and not job.ledger.slots.value
-        has_controls = gate.first_tries + job.requests.line.governor.waiting_to_submit(gate) > 0
-        ruling = rule_on(sign, self._trouble, gate, patience, is_in_the_way=is_in_the_way, has_controls=has_controls)
+        has_controls = len(gate.first_tries) + job.requests.line.governor.waiting_to_submit(gate) > 0
+        ruling = rule_on(turn, self._trouble, gate, patience, is_in_the_way=is_in_the_way, has_controls=has_controls)
         if ruling is Ruling.BELIEVE_FOR_NOW and sign is Sign.NO_ROUTE:  # It is the service's own answer after all.
             gate.reaching.forget_troubles()
             gate.breaker.answered(now, now)

@@ -151,13 +151,13 @@ def _loaded(job: Job, ending: Ending, value: Any, data: Any, warnings: tuple[str
 async def _read_chunk(job: Job, ticket: Ticket, links: FreshLinks) -> None:
     chunks = job.endpoint.operation.chunks
     assert chunks
+    job.has_run = not links.ending.failure
     read = functools.partial(findings_of, job, ticket, links)
     if ticket.url and job.items[0].is_only_a_ticket:
         findings = await job.endpoint.results.get((job.endpoint.operation, ticket.url, ticket.keys), read)
     else:
         findings = await read()
     ending, mask = links.ending, job.mask()
-    job.has_run = not ending.failure
     if None in findings:
         keep_ending(job, ticket, ending)
     # A job that changed nothing because of some items can be run without them.

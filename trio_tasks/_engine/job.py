@@ -58,9 +58,9 @@ class Origin:
     busy: Error | None = None
     #: If it was too busy for all of their first job: how many of the batch's items had succeeded by then.
     succeeded_before: int | None = None
-    #: Whether it tests if an error is the endpoint's. And the kind of error that has been shown not to be.
+    #: Whether it tests if an error is the endpoint's. And the kinds of error that have been shown not to be.
     is_control: bool = False
-    cleared_of: Hashable = None
+    cleared_of: frozenset[Hashable] = frozenset()
 
 
 _FIRST = Origin()

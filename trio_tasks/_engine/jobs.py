@@ -103,6 +103,7 @@ class Jobs:
             left = job.close(job.mask().error(reason) if reason else None)
         if trio.current_effective_deadline() > -math.inf:  # Otherwise the ledger is about to settle all that is left.
             self._regrouper.closed(job, left, size)
+            await self._regrouper.conclude(self._ledger)
 
     async def _take(self, limits: Sequence[Places], held: Held, job: Job) -> None:
         for places in limits:

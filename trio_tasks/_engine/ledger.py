@@ -156,6 +156,11 @@ class Ledger:
         if self.emit and announce:
             self.emit(Settled(outcome))
 
+    @property
+    def has_outcomes_waiting(self) -> bool:
+        """Whether any item has an outcome that has not been delivered."""
+        return self._counts.total() > self._taken - len(self._items)
+
     def deliver(self, item: Item) -> Outcome[Any, Any]:
         assert item.outcome
         del self._items[item.index]

@@ -4,12 +4,13 @@ Halving is what isolates a bad item. But an error that every part meets alike is
 fail each item for it. So the parts of a split wait while a few are tried as controls: two halves, and then lone items
 from all over the chunk. A part goes on when any job gets through that was sent after it was turned away.
 
-This ends, since a part only ever gets smaller, and an item is a lone control at most once.
+This ends, since a part only ever gets smaller, and a lone item that has been cleared is believed when it goes alone.
 """
 
 from __future__ import annotations
 
 import random
+from collections import Counter
 from collections.abc import Callable, Hashable
 
 import attrs
@@ -21,6 +22,7 @@ from .._core.verdicts import has_no_room
 from .._model.errors import AlreadyExists, Busy, Error, recast
 from .item import Item
 from .job import Job, Origin
+from .ledger import Ledger
 
 
 @attrs.frozen
@@ -32,6 +34,12 @@ class _Suspicion:
     since: float
     #: Whether it came as a job ran, so that another's being accepted shows nothing.
     was_in_a_job: bool
+    #: The kinds of error that its items were cleared of before.
+    earlier: frozenset[Hashable]
+
+    @property
+    def all_kinds(self) -> frozenset[Hashable]:
+        return self.earlier | {self.kind}
 
     def is_cleared_by(self, job: Job) -> bool:
         return job.sent_at >= self.since and (job.has_run or not self.was_in_a_job)
@@ -72,39 +80,62 @@ class Regrouper:
             self._abort(busy)  # Many items have met it alike, and none has got through.
         if left:
             self._regroup(job, left, size, tested)
-        self._decide(job)
+        self._go_on_testing()
+
+    async def conclude(self, ledger: Ledger) -> None:
+        """Say whose fault it is, if nothing is left that could get through."""
+        # The slots of unread outcomes may go to more items, and the input needs a moment to give those.
+        while self._is_at_an_end and ledger.has_outcomes_waiting:  # noqa: ASYNC110
+            await trio.sleep(tuning.FIRST_WAIT)
+        if not self._is_at_an_end:
+            return
+        if self._is_everyones:
+            self._abort(self._give_up(ledger))
+        elif not ledger.slots.value:  # They make room for other items, which may yet be tried.
+            self._give_up(ledger)
+        else:
+            self._release(lambda _: True)  # With no item left to try, each keeps its own error.
+
+    @property
+    def _is_at_an_end(self) -> bool:
+        """Other jobs may yet get through, and a stop would leave them `Pending`."""
+        return bool(self._tried) and not self._open_jobs
+
+    @property
+    def _is_everyones(self) -> bool:
+        return any(self._blame.is_everyones(part.suspicion.kind, tuning.LONE_CONTROLS) for part in self._tried)
 
     def _accepted(self, job: Job) -> None:
         self._got_through(job)
-        self._decide(job)
+        self._go_on_testing()
 
     def _got_through(self, job: Job) -> None:
         if self._last_tried and self._last_tried.is_cleared_by(job):
             self._blame.got_through(job.sent_at)
         for control, suspicion in list(self._controls.items()):
             if suspicion.is_cleared_by(job):
-                control.origin = attrs.evolve(control.origin, cleared_of=suspicion.kind)
+                control.origin = attrs.evolve(control.origin, cleared_of=suspicion.all_kinds)
                 del self._controls[control]
         self._release(lambda part: part.suspicion.is_cleared_by(job))
 
     def _regroup(self, job: Job, items: list[Item], size: int, tested: _Suspicion | None) -> None:
         cause, origin = job.split_by, job.origin
-        kind = cause and likeness(cause)
         is_queue_full = cause is not None and has_no_room(cause, job.endpoint.operation.chunks)
+        kind = "queue full" if is_queue_full else cause and likeness(cause)
         if isinstance(cause, Busy):
             before = origin.succeeded_before
             if not origin.busy_tries and len(items) == size:
                 before = job.ledger.statistics().succeeded
             self._start(items, Origin(size, busy_tries=origin.busy_tries + 1, busy=cause, succeeded_before=before))
         elif is_queue_full and job.had_company():
-            self._send(items, Origin(size, goes_alone=True), tested)
-        elif is_queue_full and size == 1 and kind == origin.cleared_of:
+            self._send(items, Origin(size, goes_alone=True, cleared_of=origin.cleared_of), tested)
+        elif is_queue_full and size == 1 and kind in origin.cleared_of:
             job.ledger.give_up(items[0], cause)
-        elif cause is None or cause.status == 413 or isinstance(cause, AlreadyExists) or kind == origin.cleared_of:
-            self._halve(items, size, kind)
+        elif cause is None or cause.status == 413 or isinstance(cause, AlreadyExists) or kind in origin.cleared_of:
+            self._halve(items, size, origin.cleared_of)
         else:
             since = tested.since if tested and tested.kind == kind else trio.current_time()
-            self._suspect(_Part(items, size, _Suspicion(cause, kind, since, job.was_watched)), job)
+            self._suspect(_Part(items, size, _Suspicion(cause, kind, since, job.was_watched, origin.cleared_of)), job)
 
     def _suspect(self, part: _Part, job: Job) -> None:
         if job.origin.is_control and part.after == 1:
@@ -115,26 +146,16 @@ class Regrouper:
             self._held.append(part)
         else:
             for half in _halves(part.items):
-                self._send(half, Origin(part.after), part.suspicion)
+                self._send(half, Origin(part.after, cleared_of=part.suspicion.earlier), part.suspicion)
 
-    def _decide(self, last: Job) -> None:
-        """Unless a control is on its way, try another, or else say whose fault it is."""
-        if self._controls or not (self._held or self._tried):
+    def _go_on_testing(self) -> None:
+        if self._controls or not (self._held or self._tried) or self._is_everyones:
             return
-        kinds = {part.suspicion.kind for part in self._tried}
-        is_everyones = any(self._blame.is_everyones(kind, tuning.LONE_CONTROLS) for kind in kinds)
-        if len(kinds) > 1:  # The service has something to say of each item.
+        alike = max(Counter(part.suspicion.kind for part in self._tried).values(), default=0)
+        if len(self._tried) - alike >= tuning.CONTROLS:  # The service has something else to say of each item.
             self._release(lambda _: True)
-        elif self._held and not is_everyones:
+        elif self._held:
             self._try_a_lone_item()
-        elif self._open_jobs:  # They may yet get through, and a stop would leave them `Pending`.
-            return
-        elif is_everyones:
-            self._abort(self._give_up(last))
-        elif not last.ledger.slots.value:  # They make room for other items, which may yet be tried.
-            self._give_up(last)
-        else:
-            self._release(lambda _: True)  # With no item left to try, each keeps its own error.
 
     def _try_a_lone_item(self) -> None:
         """Near the middle of the largest part is far from the controls so far. Chance keeps it out of any pattern."""
@@ -142,24 +163,24 @@ class Regrouper:
         place = random.randint(len(part.items) // 4, 3 * len(part.items) // 4)
         self._held.remove(part)
         self._held += [attrs.evolve(part, items=side) for side in (part.items[:place], part.items[place + 1 :]) if side]
-        self._send([part.items[place]], Origin(part.after), part.suspicion)
+        self._send([part.items[place]], Origin(part.after, cleared_of=part.suspicion.earlier), part.suspicion)
 
-    def _give_up(self, last: Job) -> Error:
-        cause = self._tried[0].suspicion.error
+    def _give_up(self, ledger: Ledger) -> Error:
+        cause = self._tried[-1].suspicion.error
         error = recast(cause, type(cause), f"every part that was tried met the same error: {cause.message}")
         for part in self._held + self._tried:
             for item in part.items:
-                last.ledger.give_up(item, error)
+                ledger.give_up(item, error)
         self._held, self._tried = [], []
         return error
 
     def _release(self, is_cleared: Callable[[_Part], bool]) -> None:
         for part in filter(is_cleared, self._held + self._tried):
-            self._halve(part.items, part.after, part.suspicion.kind)
+            self._halve(part.items, part.after, part.suspicion.all_kinds)
         self._held = [part for part in self._held if not is_cleared(part)]
         self._tried = [part for part in self._tried if not is_cleared(part)]
 
-    def _halve(self, items: list[Item], after: int, cleared_of: Hashable) -> None:
+    def _halve(self, items: list[Item], after: int, cleared_of: frozenset[Hashable]) -> None:
         for half in _halves(items):
             self._start(half, Origin(after, goes_alone=after == 1, cleared_of=cleared_of))
 

@@ -34,8 +34,8 @@ class Gate:
         self.quota, self.congestion, self.breaker = Quota(), Congestion(), Breaker()
         #: Whose fault it is that a submission is turned away, that a request finds no route, and that `prepare` fails.
         self.submitting, self.reaching, self.preparing = Blame(), Blame(), Blame()
-        #: The submissions in flight whose items have not been in trouble.
-        self.first_tries = 0
+        #: The submissions in flight whose items have not been in trouble, oldest first.
+        self.first_tries: dict[Turn, None] = {}
         #: If so, the URL is right, and a 404 for every item is an outage even as this run begins.
         self.worked_in_an_earlier_run = False
         #: When a submission was last accepted. And when that or the end of a job was last seen.
@@ -72,6 +72,10 @@ class Gate:
     def shut_at(self) -> float:
         """When a limit on it last shut."""
         return max(self.jobs.shut_at, self.requests.shut_at)
+
+    def is_awaiting_a_control(self, refused: Turn) -> bool:
+        """Whether a refusal has overtaken the reply for an untroubled item, as refusals often do."""
+        return next(iter(self.first_tries), refused).began < refused.began
 
     def query_rate(self, now: float) -> float:
         """Return the polls a second that the service is known to allow."""
@@ -116,7 +120,8 @@ class Gate:
             self.congestion.begin(turn)
         if turn.is_submission:
             self.breaker.begin(turn)
-        self.first_tries += turn.kind is Kind.SUBMIT
+        if turn.kind is Kind.SUBMIT:
+            self.first_tries[turn] = None
 
     def learn(
         self, turn: Turn, sign: Sign, error: Error | None, news: Announced | None, latency: float | None, now: float
@@ -152,7 +157,7 @@ class Gate:
             self.quota.end(turn)
         if not turn.is_download:
             self.congestion.end()
-        self.first_tries -= turn.kind is Kind.SUBMIT
+        self.first_tries.pop(turn, None)
         if turn.is_submission and turn.sign is None:
             self.breaker.end(turn, None, None, now)
         if turn.has_a_job:

@@ -22,16 +22,15 @@ class Limit:
         self.shut_at = -math.inf
         #: The end of a ``Retry-After`` that holds for everyone.
         self.stated_until = -math.inf
-        #: How long a request takes to be served, on average.
-        self.service_time = 0.0
         self._meter, self._width = Meter(), math.inf
         self._length: float | None = None
         self._opened_at = self._next_at = self._last_began = self._probe_began = -math.inf
         self._cycle = tuning.LONGEST_CYCLE
         self._strikes = 0.0
         self._is_guess = self._is_probing = False
-        # For refusals that come at once: how long the last took, and whether the width is a count of those let in.
-        self._refusal_time, self._is_cap = math.inf, False
+        # For refusals that come at once: how long a request takes to be served, how long the last took to be refused,
+        # and whether the width is a count of those that were let in.
+        self._service_time, self._refusal_time, self._is_cap = 0.0, math.inf, False
         # For refusals that come by chance: how often it has shut in vain, and the rate before that.
         self._tolerance, self._in_vain, self._rate_before = 1, 0, math.inf
         self._struck_at, self._are_strikes_scattered = -math.inf, False
@@ -75,7 +74,7 @@ class Limit:
 
     def served(self, began: float, now: float) -> None:
         self._meter.count(now)
-        self.service_time += tuning.LATEST_WEIGHT * (now - began - self.service_time)
+        self._service_time += tuning.LATEST_WEIGHT * (now - began - self._service_time)
         if self._asked_at < began < self._asked_until:  # That wait was only some items', and others' may be too.
             self._most_early_probes = tuning.LONE_CONTROLS
         if not self.is_shut:
@@ -128,7 +127,7 @@ class Limit:
 
     def _looks_like_a_cap(self, allowed: float) -> bool:
         """If refusals come at once, the others in flight were let in. A full cap holds at least the mean number."""
-        if self.running or not self._length or self._refusal_time >= tuning.AT_ONCE * self.service_time:
+        if self.running or not self._length or self._refusal_time >= tuning.AT_ONCE * self._service_time:
             return False
         let_in = self.in_flight - 1
         corrects_the_count = self._is_cap and tuning.MOST_LOST * self._width <= let_in < self._width
