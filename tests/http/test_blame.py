@@ -469,3 +469,10 @@ async def test_bad_items_that_fill_the_last_places_wait_for_a_control(autojump_c
     async with connect(serve) as client:
         outcomes, aborted, _ = await run(client, Operation("POST", "/jobs", returns=None), 100)
     assert (aborted, tally(outcomes)) == (None, {Succeeded: 94, Failed: 6})
+
+
+async def test_one_items_long_wait_is_not_the_quotas_though_it_comes_as_that_runs_out(autojump_clock):
+    headers = {"Retry-After": "86400", "X-RateLimit-Remaining": "0", "X-RateLimit-Reset": "20"}
+    service = Picky(lambda item: httpx.Response(429, headers=headers) if item["n"] == 5 else None)
+    outcomes, aborted, last = await run_on(service, CREATE, 20, max_in_flight=1)
+    assert (aborted, tally(outcomes), 20 < last < 25) == (None, {Succeeded: 19, NotSent: 1}, True)

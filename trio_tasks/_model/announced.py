@@ -30,7 +30,7 @@ def announced_by(reply: Reply) -> Announced | None:
     found = [quota for quota in _quotas(reply) if not math.isnan(quota.reset)]
     quota = min(found, key=lambda one: (one.remaining, -one.reset), default=None)
     if quota and quota.remaining == 0 and not reply.ok:  # If the reset seems to be past, the clocks differ.
-        return quota._replace(reset=reply.retry_after or max(quota.reset, 1.0))
+        return quota._replace(reset=max(quota.reset, 1.0))
     return quota
 
 

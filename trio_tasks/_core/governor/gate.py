@@ -128,6 +128,11 @@ class Gate:
     ) -> None:
         """Take in what a request has shown. `end` must follow."""
         turn.sign, status = sign, error.status if error else None
+        retry_after, was_announced = error.retry_after if error else None, news is not None and news.remaining == 0
+        if news and was_announced and retry_after:
+            # ``Retry-After`` wins. But a long one that outlasts the reset is not the quota's, and may be one item's.
+            was_announced = retry_after <= max(tuning.LONG_WAIT, news.reset + tuning.SAME_RESET)
+            news = news._replace(reset=retry_after) if was_announced else news
         if not turn.is_elsewhere and (news or sign in CLEAR):
             self.quota.hear(turn, news, now)
         if latency is not None and not turn.is_download:
@@ -145,9 +150,8 @@ class Gate:
                 limit.served(turn.began, now)
             return
         self.trouble = error or self.trouble
-        was_announced = news is not None and news.remaining == 0
         if sign in (Sign.BUSY, Sign.OVERLOADED) and not was_announced:
-            self._strike(turn, error.retry_after if error else None, now, is_guess=sign is Sign.OVERLOADED)
+            self._strike(turn, retry_after, now, is_guess=sign is Sign.OVERLOADED)
 
     def end(self, turn: Turn, now: float) -> None:
         """A request is over. If it has started a job, `job_left` must follow."""
