@@ -362,6 +362,7 @@ async def test_a_403_with_no_control_is_not_held_against_its_item_for_good(autoj
     is_suspended = True
     outcomes, _, _ = await run_on(service, CREATE, 7, max_in_flight=1, journal=journal)
     assert tally(outcomes) == {Succeeded: 5, Failed: 2}
+    assert tally((await run_on(service, CREATE, 7, journal=journal))[0]) == {Succeeded: 5, NotSent: 2}
     is_suspended = False
     assert tally((await run_on(service, CREATE, 7, journal=journal))[0]) == {Succeeded: 7}
 

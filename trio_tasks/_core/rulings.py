@@ -27,7 +27,6 @@ def rule_on(
     on their way, or waiting for a turn.
     """
     fault, seconds = gate.submitting.fault(trouble), trouble.latest - trouble.since
-    has_ever_worked = gate.has_worked or gate.worked_in_an_earlier_run
     match turn.sign:
         case Sign.REFUSED:
             return Ruling.BELIEVE
@@ -38,7 +37,7 @@ def rule_on(
         case Sign.UNREACHABLE:
             is_worth_waiting = gate.breaker.has_answered or trouble.times < tuning.TRIES_UNREACHABLE
             return Ruling.TRY_AGAIN if is_worth_waiting else Ruling.STOP_THE_BATCH
-        case Sign.NO_ROUTE if not has_ever_worked:
+        case Sign.NO_ROUTE if not (gate.has_worked or gate.worked_in_an_earlier_run):
             return Ruling.BELIEVE_FOR_NOW
         case _ if trouble.times < 2:
             return Ruling.TRY_AGAIN
@@ -58,7 +57,7 @@ def rule_on(
             return Ruling.STOP_THE_BATCH
         case _ if has_controls:
             return Ruling.TRY_AGAIN
-        case _ if has_ever_worked:
+        case _ if gate.has_worked:
             return Ruling.BELIEVE_FOR_NOW if seconds >= tuning.COLD_PATIENCE else Ruling.TRY_AGAIN
         case _:
             return Ruling.GIVE_UP
