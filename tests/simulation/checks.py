@@ -38,6 +38,8 @@ class Checks:
         #: The names whose work has changed between runs.
         self.edited = set()
         self._has_been_hard = False
+        #: The names that were found to exist after a job of theirs was forgotten. An edit brings that doubt back.
+        self._may_be_ours = set()
 
     def after_run(self, run, seen, network, format, logged):
         machine = self._machine
@@ -56,7 +58,10 @@ class Checks:
         self._all_accounted_for(run, seen)
         for outcome in seen.outcomes:
             self._not_overstated(outcome, format)
-            may_be_unknown = self._has_been_hard or self._world.cursed.get(outcome.item["name"]) == "crash"
+            name = outcome.item["name"]
+            if isinstance(outcome, Failed) and getattr(outcome.error, "may_be_ours", False):
+                self._may_be_ours.add(name)
+            may_be_unknown = self._has_been_hard or self._world.cursed.get(name) == "crash" or name in self._may_be_ours
             require(may_be_unknown or not isinstance(outcome, Unknown), f"needless doubt: {outcome}")
 
     def no_duplicates(self):
