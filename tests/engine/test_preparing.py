@@ -240,3 +240,10 @@ async def test_a_job_that_is_found_and_rejects_its_one_item_fails_it(autojump_cl
     operation = Operation("POST", "/ingest", prepare=remember, find=find_any, chunks=chunks)
     outcome = await outcome_of(service, {}, operation, dialect=Described(description))
     assert (type(outcome), len(submissions)) == (Failed, 1)
+
+
+async def test_a_resend_is_prepared_anew_if_a_search_could_find_the_earlier_job(autojump_clock):
+    (service := Ingest()).inject("submit", faults.drop(act=True))
+    service.inject("poll", faults.reply(400, {}))
+    outcomes = await run(service, operation=attrs.evolve(INGEST, idempotent=True))
+    assert (kinds(outcomes), len(service.jobs)) == ([Succeeded] * 6, 2)

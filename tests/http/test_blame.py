@@ -477,3 +477,15 @@ async def test_one_items_long_wait_is_not_the_quotas_though_it_comes_as_that_run
     service = Picky(lambda item: httpx.Response(429, headers=headers) if item["n"] == 5 else None)
     outcomes, aborted, last = await run_on(service, CREATE, 20, max_in_flight=1)
     assert (aborted, tally(outcomes), 20 < last < 25) == (None, {Succeeded: 19, NotSent: 1}, True)
+
+
+async def test_the_last_items_keep_their_own_errors_though_they_nearly_fill_the_batch(autojump_clock):
+    async def serve(request):
+        await trio.sleep(0.05)
+        if request.method == "POST":
+            return httpx.Response(202, json={"task": 1})
+        return httpx.Response(200, json={"status": "failed", "error": {"code": "invalid", "message": "no"}})
+
+    async with connect(serve) as client:
+        outcomes, aborted, _ = await run(client, attrs.evolve(chunked(1), returns=None), 4)
+    assert (aborted, tally(outcomes)) == (None, {Failed: 4})

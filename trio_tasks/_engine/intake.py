@@ -43,6 +43,7 @@ class Intake:
             else:
                 await self._ledger.slots.acquire()
             has_more = await self._fill_slots_guarded(source, is_async)
+        self._ledger.slots.release()  # The last was taken only to find that the input had ended.
         self._packer.flush()
 
     async def _fill_slots_guarded(self, source: Any, is_async: bool) -> bool:

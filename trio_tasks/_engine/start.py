@@ -46,6 +46,8 @@ async def start(job: Job, grace: Grace, abort: Callable[[Error], None]) -> None:
             if setback:
                 await _pause(job, setback, answers)
             key = leave.idempotency_key
+            if job.was_found and not key:  # The search failed, so the next one could take that job for this one.
+                job.was_found, prepared_for = False, ()
             if operation.prepare and prepared_for != job.indexes:
                 prepared = from_stored_form(key.start) if key and key.start else await prepare(job, abort)
                 if prepared is None:
