@@ -122,7 +122,8 @@ def test_openai(ogx, tmp_path):
         ("after", "POST", "/batches"),
         ("during", "GET", "/content"),
     ]
-    assert run_through_kills(ogx, tmp_path, "openai", moments) == {"r3": "failed", "r4": "failed"}
+    # When r3 is edited, only one of the two chunks has been started, and which is a race between their uploads.
+    assert run_through_kills(ogx, tmp_path, "openai", moments) in ({"r3": "failed", "r4": "failed"}, {"r4": "failed"})
     assert len(ogx[1].runs) == COUNT
 
 
