@@ -70,10 +70,10 @@ class Blame:
     def is_everyones(self, kind: Hashable, controls: int = tuning.CONTROLS) -> bool:
         return len(self._alike.get(kind, ())) >= controls
 
-    def fault(self, trouble: Trouble, controls: int = tuning.CONTROLS) -> Fault:
+    def fault(self, trouble: Trouble) -> Fault:
         if trouble.times > 1 and self.through_at >= trouble.since:
             return Fault.ITEM
-        return Fault.ENDPOINT if self.is_everyones(trouble.kind, controls) else Fault.UNCLEAR
+        return Fault.ENDPOINT if self.is_everyones(trouble.kind) else Fault.UNCLEAR
 
 
 def likeness(error: Error) -> Hashable:

@@ -32,8 +32,10 @@ class Sign(enum.Enum):
     UNAUTHORISED = enum.auto()
 
 
+#: The service has dealt with the request, whatever it said.
+DEALT_WITH = Sign.SERVED, Sign.REFUSED
 #: The service itself has answered. And the signs that leave a submission in doubt.
-CLEAR = Sign.SERVED, Sign.REFUSED, Sign.BUSY
+CLEAR = *DEALT_WITH, Sign.BUSY
 COSTLY = Sign.DOUBT, Sign.OVERLOADED
 
 
@@ -76,4 +78,8 @@ class Turn:
 
 def backoff(failures: int) -> float:
     """Seconds to wait after so many failures in a row: doubling, capped, and jittered to break up herds."""
-    return min(0.25 * 2.0 ** min(failures, 10), 30.0) * random.uniform(0.5, 1.0)
+    return doubling(0.25, failures, 30.0) * random.uniform(0.5, 1.0)
+
+
+def doubling(first: float, times: int, longest: float) -> float:
+    return min(first * 2.0 ** min(times, 20), longest)

@@ -87,12 +87,14 @@ def _paired(old: Links, new: Links) -> dict[str, str]:
     new_names = {link: _parts(link) & lasting for link in new.values()}
     old_counts, new_counts = Counter(old_names.values()), Counter(new_names.values())
     by_name = {name: link for link, name in new_names.items()}
+    # A list of files may come in another order, so a place in one counts only if the list has no other link there.
+    shapes = Counter(map(_shape, (*old, *new)))
     pairs = {}
     for place, link in old.items():
         name = old_names[link]
         if old_counts[name] == new_counts[name] == 1:
             pairs[link] = by_name[name]
-        elif place in new and _has_settled_place(place, old, new):
+        elif place in new and shapes[_shape(place)] == 2:
             pairs[link] = new[place]
     return pairs
 
@@ -100,12 +102,6 @@ def _paired(old: Links, new: Links) -> dict[str, str]:
 def _parts(link: str) -> frozenset[str]:
     path, _, query = link.partition("?")
     return frozenset([*path.split("/"), *query.split("&")])
-
-
-def _has_settled_place(place: Place, old: Links, new: Links) -> bool:
-    """A list of files may come in another order, so a place in one counts only if the list has no other link there."""
-    shapes = [_shape(other) for other in (*old, *new)]
-    return shapes.count(_shape(place)) == 2
 
 
 def _shape(place: Place) -> Place:

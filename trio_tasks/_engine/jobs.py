@@ -49,7 +49,6 @@ class Jobs:
     _canceller: Canceller
     #: Takes an exception from the caller's own code.
     _crashed: Callable[[BaseException], None]
-
     _abort: Callable[[Error], None]
 
     @functools.cached_property

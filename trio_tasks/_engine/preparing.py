@@ -102,9 +102,10 @@ async def prepare(job: Job, abort: Callable[[Error], None]) -> Start | None:
                 job.ledger.refuse(item, error)
             job.forget_settled()
             return None
+        kind = likeness(error)
         if not others_get_through:
-            blame.met(likeness(error), trio.current_time(), tuning.CONTROLS if job.endpoint.operation.chunks else 1)
-        if blame.is_everyones(likeness(error)) or isinstance(found, QuotaSpent | Hopeless):
+            blame.met(kind, trio.current_time(), tuning.CONTROLS if job.endpoint.operation.chunks else 1)
+        if blame.is_everyones(kind) or isinstance(found, QuotaSpent | Hopeless):
             abort(error)  # A wrong URL, a bad token or a dead service would do the same to every job.
         raise
 

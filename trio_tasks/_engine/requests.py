@@ -14,7 +14,7 @@ import trio
 
 from .._core import signs, tuning, verdicts
 from .._core.governor.gate import Gate
-from .._core.turns import CLEAR, Kind, Sign, Turn, backoff
+from .._core.turns import CLEAR, DEALT_WITH, Kind, Sign, Turn, backoff
 from .._http.bodies import Content, encode_json, opened
 from .._http.deadline import Deadline
 from .._http.downloads import Download
@@ -178,7 +178,7 @@ class Requests:
                     self.report(turn, evidence, fact, Sign.BUSY, busy)
                     raise
                 sign = signs.sign_of(fact)
-                self.report(turn, evidence, fact, sign, None if sign in (Sign.SERVED, Sign.REFUSED) else fact.error())
+                self.report(turn, evidence, fact, sign, None if sign in DEALT_WITH else fact.error())
                 return fact
             case NeverLeft(error):
                 self.report(turn, evidence, fact, signs.sign_of_unsent(error), error)

@@ -10,7 +10,7 @@ import enum
 import math
 
 from .. import tuning
-from ..turns import CLEAR, COSTLY, Sign, Turn
+from ..turns import CLEAR, COSTLY, Sign, Turn, doubling
 
 
 class State(enum.Enum):
@@ -78,9 +78,9 @@ class Breaker:
 
     def _trial_at(self, turn: Turn) -> float:
         if not self.is_costly:
-            return self._troubled_at + _doubling(tuning.FIRST_WAIT, self._trials, tuning.LONGEST_FREE_WAIT)
+            return self._troubled_at + doubling(tuning.FIRST_WAIT, self._trials, tuning.LONGEST_FREE_WAIT)
         if turn.is_risked:
-            return self._troubled_at + _doubling(tuning.FIRST_RESEND_WAIT, self._trials, tuning.LONGEST_RESEND_WAIT)
+            return self._troubled_at + doubling(tuning.FIRST_RESEND_WAIT, self._trials, tuning.LONGEST_RESEND_WAIT)
         if turn.can_be_looked_up and self._is_the_applications:  # A lookup will take it out of doubt.
             return self._troubled_at + tuning.FIRST_WAIT
         # Lone calls come and go, so they cannot all wait for a batch's last control. Nor can anything wait for ever.
@@ -100,7 +100,7 @@ class Breaker:
         return self._troubled_at + tuning.COLD_PATIENCE if is_cold else math.inf
 
     def begin_probe(self, now: float) -> None:
-        self._probe_at = now + _doubling(tuning.FIRST_WAIT, self._bad_probes + 1, tuning.LONGEST_FREE_WAIT)
+        self._probe_at = now + doubling(tuning.FIRST_WAIT, self._bad_probes + 1, tuning.LONGEST_FREE_WAIT)
 
     def begin(self, turn: Turn) -> None:
         self._in_flight += turn.weight
@@ -185,7 +185,3 @@ class Breaker:
             self._trials, self._probe_is_good = 0, False
         elif was_tripped and not self.is_tripped:
             self._troubles = self._bad_probes = 0
-
-
-def _doubling(first: float, times: int, longest: float) -> float:
-    return min(first * 2.0 ** min(times, 20), longest)

@@ -9,7 +9,7 @@ from ..._model.announced import Announced
 from ..._model.errors import Error
 from .. import tuning
 from ..blame import Blame
-from ..turns import CLEAR, Kind, Sign, Turn
+from ..turns import CLEAR, DEALT_WITH, Kind, Sign, Turn
 from .breaker import Breaker
 from .congestion import Congestion
 from .limit import Limit
@@ -136,12 +136,12 @@ class Gate:
         if not turn.is_elsewhere and (news or sign in CLEAR):
             self.quota.hear(turn, news, now)
         if latency is not None and not turn.is_download:
-            if sign in (Sign.SERVED, Sign.REFUSED):
+            if sign in DEALT_WITH:
                 self.congestion.answered(turn, latency)
             elif sign is Sign.DOUBT and status in (504, None):
                 self.congestion.timed_out(turn, latency)
         self._learn_of_health(turn, sign, status, now)
-        is_served = sign in (Sign.SERVED, Sign.REFUSED)
+        is_served = sign in DEALT_WITH
         if is_served:
             self.served_from = max(self.served_from, turn.began)
         # A refusal that is the item's own fault has had its turn like any other request.
@@ -155,7 +155,7 @@ class Gate:
 
     def end(self, turn: Turn, now: float) -> None:
         """A request is over. If it has started a job, `job_left` must follow."""
-        is_served = turn.sign in (Sign.SERVED, Sign.REFUSED)
+        is_served = turn.sign in DEALT_WITH
         self.requests.end(turn.began, now, is_complete=is_served)
         if not turn.is_elsewhere:
             self.quota.end(turn)
