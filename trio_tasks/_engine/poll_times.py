@@ -7,7 +7,7 @@ import math
 import trio
 
 from .._core import tuning
-from .._model.schedule import Learned, length_of_most
+from .._model.schedule import POLL_COST, Learned, length_of_most
 from .job import Job
 
 _SHORTEST_WAIT = 0.01  # Against spinning, whatever a schedule or a Retry-After says.
@@ -62,8 +62,8 @@ class PollTimes:
                 delay = max(delay, min(max(unlikely_until - age, _SHARED_SPACING * age), remaining - 1))
             elif self._job.items[0].index == 0 and self._job.endpoint.lengths.oldest_running > _LONG:
                 delay = min(delay, max(2.0, 9 * age))
-            if not self._is_shared:
-                delay = max(delay, min(self._thrifty_delay(now), remaining - 1))
+            if not self._is_shared and (thrifty := self._thrifty_delay(now)):
+                delay = max(delay, min(thrifty, remaining - 1))
         least = max(shortest, requests.retry_after)
         self.due = now + max(delay, least)
         if policy.max_polls is not None:  # An early poll would use up one of them.
@@ -75,12 +75,12 @@ class PollTimes:
     def _thrifty_delay(self, now: float) -> float:
         """Wait until the job has likely ended, as far as a poll that finds it running would cost more than that."""
         line, age = self._job.requests.line, self._seen_running
-        rate, likely_end = (
-            line.gate.query_rate(now),
-            length_of_most(self._job.endpoint.lengths.schedule, tuning.THRIFTY_SHARE),
-        )
+        rate, latency = line.gate.query_rate(now), line.gate.congestion.query_latency
+        if rate == math.inf and latency <= POLL_COST:  # The schedule has allowed for that much.
+            return 0.0
+        likely_end = length_of_most(self._job.endpoint.lengths.schedule, tuning.THRIFTY_SHARE)
         if rate == math.inf:  # Such a poll holds up the next for as long as it takes.
-            return min(likely_end - age, line.gate.congestion.query_latency)
+            return min(likely_end - age, latency)
         jobs = line.gate.jobs.in_flight + line.governor.waiting_to_submit(line.gate)
         if not likely_end:
             wait = max(3 * age, 2.0)

@@ -22,6 +22,7 @@ import trio
 from .._model.errors import Error
 from .._model.facts import NeverLeft, NoAnswer
 from .._model.secrets import bare_urls
+from .._transport.pool import MAX_IDLE, MAX_IDLE_TO_SUBMIT
 from .tokens import TokenError
 
 # After these a request may be made again, by an auth flow or to follow a redirect, and the first pass did nothing.
@@ -41,23 +42,10 @@ class Evidence:
     can be cancelled at no cost, and one that is out is worth waiting for.
     """
 
-    __slots__ = (
-        "_ends_by",
-        "_latency",
-        "_place",
-        "_seconds",
-        "_sent_at",
-        "_times_itself",
-        "_was_served",
-        "due",
-        "is_shielded",
-        "scope",
-    )
-
     def __init__(self, *, shielded: bool = False, ends_by: float = math.inf) -> None:
         """``ends_by`` is a limit that no progress moves. Whoever shields a request must cancel it when it is due."""
         self.scope = trio.CancelScope()
-        self.is_shielded = shielded
+        self._is_shielded = shielded
         self._place = _Place.HERE
         self._was_served, self._times_itself = False, not shielded
         self._seconds = math.inf
@@ -116,7 +104,14 @@ class Evidence:
         else:
             self._was_served = True
 
-    async def trace(self, event: str, _: object) -> None:
+    def extensions(self, timeouts: dict[str, float | None]) -> dict[str, object]:
+        """Return what the transport is told with the request."""
+        extensions: dict[str, object] = {"timeout": timeouts, "trace": self._trace}
+        if self._is_shielded:
+            extensions[MAX_IDLE] = MAX_IDLE_TO_SUBMIT
+        return extensions
+
+    async def _trace(self, event: str, _: object) -> None:
         """httpcore's ``trace`` extension. With a transport that does not call it, connecting counts as being out."""
         if event == "connection.connect_tcp.started" and self._place is _Place.OUT:
             self._move(_Place.CONNECTING)
@@ -125,7 +120,7 @@ class Evidence:
 
     def _move(self, place: _Place) -> None:
         self._place = place
-        if self.is_shielded:
+        if self._is_shielded:
             self.scope.shield = self.may_have_left
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import ipaddress
-import logging
 import ssl
 import urllib.request
 from collections.abc import Mapping
@@ -17,24 +16,30 @@ from typing import Any
 import httpx
 
 from .._model.errors import ConfigError
-from .._transport.pool import Transport
+from .._transport.pool import MAX_IDLE_TO_SUBMIT, Transport
 
-# Some servers hang up after one idle second. A submission that crossed such a close could never be accounted for.
-MAX_IDLE_TO_SUBMIT = 0.5
-_httpx_logger = logging.getLogger("httpx")
+#: Cancel scopes bound the rest of a request.
+TIMEOUT = httpx.Timeout(None, connect=10)
 
 
 class _Cookies(httpx.Cookies):
+    """httpx copies every header into urllib's types to look for a cookie, and walks the jar to see if it is empty."""
+
+    may_have_any = False
+
     def extract_cookies(self, response: httpx.Response) -> None:
-        # httpx copies every header into urllib's types before it looks, which is a fifth of a request's CPU.
-        for name, _ in response.headers.raw:
-            if name.lower() == b"set-cookie":
-                return super().extract_cookies(response)
-        return None
+        if "set-cookie" in response.headers:
+            self.may_have_any = True
+            super().extract_cookies(response)
+
+    def __bool__(self) -> bool:
+        return self.may_have_any and super().__bool__()
 
 
-class _Client(httpx.AsyncClient):
-    _jar: httpx.Cookies
+class OwnClient(httpx.AsyncClient):
+    """Nobody else has it, so its settings never change."""
+
+    _jar: _Cookies
 
     @property
     def cookies(self) -> httpx.Cookies:
@@ -43,16 +48,13 @@ class _Client(httpx.AsyncClient):
     @cookies.setter
     def cookies(self, cookies: Any) -> None:
         self._jar = _Cookies(cookies)
+        self._jar.may_have_any = cookies is not None
 
-    async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
-        """Go straight to the transport when httpx's layers have nothing to do. They are a tenth of a job's CPU."""
-        has_hooks = any(self.event_hooks.values())
-        if options["auth"] or has_hooks or self.is_closed or _httpx_logger.isEnabledFor(logging.INFO):
-            return await super().send(request, **options)
-        response = await self._transport.handle_async_request(request)
-        response.request = request
-        self._jar.extract_cookies(response)
-        return response
+    @property
+    def bare_transport(self) -> Transport | None:
+        """Our own transport, if that is what it has, and its settings leave httpx nothing to do on the way there."""
+        has_more_to_do = self.auth or self.base_url.userinfo or self.params or any(self.event_hooks.values())
+        return self._transport if type(self._transport) is Transport and not has_more_to_do else None
 
 
 class _Router(httpx.AsyncBaseTransport):
@@ -166,11 +168,11 @@ def make_httpx_client(
     url = parse_base_url(base_url)
     if transport is None:
         transport = _make_transport(url, verify, proxy)
-    client = _Client(
+    client = OwnClient(
         base_url=url.copy_with(query=None, fragment=None),
         params=url.params,
         transport=transport,
-        timeout=httpx.Timeout(None, connect=10),  # Cancel scopes bound the rest.
+        timeout=TIMEOUT,
         **options,
     )
     client.cookies = cookies

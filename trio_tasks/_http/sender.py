@@ -19,13 +19,13 @@ from .._model.facts import Fact
 from .._model.reply import Reply
 from .._model.secrets import bare_urls
 from .._transport.connection import WHOLE_BODY
-from .._transport.pool import MAX_IDLE
 from .bodies import PIECE, Content, Uploading
 from .compression import inflate
 from .credentials import Credentials
+from .direct import Direct
 from .downloads import Download
 from .evidence import Evidence, Witness
-from .httpx_client import MAX_IDLE_TO_SUBMIT, parse_base_url, plain_base
+from .httpx_client import OwnClient, parse_base_url, plain_base
 from .tokens import RenewedToken, TokenError
 
 _MAX_REDIRECTS = 5
@@ -40,6 +40,7 @@ _NOT_CONNECTED = (
 _BROKEN = (httpx.TransportError, httpx.DecodingError, httpx.InvalidURL, UnicodeError)
 _COMPRESSIONS = ("gzip", "x-gzip", "deflate")
 _FORMS = ("multipart/", "application/x-www-form-urlencoded")  # A client's own Content-Type cannot be meant for these.
+_NO_AUTH = httpx.Auth()  # With None, httpx would make one of the user name in a link.
 _CLOSED = httpx.ByteStream(b"")
 _sending = contextvars.ContextVar("sending", default=False)
 
@@ -61,11 +62,20 @@ def _origin(url: httpx.URL) -> tuple[str, bytes, int | None]:
     return url.scheme, url.raw_host, url.port
 
 
+def _fields(headers: list[tuple[bytes, bytes]]) -> dict[str, str]:
+    fields = {name.lower().decode("latin-1"): value.decode(errors="replace") for name, value in headers}
+    if "link" in fields:  # It may come on several lines.
+        fields["link"] = b", ".join(value for name, value in headers if name.lower() == b"link").decode(
+            errors="replace"
+        )
+    return fields
+
+
 def _merge_headers(
     host: bytes,
     defaults: tuple[tuple[bytes, bytes], ...],
-    content_type: str | None,
     length: int | None,
+    content_type: str | None,
     extra: tuple[tuple[str, str], ...],
 ) -> httpx.Headers:
     headers = httpx.Headers([(b"Host", host)])
@@ -96,6 +106,10 @@ class Sender:
         self.max_reply_bytes = max_reply_bytes
         self._headers = functools.lru_cache(maxsize=64)(_merge_headers)
         self._url_auth = httpx.BasicAuth(base.username, base.password) if base.userinfo else None
+        self._direct = None
+        if isinstance(client, OwnClient) and (transport := client.bare_transport):
+            defaults = tuple(client.headers.raw)
+            self._direct = Direct(client, transport, functools.partial(_merge_headers, base.netloc, defaults, None))
 
     def caller_headers(self) -> list[tuple[str, str]]:
         """Return the headers that go with every request, as far as they can be known beforehand."""
@@ -138,25 +152,34 @@ class Sender:
         OSError.
         """
         evidence.allow(seconds)
-        sending = _sending.set(True)
+        link = url
         try:
-            target = self._locate(url, BadLink)
             with evidence.scope:
                 for hops in range(_MAX_REDIRECTS + 1):
-                    is_trusted = _origin(target) in self._trusted
-                    # A signed link to upload to may come with headers that are meant for it.
-                    has_headers = is_trusted or (is_upload and not hops)
-                    request = self._build(
-                        method, target, is_trusted, content, headers if has_headers else None, evidence
-                    )
-                    if into:
-                        request.headers.update(into.headers())
-                    reply = await self._round_trip(request, str(target), is_trusted, evidence, sent, into)
+                    direct = None if into else self._direct
+                    if direct and (encoded := direct.encode(method, link, content, headers)):
+                        await evidence.leave()
+                        try:
+                            read = await direct.send(method, link, encoded, evidence, self.max_reply_bytes)
+                        except _NOT_CONNECTED:
+                            evidence.not_connected()
+                            raise
+                        fields = _fields(read.headers)
+                        body = self._decoded(b"".join(read.body), fields)
+                        reply = Reply(read.status, fields, body, method, link, self.base_url, sent=sent)
+                    else:
+                        target = self._locate(link, BadLink)
+                        is_trusted = _origin(target) in self._trusted
+                        # A signed link to upload to may come with headers that are meant for it.
+                        own = headers if is_trusted or (is_upload and not hops) else None
+                        request = self._build(method, target, is_trusted, content, own, evidence)
+                        reply = await self._round_trip(request, str(target), is_trusted, evidence, sent, into)
                     if reply.status not in follow or "location" not in reply.headers:
                         break
-                    source, target = target, self._locate(reply.link(reply.headers["location"]))
+                    source, target = self._locate(link), self._locate(reply.link(reply.headers["location"]))
                     if method != "GET" and _origin(target) != _origin(source):
                         break
+                    link = str(target)
                 return reply
         except Error as error:
             return evidence.ended_by(error.with_traceback(None))
@@ -164,12 +187,11 @@ class Sender:
             reason = str(error) or type(error).__name__
             if evidence.may_have_left:
                 return evidence.ended_by(NetworkError(f"no complete reply to {method} {bare_urls(url)}: {reason}"))
-            return evidence.ended_by(Unreachable(f"cannot reach {target.netloc.decode()}: {reason}"))
-        finally:
-            _sending.reset(sending)
-        if evidence.may_have_left:
-            return evidence.ended_by(NetworkError(f"stopped waiting for the reply to {method} {bare_urls(url)}"))
-        return evidence.ended_by(Unreachable(f"cannot reach {target.netloc.decode()}: timed out"))
+        else:
+            reason = "timed out"
+            if evidence.may_have_left:
+                return evidence.ended_by(NetworkError(f"stopped waiting for the reply to {method} {bare_urls(url)}"))
+        return evidence.ended_by(Unreachable(f"cannot reach {self._locate(link).netloc.decode()}: {reason}"))
 
     def _locate(self, text: str, refusal: type[ProtocolError] = ProtocolError) -> httpx.URL:
         try:
@@ -203,13 +225,11 @@ class Sender:
         headers = self._headers(
             url.netloc,
             tuple(client.headers.raw) if is_trusted else (),
-            content.type if content else None,
             length if content or method in ("POST", "PUT", "PATCH") else None,
+            content.type if content else None,
             tuple(extra.items()) if extra else (),
         )
-        extensions: dict[str, object] = {"timeout": client.timeout.as_dict(), "trace": evidence.trace}
-        if evidence.is_shielded:
-            extensions[MAX_IDLE] = MAX_IDLE_TO_SUBMIT
+        extensions = evidence.extensions(client.timeout.as_dict())
         is_in_memory = isinstance(data, bytes)
         stream = httpx.ByteStream(data if isinstance(data, bytes) else b"")
         request = httpx.Request(method, url, headers=headers, stream=stream, extensions=extensions)
@@ -233,43 +253,43 @@ class Sender:
     ) -> Reply:
         client = self._client
         auth = (client.auth or self._url_auth) if is_trusted else None
-        if auth or any(client.event_hooks.values()):
+        if into:
+            request.headers.update(into.headers())
+        sending = _sending.set(True)
+        try:
             response = await self._send_watched(request, auth, evidence)
-        else:  # Nothing runs but the transport, so whatever happens is about this request.
-            await evidence.leave()
-            try:
-                response = await client.send(request, stream=True, auth=None, follow_redirects=False)
-            except _NOT_CONNECTED:
-                evidence.not_connected()
-                raise
+        finally:
+            _sending.reset(sending)
         try:
             evidence.answered(response.status_code)
             if auth:
                 self.credentials.note(response.request.headers.items())
-            headers = {
-                name.lower().decode("latin-1"): value.decode(errors="replace") for name, value in response.headers.raw
-            }
-            if "link" in headers:  # It may come on several lines.
-                headers["link"] = ", ".join(response.headers.get_list("link"))
+            fields = _fields(response.headers.raw)
             if into and response.is_success and response.status_code != 202:
                 await into.receive(response, evidence.progress)
-                return Reply(response.status_code, headers, b"", request.method, url, self.base_url)
+                return Reply(response.status_code, fields, b"", request.method, url, self.base_url)
             if into and response.status_code == 416:
                 into.close()
-            is_decoded = response.is_stream_consumed  # By a hook, an auth flow or a mock transport.
-            body = response.content if is_decoded else response.extensions.get(WHOLE_BODY)
-            body = self._bounded(await self._read(response) if body is None else body)
+            if response.is_stream_consumed:  # A hook, an auth flow or a mock transport has decoded it.
+                body = self._bounded(response.content)
+            else:
+                body = self._decoded(response.extensions.get(WHOLE_BODY) or await self._read(response), fields)
         finally:
             await response.aclose()
             # httpx's stream refers back to its response. Left to the cycle collector, that is a tenth of our CPU.
             response.stream = _CLOSED
-        if body and not is_decoded and headers.get("content-encoding", "").lower() in _COMPRESSIONS:
-            body = self._bounded(inflate(body, self.max_reply_bytes))
-        return Reply(response.status_code, headers, body, request.method, url, self.base_url, sent=sent)
+        return Reply(response.status_code, fields, body, request.method, url, self.base_url, sent=sent)
 
     async def _send_watched(
         self, request: httpx.Request, auth: httpx.Auth | None, evidence: Evidence
     ) -> httpx.Response:
+        if not (auth or any(self._client.event_hooks.values())):  # Whatever happens is then about this request.
+            await evidence.leave()
+            try:
+                return await self._client.send(request, stream=True, auth=_NO_AUTH, follow_redirects=False)
+            except _NOT_CONNECTED:
+                evidence.not_connected()
+                raise
         witness = Witness(self._client, request, evidence)
         try:
             return await witness.send(auth)
@@ -293,6 +313,11 @@ class Sender:
                 await getattr(parts, "aclose", response.aclose)()
                 break
         return bytes(body)
+
+    def _decoded(self, body: bytes, fields: Mapping[str, str]) -> bytes:
+        if body and "content-encoding" in fields and fields["content-encoding"].lower() in _COMPRESSIONS:
+            body = inflate(self._bounded(body), self.max_reply_bytes)
+        return self._bounded(body)
 
     def _bounded(self, body: bytes) -> bytes:
         if len(body) > self.max_reply_bytes:

@@ -37,7 +37,7 @@ class Fixed:
         pass
 
 
-_POLL_COST = 0.1  # The seconds of lag that one poll is worth,
+POLL_COST = 0.1  # The seconds of lag that one poll is worth,
 _POLL_SHARE = 0.0007  # or this share of the job's length, if that is more.
 # The rest were tuned with benchmarks/polling.py.
 _FIRST_POLLS = (0.08, 0.35, 1.0)  # When to look, knowing nothing.
@@ -93,7 +93,7 @@ class Learned:
         """With nothing to go on, expect about as long again; the best wait grows as the square root of that."""
         overdue = elapsed - (self._plan[-1] if self._plan else 0.0)
         cost = _poll_cost(elapsed)
-        scale = cost / _POLL_COST
+        scale = cost / POLL_COST
         for moment in _FIRST_POLLS[bool(self._plan) :]:
             if overdue < moment * scale * 0.8:
                 return moment * scale - overdue
@@ -131,7 +131,7 @@ def length_of_most(schedule: Learned, share: float) -> float:
 
 
 def _poll_cost(length: float) -> float:
-    return max(_POLL_COST, _POLL_SHARE * length)
+    return max(POLL_COST, _POLL_SHARE * length)
 
 
 def _cheapest_polls(lengths: list[float]) -> list[float]:

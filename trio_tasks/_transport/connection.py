@@ -7,8 +7,8 @@ is closed, so that no request can be given another's reply.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import Self, TypeVar
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from typing import Any, Self, TypeVar
 
 import httpx
 import trio
@@ -43,28 +43,40 @@ async def _timed(seconds: float, error: type[httpx.TimeoutException], work: Awai
 class Exchange(httpx.AsyncByteStream):
     """One request and its reply. It is also the stream of the reply's body.
 
-    Closing it hands the connection to ``release``, if that can be used again. If `start` raises or is cancelled, the
-    caller must close the connection.
+    Closing it hands the connection to ``release``, if that can be used again. If `start` or `fetch` raises or is
+    cancelled, the caller must close the connection.
     """
 
-    def __init__(self, stream: Stream, request: httpx.Request, release: Callable[[Stream], None]) -> None:
-        self._stream = stream
-        self._request = request
-        self._release = release
-        timeouts = request.extensions.get("timeout", {})
+    def __init__(
+        self, stream: Stream, method: str, extensions: Mapping[str, Any], release: Callable[[Stream], None]
+    ) -> None:
+        self._stream, self._method, self._release = stream, method, release
+        timeouts = extensions.get("timeout", {})
         self._read_timeout: float | None = timeouts.get("read")
         self._write_timeout: float | None = timeouts.get("write")
         self._reply: ReplyReader | None = None
         self._is_closed = False
 
-    async def start(self) -> httpx.Response:
+    async def fetch(self, request: bytes, on_status: Callable[[int], None], most_bytes: int) -> ReplyReader:
+        """Send a small request that is encoded already, read the reply to its end or past a size, and close."""
+        await self._send_first(request)
+        reply = await self._read_head(self._read_timeout)
+        on_status(reply.status)
+        size, counted = 0, 0
+        while not reply.is_complete and size <= most_bytes:
+            reply.feed(await self._receive(self._read_timeout))
+            size, counted = size + sum(map(len, reply.body[counted:])), len(reply.body)
+        self._close()
+        return reply
+
+    async def start(self, request: httpx.Request) -> httpx.Response:
         """Send the request, and read the reply's head."""
-        encoder = RequestEncoder(self._request)
+        encoder = RequestEncoder(request)
         if encoder.content is not None and len(encoder.content) < _SMALL_BODY:
             await self._send_first(encoder.encode(encoder.content) + encoder.end())
         else:
             await self._send_first(encoder.encode(b""))
-            await self._upload(encoder)
+            await self._upload(request, encoder)
         reply = await self._read_head(self._read_timeout)
         extensions = {"http_version": reply.version, "reason_phrase": reply.reason}
         if reply.is_complete:
@@ -82,13 +94,13 @@ class Exchange(httpx.AsyncByteStream):
                 await self._receive(self._read_timeout)  # This raises if the server refused our certificate.
             raise NothingSent("the server hung up")
 
-    async def _upload(self, encoder: RequestEncoder) -> None:
+    async def _upload(self, request: httpx.Request, encoder: RequestEncoder) -> None:
         """Send a large or streamed body, and stop if the server refuses it before it has all been read."""
         sending = trio.Lock()
 
         async def send_body() -> None:
-            assert isinstance(self._request.stream, httpx.AsyncByteStream)
-            parts = aiter(self._request.stream)
+            assert isinstance(request.stream, httpx.AsyncByteStream)
+            parts = aiter(request.stream)
             try:
                 async for part in parts:
                     async with sending:
@@ -120,7 +132,7 @@ class Exchange(httpx.AsyncByteStream):
 
     async def _read_head(self, seconds: float | None) -> ReplyReader:
         if self._reply is None:
-            self._reply = start_reading(self._request.method, await self._receive(seconds))
+            self._reply = start_reading(self._method, await self._receive(seconds))
         while not self._reply.status:
             self._reply.feed(await self._receive(seconds))
         return self._reply
@@ -145,8 +157,10 @@ class Exchange(httpx.AsyncByteStream):
         return data
 
     async def aclose(self) -> None:
-        if self._is_closed:
-            return
+        if not self._is_closed:
+            self._close()
+
+    def _close(self) -> None:
         self._is_closed = True
         reply = self._reply
         assert reply is not None

@@ -10,21 +10,27 @@ import math
 import ssl
 import weakref
 from collections import defaultdict, deque
-from typing import NamedTuple, TypeAlias
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import httpx
 import trio
 
 from .connection import Exchange, NothingSent, within
+from .reply import ReplyReader
 from .stream import Stream
 
+T = TypeVar("T")
 # Many servers hang up after 5 idle seconds, and a request that crosses such a close is lost.
 _IDLE_SECONDS = 4.0
 #: A request extension: the seconds that a connection may have been idle and still carry this request.
 MAX_IDLE = "trio_tasks.max_idle"
+#: Some servers hang up after one idle second. A submission that crossed such a close could never be accounted for.
+MAX_IDLE_TO_SUBMIT = 0.5
 
 # The scheme, host and port, and the name for TLS if the request gives one.
 _Origin: TypeAlias = tuple[str, bytes, int | None, str | None]
+_Extensions: TypeAlias = Mapping[str, Any]
 
 
 class _Idle(NamedTuple):
@@ -46,16 +52,26 @@ class Transport(httpx.AsyncBaseTransport):
         self._last_sweep = -math.inf
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        url = request.url
-        origin = url.scheme, url.raw_host, url.port, request.extensions.get("sni_hostname")
+        url, extensions = request.url, request.extensions
+        origin = url.scheme, url.raw_host, url.port, extensions.get("sni_hostname")
+        return await self._exchange(origin, request.method, extensions, Exchange.start, request)
 
+    def _fetch(
+        self, origin: _Origin, method: str, request: bytes, extensions: _Extensions, *arguments: Any
+    ) -> Awaitable[ReplyReader]:
+        """For `_http.direct`. The further arguments are those of `Exchange.fetch`."""
+        return self._exchange(origin, method, extensions, Exchange.fetch, request, *arguments)
+
+    async def _exchange(
+        self, origin: _Origin, method: str, extensions: _Extensions, talk: Callable[..., Awaitable[T]], *arguments: Any
+    ) -> T:
         def release(stream: Stream) -> None:
             self._idle[origin].append(_Idle(stream, trio.current_time()))
 
-        while stream := self._take_idle(origin, request.extensions.get(MAX_IDLE, _IDLE_SECONDS)):
+        while stream := self._take_idle(origin, extensions.get(MAX_IDLE, _IDLE_SECONDS)):
             try:
                 if await stream.is_quiet():  # Otherwise the server has hung up, or said something unasked.
-                    return await Exchange(stream, request, release).start()
+                    return await talk(Exchange(stream, method, extensions, release), *arguments)
             except NothingSent:
                 pass
             except BaseException:
@@ -64,14 +80,14 @@ class Transport(httpx.AsyncBaseTransport):
             stream.close()
 
         # httpcore's names for these moments, so that one hook can tell on either transport if a request has left.
-        trace = request.extensions.get("trace")
+        trace = extensions.get("trace")
         if trace:
             await trace("connection.connect_tcp.started", {})
-        stream = await self._connect(request)
+        stream = await self._connect(origin, extensions.get("timeout", {}).get("connect"))
         try:
             if trace:
-                await trace("http11.send_request_headers.started", {"request": request})
-            return await Exchange(stream, request, release).start()
+                await trace("http11.send_request_headers.started", {"request": arguments[0]})
+            return await talk(Exchange(stream, method, extensions, release), *arguments)
         except BaseException:
             stream.close()
             raise
@@ -94,17 +110,16 @@ class Transport(httpx.AsyncBaseTransport):
             if not idle:
                 del self._idle[origin]
 
-    async def _connect(self, request: httpx.Request) -> Stream:
-        url, extensions = request.url, request.extensions
-        if url.scheme == "https":
-            tls, port = self._tls, url.port or 443
-        elif url.scheme == "http":
-            tls, port = None, url.port or 80
+    async def _connect(self, origin: _Origin, seconds: float | None) -> Stream:
+        scheme, host, port, server_name = origin
+        if scheme == "https":
+            tls, port = self._tls, port or 443
+        elif scheme == "http":
+            tls, port = None, port or 80
         else:
             raise httpx.UnsupportedProtocol("a URL must start with http:// or https://")
-        host = url.raw_host.decode()
-        opening = Stream.open(host, port, tls, extensions.get("sni_hostname", host))
-        stream = await within(extensions.get("timeout", {}).get("connect"), httpx.ConnectTimeout, opening)
+        opening = Stream.open(host.decode(), port, tls, server_name or host.decode())
+        stream = await within(seconds, httpx.ConnectTimeout, opening)
         self._open.add(stream)
         return stream
 

@@ -25,7 +25,7 @@ class RequestEncoder:
         line = b"%b %b HTTP/1.1" % (request.method.encode(), request.url.raw_path)
         if not _REQUEST_LINE.fullmatch(line):
             raise httpx.LocalProtocolError("the request has a method or path that HTTP does not allow")
-        headers, self._length = _encode_headers(tuple(request.headers.raw))
+        headers, self._length = encode_headers(tuple(request.headers.raw))
         self._unsent = b"%b\r\n%b\r\n" % (line, headers)
         self._count = 0
         #: The body, if it is in memory.
@@ -58,7 +58,7 @@ class RequestEncoder:
 
 
 @functools.lru_cache(maxsize=32)  # Most requests repeat the headers of a recent one.
-def _encode_headers(headers: tuple[tuple[bytes, bytes], ...]) -> tuple[bytes, int | None]:
+def encode_headers(headers: tuple[tuple[bytes, bytes], ...]) -> tuple[bytes, int | None]:
     """Return the headers' lines, and the length that they declare."""
     for name, value in headers:
         if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):

@@ -1,0 +1,69 @@
+"""The short way for an ordinary request: straight to our own transport, with none of httpx's objects.
+
+Building those is a fifth of a job's CPU. This way is taken only where httpx would have nothing to add: no auth flow,
+hook, cookie, proxy, base query or log, and a small body for a plain URL at the base URL's origin. The server then gets
+the same request either way.
+"""
+
+from __future__ import annotations
+
+import functools
+import logging
+import re
+from collections.abc import Callable, Mapping
+
+import httpx
+
+from .._transport.pool import Transport
+from .._transport.reply import ReplyReader
+from .._transport.request import encode_headers
+from .bodies import PIECE, Content
+from .evidence import Evidence
+from .httpx_client import TIMEOUT
+
+# Nothing in it needs escaping, and it has no "." or ".." to resolve.
+_PLAIN_TARGET = r"((?:/(?!\.)[\w.~!$&'()*+,;=:@%?-]*+){1,100})"
+_LONGEST_URL = 8000
+_TIMEOUTS = TIMEOUT.as_dict()
+_httpx_logger = logging.getLogger("httpx")
+
+
+class Direct:
+    def __init__(
+        self,
+        client: httpx.AsyncClient,
+        transport: Transport,
+        headers_for: Callable[[str | None, tuple[tuple[str, str], ...]], httpx.Headers],
+    ) -> None:
+        """``headers_for`` gives all but a request's length, given its content type and its own headers."""
+        self._client, self._base = client, client.base_url
+        self._fetch = functools.partial(
+            transport._fetch, (self._base.scheme, self._base.raw_host, self._base.port, None)
+        )
+        origin = f"{self._base.scheme}://{self._base.netloc.decode()}"
+        self._target_in = re.compile(re.escape(origin) + _PLAIN_TARGET, re.ASCII).fullmatch
+        self._lines = functools.lru_cache(64)(lambda kind, own: encode_headers(tuple(headers_for(kind, own).raw)))
+
+    def encode(self, method: str, url: str, content: Content | None, headers: Mapping[str, str] | None) -> bytes | None:
+        """Return the whole request, or None if it must go through httpx."""
+        client, target, body = self._client, self._target_in(url), content.data if content else b""
+        if not (target and len(url) < _LONGEST_URL and isinstance(body, bytes) and len(body) < PIECE):
+            return None
+        if client.cookies or client.is_closed or _httpx_logger.isEnabledFor(logging.INFO):
+            return None
+        lines, stated_length = self._lines(content.type if content else None, tuple(headers.items()) if headers else ())
+        if stated_length != 0 or not (method.isascii() and method.isalpha() and method.isupper()):
+            return None
+        if content or method in ("POST", "PUT", "PATCH"):
+            lines += b"Content-Length: %d\r\n" % len(body)
+        return b"%b %b HTTP/1.1\r\n%b\r\n%b" % (method.encode(), target[1].encode(), lines, body)
+
+    async def send(self, method: str, url: str, request: bytes, evidence: Evidence, most_bytes: int) -> ReplyReader:
+        """Make a request that `encode` gave. Reading stops once the reply's body is past ``most_bytes``."""
+        reply = await self._fetch(method, request, evidence.extensions(_TIMEOUTS), evidence.answered, most_bytes)
+        for name, _ in reply.headers:
+            if name.lower() == b"set-cookie":
+                response = httpx.Response(reply.status, headers=reply.headers, request=httpx.Request(method, url))
+                self._client.cookies.extract_cookies(response)
+                break
+        return reply
