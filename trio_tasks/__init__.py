@@ -12,6 +12,7 @@ from ._model.convert import make_converter
 from ._model.draft import Draft, LostJob, Start
 from ._model.errors import (
     AlreadyExists,
+    BadLookup,
     BatchAborted,
     ConfigError,
     Error,
@@ -52,6 +53,7 @@ from ._transport.pool import Transport
 
 __all__ = [
     "AlreadyExists",
+    "BadLookup",
     "Batch",
     "BatchAborted",
     "BatchStatistics",

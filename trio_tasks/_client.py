@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import os
 import ssl
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
@@ -17,15 +18,12 @@ import cattrs
 import httpx
 import trio
 
-from ._core.decisions import Rules
 from ._core.governor.gate import Gate
-from ._engine import hooks, verbs
 from ._engine.admission import Admission
 from ._engine.batch import Batch, Order, cancel_submitted, open_batch
-from ._engine.clock import Clock
 from ._engine.endpoint import Endpoint
 from ._engine.jobs import Limits
-from ._engine.ledger import logger
+from ._engine.ledger import Clock, logger
 from ._engine.lengths import Lengths
 from ._engine.lookup import records_in
 from ._engine.places import Places
@@ -38,13 +36,12 @@ from ._engine.watch import status_of
 from ._http.governor import Governor
 from ._http.httpx_client import make_httpx_client, require_httpx
 from ._http.sender import Sender
-from ._journal.history import History
-from ._journal.identity import Key, Target, credentials_in, target_of
+from ._journal.identity import Target, credentials_in, target_of
 from ._journal.storage import find_in
 from ._model.convert import STRICT, require_hooks, with_class_methods
 from ._model.errors import BatchAborted, Error, GaveUp, Unsupported
 from ._model.events import Event, Status
-from ._model.operation import Operation, check_content_type
+from ._model.operation import Operation, check_content_type, has_placeholder
 from ._model.outcomes import NotSent, Outcome, Pending, unwrap
 from ._model.policy import Policy, states_a_deadline, with_default_deadline
 from ._model.reply import Reply
@@ -61,15 +58,10 @@ MAX_REPLY_BYTES = 16 * 1024 * 1024
 _OPERATIONS_REMEMBERED = 256
 
 
-@attrs.frozen
-class _Shared:
-    """What the calls of one operation have in common."""
-
-    lengths: Lengths
-    results: SharedResults
-    #: Caps the unfinished jobs, where the operation takes chunks.
-    max_jobs: Places | None
-    gate: Gate
+def _hooks(on_event: Callable[[Event], object] | None) -> list[Callable[[Event], object]]:
+    if inspect.iscoroutinefunction(on_event):
+        raise TypeError("on_event must be a synchronous function")
+    return [on_event] if on_event else []
 
 
 def _require_trio() -> None:
@@ -112,15 +104,14 @@ class Client:
         require_positive(max_requests=max_requests, rate=rate, max_reply_bytes=max_reply_bytes)
         if not isinstance(dialect, Dialect | None):
             raise TypeError(f"dialect must be an instance such as trio_tasks.dialects.Azure(), not {dialect!r}")
-        hooks.check_hook(on_event)
+        self._hooks = _hooks(on_event)
         require_httpx(http=http, transport=getattr(http, "_transport", None))
         self._policy = policy or Policy()
         self._sender = Sender(http, several(trusted_origins), max_reply_bytes)
         self._governor = Governor(max_requests, rate)
         self._dialect = dialect or Tasks()
         self._converter = with_class_methods(converter.copy()) if converter else STRICT
-        self._on_event = on_event
-        self._shared: dict[tuple[str, str, bool], _Shared] = {}
+        self._shared: dict[tuple[str, str, bool], tuple[Gate, Lengths, SharedResults, Places | None]] = {}
         self._require_hooks = functools.lru_cache(_OPERATIONS_REMEMBERED)(
             functools.partial(require_hooks, self._converter)
         )
@@ -139,7 +130,7 @@ class Client:
         cancelled, the remote job goes on unless the policy has ``cancel_remote``. It is logged, and the event hook
         gets its ticket. ``on_event`` is given this call's events, as the client's own hook is.
         """
-        return cast(Out, unwrap(await self._send_one(verbs.run, operation, item, policy, on_event)))
+        return cast(Out, unwrap(await self._send_one(self._order(operation, policy, on_event), item)))
 
     async def submit(
         self,
@@ -150,7 +141,7 @@ class Client:
         on_event: Callable[[Event], object] | None = None,
     ) -> Ticket:
         """Return as soon as the service has accepted the job. Errors and cancellation are as for `run`."""
-        outcome = await self._send_one(verbs.submit, operation, item, policy, on_event)
+        outcome = await self._send_one(attrs.evolve(self._order(operation, policy, on_event), only_submits=True), item)
         if isinstance(outcome, Pending):
             return outcome.ticket
         found = Ending(value=self._converter.unstructure(unwrap(outcome)))  # By a lookup, after the reply was lost.
@@ -171,8 +162,8 @@ class Client:
             masked.
         """
         self._check_ticket(operation, ticket)
-        order = self._order(verbs.wait, operation, policy, on_event)
-        admit = functools.partial(self._admission(order.endpoint, order.rules, order.clock).admit_ticket, ticket)
+        order = self._order(operation, policy, on_event)
+        admit = functools.partial(Admission(order.endpoint, order.rules, order.clock).admit_ticket, ticket)
         async with open_batch(attrs.evolve(order, admit=admit), [item]) as batch:
             outcome = await anext(batch)
         return cast(Out, unwrap(outcome))
@@ -202,15 +193,10 @@ class Client:
 
     async def cancel(self, operation: Operation[In, Out], ticket: Ticket, *, policy: Policy | None = None) -> None:
         """Ask the service to cancel a job, or raise `Unsupported`. The job may still succeed: `wait` tells."""
-
-        def check(reply: Reply) -> None:
-            if not reply.ok:
-                raise reply.error()
-
         self._check_ticket(operation, ticket)
         if not ticket.url:
             raise Unsupported("the job finished when it was submitted, so there is nothing to cancel")
-        await self._ask(operation, policy, self._dialect.cancel(ticket), check)
+        await self._ask(operation, policy, self._dialect.cancel(ticket), Reply.raise_for_status)
 
     async def look_up(self, operation: Operation[In, Out], item: In, *, policy: Policy | None = None) -> list[Any]:
         """Make the operation's lookup for an item, once, and return the records as JSON. Errors are as for `status`."""
@@ -257,7 +243,7 @@ class Client:
         """
         require_positive(max_in_flight=max_in_flight)
         resuming = Resuming(journal, key, retry_failed, resend_unknown, callers, masked_results)
-        return self._map(self._order(verbs.run, operation, policy, on_event, max_in_flight), items, resuming)
+        return self._map(self._order(operation, policy, on_event, max_in_flight), items, resuming)
 
     @contextlib.asynccontextmanager
     async def preview(
@@ -278,9 +264,10 @@ class Client:
         """
         resuming = Resuming(journal, key, retry_failed, resend_unknown, callers, masked_results)
         operation = with_typed_secrets(operation)
-        endpoint, rules, clock = self._endpoint(operation), resuming.rules(operation), Clock()
+        endpoint = self._endpoint(operation)
+        rules, clock = resuming.rules(endpoint), Clock()
         async with resuming.open(self._target(operation), operation, only_reading=True) as (_, history):
-            admission = self._admission(endpoint, rules, clock, history, key)
+            admission = Admission(endpoint, rules, clock, history, key)
             found = previews(items, operation.method, admission, rules, clock, self._sender.credentials.values)
             async with contextlib.aclosing(found):
                 yield found
@@ -305,33 +292,28 @@ class Client:
         sender, query = self._sender, parse_qsl(operation.path.partition("?")[2])
         headers = {**self._dialect.submit_headers, **operation.headers}
         beside = operation.chunks.beside if operation.chunks else {}
-        sender.credentials.note([*credentials_in(operation), *headers.items()])
+        sender.credentials.note(
+            [*credentials_in(operation), *(one for one in headers.items() if not has_placeholder(one[1]))]
+        )
         sender.credentials.note(("secret", value) for value in secrets_in(dict(beside), with_credentials(frozenset())))
         if not operation.prepare:
             check_content_type(
                 sender.content_type_header() | {name.lower(): one for name, one in headers.items()}, operation
             )
-        shared, in_urls = self._shared_by(operation), UrlCredentials([*sender.base_query, *query], sender.is_trusted)
-        return Endpoint(
-            operation, self._dialect, self._converter, sender.base_url, shared.lengths, shared.results, in_urls
-        )
-
-    def _admission(
-        self, endpoint: Endpoint, rules: Rules, clock: Clock, history: History | None = None, key: Key = None
-    ) -> Admission:
-        return Admission(endpoint, rules, clock, history, key, self._sender.credentials.values)
+        in_urls = UrlCredentials([*sender.base_query, *query], sender.is_trusted)
+        shared = self._shared_by(operation)
+        return Endpoint(operation, self._dialect, self._converter, sender, self._governor, in_urls, *shared)
 
     def _check_ticket(self, operation: Operation[Any, Any], ticket: Ticket) -> None:
         if not isinstance(ticket, Ticket):
             raise TypeError("expected a Ticket; Ticket.from_json() reads one from text")
         self._endpoint(operation).check_ticket(ticket)
 
-    def _shared_by(self, operation: Operation[Any, Any]) -> _Shared:
+    def _shared_by(self, operation: Operation[Any, Any]) -> tuple[Gate, Lengths, SharedResults, Places | None]:
         chunks = operation.chunks
         name = operation.method, operation.path, chunks is not None
-        shared = self._shared.pop(name, None) or _Shared(
-            Lengths(), SharedResults(), Places(chunks.max_jobs) if chunks else None, Gate()
-        )
+        shared = self._shared.pop(name, None)
+        shared = shared or (Gate(), Lengths(), SharedResults(), Places(chunks.max_jobs) if chunks else None)
         self._shared[name] = shared
         if len(self._shared) > _OPERATIONS_REMEMBERED:
             del self._shared[next(iter(self._shared))]
@@ -339,42 +321,36 @@ class Client:
 
     def _order(
         self,
-        verb: verbs.Verb,
         operation: Operation[Any, Any],
         policy: Policy | None,
-        on_event: hooks.Hook | None,
+        on_event: Callable[[Event], object] | None,
         max_in_flight: int | None = None,
     ) -> Order:
         """Describe a call that has no journal. With no ``max_in_flight``, it is for one item."""
         operation = with_typed_secrets(operation)
         is_batch = max_in_flight is not None
         max_in_flight = max_in_flight or 2  # The second slot is for finding that the input has ended.
-        endpoint, shared, chunks = self._endpoint(operation), self._shared_by(operation), operation.chunks
-        rules, clock = Resuming().rules(operation), Clock()
+        endpoint, chunks = self._endpoint(operation), operation.chunks
+        rules, clock = Resuming().rules(endpoint), Clock()
         capacity, limits = max_in_flight, Limits()
-        if chunks and shared.max_jobs:
+        if chunks and endpoint.max_jobs:
             # One more chunk than may run, so that the next is ready when a job ends.
             capacity = min(max_in_flight, chunks.max_jobs + 1) * chunks.max_items
             # A chunk may be full by its bytes long before its count, so the items do not bound the jobs.
-            limits = Limits([Places(max_in_flight)], [Places(2 * max_in_flight), shared.max_jobs])
+            limits = Limits([Places(max_in_flight)], [Places(2 * max_in_flight), endpoint.max_jobs])
         elif is_batch:
             limits = Limits(unfinished=[Places(2 * max_in_flight)])
         return Order(
-            verb=verb,
-            admit=self._admission(endpoint, rules, clock).admit,
+            admit=Admission(endpoint, rules, clock).admit,
             endpoint=endpoint,
             rules=rules,
             policy=with_default_deadline(policy or self._policy, operation.give_up_after),
             clock=clock,
-            journal=None,
-            sender=self._sender,
-            governor=self._governor,
-            gate=shared.gate,
             is_batch=is_batch,
             is_patient=is_batch and not states_a_deadline(policy or self._policy),
             capacity=capacity,
             limits=limits,
-            on_event=hooks.both(self._on_event, on_event),
+            hooks=self._hooks + _hooks(on_event),
         )
 
     @contextlib.asynccontextmanager
@@ -383,28 +359,21 @@ class Client:
         self, order: Order, items: Iterable[Any] | AsyncIterable[Any], resuming: Resuming
     ) -> AsyncIterator[Batch[Any, Any]]:
         operation = order.endpoint.operation
-        rules = resuming.rules(operation)
+        rules = resuming.rules(order.endpoint)
         async with resuming.open(self._target(operation), operation) as (journal, history):
             if history and history.shows_an_accepted_job:
-                order.gate.worked_in_an_earlier_run = True
-            admit = self._admission(order.endpoint, rules, order.clock, history, resuming.key).admit
+                order.endpoint.gate.worked_in_an_earlier_run = True
+            admit = Admission(order.endpoint, rules, order.clock, history, resuming.key).admit
             async with open_batch(attrs.evolve(order, admit=admit, rules=rules, journal=journal), items) as batch:
                 yield batch
 
     @trio.lowlevel.enable_ki_protection
-    async def _send_one(
-        self,
-        verb: verbs.Verb,
-        operation: Operation[Any, Any],
-        item: Any,
-        policy: Policy | None,
-        on_event: hooks.Hook | None,
-    ) -> Outcome[Any, Any]:
+    async def _send_one(self, order: Order, item: Any) -> Outcome[Any, Any]:
         """A batch of one. Its outcome says more than the batch's giving up would."""
         batch, outcomes = None, []
         try:
             with contextlib.suppress(BatchAborted):
-                async with open_batch(self._order(verb, operation, policy, on_event), [item]) as batch:
+                async with open_batch(order, [item]) as batch:
                     outcomes.append(await anext(batch))
         except BaseException:
             if batch:
@@ -413,7 +382,7 @@ class Client:
                 if not isinstance(left, NotSent):
                     where = left.ticket if isinstance(left, Pending) else type(left).__name__
                     logger.warning("a call was cut short and left a job behind: %s", where)
-                if batch and verb is verbs.submit and isinstance(left, Pending):
+                if batch and order.only_submits and isinstance(left, Pending):
                     await cancel_submitted(batch, left)
             raise
         return outcomes[0]
@@ -422,13 +391,8 @@ class Client:
         self, operation: Operation[Any, Any], policy: Policy | None, call: Call, read: Callable[[Reply], T]
     ) -> T:
         endpoint, mask = self._endpoint(operation), functools.partial(self.mask, operation)
-        share, policy = (
-            self._governor.open_share(self._shared_by(operation).gate, lambda _: None),
-            policy or self._policy,
-        )
-        requests = Requests(
-            Line(self._sender, self._governor, share, policy, endpoint.check_busy, call, mask, endpoint.url_credentials)
-        )
+        share = self._governor.open_share(endpoint.gate, lambda _: None)
+        requests = Requests(Line(endpoint, policy or self._policy, share, mask))
         try:
             with requests.deadline.scope:
                 return read(await requests.ask(call))

@@ -72,10 +72,10 @@ async def test_an_id_cannot_add_a_header(autojump_clock):
     "make",
     [
         lambda: described(headers={"Name": "{job.other}"}),
-        lambda: described(headers={"Name": "{id}"}),
+        lambda: described(headers={"Name": "{body.id}"}),
         lambda: described(headers={"Name": "{job.id}"}, many=PollingMany(url="/polls", job_id="job.id")),
         lambda: Submitting(headers={"Name": "{job.id}"}),
-        lambda: Operation("POST", "/", headers={"X-User": "{username}"}),
+        lambda: Operation("POST", "/", headers={"X-User": "{username}"}, chunks=Chunks(max_items=1, atomic=True)),
         lambda: Operation("POST", "/", headers={"content-type": "application/x-www-form-urlencoded"}),
         lambda: Operation("POST", "/", headers={"Content-Type": "text/csv"}, chunks=Chunks(max_items=1, atomic=True)),
         lambda: Operation("GET", "/", chunks=Chunks(max_items=1, atomic=True)),

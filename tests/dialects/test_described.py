@@ -28,7 +28,7 @@ def test_rclone_is_polled_by_post_with_a_typed_id():
         ("succeeded =", "suceeded =", "status.suceeded is not a known key; did you mean succeeded"),
         ('method = "POST"', 'method = "PUSH"', "poll.method must be one of"),
         ('url = "/job/status"', "url = 3", "poll.url must be a string"),
-        ('url = "/job/status"', 'url = "/job/{job.id"', "poll.url: .* unmatched brace"),
+        ('url = "/job/status"', 'url = "/job/{job.id"', "poll.url: .* stray brace"),
         ('"body.output"', '"body.["', "status.result: .* is not a JMESPath expression"),
         ('"body.output"', '"output"', "status.result: 'output' is not one of .*; try body.output"),
         ('"body.output"', '"upper(body)"', r"status.result: there is no function upper\(\)"),

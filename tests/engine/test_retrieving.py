@@ -103,7 +103,7 @@ async def test_a_break_on_a_later_page_neither_repeats_nor_loses_a_record(autoju
         (streamed(b'[{"id": "1", "age": 1, "insured": true}, '), "record 2 is not JSON"),
         (streamed(b"id,age,insured\n1,old,true\n", content_type="text/csv"), "record 1: the result does not fit"),
         (streamed(b"id,age,insured\n1,2\n", content_type="text/csv"), "record 1: it has more or fewer cells"),
-        (streamed(b"\xff\xfe"), "is not UTF-8"),
+        (streamed(b"\xff\xfd"), "is not UTF-8"),
         (streamed(b"id,id\n1,2\n", content_type="text/csv"), "has a name twice"),
     ],
 )

@@ -20,7 +20,7 @@ def check(path, profile="users", sheet=None, encoding=None, key=None, hidden=Non
     async def main(worksheet):
         async with connect(FakeDirectory()) as client:
             loaded = load_profile(str(profile), settings or {}, key)
-            await Import(Source(path), loaded, client, worksheet, renames=renames).check(sheet, encoding, hidden)
+            await Import(Source(path), loaded, client, worksheet, renames=renames).check(sheet, encoding, hidden, print)
 
     with contextlib.closing(Worksheet()) as worksheet:
         trio.run(main, worksheet)

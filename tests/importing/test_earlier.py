@@ -5,19 +5,28 @@ import datetime
 import pytest
 
 from trio_tasks.importing import read_rows
+from trio_tasks.importing._format_1 import as_first_mapped, read_sheet_as_at_first
 from trio_tasks.importing._load import load_profile
 from trio_tasks.importing._mapping import Mapper
+from trio_tasks.importing._read import read_file
+from trio_tasks.importing._rows import Expected
 
 from .support import hide_column, merge, profile_of, rewrite, sheet_of
 
 HEAD = ["username", "mail", "x"]
+OPTIONS = dict.fromkeys(["format", "sheet", "encoding", "hidden"])
 ADA = {"username": "a", "mail": "m"}
 
 
 def earlier(path, profile="users", settings=None, renames=(), hidden=None):
     mapper = Mapper(load_profile(profile, settings or {}), renames)
-    found = [mapper.map(row).earlier for row in read_rows(path, columns=mapper.known_names, hidden=hidden)]
-    return [one and (one.key, one.body) for one in found]
+    expected = Expected(known=frozenset(mapper.known_names), on_note=print)
+    then = {row.number: row for row in read_file(path, expected, **OPTIONS, read_sheet=read_sheet_as_at_first)}
+    found = []
+    for row in read_rows(path, columns=mapper.known_names, hidden=hidden):
+        now, first = mapper.map(row), as_first_mapped(then[row.number], mapper)
+        found.append(None if (first.key, first.body) == (now.key, now.body) else (first.key, first.body))
+    return found
 
 
 @pytest.mark.parametrize(

@@ -110,9 +110,10 @@ def test_another_key_is_found_by_any_of_its_names(tmp_path):
         ('key = "a"\n' + REQUEST + "[columns.a]\nsecret = true", "is secret"),
         (REQUEST + '[columns]\na = {}\nb = { aliases = ["A"] }', "already names the column a"),
         (REQUEST + '[columns]\na = {}\nb = { field = "a.b" }', "overlaps"),
-        (REQUEST + '[constants]\na = [{ b = "Say {text}" }]', r"constants: \{text\} would be sent as .*\[body\]"),
-        (REQUEST + '[constants]\na = "{Full Name}"\n[columns]\n"Full Name" = {}', r"constants: \{Full Name\}"),
-        (REQUEST + 'headers = { X-Job = "{job.id}" }', r"request.headers: \{job.id\} would be sent"),
+        (REQUEST + '[constants]\na = [{ b = "{a} {txet}" }]\n[columns.a]', r"constants: \{txet\} names no column"),
+        (REQUEST + '[constants]\nb = "{ x {a} }"\n[columns.a]', "constants: .* stray brace"),
+        (REQUEST + 'headers = { X-Job = "{a}-{job.id}" }\n[columns.a]', r"request.headers: \{job.id\} names no column"),
+        (CHUNKS + '[constants]\na = "{idempotency_key}"', "with chunks it goes in their beside or form"),
         (CHUNKS + 'under = "a"\nbeside = { to = "{format}" }', r"request.chunks.beside: \{format\}"),
         (CHUNKS + 'file = "a"\nform = { to = "{format}" }', r"request.chunks.form: \{format\} .*\[settings\]"),
         (REQUEST + 'method = "get"', "a GET has no body, so nothing of a row would be sent"),
@@ -136,7 +137,8 @@ def test_a_setting_stays_one_segment_of_the_path():
 )
 def test_braces_that_are_no_placeholder_stay_as_written(tmp_path, text):
     (path := tmp_path / "p.toml").write_text(f"{REQUEST}[settings]\ns = ''\n[constants]\na = '{text}'\nb = '${{s}}'")
-    assert load_profile(str(path), {"s": "{text}"}).constants == {"a": text, "b": "{text}"}
+    (rows := tmp_path / "a.csv").write_text("c,d\n1,2\n")
+    assert check(rows, path, settings={"s": "{text}"})[0] == {2: {"a": text, "b": "{text}", "c": "1", "d": "2"}}
 
 
 def test_a_get_that_has_the_row_in_its_path_loads(tmp_path):

@@ -2,7 +2,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from trio_tasks._model.operation import fill
+from trio_tasks._model.templates import fill_url
 
 
 @pytest.mark.parametrize(
@@ -14,4 +14,4 @@ from trio_tasks._model.operation import fill
     ],
 )
 def test_text_stays_text_inside_a_filter(path, filled):
-    assert unquote(fill(path, {"name": "x\" or '\\"})) == filled
+    assert unquote(fill_url(path, {"name": "x\" or '\\"}.get)) == filled

@@ -105,5 +105,7 @@ LONE_PATIENCE = 120.0
 TIMES_BUSY = 10
 #: And after so many tries of a request of ``prepare``, which faults by chance seldom reach.
 TRIES_TO_PREPARE = 6
+#: A reply that cannot be read is believed when it has come so many times alike.
+TRIES_ALIKE = 3
 #: The waits before an entry that its chunk's job was too busy for is sent again.
 BUSY_ENTRY_WAITS = (5.0, 20.0, 60.0)

@@ -25,7 +25,6 @@ from .._model.ticket import Ending
 from . import events
 from .states import Moment
 
-BLAMES_THE_CONTENT = (400, 413, 415, 422)
 # A wrong guess here only keeps a doubt that was there already.
 _CUT_SHORT = re.compile(
     r"cancel|abort|kill|revoked|ended as stopped|dismiss|interrupt|terminated|time[d_ -]*out|expired|deadline",
@@ -45,6 +44,11 @@ class Query(enum.Enum):
 def is_forgotten(error: Error) -> bool:
     """Whether a poll's error says that the service does not know the job."""
     return isinstance(error, JobVanished) or error.status in (404, 410)
+
+
+def blames_the_content(error: Error) -> bool:
+    """Whether a request has been refused in a way that no replica's lag explains."""
+    return error.status in (400, 413, 415, 422) and not isinstance(error, Busy)
 
 
 def is_worth_waiting(refusal: Error, *, repeats_key: bool) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -26,14 +25,17 @@ from .._journal.identity import (
     settings_in,
     without_secrets,
 )
+from .._model import templates
 from .._model.errors import ConfigError, InvalidItem, ProtocolError
-from .._model.operation import unsent_values
-from .._model.secrets import Mask, secrets_in, texts_in, without
+from .._model.idempotency import without_key
+from .._model.operation import sent_value, value_of
+from .._model.secret_names import is_credential_field
+from .._model.secrets import Mask, is_secret, secrets_in, texts_in, with_credentials, without
 from .._model.ticket import Ticket
 from .._model.typed_secrets import check_secrets_are_known
-from .clock import Clock
 from .endpoint import Endpoint
 from .item import Item, Request
+from .ledger import Clock
 
 SECRETS_NOT_COMPARED = "this item was done in an earlier run, and a change to its secrets would not be noticed or sent"
 
@@ -52,24 +54,21 @@ class Admitted:
 _NEW = Admitted(Unsent())
 
 
-def _all_of_the_item(item: Item, request: Request, path: str) -> Any:
-    """An item has changed if its path or a file of its body has."""
-    more = digests_of_sources(request.upload, bool(item.secrets)) if request.upload else []
-    if "{" in path:
-        more += unsent_values(path, request.fields, item.given)
-    return [request.fields, more] if more else request.fields
-
-
 @attrs.frozen
 class Admission:
     _endpoint: Endpoint
     _rules: Rules
     _clock: Clock
-    _history: History | None
-    _key: Key
-    _credentials: Callable[[], tuple[str, ...]]
+    _history: History | None = None
+    _key: Key = None
 
-    def admit_ticket(self, ticket: Ticket, item: Item) -> Admitted:
+    @property
+    def oldest_format(self) -> int | None:
+        if self._history is None or not self._history.has_records:
+            return None
+        return 1 if self._history.has_format_1_records else 2
+
+    async def admit_ticket(self, ticket: Ticket, item: Item) -> Admitted:
         """Admit the item of a ``wait``. It has no request, so it can never be sent."""
         item.is_only_a_ticket = True
         if item.given is not None:
@@ -78,7 +77,7 @@ class Admission:
         attempt = Attempt("", Moment(0.0, 0.0), is_inherited=True)
         return Admitted(following(attrs.evolve(ticket, position=0), ticket.position if ticket.keys else None, attempt))
 
-    def admit(self, item: Item) -> Admitted:
+    async def admit(self, item: Item) -> Admitted:
         """Prepare the item's request, and find out what earlier runs did with it.
 
         An item that cannot be encoded is still looked for. It may have been valid when it was sent, and its job must
@@ -87,7 +86,7 @@ class Admission:
         fields = None
         try:
             fields = self._endpoint.fields_of(item.given)
-            self._prepare(item, fields)
+            await self._prepare(item, fields)
         except InvalidItem as error:
             item.problem, item.request, item.content = error.with_traceback(None), None, None
         if self._history is None:
@@ -111,15 +110,13 @@ class Admission:
             self._check_key(item, fields, self._history)
         return self._resumed(item, identity, stored)
 
-    def _prepare(self, item: Item, fields: Any) -> None:
-        names = self._rules.secrets
+    async def _prepare(self, item: Item, fields: Any) -> None:
         try:
-            check_secrets_are_known(fields, names)
+            check_secrets_are_known(fields, self._rules.secrets)
             self._note_secrets(item, fields)
-            item.request = request = self._endpoint.request_for(item.given, fields)
+            item.request = self._endpoint.request_for(item.given, fields)
             if self._history:
-                of_item = _all_of_the_item(item, request, self._endpoint.operation.path)
-                item.content, item.own_content = contents_of(of_item, names, self._settings(item, request))
+                await self._digest(item)
         except OSError as error:
             raise InvalidItem(f"cannot read {error.filename}: {error.strerror}") from None
         except ConfigError:
@@ -127,9 +124,40 @@ class Admission:
         except (TypeError, ValueError, RecursionError):
             raise InvalidItem("the item is not plain JSON; are all its field names strings?") from None
 
+    async def _digest(self, item: Item) -> None:
+        """An item has changed if its JSON has, or a file of its body, or what its path and its headers take from it."""
+        request, operation = item.request, self._endpoint.operation
+        assert request
+        more = await digests_of_sources(request.upload, bool(item.secrets)) if request.upload else []
+        names = [name for name in self._placeholders if name not in self._secret_placeholders]
+        more += [value_of(name, None, item.given) for name in names if sent_value(name, request.fields) is None]
+        fields = without_key(request.fields) if operation.idempotency_field else request.fields
+        settings = self._settings(item, request)
+        item.content, item.own_content = contents_of([fields, more] if more else fields, operation.secrets, settings)
+
+    @functools.cached_property
+    def _placeholders(self) -> list[str]:
+        return self._endpoint.operation.placeholders
+
+    @functools.cached_property
+    def _secret_placeholders(self) -> list[str]:
+        """What goes into a header that is a credential, or into any header under a secret name."""
+        operation = self._endpoint.operation
+        return [
+            name
+            for header, text in operation.headers.items()
+            for name in templates.names(text)
+            if name in self._placeholders
+            and name not in templates.names(operation.path)
+            and (is_credential_field(header) or is_secret(name.rpartition(".")[2], with_credentials(operation.secrets)))
+        ]
+
     def _note_secrets(self, item: Item, fields: Any) -> None:
         names = self._rules.secrets
-        if names and (secrets := tuple(secrets_in(fields, names))):
+        secrets = tuple(secrets_in(fields, names)) if names else ()
+        for name in self._secret_placeholders:
+            secrets += tuple(texts_in(value_of(name, fields, item.given)))
+        if secrets:
             item.secrets = secrets
             item.public = tuple(
                 text for text in texts_in(without(fields, names)) if any(secret in text for secret in secrets)
@@ -144,12 +172,12 @@ class Admission:
 
     @functools.cached_property
     def _fixed_credentials(self) -> tuple[str, ...]:
-        return self._credentials()
+        return self._endpoint.sender.credentials.values()
 
     @functools.cached_property
     def _beside(self) -> Any:
         chunks, mask = self._endpoint.operation.chunks, Mask(self._rules.secrets, self._fixed_credentials)
-        return without_secrets(dict(chunks.beside), mask, is_suspect=False) if chunks else None
+        return without_secrets(without_key(chunks.beside), mask, is_suspect=False) if chunks else None
 
     def _recall(self, identity: str, item: Item, fields: Any, history: History) -> State | None:
         stored = history.recall(identity, self._clock.now())

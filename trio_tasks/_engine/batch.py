@@ -19,28 +19,21 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from .._core.decisions import Rules
-from .._core.governor.gate import Gate
-from .._http.governor import Governor
-from .._http.sender import Sender
 from .._journal.storage import Journal
 from .._model.errors import BatchAborted, Error, GaveUp, recast
 from .._model.events import Event, Waiting
 from .._model.outcomes import Outcome, Pending
 from .._model.policy import Policy
 from .admission import Admitted
-from .cancelling import Canceller
-from .clock import Clock
+from .cancelling import cancel
 from .endpoint import Endpoint
 from .grace import Grace
 from .intake import Intake
 from .item import Item
-from .job import Job
+from .job import BatchContext
 from .jobs import Jobs, Limits
-from .ledger import BatchStatistics, Ledger, logger
-from .overdue import Overdue
+from .ledger import BatchStatistics, Clock, Ledger, logger
 from .requests import Line
-from .shared_polls import SharedPolls
-from .verbs import Verb
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -51,23 +44,21 @@ _WHY = {"throttled": "throttling", "down": "down"}
 class Order:
     """What a call asks of a batch. The batch hands each part to the collaborator that needs it."""
 
-    verb: Verb
-    admit: Callable[[Item], Admitted]
+    admit: Callable[[Item], Awaitable[Admitted]]
     endpoint: Endpoint
     rules: Rules
     policy: Policy
     clock: Clock
-    journal: Journal | None
-    sender: Sender
-    governor: Governor
-    gate: Gate
+    journal: Journal | None = None
+    #: Whether it ends once its jobs have been accepted.
+    only_submits: bool = False
     is_batch: bool
     #: Whether a wait that the service states may outlast the jobs' deadlines.
     is_patient: bool
     #: The most items taken and not delivered.
     capacity: int
     limits: Limits
-    on_event: Callable[[Event], object] | None
+    hooks: list[Callable[[Event], object]]
 
 
 class Batch(Generic[In, Out]):
@@ -75,26 +66,15 @@ class Batch(Generic[In, Out]):
 
     def __init__(self, order: Order) -> None:
         self._order = order
-        emit = self._emit if order.on_event else None
-        credentials = order.sender.credentials.values
+        endpoint, emit = order.endpoint, self._emit if order.hooks else None
+        credentials = endpoint.sender.credentials.values
         self._ledger = Ledger(order.capacity, order.rules, order.clock, order.journal, credentials, emit)
         self._grace = Grace(order.policy.request_timeout)
-        endpoint, mask = order.endpoint, functools.partial(self._ledger.mask, [])
-        share = order.governor.open_share(
-            order.gate, self._tell_of_waiting, is_patient=order.is_patient, is_batch=order.is_batch
+        share = endpoint.governor.open_share(
+            endpoint.gate, self._tell_of_waiting, is_patient=order.is_patient, is_batch=order.is_batch
         )
-        probe = endpoint.first_probe()
-        self._line = Line(
-            order.sender,
-            order.governor,
-            share,
-            order.policy,
-            endpoint.check_busy,
-            probe,
-            mask,
-            endpoint.url_credentials,
-        )
-        self._canceller = Canceller(endpoint.dialect, self._line, self._grace, self._crashed)
+        line = Line(endpoint, order.policy, share, functools.partial(self._ledger.mask, []))
+        self._context = BatchContext(line, self._ledger, self._grace, self._abort, self._crashed)
         self._jobs_scope = trio.CancelScope()
         self._block_scope = trio.CancelScope()
         self._finished = trio.Event()
@@ -154,11 +134,11 @@ class Batch(Generic[In, Out]):
             raise recast(self._aborted, BatchAborted) from self._aborted
 
     def _emit(self, event: Event) -> None:
-        assert self._order.on_event
-        try:
-            self._order.on_event(event)
-        except BaseException as error:
-            self._crashed(error)
+        for hook in self._order.hooks:  # Each is told, since the event may hold the only copy of a ticket.
+            try:
+                hook(event)
+            except BaseException as error:
+                self._crashed(error)
 
     def _crashed(self, error: BaseException) -> None:
         """The caller's own code raised. End the block, which then raises the first such exception."""
@@ -172,45 +152,20 @@ class Batch(Generic[In, Out]):
         logger.info(
             "waiting %.1f s for the service, which is %s: %s", waiting.delay, _WHY[waiting.reason], waiting.error
         )
-        if self._order.on_event:
-            self._emit(waiting)
-
-    @enable_ki_protection
-    async def _guarded(self, work: Callable[..., Awaitable[None]], *arguments: object) -> None:
-        try:
-            await work(*arguments)
-        except BaseException as error:
-            self._crashed(error)
+        self._emit(waiting)
 
     @enable_ki_protection
     async def _take_and_run(self, items: Iterable[In] | AsyncIterable[In]) -> None:
-        order, ledger, endpoint = self._order, self._ledger, self._order.endpoint
-        line, canceller = self._line, self._canceller
-        overdue = Overdue(endpoint.dialect, line, order.limits.unfinished, self._abort)
-
-        def steps(job: Job) -> Awaitable[None]:
-            return order.verb(job, self._grace, polls, self._abort)
-
+        order, ledger = self._order, self._ledger
         try:
             with self._jobs_scope:
                 async with trio.open_nursery() as helpers:
-                    polls = SharedPolls(endpoint, line, helpers, self._crashed)
-                    if order.limits.unfinished:
-                        helpers.start_soon(self._guarded, overdue.look_after)
                     async with trio.open_nursery() as nursery:
-                        jobs = Jobs(
-                            nursery,
-                            endpoint,
-                            ledger,
-                            line,
-                            steps,
-                            order.limits,
-                            overdue,
-                            canceller,
-                            self._crashed,
-                            self._abort,
-                        )
-                        await self._guarded(Intake(order.admit, endpoint, ledger, jobs, nursery).run, items)
+                        jobs = Jobs(self._context, order.limits, nursery, helpers, only_submits=order.only_submits)
+                        try:
+                            await Intake(order.admit, order.endpoint, ledger, jobs, nursery).run(items)
+                        except BaseException as error:
+                            self._crashed(error)
                     helpers.cancel_scope.cancel()
         finally:
             ledger.close(GaveUp("stopped before its turn"))
@@ -242,7 +197,7 @@ class Batch(Generic[In, Out]):
 
 async def cancel_submitted(batch: Batch[Any, Any], outcome: Pending[Any]) -> None:
     """Apply ``cancel_remote`` to the job of a ``submit`` that was cut short before it could return the ticket."""
-    await batch._canceller.cancel(outcome.ticket, lambda: outcome.mask)
+    await cancel(batch._context, outcome.ticket, lambda: outcome.mask)
 
 
 def _first(group: BaseExceptionGroup[BaseException]) -> BaseException:

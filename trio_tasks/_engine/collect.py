@@ -79,8 +79,7 @@ async def _confirm(job: Job, links: FreshLinks) -> bool:
     endpoint, sent, ending = job.endpoint, job.sent(), links.ending
 
     def read(reply: Reply) -> Ending | events.Event:
-        if not reply.ok:
-            raise reply.error()
+        reply.raise_for_status()
         now, chunks = job.ledger.clock.now(), endpoint.operation.chunks
         if reply.is_web_page:  # A login page, most likely.
             return events.Unaccounted(job.mask().error(reply.unexpected("the result")), now)
@@ -151,7 +150,7 @@ def _loaded(job: Job, ending: Ending, value: Any, data: Any, warnings: tuple[str
 async def _read_chunk(job: Job, ticket: Ticket, links: FreshLinks) -> None:
     chunks = job.endpoint.operation.chunks
     assert chunks
-    job.has_run = not links.ending.failure
+    job.report.has_run = not links.ending.failure
     read = functools.partial(findings_of, job, ticket, links)
     if ticket.url and job.items[0].is_only_a_ticket:
         findings = await job.endpoint.results.get((job.endpoint.operation, ticket.url, ticket.keys), read)
@@ -181,11 +180,13 @@ async def _read_chunk(job: Job, ticket: Ticket, links: FreshLinks) -> None:
                     return events.Unreadable(error.with_traceback(None))
             case Unread(reason):
                 return events.Unreadable(reason)
-            case NotAttempted(Busy() as reason) if item.request and job.may_resend_busy_entries:
+            case NotAttempted(Busy() as reason) if item.request and job.report.origin.may_resend_busy_entries(
+                job.requests.deadline.limit
+            ):
                 return events.Split(reason)
             case NotAttempted(Busy() as reason):
-                job.busy_to_the_end = mask.error(reason)
-                return events.NotAttempted(job.busy_to_the_end)
+                job.report.busy_to_the_end = mask.error(reason)
+                return events.NotAttempted(job.report.busy_to_the_end)
             case NotAttempted() if is_worth_resending and item.request:
                 return events.Split()
             case NotAttempted(reason):

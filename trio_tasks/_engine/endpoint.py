@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import base64
+import functools
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,20 +12,25 @@ import attrs
 import cattrs
 
 from .._core import page_markers, signs, stand_ins, verdicts
+from .._core.governor.gate import Gate
 from .._core.matching import match_key
 from .._http.bodies import encode_json
+from .._http.governor import Governor
+from .._http.sender import Sender
+from .._model import idempotency, templates
 from .._model.body import Body
 from .._model.convert import STRICT, STRICT_FOR_REQUESTS, USE_A_BODY, structure
 from .._model.errors import AlreadyExists, ConfigError, Error, InvalidItem, ProtocolError, TicketError, recast
 from .._model.expressions import holds, search
-from .._model.operation import PLACEHOLDER, Operation, check_content_type, fill, values_for
+from .._model.operation import Operation, check_content_type, has_placeholder, value_of
 from .._model.reply import Reply
 from .._model.secrets import HIDDEN, texts_in
 from .._model.ticket import Ending, Ticket
 from ..dialects import Call, Dialect, Done, Fetch, Poll, Rejected
-from ..dialects._templates import fill_body
+from ..dialects._described import is_template
 from .item import Request
 from .lengths import Lengths
+from .places import Places
 from .shared_results import SharedResults
 from .url_credentials import UrlCredentials
 
@@ -33,14 +40,50 @@ class Endpoint:
     operation: Operation[Any, Any]
     dialect: Dialect
     converter: cattrs.Converter
-    base_url: str
+    sender: Sender
+    governor: Governor
+    url_credentials: UrlCredentials
+    # All the client's calls of the operation have these in common.
+    gate: Gate
     lengths: Lengths
     results: SharedResults
-    url_credentials: UrlCredentials
+    #: Caps the unfinished jobs, where the operation takes chunks.
+    max_jobs: Places | None
+
+    @functools.cached_property
+    def submit_headers(self) -> dict[str, str]:
+        """As they are written."""
+        return {**self.dialect.submit_headers, **self.operation.headers}
+
+    @functools.cached_property
+    def takes_key(self) -> bool:
+        """Whether a submission carries an idempotency key."""
+        operation, chunks = self.operation, self.operation.chunks
+        if operation.idempotency_header or operation.idempotency_field:
+            return True
+        if chunks and not operation.prepare and idempotency.has_placeholder([chunks.beside, chunks.form]):
+            return True
+        return idempotency.KEY in templates.names([operation.path, self.header_templates])
+
+    @functools.cached_property
+    def is_plain(self) -> bool:
+        """Whether a submission is no more than an item's own URL and JSON."""
+        operation = self.operation
+        return not (operation.chunks or operation.body or operation.prepare or self.takes_key or self.header_templates)
+
+    @functools.cached_property
+    def header_templates(self) -> list[str]:
+        of_dialect = filter(is_template, self.dialect.submit_headers.values())
+        return [*of_dialect, *filter(has_placeholder, self.operation.headers.values())]
+
+    @functools.cached_property
+    def _busy(self) -> tuple[str, ...]:
+        return tuple(filter(None, [self.operation.busy, self.dialect.busy]))
 
     def check_busy(self, reply: Reply) -> None:
-        expressions, chunks = tuple(filter(None, [self.operation.busy, self.dialect.busy])), self.operation.chunks
-        signs.check_busy(reply, expressions, lists_entries=bool(chunks and chunks.matching))
+        """Raise for a reply that means "not acted on, try later"."""
+        chunks = self.operation.chunks
+        signs.check_busy(reply, self._busy, lists_entries=bool(chunks and chunks.matching))
 
     def first_probe(self) -> Call:
         """Return a request that is harmless and goes where submissions go. An operation's own GET would start a job."""
@@ -58,7 +101,23 @@ class Endpoint:
         return self.recognised(error, {"body": entry})
 
     def url(self, path: str) -> str:
-        return f"{self.base_url}/{path.lstrip('/')}"
+        return f"{self.sender.base_url}/{path.lstrip('/')}"
+
+    def url_for(self, given: Any, fields: Any, key: str | None, path: str | None = None) -> str:
+        """Fill in a path, by default the operation's, or raise `InvalidItem`."""
+        path = path or self.operation.path
+        try:
+            return self.url(templates.fill_url(path, _values_of(given, fields, key)) if "{" in path else path)
+        except templates.Unfillable as unfillable:
+            raise InvalidItem(f"the item has no {unfillable.name.rpartition('.')[2]} that can stand in a URL") from None
+
+    def own_headers(self, given: Any, fields: Any, key: str) -> dict[str, str]:
+        """Fill in the operation's headers, or raise `InvalidItem`."""
+        return _filled(self.operation.headers, has_placeholder, _values_of(given, fields, key))
+
+    def dialects_headers(self, sent: Any, key: str) -> dict[str, str]:
+        scope = {"sent": sent, idempotency.KEY: key}
+        return _filled(self.dialect.submit_headers, is_template, lambda name: search(name, scope))
 
     def fields_of(self, given: Any) -> Any:
         """Return an item as JSON data, or raise `InvalidItem`."""
@@ -74,21 +133,21 @@ class Endpoint:
         """Return the request that looks up these items, each as it was given and as JSON."""
         lookup, (given, fields) = self.operation.lookup, items[0]
         assert lookup
-        url = self.url(fill(lookup.path, fields, given))
+        url = self.url_for(given, fields, None, lookup.path)
         if lookup.body is None:
             return Call("GET", url)
-        return Call("POST", url, _body_for_all(lookup.body, [fields for _, fields in items]))
+        body = _body_for_all(lookup.body, [functools.partial(value_of, fields=two, item=one) for one, two in items])
+        if body is None:
+            raise InvalidItem("the item has none of the fields that its lookup asks for")
+        return Call("POST", url, body)
 
     def lookup_keys(self, given: Any, fields: Any) -> set[str]:
         """Return the values that a lookup asks for. Those that come early in its path only say where to look."""
         lookup = self.operation.lookup
         assert lookup
         path, _, query = lookup.path.partition("?")
-        values = [search(name, fields) for text in texts_in(lookup.body) for name in PLACEHOLDER.findall(text)]
-        values += values_for(PLACEHOLDER.findall(query), fields, given)
-        return {
-            text.casefold() for text in texts_in(values or values_for(PLACEHOLDER.findall(path)[-1:], fields, given))
-        }
+        names = templates.names([lookup.body, query]) or templates.names(path)[-1:]
+        return {text.casefold() for text in texts_in([value_of(name, fields, given) for name in names])}
 
     def plain(self, body: Body) -> Body:
         """Return the body with its ``json`` as plain data, or raise `InvalidItem`."""
@@ -117,7 +176,7 @@ class Endpoint:
         if upload and upload.json is not None and not operation.prepare:
             check_content_type(operation.headers, operation, is_json=True)
         is_dropped = upload is None and operation.sends_no_body and cast(Any, operation.takes) is not None
-        if is_dropped and fields and "{" not in operation.path:
+        if is_dropped and fields and not operation.placeholders:
             raise InvalidItem(
                 f"a {operation.method} has no body, so nothing of the item would be sent; "
                 "put {placeholders} in the path, or give the operation a body"
@@ -130,9 +189,11 @@ class Endpoint:
             else:
                 body = b""
                 _check_files(upload)
-            url = self.url(fill(operation.path, fields, given))
+            url = self.url_for(given, fields, idempotency.KEY)
             if operation.lookup:  # A mistyped placeholder must not stay hidden until a reply is lost.
-                fill(operation.lookup.path, fields, given)
+                self.url_for(given, fields, None, operation.lookup.path)
+            if self.header_templates:
+                self.own_headers(given, fields, idempotency.KEY)
             key = match_key(chunks.matching, fields) if chunks and chunks.matching else None
         except ProtocolError:
             raise InvalidItem("the item has the wrong shape for the item_key expression") from None
@@ -202,12 +263,30 @@ class Endpoint:
             raise TicketError("this ticket is for another operation: only one of the two takes chunks")
 
 
-def _body_for_all(template: Any, items: list[Any]) -> Any:
-    if isinstance(template, dict):
-        return {name: _body_for_all(value, items) for name, value in template.items()}
-    if isinstance(template, list) and any(map(PLACEHOLDER.search, texts_in(template))):
-        return [value for fields in items for value in fill_body(template, fields)]
-    return fill_body(template, items[0])
+def _values_of(given: Any, fields: Any, key: str | None) -> templates.Values:
+    """An item that has an ``idempotency_key`` of its own keeps that."""
+
+    def value(name: str) -> Any:
+        found = value_of(name, fields, given)
+        return key if found is None and name == idempotency.KEY else None if isinstance(found, list) else found
+
+    return value
+
+
+def _filled(headers: Mapping[str, str], is_one: Callable[[str], bool], values: templates.Values) -> dict[str, str]:
+    try:
+        return {name: templates.fill_header(text, values) if is_one(text) else text for name, text in headers.items()}
+    except templates.Unfillable as unfillable:
+        raise InvalidItem(f"the item has no {unfillable.name.rpartition('.')[2]} that can stand in a header") from None
+
+
+def _body_for_all(template: Any, items: list[templates.Values]) -> Any:
+    """Fill a lookup's body. For several items only its arrays vary, and each gets an element for each item."""
+    if len(items) == 1 or not templates.names(template):
+        return templates.fill_json(template, items[0])
+    if isinstance(template, list):
+        return [value for values in items for value in templates.fill_json(template, values) or ()]
+    return {name: _body_for_all(value, items) for name, value in template.items()}
 
 
 def _check_files(body: Body) -> None:

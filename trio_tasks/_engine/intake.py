@@ -6,7 +6,7 @@ An item is taken only once it has a slot, so memory follows ``max_in_flight`` an
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncIterable, Callable, Iterable
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
 from typing import Any
 
 import trio
@@ -28,7 +28,12 @@ _RESUMED_CHUNKS = 64  # An item of one that has been dropped since costs a poll 
 
 class Intake:
     def __init__(
-        self, admit: Callable[[Item], Admitted], endpoint: Endpoint, ledger: Ledger, jobs: Jobs, nursery: trio.Nursery
+        self,
+        admit: Callable[[Item], Awaitable[Admitted]],
+        endpoint: Endpoint,
+        ledger: Ledger,
+        jobs: Jobs,
+        nursery: trio.Nursery,
     ) -> None:
         self._admit, self._endpoint, self._ledger, self._jobs = admit, endpoint, ledger, jobs
         self._packer = Packer(endpoint.operation.chunks, nursery, jobs.start)
@@ -76,15 +81,15 @@ class Intake:
             except (StopIteration, StopAsyncIteration):
                 return False
             self._packer.is_awaiting_input = False
-            self._begin(item)
+            await self._begin(item)
             self._place(item)
             if is_async or not self._ledger.slots.value:
                 return True
             self._ledger.slots.acquire_nowait()
 
-    def _begin(self, item: Item) -> None:
+    async def _begin(self, item: Item) -> None:
         try:
-            admitted = self._admit(item)
+            admitted = await self._admit(item)  # It waits only for the digest of a file, and cannot be cancelled.
         except BaseException:
             if (journal := self._ledger.journal) and journal.has_records:  # It may be one of those.
                 attempt = Attempt("", self._ledger.clock.now())

@@ -7,122 +7,70 @@ from __future__ import annotations
 
 import itertools
 import logging
-import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import TypeVar
 
 import attrs
 import trio
 
-from .._core import events, tuning
+from .._core import events, tuning, verdicts
 from .._core.decisions import Find, LookUp, Send
-from .._core.states import State
-from .._core.verdicts import BLAMES_THE_CONTENT
+from .._core.rulings import Tries, gives_up_before_submitting
+from .._core.splits import JobReport, Origin
+from .._core.states import State, Unsent
 from .._http.downloads import Download
 from .._model.body import Body
-from .._model.errors import Busy, Error, GaveUp, QuotaSpent, StandIn, recast
+from .._model.errors import Busy, Error, GaveUp, StandIn, recast
 from .._model.events import Retrying
 from .._model.reply import Reply
 from .._model.secrets import Mask
 from ..dialects import Call
-from .endpoint import Endpoint
 from .fresh_links import FreshLinks
+from .grace import Grace
 from .item import Item
 from .ledger import Ledger, logger
-from .requests import Requests
+from .requests import Line, Requests
 
 T = TypeVar("T")
-_TRIES_ALIKE = 3
-_TRIES_COLD = 4
-
-
-def _never(*_: object) -> bool:
-    return False
-
-
-def _is_final(error: Error) -> bool:
-    """Whether a request that sends content has been refused in a way that no replica's lag explains."""
-    return isinstance(error, QuotaSpent) or (error.status in BLAMES_THE_CONTENT and not isinstance(error, Busy))
+FIRST = Origin()
 
 
 @attrs.frozen
-class Origin:
-    """Why items that were in a job before are in this one."""
+class BatchContext:
+    """What the jobs of one batch have in common."""
 
-    #: The size of that job, or 0 if there was none.
-    after: int = 0
-    #: Whether it is sent with no other job beside it.
-    goes_alone: bool = False
-    #: How often the service has been too busy for its items, and what it said.
-    busy_tries: int = 0
-    busy: Error | None = None
-    #: If it was too busy for all of their first job: how many of the batch's items had succeeded by then.
-    succeeded_before: int | None = None
-    #: Whether it tests if an error is the endpoint's. And the kinds of error that have been shown not to be.
-    is_control: bool = False
-    cleared_of: frozenset[Hashable] = frozenset()
-
-
-_FIRST = Origin()
+    line: Line
+    ledger: Ledger
+    grace: Grace
+    #: Stops the batch early.
+    abort: Callable[[Error], None]
+    #: Takes an exception from the caller's own code.
+    crashed: Callable[[BaseException], None]
 
 
 class Job:
-    __slots__ = (
-        "_is_over",
-        "_mask",
-        "_reason",
-        "_told",
-        "busy_to_the_end",
-        "endpoint",
-        "had_company",
-        "has_given_records",
-        "has_run",
-        "is_last_look",
-        "is_suspected",
-        "items",
-        "label",
-        "ledger",
-        "links",
-        "on_accepted",
-        "origin",
-        "own_error",
-        "requests",
-        "sent_at",
-        "split_by",
-        "was_found",
-        "was_watched",
-    )
+    #: Those of its submissions, from when it begins to make them.
+    tries: Tries
 
     def __init__(
-        self, items: list[Item], endpoint: Endpoint, ledger: Ledger, requests: Requests, *, expects_more: bool = False
+        self, items: list[Item], batch: BatchContext, origin: Origin = FIRST, *, expects_more: bool = False
     ) -> None:
         #: Those that have no outcome yet.
         self.items = items
-        self.endpoint, self.ledger, self.requests = endpoint, ledger, requests
+        self.batch, self.endpoint, self.ledger = batch, batch.line.endpoint, batch.ledger
+        self.requests, self.report = Requests(batch.line), JobReport(origin)
         #: The service's word for the job's state at the last poll.
         self.label: str | None = None
         # The items of a resumed chunk may lie anywhere in the input, so what its job learns is kept for the late ones.
         self._told: list[Callable[[Item], events.Event]] | None = [] if expects_more else None
-        #: Whether another of the operation's jobs has been at the service while this one was.
-        self.had_company: Callable[[], bool] = _never
-        #: Whether it is known by its trail, and not from the reply to its submission. And whether polling has begun.
-        self.was_found = self.was_watched = False
+        #: Whether it is known by its trail, and not from the reply to its submission.
+        self.was_found = False
         #: Whether its deadline passed while the process slept, so that it gets one more poll.
         self.is_last_look = False
         #: Set while its result is being read. Once the caller's code has been given records, that cannot begin again.
         self.links: FreshLinks | None = None
         self.has_given_records = False
-        self.origin = _FIRST
-        #: When its last submission left, and whether it is a chunk's job that has ended without failing.
-        self.sent_at, self.has_run = -math.inf, False
-        self.on_accepted: Callable[[Job], object] = _never
-        #: The error for which its items go on to other jobs, and the one for which they have had their last try.
-        self.split_by: Error | None = None
-        self.busy_to_the_end: Error | None = None
-        #: A 5xx that has been shown to be its item's own.
-        self.own_error: Error | None = None
-        #: Whether such an error may be its own, with no item sent late enough to show that.
-        self.is_suspected = False
+        self.on_accepted: Callable[[JobReport], None] | None = None
         self._mask: Mask | None = None
         self._is_over = False
         self._reason: Error | None = None
@@ -138,13 +86,7 @@ class Job:
 
     @property
     def can_split(self) -> bool:
-        """Whether an error that blames an item is still no verdict. A lone control may show it to be the endpoint's."""
-        return len(self.items) > 1 or self.origin.is_control
-
-    @property
-    def may_resend_busy_entries(self) -> bool:
-        tries, waits = self.origin.busy_tries, tuning.BUSY_ENTRY_WAITS
-        return tries < len(waits) and sum(waits[: tries + 1]) <= self.requests.deadline.limit
+        return self.report.origin.can_split(len(self.items))
 
     @property
     def indexes(self) -> tuple[int, ...]:
@@ -180,8 +122,17 @@ class Job:
         for item in self.items:
             self.ledger.advance(item, event := event_for(item))
             if isinstance(event, events.Split):
-                self.split_by = event.cause or self.split_by
+                self.report.split_by = event.cause or self.report.split_by
         self.forget_settled()
+
+    def refuse(self, error: Error) -> None:
+        """End items that cannot be sent. Each fails, unless an earlier attempt is in doubt."""
+        for item in self.items:
+            if isinstance(item.state, Unsent):
+                self.ledger.advance(item, events.Invalid(error))
+            else:
+                self.ledger.give_up(item, error)
+        self.items = []
 
     def forget_settled(self) -> None:
         self.items = [item for item in self.items if item.outcome is None]
@@ -228,10 +179,12 @@ class Job:
         body: Body | None = None,
         into: Download | None = None,
         may_be_first: bool = False,
+        is_patient: bool = True,
     ) -> T:
-        """Repeat a harmless request until ``read`` takes the reply without raising, or another try is of no use.
+        """The one retry loop. Repeat a harmless request until ``read`` takes the reply, or another try is of no use.
 
-        ``may_be_first`` is for one that comes before any submission, and so may be the first to meet a wrong URL.
+        ``may_be_first`` is for one that comes before any submission. One that ``is_patient`` bears a refusal for a
+        while, since that may be a lagging replica's.
         """
         gate, unreadable, refusals = self.requests.line.gate, list[int](), 0
         for tries in itertools.count(1):
@@ -242,14 +195,10 @@ class Job:
                 value = read(reply)
             except Error as error:
                 # A page of HTML, a 202 or an empty body may pass. The same wrong content again and again will not.
-                if (
-                    reply
-                    and reply.status == 200
-                    and reply.content
-                    and not (reply.is_web_page or isinstance(error, StandIn))
-                ):
+                is_a_page = reply is None or reply.is_web_page or isinstance(error, StandIn)
+                if reply and reply.status == 200 and reply.content and not is_a_page:
                     unreadable.append(hash(reply.content))
-                    if unreadable.count(unreadable[-1]) == _TRIES_ALIKE:
+                    if unreadable.count(unreadable[-1]) == tuning.TRIES_ALIKE:
                         raise
                 if into and into.is_hopeless:
                     raise recast(
@@ -257,10 +206,10 @@ class Job:
                     ) from None
                 if into and into.has_advanced():
                     self.requests.start_afresh()
-                is_cold = tries >= _TRIES_COLD and not gate.has_worked
-                others_prepare = body is not None and gate.preparing.through_at >= self.requests.troubled_since
-                is_passed = others_prepare and tries >= tuning.TRIES_TO_PREPARE
-                if may_be_first and (_is_final(error) or ((is_cold or is_passed) and not isinstance(error, Busy))):
+                since = self.requests.troubled_since
+                if may_be_first and gives_up_before_submitting(error, tries, gate, since, has_body=body is not None):
+                    raise
+                if not is_patient and verdicts.of_query(error) is not verdicts.Query.RETRY:
                     raise
                 if (delay := await self.requests.delay_after_query(error)) is None:
                     raise

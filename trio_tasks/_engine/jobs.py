@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 
 import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from .._core.states import Accepted
-from .._core.tuning import BUSY_ENTRY_WAITS
+from .._core import tuning
+from .._core.splits import Origin, Regrouper
+from .._core.states import Accepted, Finished
 from .._model.errors import Error
-from .cancelling import Canceller
-from .endpoint import Endpoint
+from .cancelling import abandon
+from .collect import collect
 from .item import Item
-from .job import Job, Origin
-from .ledger import Ledger
+from .job import FIRST, BatchContext, Job
 from .overdue import Held, Overdue, give_back
 from .places import Places
-from .regrouping import Regrouper
-from .requests import Line, Requests
+from .shared_polls import SharedPolls
+from .start import start
+from .watch import watch
 
 _MOST_SLEEPS = 3  # Through a job's deadline. A process that is only very busy looks the same.
 _LAST_LOOK = 60.0  # Seconds for the one more poll that a job gets after a sleep.
@@ -37,30 +38,37 @@ class Limits:
     unfinished: Sequence[Places] = ()
 
 
-@attrs.frozen
 class Jobs:
-    _nursery: trio.Nursery
-    _endpoint: Endpoint
-    _ledger: Ledger
-    _line: Line
-    _steps: Callable[[Job], Awaitable[None]]
-    _limits: Limits
-    _overdue: Overdue
-    _canceller: Canceller
-    #: Takes an exception from the caller's own code.
-    _crashed: Callable[[BaseException], None]
-    _abort: Callable[[Error], None]
+    def __init__(
+        self, batch: BatchContext, limits: Limits, nursery: trio.Nursery, helpers: trio.Nursery, *, only_submits: bool
+    ) -> None:
+        """The tasks in ``helpers`` serve the jobs, and must be cancelled once those have all ended."""
+        self._batch, self._limits, self._nursery, self._only_submits = batch, limits, nursery, only_submits
+        self._ledger, self._chunks = batch.ledger, batch.line.endpoint.operation.chunks
+        self._polls = SharedPolls(batch.line, helpers, batch.crashed)
+        self._overdue = Overdue(batch, limits.unfinished, helpers)
+        self._regrouper = Regrouper(
+            self._chunks, lambda items, origin: self.start(items, origin).report, batch.ledger.give_up, batch.abort
+        )
 
-    @functools.cached_property
-    def _regrouper(self) -> Regrouper:
-        return Regrouper(self.start, self._abort)
-
-    def start(self, items: list[Item], origin: Origin | None = None, *, expects_more: bool = False) -> Job:
-        job = Job(items, self._endpoint, self._ledger, Requests(self._line), expects_more=expects_more)
-        job.origin = origin or job.origin
-        self._regrouper.opened(job)
+    def start(self, items: list[Item], origin: Origin = FIRST, *, expects_more: bool = False) -> Job:
+        job = Job(items, self._batch, origin, expects_more=expects_more)
+        if self._chunks:
+            job.on_accepted = self._regrouper.accepted
+        self._regrouper.open_jobs += 1
         self._nursery.start_soon(self._run, job, name="trio_tasks job")
         return job
+
+    async def _steps(self, job: Job) -> None:
+        """Each step goes by the state of the job's items, so a job that is resumed or ends at once skips some."""
+        if not isinstance(job.state, Accepted | Finished):
+            await start(job)
+        if not self._only_submits:
+            await watch(job, self._polls)
+            await collect(job)
+        elif isinstance(job.state, Accepted | Finished):
+            for item in job.items:
+                job.ledger.give_up(item, announce=False)  # The ticket is what was asked for, so nothing has gone wrong.
 
     @enable_ki_protection
     async def _run(self, job: Job) -> None:
@@ -69,8 +77,8 @@ class Jobs:
         awaited: Held = []
         unfinished: Held = []
         try:
-            if busy := job.origin.busy:
-                job.requests.trouble, delay = busy, BUSY_ENTRY_WAITS[job.origin.busy_tries - 1]
+            if busy := job.report.origin.busy:
+                job.requests.trouble, delay = busy, tuning.BUSY_ENTRY_WAITS[job.report.origin.busy_tries - 1]
                 job.report_retry(busy, delay)
                 await trio.sleep(delay)
             await self._take(self._limits.awaited, awaited, job)
@@ -80,7 +88,7 @@ class Jobs:
             for _ in range(_MOST_SLEEPS):
                 if not (deadline.scope.cancelled_caught and deadline.was_overslept) or job.has_given_records:
                     break
-                job.is_last_look = job.was_watched and isinstance(job.state, Accepted)
+                job.is_last_look = job.report.was_watched and isinstance(job.state, Accepted)
                 # The network may take a while to come back.
                 deadline.renew(min(deadline.limit, _LAST_LOOK) if job.is_last_look else deadline.limit)
                 with deadline.scope:
@@ -94,24 +102,34 @@ class Jobs:
             reason = error
         except BaseException as error:
             reason = job.gave_up("stopped waiting")
-            self._crashed(error)
+            self._batch.crashed(error)
         finally:
-            reason = await self._canceller.abandon(job, reason)  # Shielded, and it raises nothing.
+            reason = reason and await abandon(job, reason)  # Shielded, and it raises nothing.
             job.requests.job_left(has_ended=False)
             give_back(awaited + unfinished)
             left = job.close(job.mask().error(reason) if reason else None)
-        if trio.current_effective_deadline() > -math.inf:  # Otherwise the ledger is about to settle all that is left.
-            self._regrouper.closed(job, left, size)
-            await self._regrouper.conclude(self._ledger)
+        self._regrouper.open_jobs -= 1
+        # If the batch has been cancelled, the ledger is about to settle all that is left.
+        if (left or self._chunks) and trio.current_effective_deadline() > -math.inf:
+            await self._regroup(job, left, size)
+
+    async def _regroup(self, job: Job, left: list[Item], size: int) -> None:
+        regrouper, ledger = self._regrouper, self._ledger
+        regrouper.closed(job.report, left, size, ledger.statistics().succeeded, trio.current_time())
+        # The slots of unread outcomes may go to more items, and the input needs a moment to give those.
+        while regrouper.is_at_an_end and ledger.has_outcomes_waiting:  # noqa: ASYNC110
+            await trio.sleep(tuning.FIRST_WAIT)
+        if regrouper.is_at_an_end:
+            regrouper.conclude(has_room=ledger.slots.value > 0)
 
     async def _take(self, limits: Sequence[Places], held: Held, job: Job) -> None:
         for places in limits:
-            is_shared = self._endpoint.operation.chunks is not None and places is self._limits.unfinished[-1]
-            count = places.size if is_shared and job.origin.goes_alone else 1
-            meetings = await places.take(count, goes_first=job.origin.after > 0)
+            is_shared = self._chunks is not None and places is self._limits.unfinished[-1]
+            count = places.size if is_shared and job.report.origin.goes_alone else 1
+            meetings = await places.take(count, goes_first=job.report.origin.after > 0)
             held.append((places, count))
             if is_shared:
-                job.had_company = functools.partial(_has_met_since, places, meetings)
+                job.report.had_company = functools.partial(_has_met_since, places, meetings)
 
 
 def _has_met_since(places: Places, meetings: int) -> bool:

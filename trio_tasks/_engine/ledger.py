@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import logging
 import math
+import time
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -29,10 +30,19 @@ from .._model.errors import Error, JournalError
 from .._model.events import Event, Settled
 from .._model.outcomes import Failed, NotSent, Outcome, Pending, Succeeded, Unknown
 from .._model.secrets import Mask, SecretNames
-from .clock import Clock
 from .item import Item
 
 logger = logging.getLogger("trio_tasks")
+
+
+class Clock:
+    """Tells the time as states keep it."""
+
+    def __init__(self) -> None:
+        self._epoch = time.time() - trio.current_time()
+
+    def now(self) -> states.Moment:
+        return states.Moment(self._epoch + trio.current_time(), time.time())
 
 
 @attrs.frozen
@@ -122,13 +132,6 @@ class Ledger:
         outcome = self._outcome(item, reason, mask)
         is_stored = isinstance(outcome, Pending | Unknown | Failed) and self._store(item, mask, outcome.error)
         self._finish(item, outcome, is_stored=is_stored, announce=announce)
-
-    def refuse(self, item: Item, error: Error) -> None:
-        """End an item that cannot be sent. It fails, unless an earlier attempt is in doubt."""
-        if isinstance(item.state, states.Unsent):
-            self.advance(item, events.Invalid(error))
-        else:
-            self.give_up(item, error)
 
     def next_step(self, item: Item, now: states.Moment) -> decisions.NextStep:
         return decisions.next_step(item.state, item.sendable_content, self.rules, now)

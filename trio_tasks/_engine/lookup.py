@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import itertools
+import contextlib
 import math
 from typing import Any
 
-import trio
-
 from .._core import events, stand_ins
 from .._core.states import Conflicted, InDoubt, Moment, Unsent, Vanished, content_sent
-from .._core.turns import backoff
-from .._core.verdicts import BLAMES_THE_CONTENT
-from .._model.errors import Busy, Error, ProtocolError, ServiceError
+from .._core.verdicts import blames_the_content
+from .._model import idempotency, templates
+from .._model.errors import BadLookup, Error, InvalidItem, ProtocolError, ServiceError, recast
 from .._model.expressions import search
-from .._model.operation import PLACEHOLDER, Lookup
+from .._model.operation import Lookup
 from .._model.reply import Reply
 from .._model.secrets import texts_in, without
 from ..dialects import Call
+from .absence import wait_for_absence
 from .item import Item
 from .job import Job
 from .pages import get_all
@@ -40,29 +39,29 @@ async def look_up(job: Job, items: list[Item]) -> None:
 
 
 async def _look_up_together(job: Job, lookup: Lookup, items: list[Item]) -> None:
-    clock, ledger = job.ledger.clock, job.ledger
-    for tries in itertools.count(1):
-        asked_at = clock.now().steady  # A wall clock that jumps must not cut the wait short.
+    async def look(now: float) -> float | None:
+        nonlocal items
         try:
             found = _share_out(job, lookup, items, await _ask(job, lookup, items))
         except Error as error:
             await _record_failure(job, lookup, items, error)
-            return
+            return None
         unsettled = []
         for item, records in zip(items, found, strict=True):
             if records:
-                ledger.advance(item, _judge(job, lookup, item, records))
-            elif asked_at < _sent_by(item) + lookup.settles_after:  # Its job may be running still.
+                job.ledger.advance(item, _judge(job, lookup, item, records))
+            elif now < _sent_by(item) + lookup.settles_after:  # Its job may be running still.
                 unsettled.append(item)
-            elif job.is_suspected and not job.own_error:  # It is neither shown to be bad, nor worth sending as it is.
-                ledger.give_up(item)
+            elif job.tries.is_suspected and not job.tries.own_error:
+                job.ledger.give_up(item)  # It is neither shown to be bad, nor worth sending as it is.
             elif not isinstance(item.state, Unsent):
-                ledger.advance(item, events.Absent(job.own_error))
+                job.ledger.advance(item, events.Absent(job.tries.own_error))
         if not (items := unsettled):
-            return
+            return None
         job.requests.deadline.keep_to_time()
-        left = max(map(_sent_by, items)) + lookup.settles_after - clock.now().steady
-        await trio.sleep(max(0.001, min(backoff(tries), left)))
+        return max(map(_sent_by, items)) + lookup.settles_after
+
+    await wait_for_absence(job.ledger.clock, look)
 
 
 async def _ask(job: Job, lookup: Lookup, items: list[Item]) -> list[Any]:
@@ -80,7 +79,7 @@ async def _ask(job: Job, lookup: Lookup, items: list[Item]) -> list[Any]:
 
 
 async def _record_failure(job: Job, lookup: Lookup, items: list[Item], error: Error) -> None:
-    is_about_content = error.status in BLAMES_THE_CONTENT and not isinstance(error, Busy)
+    is_about_content = blames_the_content(error)
     if is_about_content and len(items) > 1:  # They are too many for one request, or one of them is bad.
         await _look_up_together(job, lookup, items[: len(items) // 2])
         await _look_up_together(job, lookup, items[len(items) // 2 :])
@@ -101,7 +100,7 @@ def records_in(reply: Reply, lookup: Lookup) -> list[Any]:
         raise reply.unexpected("the lookup's answer")
     found = search(lookup.records, reply.json())
     if not isinstance(found, dict | list):
-        raise reply.unexpected("a record or an array of them")
+        raise recast(reply.unexpected("a record or an array of them"), BadLookup)
     return found if isinstance(found, list) else [found]
 
 
@@ -137,7 +136,7 @@ def _share_out(job: Job, lookup: Lookup, items: list[Item], records: list[Any]) 
     for item, share in zip(items, shares, strict=True):
         for key in job.endpoint.lookup_keys(item.given, item.fields):
             by_key.setdefault(key, []).append(share)
-    names = {name.rpartition(".")[2] for text in texts_in(lookup.body) for name in PLACEHOLDER.findall(text)}
+    names = {name.rpartition(".")[2] for name in templates.names(lookup.body)}
     for record in records:
         # Its other fields may hold, by chance, what is another item's key.
         named = [value for name, value in record.items() if name in names] if isinstance(record, dict) else []
@@ -153,8 +152,12 @@ def _share_out(job: Job, lookup: Lookup, items: list[Item], records: list[Any]) 
 def _judge(job: Job, lookup: Lookup, item: Item, records: list[Any]) -> events.Event:
     endpoint, error = job.endpoint, Error("a record with this key exists at the service")
     if _may_be_its_own(item):
+        sent = without(item.fields, endpoint.operation.secrets)
+        if fields := endpoint.operation.idempotency_field:  # What the item has there is not what was sent.
+            with contextlib.suppress(InvalidItem):  # Its ``body`` may be of another shape.
+                sent = idempotency.without_key(idempotency.with_key_in(fields, sent, idempotency.PLACEHOLDER))
         try:
-            record = _matching(records, without(item.fields, endpoint.operation.secrets), lookup)
+            record = _matching(records, sent, lookup)
         except ProtocolError as mismatch:
             error = job.mask().error(mismatch)
         else:

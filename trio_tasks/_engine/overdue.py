@@ -5,40 +5,43 @@ Their items are ``Pending`` already. If their places went to new jobs at once, a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import trio
+from trio.lowlevel import enable_ki_protection
 
 from .._core import events, verdicts
 from .._core.states import Accepted
 from .._core.turns import Kind
 from .._model.errors import Error, GaveUp
-from ..dialects import Dialect, Done, Fetch, Poll
+from ..dialects import Done, Fetch, Poll
 from .collect import keep_ending
-from .job import Job
+from .job import BatchContext, Job
 from .places import Places
-from .requests import Line, Requests
+from .requests import Requests
 
 Held: TypeAlias = list[tuple[Places, int]]
 
 
 class Overdue:
-    def __init__(self, dialect: Dialect, line: Line, limits: Sequence[Places], abort: Callable[[Error], None]) -> None:
-        self._dialect, self._line, self._limits, self._abort = dialect, line, limits, abort
+    def __init__(self, batch: BatchContext, limits: Sequence[Places], nursery: trio.Nursery) -> None:
+        self._batch, self._line, self._limits, self._nursery = batch, batch.line, limits, nursery
         self._jobs: list[tuple[Job, Held]] = []
-        self._is_needed = trio.Event()
+        self._has_begun = False
 
     def add(self, job: Job, held: Held) -> None:
         """Take over the places of a job that is about to be closed."""
-        self._jobs.append((Job(list(job.items), job.endpoint, job.ledger, Requests(self._line)), held))
-        self._is_needed.set()
+        self._jobs.append((Job(list(job.items), self._batch), held))
+        if not self._has_begun:
+            self._has_begun = True
+            self._nursery.start_soon(self._look_after)
 
-    async def look_after(self) -> None:
+    @enable_ki_protection
+    async def _look_after(self) -> None:
         """Poll the jobs now and then while another wants a place. Run until cancelled, and then give up the places."""
         limit, gate = self._line.policy.give_up_after, self._line.gate
         try:
-            await self._is_needed.wait()
             stuck_since = trio.current_time()
             while True:
                 await trio.sleep(min(limit / 10, 60))
@@ -46,12 +49,14 @@ class Overdue:
                 if not is_wanted or await self._free_some():
                     stuck_since = trio.current_time()
                 elif trio.current_time() - max(stuck_since, gate.progress_at, gate.excused_until) >= limit:
-                    self._abort(
+                    self._batch.abort(
                         GaveUp(
                             f"{len(self._jobs)} jobs are past their deadline at the service and none has ended for "
                             f"{limit:g} s, so no more were started; run again later, or allow more with give_up_after"
                         )
                     )
+        except BaseException as error:
+            self._batch.crashed(error)
         finally:
             for _, held in self._jobs:
                 give_back(held)
@@ -70,8 +75,8 @@ class Overdue:
         assert isinstance(state, Accepted)
         try:
             with requests.deadline.scope:
-                reply = await requests.ask(self._dialect.poll(state.ticket), Kind.POLL)
-                step = self._dialect.read(state.ticket, reply)
+                reply = await requests.ask(job.endpoint.dialect.poll(state.ticket), Kind.POLL)
+                step = job.endpoint.dialect.read(state.ticket, reply)
                 if isinstance(step, Done | Fetch):  # This look may have used up the status, so the journal keeps it.
                     ending = job.endpoint.ending_of(step, reply)
                     for item in job.items:

@@ -87,7 +87,7 @@ async def get_all(
     while link := pages.take():
         reply, page = await job.request(Call("GET", link, headers=headers or {}), read_page, may_be_first=may_be_first)
         size += len(reply.content)
-        if size > (limit := job.requests.line.sender.max_reply_bytes):
+        if size > (limit := job.endpoint.sender.max_reply_bytes):
             raise TooLarge(f"the result's pages are larger than {limit:,} bytes; max_reply_bytes sets that limit")
         before, whole = whole, page if whole is None else _joined(whole, page)
         pages.turn(next_page(reply, whole), was_empty=whole == before or not whole)

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
 import trio
 
-from .._core import stand_ins, tuning
-from .._core.blame import likeness
-from .._core.verdicts import BLAMES_THE_CONTENT
+from .._core import stand_ins
+from .._core.rulings import Ruling, rule_on_prepare
 from .._http.bodies import chunk_body, encode_json
 from .._journal.identity import digest, digests_of_sources, settings_in, without_secrets
 from .._model.body import Body
 from .._model.draft import Start
-from .._model.errors import Busy, Error, Hopeless, InvalidItem, QuotaSpent, ServiceError
+from .._model.errors import Error
 from .._model.finished_job import Headers
 from .._model.reply import Reply
-from .._model.secrets import CREDENTIAL, has_credential_in_url, texts_in
+from .._model.secret_names import is_credential
+from .._model.secrets import has_credential_in_url, texts_in
 from ..dialects import Call
 from .job import Job
 
@@ -32,8 +33,7 @@ class _Requester:
 
     async def request(self, method: str, url: str, body: Body | None = None, *, headers: Headers = None) -> Reply:
         def check(reply: Reply) -> Reply:
-            if not reply.ok:
-                raise reply.error()
+            reply.raise_for_status()
             if reply.is_web_page:
                 raise reply.unexpected("the service's answer")
             stand_ins.check_not_a_notice(reply)
@@ -53,9 +53,12 @@ class _Draft(_Requester):
     def fields(self) -> list[Any]:
         return [item.request.fields for item in self._job.items if item.request]
 
-    @property
+    @functools.cached_property
     def body(self) -> Body:
-        return own_body(self._job)
+        parts = [item.request for item in self._job.items if item.request]
+        if chunks := self._job.endpoint.operation.chunks:
+            return chunk_body(chunks, [part.body for part in parts])
+        return parts[0].upload or Body(content=parts[0].body, content_type="application/json")
 
 
 class LostJob(_Requester):
@@ -64,15 +67,7 @@ class LostJob(_Requester):
         self.remembered = remembered
 
 
-def own_body(job: Job) -> Body:
-    """Return what the job's items are sent as, unless ``prepare`` says otherwise."""
-    parts = [item.request for item in job.items if item.request]
-    if chunks := job.endpoint.operation.chunks:
-        return chunk_body(chunks, [part.body for part in parts])
-    return parts[0].upload or Body(content=parts[0].body, content_type="application/json")
-
-
-async def prepare(job: Job, abort: Callable[[Error], None]) -> Start | None:
+async def prepare(job: Job) -> Start | None:
     """Run the operation's ``prepare``. Return None if the service refused what the items hold."""
     function = job.endpoint.operation.prepare
     assert function
@@ -88,29 +83,20 @@ async def prepare(job: Job, abort: Callable[[Error], None]) -> Start | None:
         return attrs.evolve(start, body=job.endpoint.plain(start.body), remember=remember)
     except Error as found:
         error = job.mask().error(found)
-        if isinstance(found, ServiceError) and error.status == 413 and len(job.items) > 1:
-            return None  # They are still unsent, and go on in halves.
-        is_lone, others_get_through = len(job.items) == 1, blame.through_at >= job.requests.troubled_since
-        is_about_the_request = not isinstance(found, Busy | QuotaSpent | Hopeless)
-        is_refusal = isinstance(found, ServiceError) and 400 <= (error.status or 0) < 500
-        is_refusal = is_refusal and error.status not in (401, 407, 408)
-        is_its_own = is_refusal and is_lone and (others_get_through or error.status == 409)
-        if is_about_the_request and (
-            is_its_own or isinstance(found, InvalidItem) or error.status in BLAMES_THE_CONTENT
-        ):
-            for item in job.items:
-                job.ledger.refuse(item, error)
-            job.forget_settled()
-            return None
-        kind = likeness(error)
-        if not others_get_through:
-            blame.met(kind, trio.current_time(), tuning.CONTROLS if job.endpoint.operation.chunks else 1)
-        if blame.is_everyones(kind) or isinstance(found, QuotaSpent | Hopeless):
-            abort(error)  # A wrong URL, a bad token or a dead service would do the same to every job.
+        is_lone, is_chunk = len(job.items) == 1, job.endpoint.operation.chunks is not None
+        since, now = job.requests.troubled_since, trio.current_time()
+        match rule_on_prepare(error, blame, since, now, is_lone=is_lone, is_chunk=is_chunk):
+            case Ruling.TRY_AGAIN:  # They are still unsent, and go on in halves.
+                return None
+            case Ruling.BELIEVE:
+                job.refuse(error)
+                return None
+            case Ruling.STOP_THE_BATCH:
+                job.batch.abort(error)
         raise
 
 
-def digest_of(job: Job, start: Start | None) -> str | None:
+async def digest_of(job: Job, start: Start | None) -> str | None:
     """Tell one request from another, where the item does not: a chunk's items and their order, and its `Start`."""
     indexes = job.indexes if job.endpoint.operation.chunks else None
     if start is None:
@@ -118,10 +104,7 @@ def digest_of(job: Job, start: Start | None) -> str | None:
     mask = job.ledger.mask(job.items)
     where = without_secrets([start.method, start.path, dict(start.headers)], mask, is_suspect=False)
     has_secrets = any(item.secrets for item in job.items)
-    try:
-        what = [settings_in(start.body, mask, has_secrets), digests_of_sources(start.body, has_secrets)]
-    except OSError as error:
-        raise InvalidItem(f"cannot read {error.filename}: {error.strerror}") from None
+    what = [settings_in(start.body, mask, has_secrets), await digests_of_sources(start.body, has_secrets)]
     return digest(json.dumps([indexes, where, what], sort_keys=True))
 
 
@@ -133,7 +116,7 @@ def stored_form(job: Job, start: Start | None) -> Any:
     form |= {"json": start.body.json, "data": dict(start.body.data)}
     if len(text := json.dumps(form)) > _LARGEST_STORED:
         return None
-    if any(map(CREDENTIAL.search, start.headers)) or any(map(has_credential_in_url, texts_in(form))):
+    if any(map(is_credential, start.headers)) or any(map(has_credential_in_url, texts_in(form))):
         return None
     form = json.loads(text)
     is_suspect = any(item.secrets for item in job.items)

@@ -12,9 +12,8 @@ import trio
 from .._core import decisions, states
 from .._model.outcomes import Outcome
 from .admission import Admission
-from .clock import Clock
 from .item import Item, Request
-from .ledger import mask_for
+from .ledger import Clock, mask_for
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -40,6 +39,8 @@ class Preview(Generic[In, Out]):
     sent_before: Literal["no", "same", "different"]
     #: The format of the journal's record of it. Format 1 is from before files were read as they are now.
     journal_format: int | None
+    #: The oldest format among all the journal's records of this operation, if it has any.
+    oldest_format: int | None = attrs.field(kw_only=True)
     #: The index of an earlier item with the same key, which makes this one fail.
     repeats: int | None
     _method: str = attrs.field(repr=False)
@@ -64,8 +65,8 @@ async def previews(
     clock: Clock,
     credentials: Callable[[], tuple[str, ...]],
 ) -> AsyncGenerator[Preview[Any, Any]]:
-    def preview(item: Item) -> Preview[Any, Any]:
-        admitted = admission.admit(item)
+    async def preview(item: Item) -> Preview[Any, Any]:
+        admitted = await admission.admit(item)
         state, mask = admitted.state, mask_for([item], rules.secrets, credentials())
         stored = admitted.stored
         sent = None if stored is None or isinstance(stored, states.Failed) else states.content_sent(stored)
@@ -79,15 +80,16 @@ async def previews(
             admitted.repeats,
             method,
             item.request,
+            oldest_format=admission.oldest_format,
         )
 
     index = 0
     if isinstance(items, AsyncIterable):
         async for given in items:
-            yield preview(Item(given, index))
+            yield await preview(Item(given, index))
             index += 1
     else:
         for index, given in enumerate(items):
             if index % _ITEMS_PER_TURN == 0:
                 await trio.lowlevel.checkpoint()
-            yield preview(Item(given, index))
+            yield await preview(Item(given, index))

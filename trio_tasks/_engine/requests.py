@@ -8,72 +8,42 @@ import urllib.request
 from collections.abc import Callable
 from typing import Any
 
-import attrs
 import httpx
 import trio
 
 from .._core import signs, tuning, verdicts
-from .._core.governor.gate import Gate
 from .._core.turns import CLEAR, DEALT_WITH, Kind, Sign, Turn, backoff
 from .._http.bodies import Content, encode_json, opened
 from .._http.deadline import Deadline
 from .._http.downloads import Download
-from .._http.evidence import Evidence
-from .._http.governor import Governor, Share, too_long_to_wait
-from .._http.sender import Sender
+from .._http.evidence import Evidence, Fact, NeverLeft, NoAnswer
+from .._http.governor import Share, too_long_to_wait
 from .._model.announced import announced_by
 from .._model.body import Body
 from .._model.errors import BadLink, Busy, Error, Hopeless, QuotaSpent, TooLarge, recast
-from .._model.facts import Fact, NeverLeft, NoAnswer
 from .._model.policy import Policy
 from .._model.reply import Reply
 from .._model.secrets import Mask
 from ..dialects import Call
-from .url_credentials import UrlCredentials
+from .endpoint import Endpoint
 
 _KEEPS_THE_METHOD = (307, 308)
 _REDIRECTS = (301, 302, *_KEEPS_THE_METHOD)
 
 
-@attrs.define(eq=False)
 class Line:
-    """One call's way to the service."""
+    """What the requests of one call have in common."""
 
-    sender: Sender
-    governor: Governor
-    share: Share
-    policy: Policy
-    #: Raises for a reply that means "not acted on, try later".
-    check_busy: Callable[[Reply], None]
-    #: A request that is harmless, to find out whether the service is there. A poll of a job that has ended is best.
-    probe: Call
-    #: Hides the client's credentials in an error that other calls may be shown.
-    mask: Callable[[], Mask]
-    url_credentials: UrlCredentials
-
-    @property
-    def gate(self) -> Gate:
-        return self.share.gate
+    def __init__(self, endpoint: Endpoint, policy: Policy, share: Share, mask: Callable[[], Mask]) -> None:
+        self.endpoint, self.policy, self.share = endpoint, policy, share
+        self.governor, self.gate = endpoint.governor, endpoint.gate
+        #: Hides the client's credentials in an error that other calls may be shown.
+        self.mask = mask
+        #: A request that is harmless, to find out whether the service is there. A poll of a job that has ended is best.
+        self.probe = endpoint.first_probe()
 
 
 class Requests:
-    __slots__ = (
-        "_failures",
-        "_is_believable",
-        "_job_turn",
-        "_last_sign",
-        "_refused_since",
-        "_troubling",
-        "deadline",
-        "heard",
-        "line",
-        "policy",
-        "retry_after",
-        "served_from",
-        "trouble",
-        "troubled_since",
-    )
-
     def __init__(self, line: Line) -> None:
         self.line, self.policy = line, line.policy
         self.deadline = Deadline(line.policy.give_up_after)
@@ -104,15 +74,28 @@ class Requests:
         """Make a request that is harmless to repeat, once. Raise an `Error` if no reply comes, or a busy one."""
         if call.url[:5].lower() == "data:":
             return await _read_data_link(call.url, into)
-        line, evidence = self.line, Evidence()
+        line, sender, evidence = self.line, self.line.endpoint.sender, Evidence()
         turn = Turn(kind, is_retry=self._failures > 0, is_download=into is not None)
-        turn.is_elsewhere = not (call.url.startswith(line.sender.base_url) or line.sender.is_trusted(call.url))
+        turn.is_elsewhere = not (call.url.startswith(sender.base_url) or sender.is_trusted(call.url))
+        follow: tuple[int, ...] = _KEEPS_THE_METHOD
+        if call.method == "GET":
+            follow = (303, *_REDIRECTS) if follow_303 else _REDIRECTS
         await line.governor.acquire(turn, line.share, self.deadline)
         try:
-            if body is None:
-                return self._reported(turn, evidence, await self._send(evidence, call, follow_303, into=into))
-            with opened(body) as content:
-                return self._reported(turn, evidence, await self._send(evidence, call, follow_303, content))
+            json = None if call.json is None else Content(encode_json(call.json))
+            with contextlib.nullcontext(json) if body is None else opened(body) as content:
+                fact = await sender.send(
+                    evidence,
+                    call.method,
+                    line.endpoint.url_credentials.restored(call.url),
+                    seconds=self.policy.request_timeout,
+                    content=content,
+                    headers=call.headers,
+                    follow=follow,
+                    into=into,
+                    is_upload=body is not None,
+                )
+            return self._reported(turn, evidence, fact)
         finally:
             line.governor.release(turn, line.gate)
 
@@ -142,38 +125,12 @@ class Requests:
         """Extend a mask to the replies that this job's messages may have been made from."""
         return mask.hearing(self.heard).hearing(self._troubling)
 
-    async def _send(
-        self,
-        evidence: Evidence,
-        call: Call,
-        follow_303: bool,
-        content: Content | None = None,
-        into: Download | None = None,
-    ) -> Fact:
-        if call.json is not None:
-            content = Content(encode_json(call.json))
-        follow: tuple[int, ...] = _KEEPS_THE_METHOD
-        if call.method == "GET":
-            follow = (303, *_REDIRECTS) if follow_303 else _REDIRECTS
-        seconds = self.policy.request_timeout
-        return await self.line.sender.send(
-            evidence,
-            call.method,
-            self.line.url_credentials.restored(call.url),
-            seconds=seconds,
-            content=content,
-            headers=call.headers,
-            follow=follow,
-            into=into,
-            is_upload=content is not None and call.json is None,
-        )
-
     def _reported(self, turn: Turn, evidence: Evidence, fact: Fact) -> Reply:
         match fact:
             case Reply():
                 self.heard = fact.data
                 try:
-                    self.line.check_busy(fact)
+                    self.line.endpoint.check_busy(fact)
                 except (Busy, QuotaSpent) as busy:
                     self.report(turn, evidence, fact, Sign.BUSY, busy)
                     raise

@@ -13,9 +13,11 @@ from .._core.decisions import Rules
 from .._journal.callers import Callers
 from .._journal.history import History
 from .._journal.identity import Key, Target, describe
-from .._journal.storage import Journal, off_thread
+from .._journal.storage import Journal
+from .._journal.threads import off_thread
 from .._model.errors import ConfigError
 from .._model.operation import Operation
+from .endpoint import Endpoint
 
 
 @attrs.frozen
@@ -31,10 +33,11 @@ class Resuming:
         if self.callers not in get_args(Callers):
             raise ConfigError(f"callers must be one of {', '.join(map(repr, get_args(Callers)))}")
 
-    def rules(self, operation: Operation[Any, Any]) -> Rules:
+    def rules(self, endpoint: Endpoint) -> Rules:
+        operation = endpoint.operation
         return Rules(
             idempotent=operation.idempotent,
-            key_lifetime=operation.idempotency_lifetime if operation.idempotency_header else 0.0,
+            key_lifetime=operation.idempotency_lifetime if endpoint.takes_key else 0.0,
             has_lookup=operation.lookup is not None,
             looks_first=operation.lookup is not None and operation.lookup.before_sending,
             can_find=operation.find is not None,

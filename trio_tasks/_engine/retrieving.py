@@ -17,17 +17,17 @@ import trio
 
 from .._core import stand_ins
 from .._http.downloads import Download
-from .._journal.storage import off_thread
+from .._journal.threads import off_thread
 from .._model.convert import structure
 from .._model.errors import ConfigError, Error, ProtocolError, StandIn, recast
 from .._model.finished_job import Headers, RecordFormat
-from .._model.records import TYPES, format_named_by, read_records
 from .._model.reply import Reply
 from .._model.ticket import Ending, Ticket
 from ..dialects import Call
 from ..dialects._steps import NO_LINK
 from .job import Job
 from .pages import Pages, fetch
+from .records import TYPES, format_named_by, read_records
 
 _RECORDS_PER_TURN = 100  # Of the scheduler.
 _parts_in_use: set[Path] = set()
@@ -87,8 +87,7 @@ class Retrieval:
         chunks = self._job.endpoint.operation.chunks
 
         def check(reply: Reply) -> Reply:
-            if not reply.ok:
-                raise reply.error()
+            reply.raise_for_status()
             if reply.status == 202:
                 raise ProtocolError("expected the result, got 202")
             short = download.content_if_within(stand_ins.LONGEST_NOTICE)

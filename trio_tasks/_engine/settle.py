@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -11,12 +10,12 @@ import trio
 from .._core import events, verdicts
 from .._core.decisions import Find, LookUp, Send
 from .._core.states import Accepted, Attempt, Finished, InDoubt, Unsent, Vanished, has_job
-from .._core.turns import backoff
 from .._http.bodies import encode_json
 from .._model.errors import Error, GaveUp, recast
 from .._model.reply import Reply
 from .._model.ticket import Ticket
 from ..dialects import Poll, Rejected
+from .absence import wait_for_absence
 from .job import Job
 from .lookup import look_up
 from .preparing import LostJob
@@ -29,7 +28,7 @@ _SIBLING_RUNNING = (
 )
 
 
-async def settle(job: Job, abort: Callable[[Error], None], *, is_first_time: bool) -> Send | None:
+async def settle(job: Job, *, is_first_time: bool) -> Send | None:
     """Leave in the job only the items that may be sent now. Return the leave to send them, if there are any."""
     ledger, now = job.ledger, job.ledger.clock.now()
     steps = [ledger.next_step(item, now) for item in job.items]
@@ -49,7 +48,7 @@ async def settle(job: Job, abort: Callable[[Error], None], *, is_first_time: boo
         try:
             await look_up(job, asked)
         except Error as error:
-            abort(error)  # No other job could be checked either.
+            job.batch.abort(error)  # No other job could be checked either.
             raise
         steps = [ledger.next_step(item, now) for item in job.items] if asked else steps
     leave, lost = None, []
@@ -91,24 +90,27 @@ async def _let_lost_jobs_end(job: Job, lost: list[Attempt]) -> None:
 async def _outlast_siblings(job: Job, sent_at: float, length: float) -> None:
     """Wait for a minute, for the jobs that began by then, and for twice as long as any job has taken."""
     lengths = job.endpoint.lengths
-    while True:
-        await trio.sleep(1)  # Also at first, so that a rerun has taken up the jobs that the last run left.
+    lost = [item for item in job.items if isinstance(item.state, InDoubt | Vanished)]
+
+    async def look(now: float) -> float | None:
+        nonlocal length
         oldest = lengths.oldest_begun_by(sent_at + _LEAST_WAIT)
         seen = max(lengths.longest or 0.0, 0.0 if oldest is None else trio.current_time() - max(oldest, sent_at))
         if seen > max(1.2 * length, _LEAST_WAIT / 2):  # The next run could not know.
             length = seen
-            for item in job.items:
-                if isinstance(item.state, InDoubt | Vanished):
-                    job.ledger.advance(item, events.JobsTakeLonger(length))
+            for item in lost:
+                job.ledger.advance(item, events.JobsTakeLonger(length))
         # A request may have left a whole timeout before it was known to be lost.
         if lengths.was_left_running(sent_at - job.requests.policy.request_timeout - _LEAST_WAIT, sent_at + _LEAST_WAIT):
-            for item in job.items:
-                if isinstance(item.state, InDoubt | Vanished):
-                    job.ledger.give_up(item, GaveUp(_SIBLING_RUNNING))
+            for item in lost:
+                job.ledger.give_up(item, GaveUp(_SIBLING_RUNNING))
             job.forget_settled()
-            return
-        if oldest is None and trio.current_time() - sent_at >= max(_LEAST_WAIT, 2 * max(seen, length)):
-            return
+            return None
+        has_ended = oldest is None and trio.current_time() - sent_at >= max(_LEAST_WAIT, 2 * max(seen, length))
+        return None if has_ended else now + 1
+
+    await trio.sleep(1)  # So that a rerun has taken up the jobs that the last run left.
+    await wait_for_absence(job.ledger.clock, look)
 
 
 async def _find(job: Job) -> None:
@@ -121,36 +123,32 @@ async def _find(job: Job) -> None:
     if has_job(trail):
         job.tell(events.JobFound(trail))
         return
-    try:
-        found = await _search(job, trail, state.attempt.sent_by.steady + (_LEAST_WAIT if stated is None else stated))
-        if found is None:
+    settled_at = state.attempt.sent_by.steady + (_LEAST_WAIT if stated is None else stated)
+
+    async def look(now: float) -> float | None:
+        assert job.endpoint.operation.find
+        if (found := await job.endpoint.operation.find(LostJob(job, trail.memory))) is not None:
+            _record_found(job, trail, found)
+        elif now < settled_at:  # The service may not list it yet.
+            return settled_at
+        else:
             job.was_found = False
             job.tell(events.JobAbsent())
-        else:
-            _record_found(job, trail, found)
+        return None
+
+    try:
+        await wait_for_absence(job.ledger.clock, look)
     except Error as error:
         job.tell(events.SearchFailed(job.mask().error(error)))
     await job.ledger.on_disk()
 
 
-async def _search(job: Job, trail: Ticket, settled_at: float) -> Any:
-    """Return None only if the search began when the service had surely listed the job, if it has one."""
-    function, clock = job.endpoint.operation.find, job.ledger.clock
-    assert function
-    tries = 0
-    while True:
-        began = clock.now().steady
-        found = await function(LostJob(job, trail.memory))
-        if found is not None or began >= settled_at:
-            return found
-        tries += 1
-        await trio.sleep(max(0.001, min(backoff(tries), settled_at - clock.now().steady)))
-
-
 def _record_found(job: Job, trail: Ticket, found: Any) -> None:
     endpoint = job.endpoint
     if not isinstance(found, Reply):
-        found = Reply(200, {}, encode_json(found), "POST", endpoint.url(endpoint.operation.path), endpoint.base_url)
+        found = Reply(
+            200, {}, encode_json(found), "POST", endpoint.url(endpoint.operation.path), endpoint.sender.base_url
+        )
     job.requests.heard = found.data
     step = endpoint.dialect.start(found)
     if isinstance(step, Poll):

@@ -21,7 +21,6 @@ from .._model.errors import Error, ProtocolError
 from .._model.reply import Reply
 from .._model.secrets import Mask
 from .._model.ticket import Ticket
-from .endpoint import Endpoint
 from .requests import Line, Requests
 
 
@@ -36,12 +35,10 @@ class _Wish:
 
 
 class SharedPolls:
-    def __init__(
-        self, endpoint: Endpoint, line: Line, nursery: trio.Nursery, crashed: Callable[[BaseException], None]
-    ) -> None:
-        self._endpoint, self._line, self._nursery, self._crashed = endpoint, line, nursery, crashed
+    def __init__(self, line: Line, nursery: trio.Nursery, crashed: Callable[[BaseException], None]) -> None:
+        self._endpoint, self._line, self._nursery, self._crashed = line.endpoint, line, nursery, crashed
         #: False once the service has shown that it does not take such a request.
-        self.is_on = endpoint.dialect.most_polled_together > 1
+        self.is_on = line.endpoint.dialect.most_polled_together > 1
         self._wishes: dict[_Wish, None] = {}
         self._sleep: trio.CancelScope | None = None
 
@@ -87,7 +84,7 @@ class SharedPolls:
             requests = Requests(self._line)
             requests.deadline.limit = math.inf  # Each job has its own.
             try:
-                reply = await requests.ask(dialect.poll_many(tickets, self._endpoint.base_url), Kind.POLL)
+                reply = await requests.ask(dialect.poll_many(tickets, self._endpoint.sender.base_url), Kind.POLL)
                 answers = [*dialect.read_many(tickets, reply)]
             except Error as error:
                 is_refused = verdicts.of_query(error) is not verdicts.Query.RETRY

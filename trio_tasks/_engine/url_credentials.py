@@ -12,14 +12,15 @@ from collections.abc import Callable, Iterable
 from typing import Any
 from urllib.parse import quote, unquote, unquote_plus
 
-from .._model.secrets import CREDENTIAL, HIDDEN
+from .._model.secret_names import is_credential
+from .._model.secrets import HIDDEN
 
 _PAIR = re.compile(r"(?<=[?&])([^=&?#]+)=([^&#]+)")
 
 
 class UrlCredentials:
     def __init__(self, query: Iterable[tuple[str, str]], is_trusted: Callable[[str], bool]) -> None:
-        self._values = {name: value for name, value in query if CREDENTIAL.search(name) and "{" not in value}
+        self._values = {name: value for name, value in query if is_credential(name) and "{" not in value}
         self._is_trusted = is_trusted
         self._given_to: set[str] = set()
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import logging
 import math
-from collections.abc import Callable
 
 import trio
 
@@ -26,7 +25,7 @@ from .shared_polls import SharedPolls
 _COLD_PATIENCE = 10.0  # Seconds of polling a service that has not answered once, before a batch stops.
 
 
-async def watch(job: Job, shared: SharedPolls, abort: Callable[[Error], None] | None) -> None:
+async def watch(job: Job, shared: SharedPolls) -> None:
     """Poll the job until it ends or the service has forgotten it. The deadline's scope ends it otherwise."""
     if not isinstance(state := job.state, Accepted):
         return
@@ -34,9 +33,9 @@ async def watch(job: Job, shared: SharedPolls, abort: Callable[[Error], None] | 
     requests, gate, lengths = job.requests, job.requests.line.gate, job.endpoint.lengths
     if not job.is_last_look:
         requests.deadline.restart()
-    is_age_known = not (state.attempt.is_inherited or job.was_found or job.was_watched)
+    is_age_known = not (state.attempt.is_inherited or job.was_found or job.report.was_watched)
     times = PollTimes(job, is_age_known=is_age_known, is_shared=shared.is_on)
-    job.was_watched = True
+    job.report.was_watched = True
     age = 0.0 if is_age_known else job.ledger.clock.now().steady - state.attempt.sent_by.steady
     began = math.inf if job.items[0].is_only_a_ticket else trio.current_time() - age
     lengths.watch(job, began)
@@ -51,8 +50,9 @@ async def watch(job: Job, shared: SharedPolls, abort: Callable[[Error], None] | 
                         raise
                     job.tell(events.JobForgotten(job.mask().error(recast(error, JobVanished))))
                     return
-                if abort and not gate.breaker.has_answered and times.age > _COLD_PATIENCE:
-                    abort(job.mask().error(error))
+                is_cold = not gate.breaker.has_answered and times.age > _COLD_PATIENCE
+                if is_cold and not job.items[0].is_only_a_ticket:  # No other item depends on a lone ticket.
+                    job.batch.abort(job.mask().error(error))
                 job.report_retry(error, delay)
                 times.failed(delay)
             else:
@@ -125,8 +125,8 @@ def _record(job: Job, state: Accepted, step: Step, reply: Reply) -> bool:
 
 def _record_failure(job: Job, state: Accepted, error: Error, label: str | None) -> None:
     # An item fails only on an error that it met alone. Some services run jobs together, and fail all of them for one.
-    was_alone = len(state.ticket.keys) == 1 and not state.attempt.is_inherited and not job.had_company()
-    was_alone = was_alone and not job.origin.is_control
+    was_alone = len(state.ticket.keys) == 1 and not state.attempt.is_inherited and not job.report.had_company()
+    was_alone = was_alone and not job.report.origin.is_control
     error, chunks, now = job.mask().error(error), job.endpoint.operation.chunks, job.ledger.clock.now()
 
     def event_for(item: Item) -> events.Event:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import httpx
 
-from .._model.secrets import CREDENTIAL
+from .._model.secret_names import is_credential
 from .tokens import RenewedToken
 
 _SHORTEST_SESSION = 12  # Shorter cookies are settings, such as a language.
@@ -32,7 +32,7 @@ class Credentials:
     def note(self, pairs: Iterable[tuple[str, str]]) -> None:
         """Remember those of these headers or query parameters that are credentials."""
         for name, value in pairs:
-            if value.strip() and CREDENTIAL.search(name):
+            if value.strip() and is_credential(name):
                 self._values[value.split(maxsplit=1)[-1]] = None  # Without its "Bearer".
                 if value.startswith("Basic "):
                     with contextlib.suppress(ValueError):

@@ -14,19 +14,38 @@ import contextlib
 import copy
 import enum
 import math
-from typing import Literal
+from typing import Literal, TypeAlias
 
+import attrs
 import httpx
 import trio
 
 from .._model.errors import Error
-from .._model.facts import NeverLeft, NoAnswer
+from .._model.reply import Reply
 from .._model.secrets import bare_urls
 from .._transport.pool import MAX_IDLE, MAX_IDLE_TO_SUBMIT
 from .tokens import TokenError
 
 # After these a request may be made again, by an auth flow or to follow a redirect, and the first pass did nothing.
 _TURNED_AWAY = (307, 308, 401, 403, 407)
+
+
+@attrs.frozen
+class NeverLeft:
+    """The service provably did not get the request."""
+
+    error: Error
+
+
+@attrs.frozen
+class NoAnswer:
+    """The request may have reached the service, and no whole reply came."""
+
+    error: Error
+
+
+#: The three things that can be known of a request once it is over.
+Fact: TypeAlias = NeverLeft | NoAnswer | Reply
 
 
 class _Place(enum.Enum):

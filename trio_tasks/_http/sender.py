@@ -15,7 +15,6 @@ from collections.abc import Iterable, Mapping
 import httpx
 
 from .._model.errors import BadLink, Busy, Error, NetworkError, ProtocolError, TooLarge, Unreachable
-from .._model.facts import Fact
 from .._model.reply import Reply
 from .._model.secrets import bare_urls
 from .._transport.connection import WHOLE_BODY
@@ -24,7 +23,7 @@ from .compression import inflate
 from .credentials import Credentials
 from .direct import Direct
 from .downloads import Download
-from .evidence import Evidence, Witness
+from .evidence import Evidence, Fact, Witness
 from .httpx_client import OwnClient, parse_base_url, plain_base
 from .tokens import RenewedToken, TokenError
 

@@ -22,7 +22,8 @@ import trio
 from .._model.errors import ConfigError
 from .._model.operation import TOKEN
 from .._model.reply import Reply
-from .._model.secrets import CREDENTIAL, Mask
+from .._model.secret_names import is_credential
+from .._model.secrets import Mask
 from .httpx_client import parse_base_url, plain_base
 
 _LONGEST_MARGIN = 60.0
@@ -231,7 +232,7 @@ class ClientCredentials(RenewedToken):
             self._headers["Authorization"] = f"Basic {basic}"
         else:
             self._form |= {"client_id": client_id, "client_secret": client_secret}
-        secret_fields = {name: value for name, value in fields.items() if CREDENTIAL.search(name)}
+        secret_fields = {name: value for name, value in fields.items() if is_credential(name)}
         tenant = sorted(pair for pair in fields.items() if _NAMES_A_TENANT.search(pair[0]))
         caller = [plain_base(self._url), client_id, [pair for pair in tenant if pair[0] not in secret_fields]]
         super().__init__(header, scheme, json.dumps(caller), (client_secret, basic, *secret_fields.values()))

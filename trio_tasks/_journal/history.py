@@ -41,7 +41,7 @@ class History:
 
     @functools.cached_property
     def has_format_1_records(self) -> bool:
-        query = "SELECT 1 FROM items WHERE target = ? AND content NOT GLOB '*:*' LIMIT 1"
+        query = "SELECT 1 FROM items WHERE target = ? AND content NOT GLOB '2:*' LIMIT 1"
         with explained("read", self._path):
             return self.has_records and bool(self._db.execute(query, (self._target,)).fetchone())
 

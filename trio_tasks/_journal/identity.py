@@ -19,13 +19,14 @@ import attrs
 
 from .._model.body import Body, Source
 from .._model.errors import ConfigError, InvalidItem
+from .._model.idempotency import has_placeholder, without_key
 from .._model.operation import Operation
-from .._model.secrets import CREDENTIAL, Mask, SecretNames, is_secret, secret_fields, with_credentials, without
+from .._model.secret_names import is_credential, says_who_calls
+from .._model.secrets import Mask, SecretNames, is_secret, secret_fields, with_credentials, without
+from .threads import off_thread
 
 Key: TypeAlias = str | Callable[[Any], object] | None
 Pairs: TypeAlias = Iterable[tuple[str, str]]
-# Parameters that say who calls and not where. Others, such as project_key, make another target.
-_ROTATES = re.compile("(api.?)?key|sig|auth|.*(token|secret|password|signature)", re.IGNORECASE)
 _NAMES_A_TENANT = re.compile(
     r"tenant|\borg(ani[sz]ation|id)?\b|account|project|workspace|realm|customer|company|namespace", re.IGNORECASE
 )
@@ -67,23 +68,26 @@ def credentials_in(operation: Operation[Any, Any]) -> list[tuple[str, str]]:
 
 
 def _is_credential(name: str, value: str) -> bool:
-    return bool(_ROTATES.fullmatch(name)) and "{" not in value
+    return says_who_calls(name) and "{" not in value
 
 
 def target_of(base_url: str, base_query: Pairs, headers: Pairs, operation: Operation[Any, Any]) -> Target:
-    """Form fields count too, since they say where a chunk goes."""
-    query = sorted(pair for pair in base_query if not _ROTATES.fullmatch(pair[0]))
+    """Form fields count too, since they say where a chunk goes. Credentials and the idempotency key do not."""
+    query = sorted(pair for pair in base_query if not says_who_calls(pair[0]))
     path, form = operation.path.lstrip("/"), dict(operation.chunks.form) if operation.chunks else {}
-    bare_form = {name: value for name, value in form.items() if not _is_credential(name, value)}
+    bare_form = {name: value for name, value in without_key(form).items() if not _is_credential(name, value)}
     bare_path = path
     if "?" in path:
         start, _, rest = path.partition("?")
         kept = [part for part in rest.split("&") if not _is_credential(*part.partition("=")[::2])]
+        kept = [part for part in kept if not has_placeholder(part)]
         bare_path = f"{start}?{'&'.join(kept)}" if kept else start
     telling = sorted(
-        (name.lower(), value) for name, value in headers if name.lower() not in _SAYS_NOTHING_OF_THE_CALLER
+        (name.lower(), value)
+        for name, value in headers
+        if name.lower() not in _SAYS_NOTHING_OF_THE_CALLER and not has_placeholder(value)
     )
-    tenant = [pair for pair in telling if _NAMES_A_TENANT.search(pair[0]) and not CREDENTIAL.search(pair[0])]
+    tenant = [pair for pair in telling if _NAMES_A_TENANT.search(pair[0]) and not is_credential(pair[0])]
     caller = [*telling, *sorted(pair for pair in base_query if pair not in query), *credentials_in(operation)]
     return Target(
         digest=digest(_canonical([base_url, query, operation.method, bare_path, bare_form])),
@@ -121,13 +125,13 @@ def without_secrets(data: Any, mask: Mask, *, is_suspect: bool) -> Any:
         if not isinstance(value, str):
             return value
         is_secret = mask.text(value) != value or (is_suspect and _LOOKS_ENCODED.search(value))
-        return None if is_secret or "{idempotency_key}" in value else value
+        return None if is_secret else value
 
     return kept(data)
 
 
 def _rotates(name: str) -> bool:
-    return name.lower() != "key" and bool(_ROTATES.fullmatch(name))
+    return name.lower() != "key" and says_who_calls(name)
 
 
 def _is_an_api_key(name: str, value: Any) -> bool:
@@ -138,16 +142,20 @@ def _is_an_api_key(name: str, value: Any) -> bool:
 def settings_in(body: Body, mask: Mask, has_secrets: bool) -> Any:
     """Return all that a body says, but for its files' content and the names that they have on disk."""
     files = {field: [file[0], *file[2:]] if isinstance(file, tuple) else None for field, file in body.files.items()}
-    said = {"json": body.json, "data": dict(body.data), "files": files}
+    said = {"json": without_key(body.json), "data": without_key(body.data), "files": files}
     return [without_secrets(said, mask, is_suspect=has_secrets), body.content_type]
 
 
-def digests_of_sources(body: Body, has_secrets: bool) -> list[str]:
-    """Bytes that may have been made from a secret are left out."""
-    return [digest_of_source(source) for source in body.sources if not (has_secrets and isinstance(source, bytes))]
+async def digests_of_sources(body: Body, has_secrets: bool) -> list[str]:
+    """Bytes that may have been made from a secret are left out. A file that is unreadable raises `InvalidItem`."""
+    sources = [source for source in body.sources if not (has_secrets and isinstance(source, bytes))]
+    try:
+        return await off_thread(lambda: list(map(_digest_of_source, sources))) if sources else []
+    except OSError as error:
+        raise InvalidItem(f"cannot read {error.filename}: {error.strerror}") from None
 
 
-def digest_of_source(source: Source) -> str:
+def _digest_of_source(source: Source) -> str:
     with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -11,12 +11,8 @@ import functools
 import json
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
-
-import trio
-import trio.testing
 
 from .._model.errors import JournalError, OtherCaller, TicketError
 from .._model.ticket import Ticket
@@ -24,21 +20,12 @@ from . import callers, schema
 from .callers import Callers
 from .identity import Target, digest
 from .records import Record
+from .threads import off_thread
 
-T = TypeVar("T")
 _MOST_WAL_BYTES = 8 * 1024 * 1024
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 # SQLite says only that a file is locked. This tells whether it is by us.
 _open_here: set[str] = set()
-
-
-async def off_thread(work: Callable[[], T]) -> T:
-    """Run blocking work to its end, whether or not this task is cancelled meanwhile."""
-    if isinstance(trio.lowlevel.current_clock(), trio.testing.MockClock):
-        return work()  # While every task waited for a thread, the clock would leap to the next deadline.
-    with trio.CancelScope(shield=True):
-        result = await trio.to_thread.run_sync(work, limiter=trio.CapacityLimiter(1))
-    return result  # noqa: RET504
 
 
 @contextlib.contextmanager

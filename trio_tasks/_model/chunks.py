@@ -98,7 +98,7 @@ class Chunks:
         if self.beside and not self.under:
             raise ConfigError("beside needs under: an array has no fields")
         if self.under:
-            _ = self._around
+            _ = self._brackets
         if self.form and not self.file:
             raise ConfigError("form needs file: only a multipart body has form fields")
 
@@ -110,11 +110,22 @@ class Chunks:
 
     def array(self, bodies: Sequence[bytes]) -> bytes:
         """Join the items' JSON into the chunk's."""
-        before, after = self._around
+        before, after = self._brackets
         return b"%b[%b]%b" % (before, b",".join(bodies), after)
 
+    def around(self, items: list[Any]) -> Any:
+        """Return what a request with these items says, as JSON."""
+        if not self.under:
+            return dict(self.form) or items
+        whole = place = json.loads(self.array([]))
+        *outer, name = self.under.split(".")
+        for step in outer:
+            place = place[step]
+        place[name] = items
+        return whole
+
     @functools.cached_property
-    def _around(self) -> tuple[bytes, bytes]:
+    def _brackets(self) -> tuple[bytes, bytes]:
         """The JSON before the array and after it."""
         before, after, others = "", "", self.beside
         for name in self.under.split(".") if self.under else ():

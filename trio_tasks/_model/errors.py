@@ -88,6 +88,10 @@ class StandIn(ProtocolError):
     """A 200 that is empty, or only a notice, in place of what was asked for."""
 
 
+class BadLookup(ProtocolError):
+    """A lookup was answered, and its ``records`` finds neither a record nor an array of them in the reply."""
+
+
 class BadLink(ProtocolError):
     """A link that no try could follow."""
 

@@ -2,77 +2,60 @@
 
 from __future__ import annotations
 
-import json
+import contextlib
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Generic, cast
-from urllib.parse import quote, unquote
 
 import attrs
 from typing_extensions import TypeForm, TypeVar
 
+from . import idempotency, templates
 from .body import Body
 from .chunks import Chunks
 from .draft import Draft, LostJob, Start
-from .errors import ConfigError, InvalidItem
-from .expressions import check, expression
+from .errors import ConfigError, ProtocolError
+from .expressions import check, expression, search
 from .finished_job import FinishedJob
-from .secrets import Mask, SecretNames, texts_in
+from .secrets import Mask, SecretNames
 from .settings import not_negative, positive, several
 from .shapes import check_secret_names
 
 In = TypeVar("In", default=Any)
 Out = TypeVar("Out", default=Any)
-PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+_NAME_IN_BRACES = re.compile(r"\{\+?[^\W\d]\w*(\.[^{}]+)?\}")
 _NOT_JSON = re.compile(
     r"\s*(application/x-www-form-urlencoded|multipart/|text/csv|(text|application)/xml)", re.IGNORECASE
 )
 TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
-def fill(path: str, fields: Any, item: Any = None) -> str:
-    """Put an item's fields into the ``{placeholders}`` of a path. In a filter's quotes, a value stays one string."""
-
-    def encode(match: re.Match[str]) -> str:
-        value = _value_at(match[1], fields)
-        if value is None:
-            value = _unsent_value(match[1], item)
-        # These would address another resource however they were encoded.
-        if value in (None, "", ".", "..") or isinstance(value, dict | list):
-            raise InvalidItem(f"the item has no {match[1].rpartition('.')[2]} that can stand in a URL")
-        text = str(value).lower() if isinstance(value, bool) else str(value)
-        before = unquote(path[: match.start()])
-        if before.count('"') % 2:  # As in SCIM.
-            text = json.dumps(text, ensure_ascii=False)[1:-1]
-        elif before.count("'") % 2:  # As in OData.
-            text = text.replace("'", "''")
-        return quote(text, safe="")
-
-    return PLACEHOLDER.sub(encode, path) if "{" in path else path
-
-
-def unsent_values(path: str, fields: Any, item: Any) -> list[Any]:
-    """Return what a path takes from the item's attributes, because its JSON does not have it."""
-    return [_unsent_value(name, item) for name in PLACEHOLDER.findall(path) if _value_at(name, fields) is None]
-
-
-def values_for(placeholders: Iterable[str], fields: Any, item: Any) -> list[Any]:
-    values = ((name, _value_at(name, fields)) for name in placeholders)
-    return [_unsent_value(name, item) if value is None else value for name, value in values]
-
-
-def _value_at(dotted: str, value: Any) -> Any:
-    for name in dotted.split("."):
-        value = value.get(name) if isinstance(value, dict) else None
-    return value
-
-
-def _unsent_value(dotted: str, item: Any) -> Any:
-    attribute, _, rest = dotted.partition(".")
+def value_of(name: str, fields: Any, item: Any) -> Any:
+    """Return what a placeholder names: a field of the item's JSON or, failing that, an attribute of the item."""
+    value = sent_value(name, fields)
+    attribute, _, rest = name.partition(".")
+    # A class whose attributes are not the item's own data can say which of them are.
+    if value is not None or attribute not in getattr(item, "_in_templates_", [attribute]):
+        return value
     value = getattr(item, attribute, None)
     if rest and isinstance(value, dict):
         value = value.get(rest)
     return value if isinstance(value, str | int | float) else None
+
+
+def sent_value(name: str, fields: Any) -> Any:
+    value = fields
+    for part in name.split("."):
+        value = value.get(part) if isinstance(value, dict) else None
+    if value is None and re.search(r'[\["(]', name):
+        with contextlib.suppress(ProtocolError):
+            return search(name, fields)
+    return value
+
+
+def has_placeholder(header: str) -> bool:
+    """Whether an operation's header is a template. Any other, such as one that is JSON, is sent as it is."""
+    return bool(_NAME_IN_BRACES.search(header))
 
 
 def token(_: object, field: attrs.Attribute[Any], value: str | None) -> None:
@@ -84,13 +67,6 @@ def valid_headers(_: object, field: attrs.Attribute[Any], headers: Mapping[str, 
     for name, value in headers.items():
         if not (TOKEN.fullmatch(name) and isinstance(value, str) and value.isprintable()):
             raise ConfigError(f"{field.name}: {name!r} is not a header that HTTP allows")
-
-
-def plain_headers(instance: object, field: attrs.Attribute[Any], headers: Mapping[str, str]) -> None:
-    valid_headers(instance, field, headers)
-    for name, value in headers.items():
-        if found := re.search(r"\{[A-Za-z_][\w.]*\}", value):
-            raise ConfigError(f"{field.name}: {name} has the placeholder {found[0]}, and these are sent as written")
 
 
 def _relative(_: object, field: attrs.Attribute[Any], path: str) -> None:
@@ -108,6 +84,10 @@ def _condition(*more_roots: str) -> Callable[[object, attrs.Attribute[Any], str 
 
 def _upper(text: str) -> str:
     return text.upper()
+
+
+def _fields(fields: str | Iterable[str] | None) -> tuple[str, ...]:
+    return several(fields or ())
 
 
 def _names(secrets: Iterable[str | Callable[[str], bool]]) -> SecretNames:
@@ -151,14 +131,14 @@ class Lookup:
     max_items: int = attrs.field(default=1, validator=positive, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
-        if self.max_items > 1 and (PLACEHOLDER.search(self.path) or not _only_arrays_vary(self.body)):
+        if self.max_items > 1 and (templates.names(self.path) or not _only_arrays_vary(self.body)):
             raise ConfigError('max_items needs a body with all the placeholders in arrays, as in {"ids": ["{id}"]}')
 
 
 def _only_arrays_vary(body: Any) -> bool:
     if not isinstance(body, Mapping):
         return isinstance(body, list)
-    varying = [value for value in body.values() if any(map(PLACEHOLDER.search, texts_in(value)))]
+    varying = [value for value in body.values() if templates.names(value)]
     return bool(varying) and all(map(_only_arrays_vary, varying))
 
 
@@ -167,8 +147,7 @@ class Operation(Generic[In, Out]):
     """One endpoint that starts jobs."""
 
     method: str = attrs.field(converter=_upper, validator=token)
-    #: Below the client's base URL. It may hold a query, and ``{field}`` placeholders filled from the item's
-    #: JSON or, failing that, its attributes.
+    #: Below the client's base URL. It is a :doc:`template </templates>`, and may hold a query.
     path: str = attrs.field(validator=_relative, repr=lambda path: repr(Mask().text(path)))
     #: The type of an item, which is sent as JSON. ``None`` sends no body, and nor does a GET.
     takes: TypeForm[In] = attrs.field(default=cast(Any, Any), kw_only=True)
@@ -176,9 +155,9 @@ class Operation(Generic[In, Out]):
     returns: TypeForm[Out] = attrs.field(default=cast(Any, Any), kw_only=True)
     #: Makes an item into a form, an upload or other JSON. It must give the same for the same item.
     body: Callable[[In], Body] | None = attrs.field(default=None, kw_only=True)
-    #: Added to each submission.
+    #: Added to each submission. One with a name in braces is a template, as the path is.
     headers: Mapping[str, str] = attrs.field(
-        factory=dict, validator=plain_headers, hash=False, repr=False, kw_only=True
+        factory=dict, validator=valid_headers, hash=False, repr=False, kw_only=True
     )
     #: Makes the requests that come before a job's start and are harmless to repeat, and returns the one that starts it.
     prepare: Callable[[Draft], Awaitable[Start]] | None = attrs.field(default=None, kw_only=True)
@@ -194,7 +173,9 @@ class Operation(Generic[In, Out]):
     idempotent: bool = attrs.field(default=attrs.Factory(_has_idempotent_method, takes_self=True), kw_only=True)
     #: The header in which the service takes an idempotency key, which makes a resend safe.
     idempotency_header: str | None = attrs.field(default=None, validator=token, kw_only=True)
-    #: Whether the key is sent in double quotes, as the IETF's draft asks. Most services want a bare UUID.
+    #: Or the field of the JSON or the form in which it takes one, with dots for nesting. A chunk's is beside its items.
+    idempotency_field: tuple[str, ...] = attrs.field(default=(), converter=_fields, kw_only=True)
+    #: Whether the header has the key in double quotes, as the IETF's draft asks. Most services want a bare UUID.
     idempotency_quoted: bool = attrs.field(default=False, kw_only=True)
     #: Seconds for which the service is sure to remember a key.
     idempotency_lifetime: float = attrs.field(default=3600.0, validator=positive, kw_only=True)
@@ -220,14 +201,23 @@ class Operation(Generic[In, Out]):
     def __attrs_post_init__(self) -> None:
         if names := [name for name in self.secrets if isinstance(name, str)]:
             check_secret_names(names, self.takes, self.returns)
-        if self.chunks and (PLACEHOLDER.search(self.path) or self.body or cast(Any, self.takes) is None):
-            raise ConfigError("chunks cannot go with placeholders in the path, body or takes=None")
+        if self.chunks and (self.placeholders or self.body or cast(Any, self.takes) is None):
+            raise ConfigError("chunks cannot go with placeholders in the path or the headers, body or takes=None")
+        has_no_fields = not (self.chunks.under or self.chunks.file) if self.chunks else self.sends_no_body
+        if self.idempotency_field and has_no_fields and not (self.body or self.prepare):
+            raise ConfigError("idempotency_field needs a request with fields; put {idempotency_key} in the path")
         if self.chunks and self.method in ("GET", "HEAD") and not self.prepare:
             raise ConfigError(f"method: a {self.method} has no body to carry a chunk")
         if not self.prepare:
             check_content_type(self.headers, self)
         if self.find and not self.prepare:
             raise ConfigError("find needs prepare, which says what to remember of a job")
+
+    @property
+    def placeholders(self) -> list[str]:
+        """What the path and the headers take from an item."""
+        names = templates.names([self.path, *filter(has_placeholder, self.headers.values())])
+        return [name for name in names if name != idempotency.KEY]
 
     @property
     def sends_no_body(self) -> bool:

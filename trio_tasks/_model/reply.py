@@ -15,11 +15,11 @@ from urllib.parse import urljoin
 
 import attrs
 
+from .._formats import DEEPEST, is_too_deep
 from .errors import ProtocolError, ServiceError
 
 _MESSAGE_FIELDS = ("message", "errorMessage", "detail", "description", "error_description", "details", "title")
 _CODE_FIELDS = ("code", "errorCode", "scimType", "error", "type")
-DEEPEST = 100  # Levels of nesting, well short of what would exhaust the stack in masking or conversion.
 _NEXT_LINK = re.compile(r"""<([^>]*)>[^<]*?;\s*rel\s*=\s*(?:next\b|"(?:[^"]*\s)?next[\s"])""", re.IGNORECASE)
 _SURELY_A_TIME = 5e8  # A number of seconds that is since 1970, and no wait.
 _NOT_JSON: Any = object()
@@ -32,17 +32,6 @@ def _parse(reply: Reply) -> Any:
     except (ValueError, RecursionError):
         return _NOT_JSON
     return _NOT_JSON if len(reply.content) > 2 * DEEPEST and is_too_deep(data) else data
-
-
-def is_too_deep(data: Any) -> bool:
-    level = [data]
-    for _ in range(DEEPEST):
-        containers = [
-            value.values() if type(value) is dict else value for value in level if type(value) in (dict, list)
-        ]
-        if not (level := [value for values in containers for value in values]):
-            return False
-    return True
 
 
 @attrs.frozen(repr=False)
@@ -59,7 +48,7 @@ class Reply:
     url: str = "https://service.invalid/"
     #: The client's base URL, with no closing slash.
     base_url: str = "https://service.invalid"
-    #: The item that the request sent, as JSON, if it was a submission.
+    #: What the request sent, as JSON and without its secrets, if it was a submission.
     sent: Any = attrs.field(default=None, kw_only=True, eq=False)
     _parsed: Any = attrs.field(init=False, eq=False, default=attrs.Factory(_parse, takes_self=True))
 
@@ -76,10 +65,14 @@ class Reply:
         """The body as JSON, whatever its content type claims; ``None`` if it is empty or not JSON."""
         return None if self._parsed is _NOT_JSON else self._parsed
 
-    def json(self) -> Any:
-        """Return the JSON of a 2xx reply (``None`` if the body is empty), or raise what is wrong with it."""
+    def raise_for_status(self) -> None:
+        """Raise this reply's `error`, unless the status is 2xx."""
         if not self.ok:
             raise self.error()
+
+    def json(self) -> Any:
+        """Return the JSON of a 2xx reply (``None`` if the body is empty), or raise what is wrong with it."""
+        self.raise_for_status()
         if self._parsed is _NOT_JSON:
             raise self.unexpected("JSON")
         return self._parsed

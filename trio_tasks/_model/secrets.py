@@ -13,6 +13,7 @@ from urllib.parse import quote, quote_plus
 import attrs
 
 from .errors import E, recast
+from .secret_names import is_credential, is_credential_field
 
 #: The names of secret fields, in lower case, and functions that say of a name whether it is one.
 SecretNames: TypeAlias = frozenset[str | Callable[[str], bool]]
@@ -24,22 +25,6 @@ _MANY = 20  # Secrets that are no longer worth looking for one by one.
 _PREFIX = 3
 _URL = re.compile(r"(https?://)(?:[^\s/?#]*@)?([^\s?#\"']*)(\?[^\s\"']*)?", re.IGNORECASE)
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-#: Names of headers and query parameters that carry credentials.
-CREDENTIAL = re.compile(
-    "(^|[-_])(key|sig|auth|pass)($|[-_])|api.?key|authorization|token|secret|passw|signature|credential|cookie|session",
-    re.IGNORECASE,
-)
-# Names of fields that hold a credential wherever they stand. "key" and "pageToken" need not.
-_SURELY_A_CREDENTIAL = re.compile(
-    "passw|secret|credential|authorization|(api|access|private|auth|app|licen[cs]e|subscription).?key"
-    "|(^|access|refresh|auth|bearer|session|api|id).?token$",
-    re.IGNORECASE,
-)
-# As password_policy is.
-_ABOUT_A_CREDENTIAL = re.compile(
-    "(polic(y|ies)|type|length|required|enabled|email|method|algorithm|format|mode|rules?|strength|status)$",
-    re.IGNORECASE,
-)
 _A_SENTENCE = re.compile(r"[^\W\d]+('[a-z]+)? [^\W\d]+\b")
 _A_COMPLAINT = re.compile(r"(is|must|should|can't|cannot|does|doesn't|has|may|needs|too|not) [a-z]", re.IGNORECASE)
 _PARAMETER = re.compile(r"(?<=[?&])([\w-]+)=[^&\s\"']+")
@@ -54,7 +39,7 @@ def bare_urls(text: str) -> str:
 
 
 def has_credential_in_url(text: str) -> bool:
-    return bool(re.search(r"://[^\s/?#]*@", text)) or any(map(CREDENTIAL.search, _PARAMETER.findall(text)))
+    return bool(re.search(r"://[^\s/?#]*@", text)) or any(map(is_credential, _PARAMETER.findall(text)))
 
 
 def printable(text: str) -> str:
@@ -67,13 +52,9 @@ def is_secret(name: object, names: SecretNames) -> bool:
     return str(name).lower() in names or any(rule(str(name)) for rule in names if callable(rule))
 
 
-def _is_surely_a_credential(name: str) -> bool:
-    return bool(_SURELY_A_CREDENTIAL.search(name)) and not _ABOUT_A_CREDENTIAL.search(name)
-
-
 def with_credentials(names: SecretNames) -> SecretNames:
     """Add the fields that hold a credential, whether or not anyone has declared them."""
-    return names | {_is_surely_a_credential}
+    return names | {is_credential_field}
 
 
 def secret_fields(data: dict[Any, Any], names: SecretNames) -> list[Any]:
@@ -211,7 +192,7 @@ class Mask:
             else:
                 text = text.replace(secret, HIDDEN)
         if self.in_urls and "?" in text:
-            return _PARAMETER.sub(lambda pair: f"{pair[1]}={HIDDEN}" if CREDENTIAL.search(pair[1]) else pair[0], text)
+            return _PARAMETER.sub(lambda pair: f"{pair[1]}={HIDDEN}" if is_credential(pair[1]) else pair[0], text)
         return text
 
     def data(self, data: Any) -> Any:

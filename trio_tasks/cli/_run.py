@@ -14,19 +14,18 @@ import click
 import httpx
 import trio
 
-from .. import Client, JournalError, OtherCaller, open_client
+from .. import Client, Error, JournalError, open_client
 from ..importing._disks import TemporaryFolderError
 from ..importing._import import Import
 from ..importing._profile import Profile
 from ..importing._rows import Hidden
 from ..importing._source import Source
 from ..importing._worksheet import Worksheet
-from ._callers import explain_other_caller
 from ._progress import Progress
 from ._rejects import check_rejects_path, write_rejects
 from ._report import check_report_path, write_report
 from ._sending import AllAlike, Sending
-from ._summary import show_advice, show_dry_run, show_start, show_summary
+from ._summary import explain_other_caller, show_advice, show_dry_run, show_start, show_summary
 from ._terminal import complain, count, err, say
 from ._tokens import TokenOptions
 
@@ -104,15 +103,14 @@ async def _checked(options: Options, progress: Progress | None = None) -> AsyncI
 
 
 async def _check(job: Import, options: Options, *, sending: bool) -> None:
-    try:
-        with err.status("Checking the file") if err.is_interactive and not options.quiet else contextlib.nullcontext():
-            await job.check(options.sheet, options.encoding, options.hidden)
-    except OtherCaller as error:
+    def on_other_caller(error: Error) -> None:
         if sending:
             explain_other_caller(error, job.journal, job.client.mask(job.operation))
             raise click.exceptions.Exit(NOTHING_SENT) from None
         say(f"Warning: {error}. An import would stop and ask.", "yellow")
-        await job.check_for_any_caller()
+
+    with err.status("Checking the file") if err.is_interactive and not options.quiet else contextlib.nullcontext():
+        await job.check(options.sheet, options.encoding, options.hidden, on_other_caller)
 
 
 async def dry_run(options: Options) -> int:

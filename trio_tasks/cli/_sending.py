@@ -6,7 +6,8 @@ Every outcome that a batch gives is entered, however the batch ends, since the s
 from __future__ import annotations
 
 import itertools
-from collections.abc import AsyncIterator, Callable
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -14,7 +15,6 @@ import trio
 
 from .. import Batch, Client, Error, Failed, Outcome
 from ..importing._disks import blame_temporary_folder
-from ..importing._first_rows import JUDGED, FirstRows
 from ..importing._import import Import, kind_of
 from ..importing._updates import Change, Updates
 from ..importing._worksheet import Item
@@ -22,10 +22,38 @@ from ._progress import Progress
 from ._summary import show_first_reply
 
 _PER_COMMIT = 100
+JUDGED = 20
+_HEAD_START = 2.0  # Seconds that the other rows wait for a verdict. Long jobs are not worth holding up for one.
 
 
 class AllAlike(Error):
     """The first rows all failed in the same way."""
+
+
+class FirstRows:
+    """Notices that the first rows all fail alike, which blames the URL or the profile rather than the rows."""
+
+    def __init__(self) -> None:
+        self._causes: list[str] = []
+        self._is_cleared = trio.Event()
+
+    async def hold_back(self, items: Iterable[Item]) -> AsyncGenerator[Item]:
+        for number, item in enumerate(items):
+            if number == JUDGED:
+                with trio.move_on_after(_HEAD_START):
+                    await self._is_cleared.wait()
+            yield item
+
+    def all_fail_alike(self, cause: str | None, *, any_succeeded: bool) -> bool:
+        """Take the outcome of one of the first rows. ``cause`` is None unless it needs correcting."""
+        if self._is_cleared.is_set():
+            return False
+        cause = cause and re.sub(r"\d+", "0", cause)  # A job's number or a time differs each time.
+        if cause is None or any_succeeded or self._causes[:1] not in ([], [cause]):
+            self._is_cleared.set()
+            return False
+        self._causes.append(cause)
+        return len(self._causes) == JUDGED
 
 
 class Sending:

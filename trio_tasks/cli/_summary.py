@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import itertools
 import json
+import re
+import shlex
+import sys
+from pathlib import Path
 from typing import Any
 
 import httpx
 from rich.text import Text
 
-from .. import Outcome, Succeeded
+from .. import Error, Mask, Outcome, Succeeded
 from ..importing._import import Import
 from ..importing._worksheet import FailureKind, Item, Line
-from ._terminal import STYLES, count, out, say, tally
+from ._terminal import STYLES, complain, count, err, out, say, tally
 
 _CAUSES_SHOWN = 10
 _EXISTING: dict[FailureKind, str] = {
@@ -22,7 +26,7 @@ _EXISTING: dict[FailureKind, str] = {
 
 
 def _path(job: Import) -> str:
-    return job.operation.path.partition("?")[0].replace("{columns.", "{")  # The query may hold a token.
+    return (job.profile.request or job.operation).path.partition("?")[0]  # The query may hold a token.
 
 
 def show_start(job: Import, url: str, *, sending: bool) -> None:
@@ -140,7 +144,7 @@ def show_advice(job: Import, command: str, *, suspect_setup: bool = False) -> No
     counts = job.worksheet.counts()
     if counts["pending"] or counts["not_sent"]:
         say(f"To resume, run {command} again. Nothing will be sent twice.")
-    if not counts["succeeded"] and any(job.worksheet.lines("error GLOB '*(HTTP 40[45]*'")):
+    if not counts["succeeded"] and any(job.worksheet.lines("status IN (404, 405)")):
         say(f"Check --url: it is the service's base URL, and the profile adds {_path(job)} to it.")
     elif suspect_setup:
         say("Check --url and --profile: rows that all fail alike are seldom each at fault.")
@@ -159,3 +163,26 @@ def show_advice(job: Import, command: str, *, suspect_setup: bool = False) -> No
         say(f"Running {command} again may settle the unknown rows.")
     if counts["unknown"]:
         say("Unknown rows may or may not exist. Check at the service; --resend-unknown sends them all again.")
+
+
+def explain_other_caller(error: Error, journal: Path, mask: Mask) -> None:
+    """For someone whose default journal was written with other headers or credentials."""
+    complain(f"{error}; nothing was sent")
+    arguments = (_masked(argument, before, mask) for before, argument in itertools.pairwise(sys.argv))
+    command = shlex.join(["trio-tasks", *arguments])
+    names = (journal.with_stem(f"{journal.stem}-{number}") for number in itertools.count(2))
+    unused = next(name for name in names if not name.exists())
+    say("If this is the same account, with a new token, go on where you left off:", console=err)
+    say(f"  {command} --journal {shlex.quote(str(journal))}", console=err)
+    say("If it is another tenant or account, start afresh and send every row:", console=err)
+    say(f"  {command} --journal {shlex.quote(str(unused))}", console=err)
+    if "***" in command:
+        say("Put your credentials back in place of ***.", console=err)
+
+
+def _masked(argument: str, before: str, mask: Mask) -> str:
+    if before == "--token-command":  # It may hold a password.
+        return "***"
+    if argument.startswith("--token-command="):
+        return "--token-command=***"
+    return re.sub(r"(?<=://)[^/?#]*@", "***@", mask.text(argument))

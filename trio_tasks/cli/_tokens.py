@@ -9,7 +9,6 @@ import functools
 import hashlib
 import json
 import os
-import re
 from typing import Literal
 
 import attrs
@@ -17,9 +16,9 @@ import httpx
 import trio
 
 from .. import BearerToken, ClientCredentials, ConfigError, Error
+from .._model.operation import TOKEN
 from ..importing._profile import Profile
 
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _COMMAND_SECONDS = 30
 
 
@@ -76,7 +75,7 @@ def credentials(
 
 def _header(line: str) -> tuple[str, str]:
     name, colon, value = (part.strip() for part in line.partition(":"))
-    if not (colon and _HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
+    if not (colon and TOKEN.fullmatch(name) and value.isascii() and value.isprintable()):
         raise ConfigError("--header takes 'Name: value', in ASCII and on one line")
     return name.lower(), value
 

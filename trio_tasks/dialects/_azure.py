@@ -76,8 +76,7 @@ class Azure(Dialect):
             return _resource(reply, Poll(ticket.url, ticket.memory))
         if 400 <= reply.status < 500 and reply.status not in _ABOUT_THE_POLL:
             return Rejected(reply.error())
-        if not reply.ok:
-            raise reply.error()
+        reply.raise_for_status()
         moved = _link(reply, reply.headers.get("location"), ticket.memory.get("version"))
         return _resource(reply, Poll(moved or ticket.url, ticket.memory))
 

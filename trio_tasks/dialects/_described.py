@@ -6,39 +6,44 @@ import functools
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import attrs
 
 from .._core import words
+from .._model import idempotency, templates
 from .._model.errors import BadLink, ConfigError, JobVanished, ProtocolError, recast
 from .._model.expressions import check, expression, present, search
-from .._model.operation import plain_headers, valid_headers
+from .._model.operation import valid_headers
 from .._model.reply import Reply, service_error
 from .._model.settings import build, positive, read_toml, several
 from .._model.ticket import Ticket
 from ._claims import as_warnings, partial_warnings, refused
 from ._steps import NO_LINK, Call, Dialect, Done, Fetch, Poll, Rejected, Step, fraction
-from ._templates import check_template, fill_body, first_url
 
 _REPLY = ("body", "headers", "code", "url", "job")
+_ANSWER = (*_REPLY, "sent")
 _TICKET = ("job", "url")
 _MANY = ("ids", "count")
+_SUBMISSION = ("sent", idempotency.KEY)
+_A_KNOWN_NAME = re.compile(rf"(.*[( ])?({'|'.join(_ANSWER + _SUBMISSION)})\b(?!-)")
 
 
 def _template(roots: tuple[str, ...]) -> Any:
-    return lambda _, field, value: check_template(value, field.name, roots)
+    return lambda _, field, value: templates.check(value, field.name, lambda name: check(name, field.name, roots))
 
 
-def _is_template(header: str) -> bool:
-    """A header with braces that name nothing is as it was written, since it may be JSON."""
-    return bool(re.search(r"\{\+?(job\.|url\b|\w+\(|[A-Za-z_][\w.]*\})", header))
+def is_template(header: str) -> bool:
+    return templates.is_template(header, _A_KNOWN_NAME.match)
 
 
-def _headers(instance: object, field: attrs.Attribute[Any], headers: Mapping[str, str]) -> None:
-    valid_headers(instance, field, headers)
-    check_template(list(filter(_is_template, headers.values())), field.name, _TICKET)
+def _headers(roots: tuple[str, ...]) -> Any:
+    def validate(instance: object, field: attrs.Attribute[Any], headers: Mapping[str, str]) -> None:
+        valid_headers(instance, field, headers)
+        _template(roots)(instance, field, list(filter(is_template, headers.values())))
+
+    return attrs.field(factory=dict, validator=validate, hash=False, repr=False)
 
 
 def _words(states: Any) -> tuple[str, ...]:
@@ -49,15 +54,15 @@ def _words(states: Any) -> tuple[str, ...]:
 class Submitting:
     """The ``[submit]`` table."""
 
-    headers: Mapping[str, str] = attrs.field(factory=dict, validator=plain_headers, hash=False)
+    headers: Mapping[str, str] = _headers(_SUBMISSION)
     remember: Mapping[str, str] = attrs.field(factory=dict, hash=False)
     finished: tuple[int, ...] = attrs.field(default=(), converter=several)
-    unless: str | None = expression(*_REPLY)
+    unless: str | None = expression(*_ANSWER)
     is_status: bool = False
 
     def __attrs_post_init__(self) -> None:
         for name, value in self.remember.items():
-            check(value, f"remember.{name}", _REPLY)
+            check(value, f"remember.{name}", _ANSWER)
 
 
 @attrs.frozen(kw_only=True)
@@ -78,15 +83,15 @@ class PollingMany:
 class Polling:
     """The ``[poll]`` table."""
 
-    url: tuple[str, ...] = attrs.field(converter=several, validator=_template(_REPLY))
+    url: tuple[str, ...] = attrs.field(converter=several, validator=_template(_ANSWER))
     method: Literal["GET", "POST"] = "GET"
     body: Any = attrs.field(default=None, validator=_template(_TICKET), hash=False)
     moves_to: tuple[str, ...] = attrs.field(default=(), converter=several, validator=_template(_REPLY))
-    headers: Mapping[str, str] = attrs.field(factory=dict, validator=_headers, hash=False, repr=False)
+    headers: Mapping[str, str] = _headers(_TICKET)
     many: PollingMany | None = None
 
     def __attrs_post_init__(self) -> None:
-        if self.many and any(map(_is_template, self.headers.values())):
+        if self.many and any(map(is_template, self.headers.values())):
             raise ConfigError("headers with placeholders cannot go with many, whose one request is for several jobs")
 
 
@@ -122,7 +127,7 @@ class Cancelling:
 
     url: str = attrs.field(validator=_template(_TICKET))
     method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"] = "POST"
-    headers: Mapping[str, str] = attrs.field(factory=dict, validator=_headers, hash=False, repr=False)
+    headers: Mapping[str, str] = _headers(_TICKET)
     body: Any = attrs.field(default=None, validator=_template(_TICKET), hash=False)
 
 
@@ -171,12 +176,13 @@ class Described(Dialect):
     def start(self, reply: Reply) -> Step:
         submit = self.description.submit
         scope = _scope(reply, {})
+        scope["sent"] = reply.sent
         if reply.status in submit.finished and not present(search(submit.unless, scope)):
             return refused(reply) or Done(reply)
         job = scope["job"] = {name: search(value, scope) for name, value in submit.remember.items()}
         if submit.is_status and (ended := self._ended(search(self.description.status.state, scope), scope, reply)):
             return ended
-        url = first_url(self.description.poll.url, scope, reply)
+        url = _first_url(self.description.poll.url, scope, reply)
         if not reply.ok or url is None or not all(map(present, job.values())):
             if refusal := refused(reply):
                 return attrs.evolve(refusal, result=None)
@@ -185,25 +191,23 @@ class Described(Dialect):
         if (mark := search(self.description.status.unchanging, scope)) is not None:
             memory["mark"] = mark
         if self.description.cancel:
-            memory["cancel"] = first_url([self.description.cancel.url], {"job": job, "url": url}, reply)
+            memory["cancel"] = _first_url([self.description.cancel.url], {"job": job, "url": url}, reply)
         return Poll(url, memory)
 
     def poll(self, ticket: Ticket) -> Call:
-        poll = self.description.poll
-        return Call(poll.method, ticket.url, _body(poll.body, ticket), _filled(poll.headers, ticket))
+        return _call(self.description.poll, ticket.url, ticket)
 
     def poll_many(self, tickets: Sequence[Ticket], base_url: str) -> Call:
         many = self.description.poll.many
         assert many
         scope = {"ids": [_job_id(many, ticket) for ticket in tickets], "count": len(tickets)}
-        url = first_url([many.url], scope, Reply(200, url=base_url, base_url=base_url))
-        return Call(many.method, url or "", fill_body(many.body, scope), self.description.poll.headers)
+        url = _first_url([many.url], scope, Reply(200, url=base_url, base_url=base_url))
+        return Call(many.method, url or "", _body(many.body, scope), self.description.poll.headers)
 
     def read_many(self, tickets: Sequence[Ticket], reply: Reply) -> list[Reply | None]:
         many = self.description.poll.many
         assert many
-        if not reply.ok:
-            raise reply.error()
+        reply.raise_for_status()
         entries = search(many.entries, reply.scope)
         if not isinstance(entries, list):
             raise reply.unexpected("a list of statuses")
@@ -231,13 +235,12 @@ class Described(Dialect):
             raise reply.error()
         if ended := self._ended(state, scope, reply):
             return ended
-        if not reply.ok:
-            raise reply.error()
+        reply.raise_for_status()
         if state is None or isinstance(state, dict | list):
             raise reply.unexpected("a job's status")
         message = search(status.message, scope)
         return Poll(
-            first_url(self.description.poll.moves_to, scope, reply) or ticket.url,
+            _first_url(self.description.poll.moves_to, scope, reply) or ticket.url,
             ticket.memory,
             label=str(state),
             progress=fraction(search(status.progress, scope), search(status.total, scope)) if status.progress else None,
@@ -268,7 +271,7 @@ class Described(Dialect):
 
     def _result(self, scope: dict[str, Any], reply: Reply, warnings: tuple[str, ...], label: str) -> Fetch | Done:
         status = self.description.status
-        if url := first_url(status.result_url, scope, reply):
+        if url := _first_url(status.result_url, scope, reply):
             return Fetch(url, warnings, label)
         if status.result_url and not status.result:
             return Fetch(NO_LINK, warnings, label)
@@ -278,7 +281,7 @@ class Described(Dialect):
         cancel = self.description.cancel
         if not (cancel and ticket.memory.get("cancel")):
             return super().cancel(ticket)
-        return Call(cancel.method, ticket.memory["cancel"], _body(cancel.body, ticket), _filled(cancel.headers, ticket))
+        return _call(cancel, ticket.memory["cancel"], ticket)
 
 
 def _scope(reply: Reply, job: Any) -> dict[str, Any]:
@@ -289,17 +292,45 @@ def _job_id(many: PollingMany, ticket: Ticket) -> Any:
     return search(many.job_id, {"job": ticket.memory.get("job"), "url": ticket.url})
 
 
-def _body(template: Any, ticket: Ticket) -> Any:
-    return template and fill_body(template, {"job": ticket.memory.get("job"), "url": ticket.url})
+def _body(template: Any, scope: dict[str, Any]) -> Any:
+    return template and templates.fill_json(template, lambda name: search(name, scope))
 
 
-def _filled(headers: Mapping[str, str], ticket: Ticket) -> Mapping[str, str]:
-    if not headers:
-        return headers
-    filled = {name: str(_body(text, ticket)) for name, text in headers.items() if _is_template(text)}
-    if not all(text.isascii() and text.isprintable() for text in filled.values()):
-        raise BadLink("the service gave a job id that cannot stand in a header")
-    return {**headers, **filled}
+def _call(table: Polling | Cancelling, url: str, ticket: Ticket) -> Call:
+    scope = {"job": ticket.memory.get("job"), "url": ticket.url}
+    try:
+        headers = {
+            name: templates.fill_header(text, lambda name: search(name, scope)) if is_template(text) else text
+            for name, text in table.headers.items()
+        }
+    except templates.Unfillable:
+        raise BadLink("the service gave a job id that cannot stand in a header") from None
+    return Call(table.method, url, _body(table.body, scope), headers)
+
+
+def _first_url(choices: Iterable[str], scope: dict[str, Any], reply: Reply) -> str | None:
+    """Fill the first template whose placeholders all have values. One that stands first is a link from the service."""
+
+    def value_of(name: str) -> Any:
+        return value if present(value := search(name, scope)) else None
+
+    for template in filter(None, choices):
+        first, link = templates.parse(template).parts[0], None
+        if isinstance(first, templates.Placeholder) and (link := value_of(first.name)) is None:
+            continue
+        try:
+            rest = templates.fill_url(template, value_of, skip=int(link is not None))
+        except templates.Unfillable as unfillable:
+            if unfillable.is_missing:
+                continue
+            raise ProtocolError("the service gave a job id that cannot stand in a URL") from None
+        if link is None:
+            return rest if re.match("https?://", rest) else f"{reply.base_url}/{rest.lstrip('/')}"
+        if not rest:
+            return reply.link(link)
+        path, _, query = reply.link(link).partition("?")
+        return path.rstrip("/") + rest + (query and ("&" if "?" in rest else "?") + query)
+    return None
 
 
 def load(path: str | os.PathLike[str]) -> Described:

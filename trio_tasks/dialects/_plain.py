@@ -45,8 +45,7 @@ class Http(Dialect):
     def read(self, ticket: Ticket, reply: Reply) -> Step:
         if reply.status == 303:
             return Fetch(reply.link(reply.headers.get("location")), label="303")
-        if not reply.ok:
-            raise reply.error()
+        reply.raise_for_status()
         stand_ins.check_not_a_failed_query(reply)
         if self.status_field is None and reply.has_only_errors and "data" not in reply.data:
             return Done(reply)  # A linter's findings, say.

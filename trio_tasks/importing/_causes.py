@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from typing import Any
+
+from .._model.secrets import texts_in
 
 _GAP = "..."
 _QUOTES = "'\"`\u2018\u2019\u201c\u201d"
@@ -20,7 +21,7 @@ _CELL = re.compile(r"""(?<= )(?:'[^']*'|"[^"]*")(?= is )""")
 def cause_of(error: str, key: str | None, sent: Any) -> str:
     """Return the error with a gap for each particular, which is true of every row that has the same cause."""
     lowered = error.lower()
-    echoed = {value for value in _texts([key, sent]) if 0 < len(value) <= _LONGEST_VALUE and value.lower() in lowered}
+    echoed = {value for value in texts_in([key, sent]) if 0 < len(value) <= _LONGEST_VALUE and value.lower() in lowered}
     for value in sorted(echoed, key=len, reverse=True):
         # A plain word may be the message's own, so it counts only in quotes.
         if value == key or re.search(r"[\d@]", value):
@@ -34,11 +35,3 @@ def cause_of(error: str, key: str | None, sent: Any) -> str:
 def cause_of_problem(problem: str) -> str:
     """The same for a row that cannot be sent. The cell that its problem quotes is in no body."""
     return _PARTICULARS.sub(_GAP, _CELL.sub(f"'{_GAP}'", problem))
-
-
-def _texts(data: Any) -> Iterator[str]:
-    if isinstance(data, dict | list):
-        for value in data.values() if isinstance(data, dict) else data:
-            yield from _texts(value)
-    elif data is not None:
-        yield str(data)

@@ -71,13 +71,3 @@ def _number(bare: str | Decimal, code: str) -> Any:
     if display.shows_number or is_word_for_a_flag:
         return bare if display.text == f"{number:f}" else Formatted(display.text, bare, display.is_amount)
     return bare if number == 0 else _HIDDEN_BY_FORMAT  # Accounts show a zero as a dash, or as nothing.
-
-
-def earlier(value: Any, style: Style) -> Any:
-    """Return what release 0.1.0 read: the plain value, unless the format is a mask of zeros that has room for it."""
-    bare = plain(value)
-    if type(value) in (int, float) and isinstance(bare, str) and value >= 0:
-        mask = re.sub(r'[\\"]', "", style.code)
-        if re.fullmatch("[0 ()-]+", mask) and len(bare) <= mask.count("0"):
-            return show_number(Decimal(bare), mask).text
-    return bare

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import csv
 import itertools
 import re
 from collections.abc import Generator, Iterator
 
 import attrs
 
+from .._formats import Malformed, PastLimit
+from .._formats.text import read_cells
 from ._headers import HEADER_SEARCH, find_header, locate_header
 from ._line_breaks import with_breaks
-from ._rows import MAX_CELL_CHARACTERS, Expected, FileError, Row
+from ._rows import Expected, FileError, Row
 from ._table import Table
 
 #: An empty line, and the end of a Markdown block that the table was copied with.
@@ -21,7 +22,6 @@ _NO_ROW: tuple[list[str], ...] = [], ["```"]
 
 def read_csv(lines: Iterator[str], expected: Expected) -> Iterator[Row]:
     known = expected.known
-    csv.field_size_limit(MAX_CELL_CHARACTERS)
     top = list(itertools.islice(lines, HEADER_SEARCH))
     delimiters = ",;\t|"
     if stated := re.fullmatch(r'"?sep=(.)"?[\s,;]*', top[0] if top else "", re.IGNORECASE):
@@ -30,8 +30,8 @@ def read_csv(lines: Iterator[str], expected: Expected) -> Iterator[Row]:
 
     def sample(delimiter: str) -> list[list[str]]:
         rows: list[list[str]] = []
-        with contextlib.suppress(csv.Error):  # Reading in earnest will say what is wrong.
-            rows.extend(csv.reader(top, delimiter=delimiter))
+        with contextlib.suppress(Malformed, PastLimit):  # Reading in earnest will say what is wrong.
+            rows.extend(read_cells(top, delimiter))
         return rows
 
     delimiter = max(delimiters, key=lambda delimiter: find_header(sample(delimiter), known)[:2])
@@ -58,14 +58,10 @@ def _rows(grid: Iterator[list[str]], expected: Expected) -> Iterator[Row]:
 def _grid(lines: Iterator[str], delimiter: str, padded: bool) -> Generator[list[str]]:
     number = 1
     try:
-        for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=padded, strict=True):
+        for cells in read_cells(lines, delimiter, skipinitialspace=padded, strict=True):
             yield cells
             number += 1
-    except csv.Error as error:
-        if "field limit" in str(error):
-            raise FileError(
-                f"row {number} has an unclosed quote, or a cell past the limit of {MAX_CELL_CHARACTERS:,} characters"
-            ) from None
-        raise FileError(
-            f'row {number} has an unclosed quote, or text after a closing one; write a quote inside a cell as ""'
-        ) from None
+    except PastLimit as error:
+        raise FileError(f"row {number} has an unclosed quote, or {error}") from None
+    except Malformed as error:
+        raise FileError(f'row {number} has {error}; write a quote inside a cell as ""') from None

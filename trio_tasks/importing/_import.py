@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
-from collections.abc import AsyncIterable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import attrs
 
 from .. import (
     AlreadyExists,
+    BadLookup,
     Batch,
     Body,
     Client,
@@ -24,21 +26,22 @@ from .. import (
     JournalError,
     Mask,
     NotSent,
+    OtherCaller,
     Outcome,
     Pending,
     Preview,
-    ProtocolError,
     Succeeded,
     Unknown,
 )
 from ._digests import Digests
 from ._disks import blame_temporary_folder
-from ._mapping import Mapped, Mapper
+from ._headers import names_of
+from ._mapping import Mapper
 from ._missing import ROWS_JUDGED, check_columns
 from ._plan import Plan
 from ._profile import Profile
 from ._read import read_file
-from ._rows import Expected, FileError, Hidden, Row
+from ._rows import Expected, FileError, Hidden, Row, fold
 from ._source import Source
 from ._template import names_its_tables, without_absent_tables
 from ._updates import Updates, result_of
@@ -119,30 +122,38 @@ class Import:
             self.updates = Updates(self.profile, digests, self.worksheet, is_sending=self._sends_updates)
             yield
 
-    async def check(self, sheet: str | None, encoding: str | None, hidden: Hidden | None = None) -> None:
-        """Enter every row and where it stands, so that the report is whole even if the run stops at once."""
+    async def check(
+        self, sheet: str | None, encoding: str | None, hidden: Hidden | None, on_other_caller: Callable[[Error], None]
+    ) -> None:
+        """Enter every row and where it stands, so that the report is whole even if the run stops at once.
+
+        If ``on_other_caller`` returns, the journal's records are taken for this caller's.
+        """
         with self.file.as_file() as path:
-            self._read(path, sheet, encoding, hidden)
-        await self._preview_all()
+            options: dict[str, Any] = {"format": self.file.format, "sheet": sheet, "encoding": encoding}
+            read = functools.partial(read_file, path, hidden=hidden, **options)
+            self._read(read)
+            try:
+                await self._preview_all(read)
+            except OtherCaller as error:
+                on_other_caller(error)
+                self._resuming["callers"] = "any"
+                await self._preview_all(read)
 
-    async def check_for_any_caller(self) -> None:
-        """Finish a `check` that raised `OtherCaller`."""
-        self._resuming["callers"] = "any"
-        await self._preview_all()
-
-    async def _preview_all(self) -> None:
+    async def _preview_all(self, read: Callable[..., Iterator[Row]]) -> None:
         try:
             await self._keep_previous_readings()
             while not await self._preview():
                 self.worksheet.forget_outcomes()
-            await self._check_earlier_readings()
+            if self.plan.has_format_1_records and self.profile.body is None:  # Release 0.1.0 had no templates.
+                await self._check_first_readings(read)
         except JournalError as error:
             raise blame_temporary_folder(error) from None
         if self.updates:
             self.updates.digests.raise_if_failed()
 
-    def _read(self, path: Path, sheet: str | None, encoding: str | None, hidden: Hidden | None) -> None:
-        mapper, mask = self.mapper, Mask(self.operation.secrets)
+    def _read(self, read: Callable[..., Iterator[Row]]) -> None:
+        mapper, mask, keeps_columns = self.mapper, Mask(self.operation.secrets), self.profile.has_templates
         first_rows: list[Row] = []
         headers: list[list[str] | None] = []
         expected = Expected(
@@ -151,41 +162,30 @@ class Import:
             on_note=self.notes.append,
             on_header=headers.append,
         )
-        rows = read_file(path, expected, format=self.file.format, sheet=sheet, encoding=encoding, hidden=hidden)
-        for row in rows:
+        for row in read(expected):
             if len(first_rows) < ROWS_JUDGED:
                 first_rows.append(row)
             mapped = mapper.map(row)
-            key, identity = self._key_of(mapped)
             problem = mask.knowing(mapped.body).line(mapped.problem) if mapped.problem else None
             cells = mapper.original_cells(row) if self._keeps_cells else None
             if cells and not self.file.is_json:
                 self.headers |= dict.fromkeys(cells)
-            self.worksheet.add(row.number, key, identity, mapped.body, problem, self._columns_of(mapped), cells)
+            columns = (mapped.columns, mapped.defaulted) if keeps_columns else None
+            self.worksheet.add(row.number, mapped.key, mapped.identity, mapped.body, problem, columns, cells)
             if previous := mapped.previous:
-                self.worksheet.add_previous_reading(
-                    self._key_of(previous)[1], previous.body, self._columns_of(previous)
-                )
-            if (earlier := mapped.earlier) and not earlier.problem:
-                earlier_identity = self._key_of(earlier)[1]
-                if earlier_identity is None or earlier_identity != identity:
-                    self.worksheet.add_earlier_reading(earlier_identity, earlier.body)
+                columns = (previous.columns, previous.defaulted) if keeps_columns else None
+                self.worksheet.add_previous_reading(previous.identity, previous.body, columns)
         self.operation = attrs.evolve(self.operation, secrets=self.profile.secrets(mapper.secret_fields))
         if not first_rows and headers:
             if headers[0] is None:  # An empty array has no columns to check.
                 return
             mapper.note_header(headers[0])
         check_columns(self.file, mapper, first_rows, self.notes)
-
-    def _columns_of(self, mapped: Mapped) -> tuple[dict[str, Any], tuple[str, ...]] | None:
-        return (mapped.columns, mapped.defaulted) if self.profile.body is not None or self.profile.update else None
-
-    def _key_of(self, mapped: Mapped) -> tuple[str | None, str | None]:
-        """Return the key as it is shown, and as it is compared."""
-        if not mapped.key:
-            return None, None
-        key = mapped.key.encode(errors="backslashreplace").decode()
-        return key, self.mapper.identity(key)
+        for name in self.profile.names_left_as_written():
+            is_declared = name in self.profile.columns and name != self.profile.key  # Then a setting holds it.
+            if not is_declared and any(fold(name) in names_of(header) for header in mapper.headers):
+                raise ConfigError(f"the profile has {{{name}}}, and would send it as written; add [columns.{name}]")
+            self.notes.append(f"The profile's {{{name}}} names no column, and is sent as it is written.")
 
     async def _keep_previous_readings(self) -> None:
         """Go on reading a row as release 0.2.0 did, if the service has it in that form."""
@@ -200,12 +200,13 @@ class Import:
                 if is_there or (is_edited and item.identity != self.worksheet.at(item.place).identity):
                     self.worksheet.keep_previous_reading(item.place)
 
-    async def _check_earlier_readings(self) -> None:
+    async def _check_first_readings(self, read: Callable[..., Iterator[Row]]) -> None:
         """Stop if a row looks new only because a journal of format 1 has it as its cells were read then."""
-        items = self.worksheet.earlier_readings_of_new_rows()
-        if not self.plan.has_journal or (first := next(items, None)) is None:
-            return
-        async with self.client.preview(self.operation, itertools.chain([first], items), **self._resuming) as previews:
+        from ._format_1 import items_as_first_read, read_sheet_as_at_first  # openpyxl is slow to import.
+
+        expected = Expected(known=frozenset(self.mapper.known_names), required=self.mapper.required_names, on_note=str)
+        items = items_as_first_read(read(expected, read_sheet=read_sheet_as_at_first), self.mapper, self.worksheet)
+        async with self.client.preview(self.operation, items, **self._resuming) as previews:
             numbers = [preview.outcome.item.number async for preview in previews if preview.journal_format == 1]
         if numbers:
             listed = ", ".join(map(str, numbers[:10])) + (
@@ -237,6 +238,7 @@ class Import:
 
     def _enter_preview(self, preview: Preview[Item, Any]) -> None:
         outcome, item, plan = preview.outcome, preview.outcome.item, self.plan
+        plan.has_format_1_records = preview.oldest_format == 1
         if preview.sent_before == "different":
             item = self.worksheet.mark_edited(item, is_comparable=preview.journal_format != 1)
         if self.updates:
@@ -273,8 +275,7 @@ class Import:
                 return None
             except Error as error:
                 # A web page or a 5xx may pass, and the import itself will say what is wrong with a token.
-                is_wrong_shape = isinstance(error, ProtocolError) and "a record or an array" in error.message
-                if not (is_wrong_shape or error.status in (400, 404, 405)):
+                if not (isinstance(error, BadLookup) or error.status in (400, 404, 405)):
                     return None
                 problem = f"the lookup does not work: {error}; check --url, and request.lookup in the profile"
         if self.plan.has_successes or self.plan.open:
@@ -307,7 +308,7 @@ class Import:
         else:
             kind = kind_of(outcome)
             error = f"{outcome.error}; {_MAY_BE_OURS}" if kind in _PERHAPS_OURS else str(outcome.error)
-            self.worksheet.mark(item, name, error=error, kind=kind, is_final=is_final)
+            self.worksheet.mark(item, name, error=error, kind=kind, status=outcome.error.status, is_final=is_final)
             return name
         self.worksheet.mark(item, name, result=result, error=warning or None, is_final=is_final)
         return name

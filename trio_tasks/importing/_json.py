@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import json
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
-import attrs
-import ijson
-
-from ._rows import MAX_CELL_CHARACTERS, MAX_NESTING, MAX_ROW_CHARACTERS, Expected, FileError, Row, fold
+from .._formats import DEEPEST, TOO_DEEP, Malformed, PastLimit
+from .._formats.json import Scanner, read_json_lines
+from ._rows import Expected, FileError, Row, fold
 
 #: The names that lead from the top of the file to a value.
 _Path = tuple[str, ...]
-_TOO_DEEP = f"is nested deeper than the limit of {MAX_NESTING} levels"
 
 
 class _Object(dict[str, Any]):
@@ -22,140 +21,118 @@ class _Object(dict[str, Any]):
 
     repeated: str | None = None
 
-    def __init__(self, pairs: Iterable[tuple[str, Any]] = ()) -> None:
-        for name, value in pairs:
-            self[name] = value
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        if len(self) < len(pairs):
+            self.repeated = Counter(name for name, _ in pairs).most_common(1)[0][0]
 
-    def __setitem__(self, name: str, value: Any) -> None:
-        if name in self:
-            self.repeated = name
-        super().__setitem__(name, value)
+
+_decoder = json.JSONDecoder(object_pairs_hook=_Object, parse_float=Decimal, parse_constant=Decimal)
 
 
 def _row(number: int, record: Any) -> Row:
     problems = [] if isinstance(record, dict) else ["it is not a JSON object"]
 
-    def plain(value: Any, depth: int) -> Any:
-        if depth > MAX_NESTING:
-            raise FileError(f"row {number} {_TOO_DEEP}")
+    def plain(value: Any) -> Any:
         if isinstance(value, _Object):
             if value.repeated is not None:
                 problems.append(f"it has the field {value.repeated!r} twice")
-            return {name: plain(one, depth + 1) for name, one in value.items()}
+            return {name: plain(one) for name, one in value.items()}
         if isinstance(value, list):
-            return [plain(one, depth + 1) for one in value]
-        if isinstance(value, str) and len(value) > MAX_CELL_CHARACTERS:
-            raise FileError(f"row {number} has a value past the limit of {MAX_CELL_CHARACTERS:,} characters")
+            return [plain(one) for one in value]
         if isinstance(value, Decimal) and not (value.is_finite() and abs(value.adjusted()) < 300):
             problems.append("it has a number that is out of range")
             return None
         return value
 
-    cells = plain(record, 0)
+    cells = plain(record)
     return Row(number, cells if isinstance(cells, dict) else {}, problems[0] if problems else None)
 
 
-def read_json_lines(lines: Iterator[str]) -> Iterator[Row]:
-    decode = json.JSONDecoder(object_pairs_hook=_Object, parse_float=Decimal, parse_constant=Decimal).decode
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            try:
-                record = decode(line)
-            except RecursionError:
-                raise FileError(f"row {number} {_TOO_DEEP}") from None
-            except (ValueError, ArithmeticError) as error:
-                raise FileError(f"line {number} is not JSON: {error}".partition(": line 1 ")[0]) from None
+def read_json_rows_by_line(lines: Iterable[str]) -> Iterator[Row]:
+    number = 0
+
+    def numbered() -> Iterator[str]:
+        nonlocal number
+        for line in lines:
+            number += 1
+            yield line
+
+    try:
+        for record in read_json_lines(numbered(), _decoder):
             yield _row(number, record)
+    except PastLimit as error:
+        raise FileError(f"line {number} {error}") from None
+    except Malformed as error:
+        raise FileError(f"line {number} is not JSON: {error}") from None
 
 
-def read_json(pieces: Iterator[str], wrapped: _Path | None, expected: Expected) -> Iterator[Row]:
+def read_json_rows(pieces: Iterator[str], wrapped: _Path | None, expected: Expected) -> Iterator[Row]:
     """Read an array of objects, which may be ``wrapped`` in an object, or objects that simply follow one another."""
-    parser, row_depth = _Parser(pieces), None
-    builder = ijson.ObjectBuilder(map_type=_Object)
-    for path, depth, event, value in parser.events():
-        if event == "start_array" and path == (wrapped or ()):
-            row_depth = depth + 1
+    scanner, number = Scanner(pieces, _decoder), 1
+
+    def records() -> Iterator[Any]:
+        while scanner.peek():
+            if not wrapped and scanner.peek() != "[":
+                yield scanner.value()
+                continue
             expected.on_header(None)
-        elif row_depth is not None and depth < row_depth:
-            row_depth = None
-        elif row_depth is None and wrapped:
-            parser.pending = 0
+            for path, elements in _fields(scanner) if wrapped else [(None, scanner.elements())]:
+                if elements and path == wrapped:
+                    yield from elements
+
+    try:
+        for record in records():
+            yield _row(number, record)
+            number += 1
+    except (Malformed, PastLimit) as error:
+        raise _at(number, error) from None
+
+
+def _at(number: int, error: Exception) -> FileError:
+    if isinstance(error, PastLimit):
+        return FileError(f"row {number} {error}")
+    return FileError(f"it is not valid JSON, at or just before item {number}: {error}")
+
+
+def _fields(scanner: Scanner, path: _Path = ()) -> Iterator[tuple[_Path, Iterator[Any] | None]]:
+    """Yield each field of an object, and of the objects in that, with its elements if it is an array."""
+    if len(path) > DEEPEST:
+        raise PastLimit(TOO_DEEP)
+    for name in scanner.names():
+        elements = scanner.elements() if scanner.peek() == "[" else None
+        yield (*path, name), elements
+        if elements:
+            deque(elements, maxlen=0)  # Those that were not wanted.
+        elif scanner.peek() == "{":
+            yield from _fields(scanner, (*path, name))
         else:
-            builder.event(event, value)
-            if depth == (row_depth or 0) and not event.startswith("start_"):
-                yield _row(parser.number, builder.value)
-                parser.number, parser.pending = parser.number + 1, 0
-                builder = ijson.ObjectBuilder(map_type=_Object)
-
-
-@attrs.define
-class _Parser:
-    _pieces: Iterator[str]
-    #: The row that is being read, and the characters that have been read for it. The caller moves both on.
-    number: int = 1
-    pending: int = 0
-
-    def events(self) -> Iterator[tuple[_Path | None, int, str, Any]]:
-        """Yield each event with its path, which is None within an array, and the number of brackets around it."""
-        events = ijson.sendable_list()
-        parser = ijson.basic_parse_coro(events, multiple_values=True)
-        around: list[_Path | None] = []
-        path: _Path | None = ()
-        while True:
-            text, failure = next(self._pieces, None), None
-            try:
-                parser.close() if text is None else parser.send(text.encode())
-            except (ijson.JSONError, ValueError, ArithmeticError, SystemError) as error:
-                failure = str(error).splitlines()[0]  # The other lines quote the file, which may be secret.
-            for event, value in events:
-                if event in ("end_map", "end_array"):
-                    path = around.pop()
-                elif event == "map_key" and around[-1] is not None:
-                    path = (*around[-1], value)
-                yield path, len(around), event, value
-                if event in ("start_map", "start_array"):
-                    around.append(path)
-                    path = None
-                    if len(around) > 2 * MAX_NESTING:  # A row's own depth is checked once it is whole.
-                        raise FileError(f"row {self.number} {_TOO_DEEP}")
-            events.clear()
-            if failure:
-                raise FileError(f"it is not valid JSON, at or just before item {self.number}: {failure}")
-            if text is None:
-                return
-            self.pending += len(text)
-            if self.pending > MAX_ROW_CHARACTERS:
-                raise FileError(f"row {self.number} is longer than the limit of {MAX_ROW_CHARACTERS:,} characters")
+            scanner.value()
 
 
 def find_wrapped(pieces: Iterator[str], expected: Expected) -> _Path | None:
     """If the file is one object that wraps the rows, return where their array is."""
-    parser = _Parser(pieces)
+    scanner, count = Scanner(pieces, _decoder), 0
     own: list[str] = []
     arrays: dict[_Path, list[str]] = {}  # Those that are empty or hold an object, with the first object's names.
-    array: _Path = ()
-    names: list[str] = []
-    has_ended = False
-    for path, depth, event, value in parser.events():
-        if depth == 0:
-            if has_ended or event not in ("start_map", "end_map"):
-                return None
-            has_ended = event == "end_map"
-        elif path is None:
-            if event == "map_key" and depth == len(array) + 2 and array not in arrays:
-                names.append(value)
-            elif depth == len(array) + 1 and not event.startswith("start_"):
-                parser.number, parser.pending = parser.number + 1, 0
-                if names:
-                    arrays.setdefault(array, names)
-        elif event == "map_key" and depth == 1:
-            own.append(value)
-        elif event == "start_array":
-            if path in arrays:
+    try:
+        if scanner.peek() != "{":
+            return None
+        for path, elements in _fields(scanner):
+            own += path if len(path) == 1 else ()
+            if elements and path in arrays:
                 raise FileError(f"it has the field {'.'.join(path)!r} twice")
-            array, names, parser.number = path, [], 1
-        elif event == "end_array" and parser.number == 1:
-            arrays[array] = []
+            count = 0
+            for element in elements or ():
+                count += 1
+                if isinstance(element, dict) and element and path not in arrays:
+                    arrays[path] = list(element)
+            if elements and not count:
+                arrays[path] = []
+        if scanner.peek():
+            return None
+    except (Malformed, PastLimit) as error:
+        raise _at(count + 1, error) from None
     return _choose(own, {path: names for path, names in arrays.items() if names} or arrays, expected)
 
 

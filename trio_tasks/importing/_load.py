@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,19 +12,15 @@ import attrs
 import jmespath
 
 from .. import ConfigError, Operation, dialects, read_settings
+from .._model import idempotency, templates
+from .._model.operation import has_placeholder
 from . import _template as template
 from ._profile import Column, Profile
 from ._rows import fold
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("profiles").glob("*.toml"))}
 
-#: The tables that are sent as they are written, and where a column's value can go instead.
-_LITERAL = {
-    "constants": "To send a column, describe the request under [body]",
-    "request.headers": "A header is the same for every row",
-    "request.chunks.beside": "These fields are the same for every row",
-    "request.chunks.form": "These fields are the same for every row",
-}
+_SETTING = re.compile(r"\$\{(\w+)\}")
 
 
 def load_profile(name: str, settings: Mapping[str, str], key: str | None = None) -> Profile:
@@ -35,10 +31,12 @@ def load_profile(name: str, settings: Mapping[str, str], key: str | None = None)
 
     def fill_in(table: dict[str, Any]) -> dict[str, Any]:
         _check_settings(table.get("settings", {}), settings)
-        _check_literals(table)
+        _check_chunks(table)
         if isinstance(table.get("dialect"), str) and table["dialect"].lower().endswith(".toml"):
             table["dialect"] = str(path.parent / table["dialect"])
-        filled: dict[str, Any] = _substitute(table, {**settings, "key": str(key or table.get("key"))})
+        columns = table["columns"] if isinstance(table.get("columns"), dict) else {}
+        known = {*columns, "row_id", idempotency.KEY}
+        filled: dict[str, Any] = _substitute(table, {**settings, "key": str(key or table.get("key"))}, known)
         return filled
 
     try:
@@ -53,17 +51,7 @@ def load_profile(name: str, settings: Mapping[str, str], key: str | None = None)
 def load_service(profile: str, **settings: str) -> tuple[Operation[Any, Any], dialects.Dialect]:
     """Return the operation and the dialect of a built-in profile or a ``.toml`` file. An item is a request's JSON."""
     loaded = load_profile(profile, settings)
-    operation = loaded.make_operation(Any)
-    if loaded.body is not None and loaded.request:  # There are no columns here, so go by the fields that they fill.
-
-        def by_fields(path: str) -> str:
-            return re.sub(r"{([^{}]+)}", lambda found: f"{{{template.field_of(loaded.body, found[1])}}}", path)
-
-        lookup = loaded.request.lookup and attrs.evolve(
-            loaded.request.lookup, path=by_fields(loaded.request.lookup.path)
-        )
-        operation = attrs.evolve(operation, path=by_fields(loaded.request.path), lookup=lookup)
-    return operation, loaded.make_dialect()
+    return loaded.make_operation(Any, of_rows=False), loaded.make_dialect()
 
 
 def _check_settings(declared: object, given: Mapping[str, str]) -> None:
@@ -76,15 +64,15 @@ def _check_settings(declared: object, given: Mapping[str, str]) -> None:
             raise ConfigError(f"it needs --set {setting}=... ({meaning})")
 
 
-def _check_literals(table: dict[str, Any]) -> None:
+def _check_chunks(table: dict[str, Any]) -> None:
     """This comes before the settings are filled in, so that one can hold anything."""
-    columns = table["columns"] if isinstance(table.get("columns"), dict) else {}
-    for where, advice in _LITERAL.items():
-        if found := template.seeming_placeholder(jmespath.search(where, table), columns):
-            raise ConfigError(
-                f"{where}: {found} would be sent as it is written. {advice}. "
-                "For one value for the whole run, declare it under [settings] and write ${name}"
-            )
+    for where in "request.chunks.beside", "request.chunks.form":
+        for name in template.seeming_placeholders(jmespath.search(where, table)):
+            if name != idempotency.KEY:
+                raise ConfigError(
+                    f"{where}: {{{name}}} would be sent as it is written. These fields are the same for every row. "
+                    "For one value for the whole run, declare it under [settings] and write ${name}"
+                )
 
 
 def _keyed_by(profile: Profile, key: str) -> Profile:
@@ -98,15 +86,27 @@ def _keyed_by(profile: Profile, key: str) -> Profile:
     )
 
 
-def _substitute(value: Any, settings: Mapping[str, str], name: str = "") -> Any:
+def _substitute(value: Any, settings: Mapping[str, str], known: Collection[str], at: tuple[str, ...] = ()) -> Any:
+    """Fill in the settings, which stay text. So does a constant or a header that names nothing ``known``."""
     if isinstance(value, dict):
-        return {key: _substitute(one, settings, key) for key, one in value.items()}
+        return {key: _substitute(one, settings, known, (*at, key)) for key, one in value.items()}
     if isinstance(value, list):
-        return [_substitute(one, settings, name) for one in value]
+        return [_substitute(one, settings, known, at) for one in value]
+    if not isinstance(value, str):
+        return value
+    is_header = at[:2] == ("request", "headers")
+    is_optional = is_header or at[0] == "constants"
+    is_template = at[0] == "body" or at[:2] == ("update", "body") or at[:3] == ("request", "lookup", "body")
+    if is_optional:
+        is_template = templates.is_template(_SETTING.sub("", value), known.__contains__)
 
     def fill(match: re.Match[str]) -> str:
-        if match[1] not in settings:
-            raise ConfigError(f"{name} uses {match[0]}, which is not under [settings]")
-        return quote(settings[match[1]], safe="", errors="replace") if name == "path" else settings[match[1]]
+        if (setting := settings.get(match[1])) is None:
+            raise ConfigError(f"{at[-1]} uses {match[0]}, which is not under [settings]")
+        if at[-1] == "path":
+            return quote(setting, safe="", errors="replace")
+        return templates.escaped(setting) if is_template else setting
 
-    return re.sub(r"\$\{(\w+)\}", fill, value) if isinstance(value, str) else value
+    text = _SETTING.sub(fill, value)
+    would_be_filled = has_placeholder(text) if is_header else is_optional
+    return templates.escaped(text) if would_be_filled and not is_template else text

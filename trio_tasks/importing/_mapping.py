@@ -12,6 +12,7 @@ from typing import Any, assert_never
 
 import attrs
 
+from .._model import idempotency, templates
 from . import _template as template
 from . import _values as values
 from ._columns import Matcher, Target
@@ -28,14 +29,14 @@ _HEADERS_SHOWN = 200
 @attrs.frozen
 class Mapped:
     body: dict[str, Any]
+    #: Its key as it is shown, and as it is compared.
     key: str | None
+    identity: str | None
     problem: str | None
     #: The value of each column, and which of those are defaults.
     columns: dict[str, Any] = attrs.field(factory=dict, repr=False)
     defaulted: tuple[str, ...] = ()
-    #: How release 0.1.0 read the row, if that gave another key or body. With a problem, it did not send the row.
-    earlier: Mapped | None = None
-    #: The same for release 0.2.0. A row that a journal knows by that reading keeps it, and so is not sent twice.
+    #: How release 0.2.0 read the row, if that differs. A row that a journal knows by that reading keeps it.
     previous: Mapped | None = None
 
 
@@ -78,7 +79,8 @@ class Mapper:
         self.matcher = Matcher(profile, self._declared, self._other, renames, reads_types=self._reads_types)
         untyped = Matcher(profile, self._declared, self._other, renames, reads_types=False)
         self._untyped_targets = functools.lru_cache(maxsize=128)(untyped.match)
-        self._earlier_targets = functools.lru_cache(maxsize=128)(self.matcher.match_whole)
+        self._body, self._constants = values.as_json(profile.body), values.as_json(profile.constants)
+        self._takes_key, self._has_templates = bool(profile.key_fields), profile.has_templates
         self._trims = any(column.prefixes or column.escape for column in profile.columns.values())
 
     @property
@@ -125,30 +127,21 @@ class Mapper:
         targets = self._targets(tuple(row.cells))
         unmarked = self._without_marks(row, targets)
         trimmed = self._switched(self._trimmed(unmarked, targets), targets)
-        mapped = self._build(trimmed, targets)
+        mapped = self.build(trimmed, targets)
         previous = self._previous(row, targets, is_marked=unmarked is not row)
         if previous and (previous.key, previous.columns) != (mapped.key, mapped.columns):
-            mapped = attrs.evolve(mapped, previous=previous)
-        if self._profile.body is not None:  # Release 0.1.0 had no templates.
-            return mapped
-        old_row = row.earlier or row
-        old_targets = self._earlier_targets(tuple(old_row.cells))
-        if trimmed is old_row and targets == old_targets:
-            return mapped
-        earlier = self._build(old_row, old_targets)
-        if (earlier.key, earlier.body) == (mapped.key, mapped.body):
-            return mapped
-        return attrs.evolve(mapped, earlier=earlier)
+            return attrs.evolve(mapped, previous=previous)
+        return mapped
 
     def _previous(self, row: Row, targets: list[Target | None], *, is_marked: bool) -> Mapped | None:
         """Read the row as release 0.2.0 did, as far as that decides how a journal knows it."""
         if self._profile.key:
-            return self._build(self._switched(self._trimmed(row, targets), targets), targets) if is_marked else None
+            return self.build(self._switched(self._trimmed(row, targets), targets), targets) if is_marked else None
         # With no key, a row is known by all that it sends.
         if not (is_marked or self._reads_types or any(target and target.switch for target in targets)):
             return None
         targets = list(self._untyped_targets(tuple(row.cells)).values())
-        previous = self._build(self._trimmed(row, targets), targets)
+        previous = self.build(self._trimmed(row, targets), targets)
         return None if previous.problem else previous
 
     def _trimmed(self, row: Row, targets: list[Target | None]) -> Row:
@@ -214,8 +207,9 @@ class Mapper:
                     cells[copy] = cell
         return Row(row.number, cells, row.problem)
 
-    def _build(self, row: Row, targets: list[Target | None]) -> Mapped:
-        body, key, filled = values.as_json(self._profile.constants), None, set()
+    def build(self, row: Row, targets: list[Target | None]) -> Mapped:
+        key, identity, filled = None, None, set()
+        fields: dict[tuple[str, ...], Any] = {}
         columns: dict[str, Any] = {}
         problems = [row.problem] if row.problem else []
         for target, cell in zip(targets, row.cells.values(), strict=True):
@@ -242,8 +236,7 @@ class Mapper:
                 if isinstance(value, dict | list) or "\n" in key or "\r" in key:
                     key = None
                     problems.append(f"{target.name} is not one value on one line; look for a stray quote")
-            columns[target.name] = value
-            _put(body, target.path, value)
+            columns[target.name] = fields[target.path] = value
         if not row.problem:
             problems += [f"{name} is empty" for name in self._required if name not in filled]
         defaults = [target for target in self._defaults if target.name not in filled]
@@ -251,16 +244,26 @@ class Mapper:
             default = target.column.default
             is_a_word = isinstance(default, str) and default in target.column.values
             columns[target.name] = values.as_json(target.column.values[default] if is_a_word else default)
-            _put(body, target.path, columns[target.name])
-        if key and (self._profile.body is not None or self._profile.update):
-            columns["row_id"] = hashlib.sha256(self.identity(key).encode(errors="replace")).hexdigest()[:28]
-        if self._profile.body is not None:
-            body = template.fill(dict(self._profile.body), columns) or {}
-        return Mapped(body, key, "; ".join(problems) or None, columns, tuple(target.name for target in defaults))
+            fields[target.path] = columns[target.name]
+        if key:
+            key = key.encode(errors="backslashreplace").decode()
+            identity = unicodedata.normalize("NFC", key)
+            identity = identity if self._profile.key_is_case_sensitive else identity.lower()
+        if identity and self._has_templates:
+            columns["row_id"] = hashlib.sha256(identity.encode()).hexdigest()[:28]
+        body = self._body_of(columns, fields)
+        return Mapped(body, key, identity, "; ".join(problems) or None, columns, tuple(one.name for one in defaults))
 
-    def identity(self, key: str) -> str:
-        key = unicodedata.normalize("NFC", key)
-        return key if self._profile.key_is_case_sensitive else key.lower()
+    def _body_of(self, columns: dict[str, Any], fields: dict[tuple[str, ...], Any]) -> dict[str, Any]:
+        """With no body template, ``fields`` go to their paths among the constants."""
+        value_of = (columns | {idempotency.KEY: idempotency.PLACEHOLDER} if self._takes_key else columns).get
+        if self._body is not None:
+            return templates.fill_json(self._body, value_of) or {}
+        constants = {name: templates.fill_json(one, value_of) for name, one in self._constants.items()}
+        body = {name: value for name, value in constants.items() if value is not None}
+        for path, value in fields.items():
+            _put(body, path, value)
+        return body
 
 
 def _put(body: dict[str, Any], path: tuple[str, ...], value: Any) -> None:

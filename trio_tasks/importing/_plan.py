@@ -16,6 +16,7 @@ _REQUESTS_KEPT = 3
 class Plan:
     has_journal: bool = False
     has_successes: bool = False
+    has_format_1_records: bool = False
     answered: int = 0
     open: int = 0
     #: The first few that would be sent, each with its row's number.

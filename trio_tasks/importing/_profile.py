@@ -10,12 +10,13 @@ import attrs
 import jmespath
 
 from .. import Chunks, ConfigError, Lookup, Operation, Policy, dialects, services
+from .._model import idempotency, templates
+from .._model.operation import TOKEN, has_placeholder
+from .._model.secret_names import is_plainly_secret, looks_secret
 from ..dialects import Description
 from . import _template as template
 from ._rows import fold
-from ._secret_names import is_plainly_secret, looks_secret
 
-_HTTP_WORD = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _WITHOUT_BODY = ("GET", "HEAD")
 _DIALECTS: dict[str, Callable[[], dialects.Dialect]] = {
     "tasks": dialects.Tasks,
@@ -61,6 +62,7 @@ class Request:
     headers: Mapping[str, str] | None = None
     idempotent: bool | None = None
     idempotency_header: str | None = None
+    idempotency_field: tuple[str, ...] = ()
     idempotency_quoted: bool | None = None
     idempotency_lifetime: float | None = None
     exists: str | None = None
@@ -78,11 +80,6 @@ class Request:
         fields = dict.fromkeys(options.pop("result_fields"), _NotNull)
         returns = cast(Any, TypedDict)("result_fields", fields) if fields else Any
         return Operation(takes=takes, returns=returns, secrets=secrets, **options)
-
-    def by_columns(self) -> Request:
-        """With a body template, a path's placeholders name columns, which the client finds on the item."""
-        lookup = self.lookup and attrs.evolve(self.lookup, path=_by_columns(self.lookup.path))
-        return attrs.evolve(self, path=_by_columns(self.path), lookup=lookup)
 
 
 @attrs.frozen(kw_only=True)
@@ -103,18 +100,19 @@ class Update:
 
     @property
     def placeholders(self) -> list[str]:
-        return template.placeholders([self.path, self.body])
+        return templates.names([self.path, self.body])
 
     def make_dialect(self) -> dialects.Dialect:
         return _DIALECTS[self.dialect]()
 
     def operation(self, takes: Any, secrets: list[str | Callable[[str], bool]]) -> Operation[Any, Any]:
-        path = _by_columns(self.path)
+        path = templates.renamed(self.path, _as_column)
         return Operation(self.method, path, takes=takes, returns=None, secrets=secrets, idempotent=True)
 
 
-def _by_columns(path: str) -> str:
-    return path.replace("{", "{columns.")
+def _as_column(name: str) -> str:
+    """The client finds a column on a row's item. Journals know an operation by the path that this gives."""
+    return f"columns.{name}"
 
 
 @attrs.frozen(kw_only=True)
@@ -173,9 +171,9 @@ class Profile:
             raise ConfigError("request is missing")
         if self.request and self.request.method.upper() in _WITHOUT_BODY:
             self._check_without_body(self.request)
-        if not _HTTP_WORD.fullmatch(self.token_header):
+        if not TOKEN.fullmatch(self.token_header):
             raise ConfigError(f"token_header: {self.token_header!r} is not a name that HTTP allows")
-        if self.token_scheme and not _HTTP_WORD.fullmatch(self.token_scheme):
+        if self.token_scheme and not TOKEN.fullmatch(self.token_scheme):
             raise ConfigError('token_scheme must be one word, such as "Bearer", or ""')
         owners: dict[str, str] = {}
         for name, column in self.columns.items():
@@ -200,25 +198,66 @@ class Profile:
             self._check_body()
         if self.update:
             self._check_update(self.update)
+        template.check_placeholders("constants", self.constants, self._known)
+        template.check_placeholders("request.headers", self._header_templates, self._known)
+        if "row_id" in templates.names(self._templates) and not self.key:
+            raise ConfigError("{row_id} is made from the key, and there is none")
+        if self.key_fields and (self.service or (self.request and self.request.chunks)):
+            raise ConfigError("{idempotency_key} is a whole job's, so with chunks it goes in their beside or form")
+
+    @property
+    def _known(self) -> list[str]:
+        """What a template of the request may name."""
+        return [*self.columns, "row_id", idempotency.KEY]
+
+    @property
+    def _header_templates(self) -> dict[str, str]:
+        headers = (self.request and self.request.headers) or {}
+        return {
+            name: text
+            for name, text in headers.items()
+            if has_placeholder(text) or templates.is_template(text, self.columns.__contains__)
+        }
+
+    @property
+    def _templates(self) -> list[Any]:
+        """Those that name columns. Without a body template, a path names the body's fields."""
+        found: list[Any] = [self.body, self.constants]
+        if (request := self.request) and self.body is not None:
+            found += [request.path, request.lookup and request.lookup.path]
+        return [*found, self._header_templates]
+
+    @property
+    def has_templates(self) -> bool:
+        return self.body is not None or self.update is not None or bool(templates.names(self._templates))
+
+    @property
+    def key_fields(self) -> list[str]:
+        """The fields of a row's body that hold the idempotency key, unless a column has that name."""
+        texts = templates.strings([self.body, self.constants] if idempotency.KEY not in self.columns else [])
+        return [".".join(path) for path, text in texts if idempotency.KEY in templates.names(text)]
+
+    def names_left_as_written(self) -> list[str]:
+        """Return what looks like a placeholder in a constant or a header, and is none."""
+        texts = [text for _, text in templates.strings([self.constants, self.request and self.request.headers])]
+        return template.seeming_placeholders([templates.fill_json(text, lambda _: None) for text in texts])
 
     def _check_without_body(self, request: Request) -> None:
         problem = f"request.method: a {request.method.upper()} has no body"
         advice = "name the columns in the path, as in /search?q={name}, or use POST"
         if self.body is not None:
             raise ConfigError(f"{problem}, so [body] would not be sent; remove it and {advice}")
-        if not template.placeholders(request.path):
+        if not templates.names(request.path):
             raise ConfigError(f"{problem}, so nothing of a row would be sent; {advice}")
 
     def _check_body(self) -> None:
         if self.service or self.constants or any(column.field for column in self.columns.values()):
             raise ConfigError("body says where everything goes, so it cannot go with service, constants or field")
         assert self.request
-        paths = [self.request.path, self.request.lookup.path if self.request.lookup else ""]
-        template.check_placeholders("body", self.body, [*self.columns, "row_id"])
-        self._check_paths("request", paths, [*self.columns, "row_id"])
-        used = template.placeholders([self.body, *paths])
-        if "row_id" in used and not self.key:
-            raise ConfigError("{row_id} is made from the key, and there is none")
+        template.check_placeholders("body", self.body, self._known)
+        self._check_paths("request", [self.request.path], self._known)
+        self._check_paths("request", [self.request.lookup.path if self.request.lookup else ""], self._known[:-1])
+        used = templates.names(self._templates)
         if unused := [name for name in self.columns if name not in used and name != self.key]:
             raise ConfigError(f"columns.{unused[0]} would not be sent: body has no {{{unused[0]}}}")
 
@@ -234,7 +273,7 @@ class Profile:
 
     def _check_paths(self, where: str, paths: list[str], known: list[str]) -> None:
         template.check_placeholders(f"{where}: a path", paths, known)
-        if secret := [name for name in template.placeholders(paths) if self.is_secret(name)]:
+        if secret := [name for name in templates.names(paths) if self.is_secret(name)]:
             raise ConfigError(f"{where}: the column {secret[0]} is secret, and a path is not")
 
     def id_of(self, result: Any, sent: Any) -> str | int | None:
@@ -246,6 +285,12 @@ class Profile:
 
     def secrets(self, other_fields: Iterable[str] = ()) -> list[str | Callable[[str], bool]]:
         """Say which fields of a body or a result are secret, given those that the file's other columns go to."""
+        secret = [name for name in self.columns if self.is_secret(name)]
+        in_headers = templates.names(self._header_templates)
+        also = [*template.fields_holding(self.constants, secret), *(name for name in secret if name in in_headers)]
+        return [*also, *self._secrets_of_body(other_fields)]
+
+    def _secrets_of_body(self, other_fields: Iterable[str]) -> list[str | Callable[[str], bool]]:
         if not self.guess_secrets and self.body is None:
             return [column.field or name for name, column in self.columns.items() if column.secret]
         if self.body is not None:
@@ -284,9 +329,24 @@ class Profile:
             return "_".join((header if re.search("[a-z][A-Z]", header) else header.lower()).split())
         return header.strip() if self.other_columns == "keep" else None
 
-    def make_operation(self, takes: Any) -> Operation[Any, Any]:
-        if self.request:
-            request = self.request if self.body is None else self.request.by_columns()
+    def make_operation(self, takes: Any, *, of_rows: bool = True) -> Operation[Any, Any]:
+        """An item is a row, which has columns. Or it is a request's JSON, where a column is the field that it fills."""
+
+        def renamed(text: str) -> str:
+            return templates.renamed(text, lambda name: name if name not in (*self.columns, "row_id") else where(name))
+
+        def where(column: str) -> str:
+            if of_rows:
+                return _as_column(column)
+            return self.columns.get(column, Column()).field or template.field_of(self.body, column)
+
+        if request := self.request:
+            headers = {name: renamed(text) for name, text in self._header_templates.items()}
+            fields = (*request.idempotency_field, *self.key_fields)
+            request = attrs.evolve(request, headers={**(request.headers or {}), **headers}, idempotency_field=fields)
+            if self.body is not None:
+                lookup = request.lookup and attrs.evolve(request.lookup, path=renamed(request.lookup.path))
+                request = attrs.evolve(request, path=renamed(request.path), lookup=lookup)
             return request.operation(takes, self.secrets())
         operation: Operation[Any, Any] = self._service.operation
         return attrs.evolve(operation, takes=takes, secrets=self.secrets())

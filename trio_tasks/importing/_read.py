@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import IO
 
 from .. import ConfigError
+from .._formats import DamagedGzip, NotText
+from .._formats.text import read_lines, read_text
 from ._csv import read_csv
-from ._json import find_wrapped, read_json, read_json_lines
+from ._json import find_wrapped, read_json_rows, read_json_rows_by_line
 from ._rows import Expected, FileError, Hidden, Row, fold
-from ._text import open_unpacked, read_lines, read_text
 
 
 def read_rows(
@@ -52,7 +55,9 @@ def read_file(
     sheet: str | None,
     encoding: str | None,
     hidden: Hidden | None,
+    read_sheet: Callable[..., Iterator[Row]] | None = None,
 ) -> Iterator[Row]:
+    """``read_sheet`` is for reading a workbook's cells in another way than as they are shown."""
     if hidden not in (None, "skip", "include"):
         raise ConfigError(f"hidden must be 'skip' or 'include', not {hidden!r}")
     try:
@@ -62,25 +67,44 @@ def read_file(
             case "xlsx" | "xlsm":
                 from ._xlsx import read_xlsx  # openpyxl is slow to import, and most files are text.
 
-                yield from read_xlsx(path, sheet, expected, hidden)
+                yield from read_xlsx(path, sheet, expected, hidden, read_sheet)
             case "xls" | "xlsb" | "ods" | "numbers" | "zip" | "tar" | "tgz" as suffix:
                 raise FileError(f".{suffix} files cannot be read; save it as .xlsx or .csv")
             case _ if sheet is not None:
                 raise FileError("it is not a workbook, so --sheet does not apply")
-            case "json":
-                with open_unpacked(path) as file:
-                    wrapped = None
-                    if path.is_file():  # Only an object's end shows whether it wraps the rows, so it is read twice.
-                        wrapped = find_wrapped(read_text(file, encoding), expected)
-                        file.seek(0)
-                    yield from read_json(read_text(file, encoding), wrapped, expected)
-            case "jsonl" | "ndjson":
-                with open_unpacked(path) as file:
-                    yield from read_json_lines(read_lines(file, encoding))
-            case _:
-                with open_unpacked(path) as file:
-                    yield from read_csv(read_lines(file, encoding), expected)
+            case kind:
+                with path.open("rb") as file:
+                    text = functools.partial(_text, file, encoding or "utf-8", is_gzipped=path.suffix.lower() == ".gz")
+                    if kind == "json":  # Only an object's end shows whether it wraps the rows, so it is read twice.
+                        wrapped = find_wrapped(text(), expected) if path.is_file() else None
+                        yield from read_json_rows(text(), wrapped, expected)
+                    elif kind in ("jsonl", "ndjson"):
+                        yield from read_json_rows_by_line(read_lines(text()))
+                    else:
+                        yield from read_csv(read_lines(text()), expected)
     except OSError as error:
         raise FileError(f"cannot read {path}: {error.strerror or error}") from None
     except FileError as error:
         raise FileError(f"{path}: {error}") from None
+
+
+def _text(file: IO[bytes], encoding: str, *, is_gzipped: bool) -> Iterator[str]:
+    """Read from the start of the file. Nothing about its encoding is guessed."""
+    try:
+        "".encode(encoding)  # Refuses the codecs that are not for text.
+    except (LookupError, ValueError):
+        raise FileError(f"{encoding!r} is not an encoding; try a name such as cp1252 or shift_jis") from None
+    if file.seekable():
+        file.seek(0)
+    try:
+        for text in read_text(file, encoding, is_gzipped=is_gzipped):
+            if "\0" in text:
+                raise FileError("it is not text, or is UTF-16 with no byte order mark (--encoding utf-16-le)")
+            yield text
+    except DamagedGzip:
+        raise FileError("it is not gzip, or is damaged or cut short; download or compress it again") from None
+    except NotText as error:
+        raise FileError(
+            f"line {error.args[0]} is not {error.args[1]}; save the file as UTF-8, or name its encoding with "
+            "--encoding (cp1252 is usual for Excel in Western Europe and the Americas)"
+        ) from None

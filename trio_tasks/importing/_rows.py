@@ -1,4 +1,4 @@
-"""What every file format is read into, and the limits that they share."""
+"""What every file format is read into."""
 
 from __future__ import annotations
 
@@ -12,9 +12,6 @@ import attrs
 
 from .. import Error
 
-MAX_CELL_CHARACTERS = 1_000_000
-MAX_ROW_CHARACTERS = 16_000_000
-MAX_NESTING = 32
 MAX_WORKBOOK_BYTES = 1024**3
 
 Hidden: TypeAlias = Literal["skip", "include"]
@@ -37,8 +34,6 @@ class Row:
     problem: str | None = None
     #: The headers of the cells whose values are lost or in doubt. They are empty in ``cells``.
     unreadable: tuple[str, ...] = attrs.field(default=(), kw_only=True, eq=False, repr=False)
-    # How release 0.1.0 read this row of a workbook, if that may differ. Its journals know the row by that reading.
-    earlier: Row | None = attrs.field(default=None, kw_only=True, eq=False, repr=False)
 
 
 @attrs.frozen(kw_only=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import re
 from collections.abc import Iterable, Iterator
@@ -11,22 +10,14 @@ from typing import Any
 import attrs
 from openpyxl.utils.cell import get_column_letter
 
-from ._cells import earlier, shown
-from ._headers import HEADER_SEARCH, find_header, locate_header
-from ._rows import MAX_CELL_CHARACTERS, Expected, FileError, Hidden, Row, Unreadable
+from .._formats import LONGEST_RECORD, TOO_LONG
+from ._cells import shown
+from ._headers import HEADER_SEARCH, locate_header
+from ._rows import Expected, FileError, Hidden, Row, Unreadable
 from ._table import MERGED, Table, is_blank
 from ._workbook import Area, Cell, Layout, Sheet, Workbook
 
 _SUM = re.compile(r"(?:SUM\(|SUBTOTAL\(\d+, ?)\$?([A-Z]+)\$?\d+:\$?\1\$?(\d+)\)", re.IGNORECASE)
-
-
-@attrs.frozen
-class _Line:
-    number: int
-    #: Empty if the row is left out.
-    cells: list[Any]
-    #: As release 0.1.0 read them.
-    earlier: list[Any]
 
 
 def read_sheet(book: Workbook, sheet: Sheet, expected: Expected, hidden: Hidden | None) -> Iterator[Row]:
@@ -46,19 +37,18 @@ def read_sheet(book: Workbook, sheet: Sheet, expected: Expected, hidden: Hidden 
 
     lines = _lines(book.rows(sheet, layout.last_row), layout)
     first = list(itertools.islice(lines, HEADER_SEARCH))
-    top = _top_rows((line.number, line.cells) for line in first)
+    top = top_rows(first)
     place = locate_header(top, known)
     if place is None:
         return
     table = _table(top, place, layout.merges, known)
     expected.on_header(table.names)
-    old_table = _earlier_table(first, known)
-    for line in itertools.chain(first, lines):
-        if row := table.row(line.number, line.cells):
-            yield attrs.evolve(row, earlier=_earlier_row(row, line, old_table))
+    for number, cells in itertools.chain(first, lines):
+        if row := table.row(number, cells):
+            yield row
 
 
-def _top_rows(rows: Iterable[tuple[int, list[Any]]]) -> list[list[Any]]:
+def top_rows(rows: Iterable[tuple[int, list[Any]]]) -> list[list[Any]]:
     """Put numbered rows in their places among those that may hold the header."""
     found = dict(rows)
     return [found.get(number, []) for number in range(1, HEADER_SEARCH + 1)]
@@ -80,23 +70,19 @@ def _what_is_hidden(layout: Layout) -> str:
     return " and ".join(parts)
 
 
-def _lines(rows: Iterator[tuple[int, dict[int, Cell]]], layout: Layout) -> Iterator[_Line]:
+def _lines(rows: Iterator[tuple[int, dict[int, Cell]]], layout: Layout) -> Iterator[tuple[int, list[Any]]]:
+    """Yield each row's number and its cells, which are none if it is left out."""
     waiting = sorted(layout.merges, key=lambda area: area.top, reverse=True)
     merged: dict[Area, Any] = {}
     for number, cells in rows:
-        if any(isinstance(cell.value, str) and len(cell.value) > MAX_CELL_CHARACTERS for cell in cells.values()):
-            raise FileError(f"row {number} has a cell past the limit of {MAX_CELL_CHARACTERS:,} characters")
+        if sum(len(cell.value) for cell in cells.values() if isinstance(cell.value, str)) > LONGEST_RECORD:
+            raise FileError(f"row {number} {TOO_LONG}")
         values = {column: _shown(cell, column, number) for column, cell in cells.items()}
         while waiting and waiting[-1].top <= number:
             area = waiting.pop()
             merged[area] = values.get(area.left, "") if area.top == number else ""
         merged = {area: value for area, value in merged.items() if area.bottom >= number}
-        visible = [] if number in layout.hidden_rows else _visible(number, values, merged, layout)
-        old = {
-            column: earlier(cell.value if cell.serial is None else cell.serial, cell.style)
-            for column, cell in cells.items()
-        }
-        yield _Line(number, visible, in_columns(old))
+        yield number, [] if number in layout.hidden_rows else _visible(number, values, merged, layout)
 
 
 def _shown(cell: Cell, column: int, number: int) -> Any:
@@ -141,21 +127,3 @@ def _table(top: list[list[Any]], place: int, merges: list[Area], known: frozense
 
 def _at(cells: list[Any], column: int) -> Any:
     return cells[column - 1] if column <= len(cells) else ""
-
-
-def _earlier_table(first: list[_Line], known: frozenset[str]) -> Table | None:
-    top = _top_rows((line.number, line.earlier) for line in first)
-    _, width, place = find_header(top, known)
-    with contextlib.suppress(FileError):  # Then nothing was ever sent from this file.
-        return Table(top[place], place + 1, known) if width else None
-    return None
-
-
-def _earlier_row(row: Row, line: _Line, table: Table | None) -> Row | None:
-    try:
-        old = table.row(line.number, line.earlier) if table else None
-    except FileError:
-        return None
-    # A formatted number is equal to its text, and yet a typed column reads it differently.
-    is_same = old == row and list(map(type, line.cells)) == list(map(type, line.earlier))
-    return None if is_same else old

@@ -12,9 +12,10 @@ from typing import Any
 import attrs
 
 from .. import ItemChanged, Mask, Operation, Outcome, Preview, Succeeded
-from . import _template as template
+from .._model import templates
 from ._digests import UNSURE, UNSURE_IF_THERE, Digests, Known, digest_of
 from ._profile import Profile
+from ._values import as_json
 from ._worksheet import FailureKind, Item, OutcomeName, Worksheet, name_of
 
 _NO_DIGESTS = "it has changed, and its fields were not noted when it was sent; undo the edit, run once, and redo it"
@@ -95,7 +96,7 @@ class Updates:
                 return True
             return False
 
-        body = template.fill(dict(self._update.body), values, wanted)
+        body = templates.fill_json(as_json(self._update.body), values.get, wanted)
         edited = [name for name in differing if name in now and name in covered]
         problem = None
         if left := [name for name in differing if name in now and name not in covered]:

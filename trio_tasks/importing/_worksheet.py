@@ -10,7 +10,7 @@ import json
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias, assert_never
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, assert_never
 
 import attrs
 
@@ -39,13 +39,15 @@ class Item:
     key: str | None
     identity: str | None
     body: dict[str, Any] = attrs.field(repr=False)
-    problem: str | None
+    problem: str | None = None
     #: Whether it differs from what was sent under its key, and whether that proves an edit.
-    is_edited: bool
-    is_comparable: bool
+    is_edited: bool = False
+    is_comparable: bool = True
     #: The value of each column, if the profile has a template, and which of those are defaults.
     columns: dict[str, Any] = attrs.field(factory=dict, repr=False)
     defaulted: Sequence[str] = ()
+
+    _in_templates_: ClassVar = ["columns"]
 
     def cause_of(self, error: str) -> str:
         return cause_of(error, self.key, [self.body, self.columns])
@@ -86,10 +88,9 @@ class Worksheet:
             );
             CREATE TABLE outcomes (
                 place INTEGER PRIMARY KEY, outcome TEXT, result TEXT, error TEXT, cause TEXT, is_final INTEGER,
-                kind TEXT
+                kind TEXT, status INTEGER
             );
             CREATE TABLE changes (place INTEGER PRIMARY KEY, result TEXT);
-            CREATE TABLE earlier_readings (place INTEGER PRIMARY KEY, identity TEXT, body TEXT);
             CREATE TABLE previous_readings (place INTEGER PRIMARY KEY, identity TEXT, body TEXT, columns TEXT);
             CREATE TABLE marked_keys (identity TEXT PRIMARY KEY, number INTEGER);
         """)
@@ -113,15 +114,12 @@ class Worksheet:
         self._db.execute("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, 0, 1, ?, ?)", values)
         self.size += 1
 
-    def add_earlier_reading(self, identity: str | None, body: object) -> None:
-        """Note how a journal of format 1 would know the row that was added last."""
-        self._db.execute("INSERT INTO earlier_readings VALUES (?, ?, ?)", (self.size - 1, identity, json.dumps(body)))
-
-    def earlier_readings_of_new_rows(self) -> Iterator[Item]:
-        query = """SELECT place, number, earlier.identity, earlier.body FROM earlier_readings AS earlier
-            JOIN rows USING (place) WHERE place NOT IN (SELECT place FROM outcomes)"""
-        for place, number, identity, body in self._db.execute(query):
-            yield Item(place, number, None, identity, json.loads(body), None, False, True)
+    def new_row(self, number: int) -> Item | None:
+        """Return the row with this number, unless the journal knows it or it cannot be sent."""
+        self._db.execute("CREATE INDEX IF NOT EXISTS by_number ON rows (number)")
+        query = f"SELECT place FROM {_JOINED} WHERE number = ? AND outcome IS NULL"
+        found = self._db.execute(query, (number,)).fetchone()
+        return self.at(found[0]) if found else None
 
     def add_previous_reading(self, identity: str | None, body: object, columns: object) -> None:
         """Note how a journal of release 0.2.0 would know the row that was added last."""
@@ -191,13 +189,14 @@ class Worksheet:
         result: Any = None,
         error: str | None = None,
         kind: FailureKind | None = None,
+        status: int | None = None,
         is_final: bool = False,
     ) -> None:
         """Record an outcome. A success's ``error`` is its warnings. A row that is final is not offered for sending."""
         stored = None if result is None else json.dumps(result)
         cause = (cause_of_problem if kind == "bad" else item.cause_of)(error) if error else None
-        values = item.place, outcome, stored, error, cause, is_final, kind
-        self._db.execute("INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?)", values)
+        values = item.place, outcome, stored, error, cause, is_final, kind, status
+        self._db.execute("INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
 
     def items(self, condition: str = "1", start: int = 0, page_size: int = 50) -> Iterator[Item]:
         """Read a page at a time, since outcomes are written between one item and the next."""

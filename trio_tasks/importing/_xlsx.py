@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ._cells import plain
@@ -13,7 +13,9 @@ from ._sheet import in_columns, read_sheet
 from ._workbook import Sheet, Workbook
 
 
-def read_xlsx(path: Path, wanted: str | None, expected: Expected, hidden: Hidden | None) -> Iterator[Row]:
+def read_xlsx(
+    path: Path, wanted: str | None, expected: Expected, hidden: Hidden | None, read: Callable[..., Iterator[Row]] | None
+) -> Iterator[Row]:
     known, on_note = expected.known, expected.on_note
     try:
         with path.open("rb") as file:
@@ -28,7 +30,7 @@ def read_xlsx(path: Path, wanted: str | None, expected: Expected, hidden: Hidden
                 on_note(f"Reading the sheet {_names([sheet])}, and not {_names(others)}; --sheet chooses another.")
             else:
                 on_note(f"Reading the sheet {_names([sheet])}.")
-            yield from read_sheet(book, sheet, expected, hidden)
+            yield from (read or read_sheet)(book, sheet, expected, hidden)
     except (FileError, OSError):
         raise
     except Exception as error:  # A damaged workbook can raise nearly anything from inside openpyxl.

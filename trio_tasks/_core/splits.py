@@ -1,4 +1,4 @@
-"""New jobs for the items that a job has left unfinished.
+"""Whether to split, and into what: new jobs for the items that a job has left unfinished.
 
 Halving is what isolates a bad item. But an error that every part meets alike is the endpoint's, and halving would
 fail each item for it. So the parts of a split wait while a few are tried as controls: two halves, and then lone items
@@ -9,20 +9,65 @@ This ends, since a part only ever gets smaller, and a lone item that has been cl
 
 from __future__ import annotations
 
+import math
 import random
 from collections import Counter
 from collections.abc import Callable, Hashable
+from typing import Any, TypeAlias
 
 import attrs
-import trio
 
-from .._core import tuning
-from .._core.blame import Blame, likeness
-from .._core.verdicts import has_no_room
+from .._model.chunks import Chunks
 from .._model.errors import AlreadyExists, Busy, Error, recast
-from .item import Item
-from .job import Job, Origin
-from .ledger import Ledger
+from . import tuning
+from .blame import Blame, likeness
+from .verdicts import has_no_room
+
+#: They are only passed on.
+Items: TypeAlias = list[Any]
+
+
+@attrs.frozen
+class Origin:
+    """Why items that were in a job before are in this one."""
+
+    #: The size of that job, or 0 if there was none.
+    after: int = 0
+    #: Whether it is sent with no other job beside it.
+    goes_alone: bool = False
+    #: How often the service has been too busy for its items, and what it said.
+    busy_tries: int = 0
+    busy: Error | None = None
+    #: If it was too busy for all of their first job: how many of the batch's items had succeeded by then.
+    succeeded_before: int | None = None
+    #: Whether it tests if an error is the endpoint's. And the kinds of error that have been shown not to be.
+    is_control: bool = False
+    cleared_of: frozenset[Hashable] = frozenset()
+
+    def can_split(self, size: int) -> bool:
+        """Whether an error that blames an item is still no verdict. A lone control may show it to be the endpoint's."""
+        return size > 1 or self.is_control
+
+    def may_resend_busy_entries(self, deadline: float) -> bool:
+        waits = tuning.BUSY_ENTRY_WAITS
+        return self.busy_tries < len(waits) and sum(waits[: self.busy_tries + 1]) <= deadline
+
+
+@attrs.define(eq=False)
+class JobReport:
+    """What the engine has seen of one job."""
+
+    origin: Origin
+    #: When its last submission left.
+    sent_at: float = -math.inf
+    #: Whether polling has begun, and whether it is a chunk's job that has ended without failing.
+    was_watched: bool = False
+    has_run: bool = False
+    #: Whether another of the operation's jobs has been at the service while this one was.
+    had_company: Callable[[], bool] = bool
+    #: The error for which its items go on to other jobs, and the one for which they have had their last try.
+    split_by: Error | None = None
+    busy_to_the_end: Error | None = None
 
 
 @attrs.frozen
@@ -41,75 +86,69 @@ class _Suspicion:
     def all_kinds(self) -> frozenset[Hashable]:
         return self.earlier | {self.kind}
 
-    def is_cleared_by(self, job: Job) -> bool:
+    def is_cleared_by(self, job: JobReport) -> bool:
         return job.sent_at >= self.since and (job.has_run or not self.was_in_a_job)
 
 
 @attrs.frozen(eq=False)
 class _Part:
-    items: list[Item]
+    items: Items
     #: The size of the job that they were in.
     after: int
     suspicion: _Suspicion
 
 
 class Regrouper:
-    def __init__(self, start: Callable[[list[Item], Origin], Job], abort: Callable[[Error], None]) -> None:
-        self._start, self._abort = start, abort
+    def __init__(
+        self,
+        chunks: Chunks | None,
+        start: Callable[[Items, Origin], JobReport],
+        give_up: Callable[[Any, Error | None], None],
+        abort: Callable[[Error], None],
+    ) -> None:
+        self._chunks, self._start, self._give_up_on, self._abort = chunks, start, give_up, abort
         self._blame = Blame()
         #: The parts that wait: those that controls may be taken from, and the lone controls that have failed.
         self._held: list[_Part] = []
         self._tried: list[_Part] = []
-        self._controls: dict[Job, _Suspicion] = {}
+        self._controls: dict[JobReport, _Suspicion] = {}
         self._last_tried: _Suspicion | None = None
-        self._open_jobs = 0
+        self.open_jobs = 0
 
-    def opened(self, job: Job) -> None:
-        self._open_jobs += 1
-        if job.endpoint.operation.chunks:
-            job.on_accepted = self._accepted
-
-    def closed(self, job: Job, left: list[Item], size: int) -> None:
-        """Take the items that a job of this size has left."""
-        self._open_jobs -= 1
+    def closed(self, job: JobReport, left: Items, size: int, succeeded: int, now: float) -> None:
+        """Take the items that a job of this size has left. So many of the batch's items have ``succeeded``."""
         tested = self._controls.pop(job, None)
         if job.has_run:
             self._got_through(job)
-        busy, origin = job.busy_to_the_end, job.origin
-        if busy and size >= tuning.LONE_CONTROLS and origin.succeeded_before == job.ledger.statistics().succeeded:
-            self._abort(busy)  # Many items have met it alike, and none has got through.
+        if job.busy_to_the_end and size >= tuning.LONE_CONTROLS and job.origin.succeeded_before == succeeded:
+            self._abort(job.busy_to_the_end)  # Many items have met it alike, and none has got through.
         if left:
-            self._regroup(job, left, size, tested)
+            self._regroup(job, left, size, tested, succeeded, now)
         self._go_on_testing()
 
-    async def conclude(self, ledger: Ledger) -> None:
-        """Say whose fault it is, if nothing is left that could get through."""
-        # The slots of unread outcomes may go to more items, and the input needs a moment to give those.
-        while self._is_at_an_end and ledger.has_outcomes_waiting:  # noqa: ASYNC110
-            await trio.sleep(tuning.FIRST_WAIT)
-        if not self._is_at_an_end:
-            return
+    def conclude(self, *, has_room: bool) -> None:
+        """Say whose fault it is, once `is_at_an_end`. ``has_room`` says whether the batch could take another item."""
         if self._is_everyones:
-            self._abort(self._give_up(ledger))
-        elif not ledger.slots.value:  # They make room for other items, which may yet be tried.
-            self._give_up(ledger)
+            self._abort(self._give_up())
+        elif not has_room:  # They make room for other items, which may yet be tried.
+            self._give_up()
         else:
             self._release(lambda _: True)  # With no item left to try, each keeps its own error.
 
     @property
-    def _is_at_an_end(self) -> bool:
-        """Other jobs may yet get through, and a stop would leave them `Pending`."""
-        return bool(self._tried) and not self._open_jobs
+    def is_at_an_end(self) -> bool:
+        """Whether parts wait, and no job is left that could get through. A stop would leave such a job `Pending`."""
+        return bool(self._tried) and not self.open_jobs
 
     @property
     def _is_everyones(self) -> bool:
         return any(self._blame.is_everyones(part.suspicion.kind, tuning.LONE_CONTROLS) for part in self._tried)
 
-    def _accepted(self, job: Job) -> None:
+    def accepted(self, job: JobReport) -> None:
         self._got_through(job)
         self._go_on_testing()
 
-    def _got_through(self, job: Job) -> None:
+    def _got_through(self, job: JobReport) -> None:
         if self._last_tried and self._last_tried.is_cleared_by(job):
             self._blame.got_through(job.sent_at)
         for control, suspicion in list(self._controls.items()):
@@ -118,26 +157,26 @@ class Regrouper:
                 del self._controls[control]
         self._release(lambda part: part.suspicion.is_cleared_by(job))
 
-    def _regroup(self, job: Job, items: list[Item], size: int, tested: _Suspicion | None) -> None:
+    def _regroup(
+        self, job: JobReport, items: Items, size: int, tested: _Suspicion | None, succeeded: int, now: float
+    ) -> None:
         cause, origin = job.split_by, job.origin
-        is_queue_full = cause is not None and has_no_room(cause, job.endpoint.operation.chunks)
+        is_queue_full = cause is not None and has_no_room(cause, self._chunks)
         kind = "queue full" if is_queue_full else cause and likeness(cause)
         if isinstance(cause, Busy):
-            before = origin.succeeded_before
-            if not origin.busy_tries and len(items) == size:
-                before = job.ledger.statistics().succeeded
+            before = succeeded if not origin.busy_tries and len(items) == size else origin.succeeded_before
             self._start(items, Origin(size, busy_tries=origin.busy_tries + 1, busy=cause, succeeded_before=before))
         elif is_queue_full and job.had_company():
             self._send(items, Origin(size, goes_alone=True, cleared_of=origin.cleared_of), tested)
         elif is_queue_full and size == 1 and kind in origin.cleared_of:
-            job.ledger.give_up(items[0], cause)
+            self._give_up_on(items[0], cause)
         elif cause is None or cause.status == 413 or isinstance(cause, AlreadyExists) or kind in origin.cleared_of:
             self._halve(items, size, origin.cleared_of)
         else:
-            since = tested.since if tested and tested.kind == kind else trio.current_time()
+            since = tested.since if tested and tested.kind == kind else now
             self._suspect(_Part(items, size, _Suspicion(cause, kind, since, job.was_watched, origin.cleared_of)), job)
 
-    def _suspect(self, part: _Part, job: Job) -> None:
+    def _suspect(self, part: _Part, job: JobReport) -> None:
         if job.origin.is_control and part.after == 1:
             self._blame.met(part.suspicion.kind, job.sent_at)
             self._tried.append(part)
@@ -165,12 +204,12 @@ class Regrouper:
         self._held += [attrs.evolve(part, items=side) for side in (part.items[:place], part.items[place + 1 :]) if side]
         self._send([part.items[place]], Origin(part.after, cleared_of=part.suspicion.earlier), part.suspicion)
 
-    def _give_up(self, ledger: Ledger) -> Error:
+    def _give_up(self) -> Error:
         cause = self._tried[-1].suspicion.error
         error = recast(cause, type(cause), f"every part that was tried met the same error: {cause.message}")
         for part in self._held + self._tried:
             for item in part.items:
-                ledger.give_up(item, error)
+                self._give_up_on(item, error)
         self._held, self._tried = [], []
         return error
 
@@ -180,15 +219,15 @@ class Regrouper:
         self._held = [part for part in self._held if not is_cleared(part)]
         self._tried = [part for part in self._tried if not is_cleared(part)]
 
-    def _halve(self, items: list[Item], after: int, cleared_of: frozenset[Hashable]) -> None:
+    def _halve(self, items: Items, after: int, cleared_of: frozenset[Hashable]) -> None:
         for half in _halves(items):
             self._start(half, Origin(after, goes_alone=after == 1, cleared_of=cleared_of))
 
-    def _send(self, items: list[Item], origin: Origin, to_test: _Suspicion | None) -> None:
+    def _send(self, items: Items, origin: Origin, to_test: _Suspicion | None) -> None:
         job = self._start(items, attrs.evolve(origin, is_control=to_test is not None))
         if to_test:
             self._controls[job] = to_test
 
 
-def _halves(items: list[Item]) -> list[list[Item]]:
+def _halves(items: Items) -> list[Items]:
     return [half for half in (items[: len(items) // 2], items[len(items) // 2 :]) if half]

@@ -1,0 +1,206 @@
+"""The one template language: text with ``{placeholders}``, in a URL, a header or JSON. The manual has its rules.
+
+Those who use it differ only in what a placeholder may name, which they say with a function from a name to its value.
+A value is never read as a template, and is escaped for the place where it stands.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
+from urllib.parse import quote, unquote
+
+from .errors import ConfigError
+
+#: It returns None for a name that has no value.
+Values: TypeAlias = Callable[[str], Any]
+_TOKEN = re.compile(r"""(?P<json>\{(?=\s*(?:"[^"{}]*"\s*:|\})))|\{\{|\{(?P<name>[^{}]+)\}|\}\}?|\{|[^{}]+""")
+_NOTHING: Any = object()
+
+
+class Placeholder(NamedTuple):
+    name: str
+    keeps_slashes: bool
+    #: The quote that is open where it stands, if one is, and whether that is inside a JSON object.
+    quote: str
+    is_in_json: bool
+
+
+class Template(NamedTuple):
+    parts: tuple[str | Placeholder, ...]
+    placeholders: tuple[Placeholder, ...]
+    has_stray_brace: bool
+
+
+class Unfillable(Exception):
+    """A placeholder has no value, or none that can stand in its place."""
+
+    def __init__(self, name: str, *, is_missing: bool = False) -> None:
+        self.name, self.is_missing = name, is_missing
+
+
+@functools.lru_cache(maxsize=1024)
+def parse(text: str) -> Template:
+    parts: list[str | Placeholder] = []
+    written, at, open_objects, has_stray_brace = "", 0, 0, False
+    while token := _TOKEN.match(text, at):
+        piece, at = token[0], token.end()
+        open_quote = next((mark for mark in "\"'" if unquote(written).count(mark) % 2), "")
+        if name := token["name"]:
+            parts.append(Placeholder(name.removeprefix("+"), name[0] == "+", open_quote, open_objects > 0))
+            continue
+        if token["json"]:
+            open_objects += 1
+        elif piece[0] == "}" and open_objects and open_quote != '"':
+            piece, at, open_objects = "}", token.start() + 1, open_objects - 1
+        elif piece in ("{{", "}}"):
+            piece = piece[0]
+        elif piece in ("{", "}"):
+            has_stray_brace = True
+        parts.append(piece)
+        written += piece
+    return Template(tuple(parts), tuple(part for part in parts if isinstance(part, Placeholder)), has_stray_brace)
+
+
+def strings(template: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Yield each string of a template, at any depth, with the names that lead to it."""
+    if isinstance(template, str):
+        yield path, template
+    elif isinstance(template, Mapping):
+        for name, part in template.items():
+            yield from strings(part, (*path, name))
+    elif isinstance(template, list | tuple):
+        for part in template:
+            yield from strings(part, path)
+
+
+def names(template: Any) -> list[str]:
+    return [placeholder.name for _, text in strings(template) for placeholder in parse(text).placeholders]
+
+
+def check(template: Any, where: str, check_name: Callable[[str], None]) -> None:
+    """Raise `ConfigError` for a stray brace. ``check_name`` raises it for a name that cannot have a value."""
+    for _, text in strings(template):
+        if parse(text).has_stray_brace:
+            raise ConfigError(f"{where}: {text!r} has a stray brace; write a brace that is meant as {{{{ or }}}}")
+        for name in names(text):
+            check_name(name)
+
+
+def is_template(text: str, is_known: Callable[[str], object]) -> bool:
+    """A header or a constant is one only if it names something known. Other braces may be JSON's or a query's."""
+    return any(map(is_known, names(text))) and not re.search(r"\w\{\w+\}\}", text)  # As in {user{id}}.
+
+
+def escaped(text: str) -> str:
+    """Return the template that gives this very text."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+def renamed(text: str, new_name: Callable[[str], str]) -> str:
+    """Return the same template, for someone who knows its values by other names."""
+
+    def rename(token: re.Match[str]) -> str:
+        name = token["name"]
+        return f"{{{'+' * (name[0] == '+')}{new_name(name.removeprefix('+'))}}}" if name else token[0]
+
+    return _TOKEN.sub(rename, text)
+
+
+def fill_url(text: str, values: Values, *, skip: int = 0) -> str:
+    """Return the URL without its first ``skip`` parts, or raise `Unfillable`."""
+    url = ""
+    for part in parse(text).parts[skip:]:
+        url += part if isinstance(part, str) else _in_url(part, values(part.name))
+    return url
+
+
+def _in_url(placeholder: Placeholder, value: Any) -> str:
+    if isinstance(value, list) and value:
+        return ",".join(_in_url(placeholder, one) for one in value)
+    text = _required_text(placeholder, value)
+    # These would address another resource however they were encoded.
+    if not {".", ".."}.isdisjoint(text.split("/") if placeholder.keeps_slashes else [text]):
+        raise Unfillable(placeholder.name)
+    if placeholder.quote == '"':  # As in SCIM's filters.
+        text = json.dumps(text, ensure_ascii=False)[1:-1]
+    elif placeholder.quote == "'":  # As in OData's.
+        text = text.replace("'", "''")
+    try:
+        return quote(text, safe="/" if placeholder.keeps_slashes else "")
+    except UnicodeError:
+        raise Unfillable(placeholder.name) from None
+
+
+def fill_header(text: str, values: Values) -> str:
+    """Return the header's value, or raise `Unfillable`."""
+    header = ""
+    for part in parse(text).parts:
+        header += part if isinstance(part, str) else _in_header(part, values(part.name))
+    return header.strip()
+
+
+def _in_header(placeholder: Placeholder, value: Any) -> str:
+    text = _required_text(placeholder, value)
+    if placeholder.is_in_json:
+        text = _in_text(placeholder, value, ensure_ascii=True)
+    elif placeholder.quote == '"':
+        text = re.sub(r'["\\]', r"\\\g<0>", text)
+    if not (text.isascii() and text.isprintable()):
+        raise Unfillable(placeholder.name)
+    return text
+
+
+def _required_text(placeholder: Placeholder, value: Any) -> str:
+    if value in (None, "", []) or isinstance(value, dict):
+        raise Unfillable(placeholder.name, is_missing=not value)
+    return _as_text(value)
+
+
+def fill_json(template: Any, values: Values, wanted: Callable[[list[str]], bool] = bool) -> Any:
+    """Return the JSON, or None if nothing is left of it. ``wanted`` can leave out a string, given its placeholders."""
+    filled = _fill_json(template, values, wanted)
+    return None if filled is _NOTHING else filled
+
+
+def _fill_json(template: Any, values: Values, wanted: Callable[[list[str]], bool]) -> Any:
+    if isinstance(template, str):
+        value, named = _fill_string(parse(template), values), names(template)
+        return value if value is not _NOTHING and (not named or wanted(named)) else _NOTHING
+    if not isinstance(template, Mapping | list):
+        return template
+    parts = dict(template if isinstance(template, Mapping) else enumerate(template))
+    filled = {place: _fill_json(part, values, wanted) for place, part in parts.items()}
+    kept = {place: value for place, value in filled.items() if value is not _NOTHING}
+    if len(kept) < len(parts) and not any(names(parts[place]) for place in kept):
+        return _NOTHING
+    return kept if isinstance(template, Mapping) else list(kept.values())
+
+
+def _fill_string(template: Template, values: Values) -> Any:
+    found = {placeholder: values(placeholder.name) for placeholder in template.placeholders}
+    given = [value for placeholder in template.placeholders if (value := found[placeholder]) is not None]
+    if len(template.parts) == len(given) == 1:
+        return given[0]
+    if len(given) == len(template.placeholders):
+        return "".join(part if isinstance(part, str) else _in_text(part, found[part]) for part in template.parts)
+    # A name can do without one of its words. "{first}.{last}@corp" would be someone else's address.
+    is_only_words = not any(isinstance(part, str) and part.strip() for part in template.parts)
+    return " ".join(map(_as_text, given)) if given and is_only_words else _NOTHING
+
+
+def _in_text(placeholder: Placeholder, value: Any, *, ensure_ascii: bool = False) -> str:
+    if not placeholder.is_in_json:
+        return _as_text(value)
+    if placeholder.quote == '"':
+        return json.dumps(_as_text(value), ensure_ascii=ensure_ascii)[1:-1]
+    return json.dumps(value, ensure_ascii=ensure_ascii)
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(map(_as_text, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
