@@ -9,7 +9,7 @@ from ._http.tokens import BearerToken, ClientCredentials
 from ._model.body import Body
 from ._model.chunks import Chunks, Matching
 from ._model.convert import make_converter
-from ._model.draft import Draft, LostJob, Start
+from ._model.draft import Draft, FinishedJob, LostJob, Start
 from ._model.errors import (
     AlreadyExists,
     BadLookup,
@@ -30,7 +30,6 @@ from ._model.errors import (
     Unsupported,
 )
 from ._model.events import Event, Polled, Retrying, Settled, Status, Submitted, Waiting
-from ._model.finished_job import FinishedJob
 from ._model.operation import Lookup, Operation
 from ._model.outcomes import (
     Failed,

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, cast
 from urllib.parse import parse_qsl
 
-import attrs
 import cattrs
 import httpx
 import trio
@@ -22,28 +21,26 @@ from ._core.governor.gate import Gate
 from ._engine.admission import Admission
 from ._engine.batch import Batch, Order, cancel_submitted, open_batch
 from ._engine.endpoint import Endpoint
-from ._engine.jobs import Limits
-from ._engine.ledger import Clock, logger
+from ._engine.ledger import logger
 from ._engine.lengths import Lengths
 from ._engine.lookup import records_in
 from ._engine.places import Places
 from ._engine.preview import Preview, previews
 from ._engine.requests import Line, Requests
-from ._engine.resuming import Resuming
-from ._engine.shared_results import SharedResults
-from ._engine.url_credentials import UrlCredentials
+from ._engine.resuming import Resuming, target_for
 from ._engine.watch import status_of
+from ._http.credentials import UrlCredentials
 from ._http.governor import Governor
 from ._http.httpx_client import make_httpx_client, require_httpx
 from ._http.sender import Sender
-from ._journal.identity import Target, credentials_in, target_of
+from ._journal.identity import credentials_in
 from ._journal.storage import find_in
 from ._model.convert import STRICT, require_hooks, with_class_methods
 from ._model.errors import BatchAborted, Error, GaveUp, Unsupported
 from ._model.events import Event, Status
 from ._model.operation import Operation, check_content_type, has_placeholder
 from ._model.outcomes import NotSent, Outcome, Pending, unwrap
-from ._model.policy import Policy, states_a_deadline, with_default_deadline
+from ._model.policy import Policy
 from ._model.reply import Reply
 from ._model.secrets import Mask, secrets_in, with_credentials
 from ._model.settings import require_positive, several
@@ -62,6 +59,16 @@ def _hooks(on_event: Callable[[Event], object] | None) -> list[Callable[[Event],
     if inspect.iscoroutinefunction(on_event):
         raise TypeError("on_event must be a synchronous function")
     return [on_event] if on_event else []
+
+
+def _shared_by_calls(method: str, path: str, max_jobs: int | None) -> tuple[Any, ...]:
+    """Make the last fields of an `Endpoint`."""
+    return (
+        Gate(),
+        Lengths(),
+        functools.lru_cache(4)(lambda _: (trio.Lock(), [])),
+        Places(max_jobs) if max_jobs else None,
+    )
 
 
 def _require_trio() -> None:
@@ -111,7 +118,7 @@ class Client:
         self._governor = Governor(max_requests, rate)
         self._dialect = dialect or Tasks()
         self._converter = with_class_methods(converter.copy()) if converter else STRICT
-        self._shared: dict[tuple[str, str, bool], tuple[Gate, Lengths, SharedResults, Places | None]] = {}
+        self._shared = functools.lru_cache(_OPERATIONS_REMEMBERED)(_shared_by_calls)
         self._require_hooks = functools.lru_cache(_OPERATIONS_REMEMBERED)(
             functools.partial(require_hooks, self._converter)
         )
@@ -141,7 +148,7 @@ class Client:
         on_event: Callable[[Event], object] | None = None,
     ) -> Ticket:
         """Return as soon as the service has accepted the job. Errors and cancellation are as for `run`."""
-        outcome = await self._send_one(attrs.evolve(self._order(operation, policy, on_event), only_submits=True), item)
+        outcome = await self._send_one(self._order(operation, policy, on_event, only_submits=True), item)
         if isinstance(outcome, Pending):
             return outcome.ticket
         found = Ending(value=self._converter.unstructure(unwrap(outcome)))  # By a lookup, after the reply was lost.
@@ -162,9 +169,7 @@ class Client:
             masked.
         """
         self._check_ticket(operation, ticket)
-        order = self._order(operation, policy, on_event)
-        admit = functools.partial(Admission(order.endpoint, order.rules, order.clock).admit_ticket, ticket)
-        async with open_batch(attrs.evolve(order, admit=admit), [item]) as batch:
+        async with open_batch(self._order(operation, policy, on_event, ticket=ticket), [item]) as batch:
             outcome = await anext(batch)
         return cast(Out, unwrap(outcome))
 
@@ -172,24 +177,20 @@ class Client:
         """Poll once. A poll that goes wrong raises its `Error`, and is not tried again."""
         self._check_ticket(operation, ticket)
         dialect = self._dialect
-        if ticket.ending and ticket.ending.link and not ticket.ending.is_confirmed:
-
-            def confirm(reply: Reply) -> Status:
-                if not reply.ok or reply.is_web_page:
-                    raise reply.unexpected("the result")
-                return status_of(dialect.confirm(reply), self.mask(operation).hearing(reply.data))
-
-            return await self._ask(operation, policy, Call("GET", ticket.ending.link), confirm)
-        if ticket.ending:
+        link = ticket.ending.link if ticket.ending and not ticket.ending.is_confirmed else None
+        if ticket.ending and not link:
             await trio.lowlevel.checkpoint()
             if ticket.ending.failure:
                 return Status("failed", message=ticket.ending.failure[0])
             return Status("succeeded", progress=1.0)
 
         def read(reply: Reply) -> Status:
-            return status_of(dialect.read(ticket, reply), self.mask(operation).hearing(reply.data))
+            if link and (not reply.ok or reply.is_web_page):
+                raise reply.unexpected("the result")
+            step = dialect.confirm(reply) if link else dialect.read(ticket, reply)
+            return status_of(step, self.mask(operation).hearing(reply.data))
 
-        return await self._ask(operation, policy, dialect.poll(ticket), read)
+        return await self._ask(operation, policy, Call("GET", link) if link else dialect.poll(ticket), read)
 
     async def cancel(self, operation: Operation[In, Out], ticket: Ticket, *, policy: Policy | None = None) -> None:
         """Ask the service to cancel a job, or raise `Unsupported`. The job may still succeed: `wait` tells."""
@@ -243,7 +244,9 @@ class Client:
         """
         require_positive(max_in_flight=max_in_flight)
         resuming = Resuming(journal, key, retry_failed, resend_unknown, callers, masked_results)
-        return self._map(self._order(operation, policy, on_event, max_in_flight), items, resuming)
+        return open_batch(
+            self._order(operation, policy, on_event, max_in_flight=max_in_flight, resuming=resuming), items
+        )
 
     @contextlib.asynccontextmanager
     async def preview(
@@ -263,29 +266,23 @@ class Client:
         Use it with ``async with``, and iterate: there is a `Preview` for each item, in input order.
         """
         resuming = Resuming(journal, key, retry_failed, resend_unknown, callers, masked_results)
-        operation = with_typed_secrets(operation)
         endpoint = self._endpoint(operation)
-        rules, clock = resuming.rules(endpoint), Clock()
-        async with resuming.open(self._target(operation), operation, only_reading=True) as (_, history):
-            admission = Admission(endpoint, rules, clock, history, key)
-            found = previews(items, operation.method, admission, rules, clock, self._sender.credentials.values)
+        async with resuming.open(endpoint, only_reading=True) as (_, history):
+            found = previews(items, endpoint, Admission(endpoint, resuming, history))
             async with contextlib.aclosing(found):
                 yield found
 
     def journal_in(self, folder: str | os.PathLike[str], operation: Operation[Any, Any]) -> Path:
         """Return a path for a journal, named after this service and operation so that each has its own."""
-        return find_in(Path(folder), self._target(operation))
+        return find_in(Path(folder), target_for(self._sender, self._dialect, operation))
 
     def mask(self, operation: Operation[Any, Any]) -> Mask:
         """Return a `Mask` for the operation's secret fields and this client's credentials."""
         return Mask(with_typed_secrets(operation).secrets, self._sender.credentials.values())
 
-    def _target(self, operation: Operation[Any, Any]) -> Target:
-        headers = [*self._sender.caller_headers(), *self._dialect.submit_headers.items(), *operation.headers.items()]
-        return target_of(self._sender.base_url, self._sender.base_query, headers, operation)
-
     def _endpoint(self, operation: Operation[Any, Any]) -> Endpoint:
         _require_trio()
+        operation = with_typed_secrets(operation)
         kind: Any = operation.returns
         if kind is not None and (operation.chunks or not operation.retrieve):
             self._require_hooks(kind)
@@ -301,7 +298,7 @@ class Client:
                 sender.content_type_header() | {name.lower(): one for name, one in headers.items()}, operation
             )
         in_urls = UrlCredentials([*sender.base_query, *query], sender.is_trusted)
-        shared = self._shared_by(operation)
+        shared = self._shared(operation.method, operation.path, operation.chunks and operation.chunks.max_jobs)
         return Endpoint(operation, self._dialect, self._converter, sender, self._governor, in_urls, *shared)
 
     def _check_ticket(self, operation: Operation[Any, Any], ticket: Ticket) -> None:
@@ -309,63 +306,15 @@ class Client:
             raise TypeError("expected a Ticket; Ticket.from_json() reads one from text")
         self._endpoint(operation).check_ticket(ticket)
 
-    def _shared_by(self, operation: Operation[Any, Any]) -> tuple[Gate, Lengths, SharedResults, Places | None]:
-        chunks = operation.chunks
-        name = operation.method, operation.path, chunks is not None
-        shared = self._shared.pop(name, None)
-        shared = shared or (Gate(), Lengths(), SharedResults(), Places(chunks.max_jobs) if chunks else None)
-        self._shared[name] = shared
-        if len(self._shared) > _OPERATIONS_REMEMBERED:
-            del self._shared[next(iter(self._shared))]
-        return shared
-
     def _order(
         self,
         operation: Operation[Any, Any],
         policy: Policy | None,
         on_event: Callable[[Event], object] | None,
-        max_in_flight: int | None = None,
+        **more: Any,
     ) -> Order:
-        """Describe a call that has no journal. With no ``max_in_flight``, it is for one item."""
-        operation = with_typed_secrets(operation)
-        is_batch = max_in_flight is not None
-        max_in_flight = max_in_flight or 2  # The second slot is for finding that the input has ended.
-        endpoint, chunks = self._endpoint(operation), operation.chunks
-        rules, clock = Resuming().rules(endpoint), Clock()
-        capacity, limits = max_in_flight, Limits()
-        if chunks and endpoint.max_jobs:
-            # One more chunk than may run, so that the next is ready when a job ends.
-            capacity = min(max_in_flight, chunks.max_jobs + 1) * chunks.max_items
-            # A chunk may be full by its bytes long before its count, so the items do not bound the jobs.
-            limits = Limits([Places(max_in_flight)], [Places(2 * max_in_flight), endpoint.max_jobs])
-        elif is_batch:
-            limits = Limits(unfinished=[Places(2 * max_in_flight)])
-        return Order(
-            admit=Admission(endpoint, rules, clock).admit,
-            endpoint=endpoint,
-            rules=rules,
-            policy=with_default_deadline(policy or self._policy, operation.give_up_after),
-            clock=clock,
-            is_batch=is_batch,
-            is_patient=is_batch and not states_a_deadline(policy or self._policy),
-            capacity=capacity,
-            limits=limits,
-            hooks=self._hooks + _hooks(on_event),
-        )
-
-    @contextlib.asynccontextmanager
-    @trio.lowlevel.enable_ki_protection
-    async def _map(
-        self, order: Order, items: Iterable[Any] | AsyncIterable[Any], resuming: Resuming
-    ) -> AsyncIterator[Batch[Any, Any]]:
-        operation = order.endpoint.operation
-        rules = resuming.rules(order.endpoint)
-        async with resuming.open(self._target(operation), operation) as (journal, history):
-            if history and history.shows_an_accepted_job:
-                order.endpoint.gate.worked_in_an_earlier_run = True
-            admit = Admission(order.endpoint, rules, order.clock, history, resuming.key).admit
-            async with open_batch(attrs.evolve(order, admit=admit, rules=rules, journal=journal), items) as batch:
-                yield batch
+        endpoint, hooks = self._endpoint(operation), self._hooks + _hooks(on_event)
+        return Order(endpoint=endpoint, policy=policy or self._policy, hooks=hooks, **more)
 
     @trio.lowlevel.enable_ki_protection
     async def _send_one(self, order: Order, item: Any) -> Outcome[Any, Any]:

@@ -180,7 +180,9 @@ def comparable(value):
 
 def test_these_are_all_the_states_and_events():
     assert {type(state) for state in STATES.values()} == set(get_args(State))
-    assert {type(event) for event in EVENTS.values()} == set(get_args(events.Event))
+    assert {type(event) for event in EVENTS.values()} == {
+        kind for kind in vars(events).values() if events.Event in getattr(kind, "__bases__", ())
+    }
 
 
 @pytest.mark.parametrize(("state", "event"), list(itertools.product(STATES, EVENTS)))

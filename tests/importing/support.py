@@ -5,7 +5,7 @@ import zipfile
 import openpyxl
 import trio
 
-from trio_tasks.importing._import import Import
+from trio_tasks.importing._import import Import, ImportOptions
 from trio_tasks.importing._load import load_profile
 from trio_tasks.importing._source import Source
 from trio_tasks.importing._worksheet import Worksheet
@@ -20,7 +20,8 @@ def check(path, profile="users", sheet=None, encoding=None, key=None, hidden=Non
     async def main(worksheet):
         async with connect(FakeDirectory()) as client:
             loaded = load_profile(str(profile), settings or {}, key)
-            await Import(Source(path), loaded, client, worksheet, renames=renames).check(sheet, encoding, hidden, print)
+            reading = {"sheet": sheet, "encoding": encoding, "hidden": hidden, "renames": renames}
+            await Import(ImportOptions(file=Source(path), profile=loaded, **reading), client, worksheet).check(print)
 
     with contextlib.closing(Worksheet()) as worksheet:
         trio.run(main, worksheet)

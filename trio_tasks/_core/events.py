@@ -5,7 +5,7 @@ They are not the events that a user's ``on_event`` hook is given.
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 
@@ -14,15 +14,19 @@ from .._model.ticket import Ending, Ticket
 from .states import Attempt, Moment
 
 
+class Event:
+    __slots__ = ()
+
+
 @attrs.frozen
-class Invalid:
+class Invalid(Event):
     """The item cannot be made into a request."""
 
     error: Error
 
 
 @attrs.frozen
-class AboutToSend:
+class AboutToSend(Event):
     """A submission will leave as soon as this is on disk."""
 
     attempt: Attempt
@@ -30,12 +34,12 @@ class AboutToSend:
 
 
 @attrs.frozen
-class NotActedOn:
+class NotActedOn(Event):
     """The submission never left, or was turned away for a reason that is not the item's: a busy service, say."""
 
 
 @attrs.frozen
-class Unanswered:
+class Unanswered(Event):
     """The submission left, and no usable answer came."""
 
     error: Error
@@ -43,7 +47,7 @@ class Unanswered:
 
 
 @attrs.frozen
-class Refused:
+class Refused(Event):
     """The service turned this submission down, or its job ended before it came to the item.
 
     That says nothing about an earlier submission.
@@ -55,7 +59,7 @@ class Refused:
 
 
 @attrs.frozen
-class JobStarted:
+class JobStarted(Event):
     """The service accepted the submission."""
 
     ticket: Ticket
@@ -64,80 +68,80 @@ class JobStarted:
 
 
 @attrs.frozen
-class JobFound:
+class JobFound(Event):
     """The item's trail has led to its job."""
 
     ticket: Ticket
 
 
 @attrs.frozen
-class JobAbsent:
+class JobAbsent(Event):
     """A search has shown that the item's last submission started no job."""
 
 
 @attrs.frozen
-class SearchFailed:
+class SearchFailed(Event):
     """A search could not tell either way."""
 
     error: Error
 
 
 @attrs.frozen
-class CannotRepeat:
+class CannotRepeat(Event):
     """The request that the item's idempotency key stands for cannot be made again."""
 
 
 @attrs.frozen
-class JobsTakeLonger:
+class JobsTakeLonger(Event):
     """Other jobs have shown that the one in doubt may take this long."""
 
     seconds: float
 
 
 @attrs.frozen
-class TicketChanged:
+class TicketChanged(Event):
     """The job is found by another ticket from now on, as when its poll URL has moved."""
 
     ticket: Ticket
 
 
 @attrs.frozen
-class JobForgotten:
+class JobForgotten(Event):
     """The service keeps saying that it does not know the job."""
 
     error: Error
 
 
 @attrs.frozen
-class JobEnded:
+class JobEnded(Event):
     """The job has ended, and has a result to read."""
 
     ending: Ending
 
 
 @attrs.frozen
-class Split:
+class Split(Event):
     """The item's chunk changed nothing because of some item in it, and is to be sent again in halves."""
 
     cause: Error | None = None
 
 
 @attrs.frozen
-class Rejected:
+class Rejected(Event):
     """The job says that it did not do this item."""
 
     error: Error
 
 
 @attrs.frozen
-class NotAttempted:
+class NotAttempted(Event):
     """The job says that it never ran this item."""
 
     error: Error
 
 
 @attrs.frozen
-class Unaccounted:
+class Unaccounted(Event):
     """The job has ended without saying whether it did this item."""
 
     error: Error
@@ -145,7 +149,7 @@ class Unaccounted:
 
 
 @attrs.frozen
-class Loaded:
+class Loaded(Event):
     """The item's result has been read, from its job or by a lookup."""
 
     value: Any
@@ -154,14 +158,14 @@ class Loaded:
 
 
 @attrs.frozen
-class Unreadable:
+class Unreadable(Event):
     """The item's result does not fit the operation's type."""
 
     error: Error
 
 
 @attrs.frozen
-class Absent:
+class Absent(Event):
     """A lookup has shown that the service did not act on the item."""
 
     #: The 5xx that each of its submissions met while other items got through, if that is so.
@@ -169,7 +173,7 @@ class Absent:
 
 
 @attrs.frozen
-class KeyFound:
+class KeyFound(Event):
     """A lookup has found the item's key, on a record that is not known to be ours."""
 
     #: The digest of the item as it is now, and what to say of it.
@@ -178,34 +182,7 @@ class KeyFound:
 
 
 @attrs.frozen
-class LookupFailed:
+class LookupFailed(Event):
     """A lookup could not tell either way."""
 
     error: Error
-
-
-Event: TypeAlias = (
-    Invalid
-    | AboutToSend
-    | NotActedOn
-    | Unanswered
-    | Refused
-    | JobStarted
-    | JobFound
-    | JobAbsent
-    | SearchFailed
-    | CannotRepeat
-    | JobsTakeLonger
-    | TicketChanged
-    | JobForgotten
-    | JobEnded
-    | Split
-    | Rejected
-    | NotAttempted
-    | Unaccounted
-    | Loaded
-    | Unreadable
-    | Absent
-    | KeyFound
-    | LookupFailed
-)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._model.announced import has_nothing_left
-from .._model.errors import Busy, Error, QuotaSpent, recast
+from .._model.errors import Busy, QuotaSpent, recast
 from .._model.expressions import holds
 from .._model.reply import Reply
 from . import words
@@ -64,11 +64,6 @@ def sign_of(reply: Reply) -> Sign:
             return Sign.REFUSED
         case _:
             return Sign.DOUBT
-
-
-def sign_of_unsent(error: Error) -> Sign:
-    """A token's endpoint may be too busy for a request to leave."""
-    return Sign.BUSY if isinstance(error, Busy) else Sign.UNREACHABLE
 
 
 def _codes(reply: Reply) -> Iterator[str]:

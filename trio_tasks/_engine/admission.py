@@ -9,12 +9,11 @@ from typing import Any
 import attrs
 
 from .._core import events
-from .._core.decisions import Rules, resume
+from .._core.decisions import resume
 from .._core.states import Attempt, Failed, Moment, State, Succeeded, Unsent, content_sent, following, with_content
 from .._core.table import advance
 from .._journal.history import History
 from .._journal.identity import (
-    Key,
     contents_of,
     digests_of_sources,
     format_1_content_of,
@@ -36,6 +35,7 @@ from .._model.typed_secrets import check_secrets_are_known
 from .endpoint import Endpoint
 from .item import Item, Request
 from .ledger import Clock
+from .resuming import Resuming
 
 SECRETS_NOT_COMPARED = "this item was done in an earlier run, and a change to its secrets would not be noticed or sent"
 
@@ -54,13 +54,23 @@ class Admitted:
 _NEW = Admitted(Unsent())
 
 
-@attrs.frozen
 class Admission:
-    _endpoint: Endpoint
-    _rules: Rules
-    _clock: Clock
-    _history: History | None = None
-    _key: Key = None
+    def __init__(
+        self, endpoint: Endpoint, resuming: Resuming, history: History | None, ticket: Ticket | None = None
+    ) -> None:
+        """With a ``ticket``, the call is a ``wait``."""
+        self._endpoint, self._key, self._history, self._ticket = endpoint, resuming.key, history, ticket
+        self.rules, self.clock = resuming.rules(endpoint), Clock()
+        operation = endpoint.operation
+        self._placeholders, secrets = operation.placeholders, with_credentials(operation.secrets)
+        #: What goes into a header that is a credential, or into any header under a secret name.
+        self._secret_placeholders = [
+            name
+            for header, text in operation.headers.items()
+            for name in templates.names(text)
+            if name in self._placeholders and name not in templates.names(operation.path)
+            if is_credential_field(header) or is_secret(name.rpartition(".")[2], secrets)
+        ]
 
     @property
     def oldest_format(self) -> int | None:
@@ -68,8 +78,8 @@ class Admission:
             return None
         return 1 if self._history.has_format_1_records else 2
 
-    async def admit_ticket(self, ticket: Ticket, item: Item) -> Admitted:
-        """Admit the item of a ``wait``. It has no request, so it can never be sent."""
+    def _admit_ticket(self, ticket: Ticket, item: Item) -> Admitted:
+        """Its item has no request, so it can never be sent."""
         item.is_only_a_ticket = True
         if item.given is not None:
             with contextlib.suppress(InvalidItem):
@@ -83,6 +93,8 @@ class Admission:
         An item that cannot be encoded is still looked for. It may have been valid when it was sent, and its job must
         then be followed all the same.
         """
+        if self._ticket:
+            return self._admit_ticket(self._ticket, item)
         fields = None
         try:
             fields = self._endpoint.fields_of(item.given)
@@ -112,7 +124,7 @@ class Admission:
 
     async def _prepare(self, item: Item, fields: Any) -> None:
         try:
-            check_secrets_are_known(fields, self._rules.secrets)
+            check_secrets_are_known(fields, self.rules.secrets)
             self._note_secrets(item, fields)
             item.request = self._endpoint.request_for(item.given, fields)
             if self._history:
@@ -135,25 +147,8 @@ class Admission:
         settings = self._settings(item, request)
         item.content, item.own_content = contents_of([fields, more] if more else fields, operation.secrets, settings)
 
-    @functools.cached_property
-    def _placeholders(self) -> list[str]:
-        return self._endpoint.operation.placeholders
-
-    @functools.cached_property
-    def _secret_placeholders(self) -> list[str]:
-        """What goes into a header that is a credential, or into any header under a secret name."""
-        operation = self._endpoint.operation
-        return [
-            name
-            for header, text in operation.headers.items()
-            for name in templates.names(text)
-            if name in self._placeholders
-            and name not in templates.names(operation.path)
-            and (is_credential_field(header) or is_secret(name.rpartition(".")[2], with_credentials(operation.secrets)))
-        ]
-
     def _note_secrets(self, item: Item, fields: Any) -> None:
-        names = self._rules.secrets
+        names = self.rules.secrets
         secrets = tuple(secrets_in(fields, names)) if names else ()
         for name in self._secret_placeholders:
             secrets += tuple(texts_in(value_of(name, fields, item.given)))
@@ -167,7 +162,7 @@ class Admission:
         """Return the fields that are sent with the item and are not its own, such as the format to convert it to."""
         if request.upload is None:
             return self._beside
-        mask = Mask(self._rules.secrets, item.secrets + self._fixed_credentials)
+        mask = Mask(self.rules.secrets, item.secrets + self._fixed_credentials)
         return settings_in(request.upload, mask, bool(item.secrets))
 
     @functools.cached_property
@@ -176,16 +171,16 @@ class Admission:
 
     @functools.cached_property
     def _beside(self) -> Any:
-        chunks, mask = self._endpoint.operation.chunks, Mask(self._rules.secrets, self._fixed_credentials)
+        chunks, mask = self._endpoint.operation.chunks, Mask(self.rules.secrets, self._fixed_credentials)
         return without_secrets(without_key(chunks.beside), mask, is_suspect=False) if chunks else None
 
     def _recall(self, identity: str, item: Item, fields: Any, history: History) -> State | None:
-        stored = history.recall(identity, self._clock.now())
+        stored = history.recall(identity, self.clock.now())
         sent = content_sent(stored) if stored else None
         item.record_format = None if sent is None else format_of(sent)
         if stored and item.content:
             is_old = item.record_format == 1
-            if sent == (format_1_content_of(fields, self._rules.secrets) if is_old else item.own_content):
+            if sent == (format_1_content_of(fields, self.rules.secrets) if is_old else item.own_content):
                 item.is_outdated = not is_old and bool(item.request and self._settings(item, item.request))
                 return with_content(stored, item.content)
         return stored
@@ -195,7 +190,7 @@ class Admission:
         assert item.content
         contents = [item.content, item.own_content]
         if history.has_format_1_records:
-            contents.append(format_1_content_of(fields, self._rules.secrets))
+            contents.append(format_1_content_of(fields, self.rules.secrets))
         digests = dict.fromkeys(content.rpartition(":")[2] for content in contents)
         counts = [history.meet(f"{rule}:{digest}", item.index)[1] for rule, digest in enumerate(digests)]
         identities = list(map(identity_by_content, digests, counts))
@@ -209,14 +204,14 @@ class Admission:
     def _check_key(self, item: Item, fields: Any, history: History) -> None:
         """A function can change what it returns without any change to its code, so look for the item by content too."""
         if item.content and history.has_records:
-            contents = item.content, item.own_content, format_1_content_of(fields, self._rules.secrets)
+            contents = item.content, item.own_content, format_1_content_of(fields, self.rules.secrets)
             twin = history.unmet_identity_with(contents)
             if twin is not None and is_surely_another_key(self._key, fields, twin):
                 raise history.another_key(twin)
 
     def _resumed(self, item: Item, identity: str, stored: State | None) -> Admitted:
         item.identity = identity
-        state = resume(stored, item.content, self._rules, self._clock.now()) if stored else Unsent()
+        state = resume(stored, item.content, self.rules, self.clock.now()) if stored else Unsent()
         if isinstance(state, Succeeded):
             state = self._with_result(item, state)
         elif isinstance(state, Unsent) and item.problem:
@@ -227,7 +222,7 @@ class Admission:
     def _with_result(self, item: Item, state: Succeeded) -> State:
         try:
             value = self._endpoint.convert(state.data)
-            if state.is_masked and not self._rules.masked_results and self._endpoint.is_spoilt(value):
+            if state.is_masked and not self.rules.masked_results and self._endpoint.is_spoilt(value):
                 raise ProtocolError("its result holds secrets, so only a masked copy was kept")
         except ProtocolError as error:
             if state.content != item.content:  # It is reported as changed, which needs no result.
@@ -235,9 +230,9 @@ class Admission:
             # Whatever comes of reading the result again, the journal keeps its word and the item is not sent.
             item.identity = item.request = None
             unreadable = events.Unreadable(ProtocolError(f"this succeeded in an earlier run, but {error}"))
-            return advance(state, unreadable, self._rules)
+            return advance(state, unreadable, self.rules)
         warnings = (*state.warnings, SECRETS_NOT_COMPARED) if item.secrets else state.warnings
         return attrs.evolve(state, value=value, warnings=warnings)
 
     def _failed(self, problem: InvalidItem) -> State:
-        return advance(Unsent(), events.Invalid(problem), self._rules)
+        return advance(Unsent(), events.Invalid(problem), self.rules)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import trio
 
-from .._core import events, signs, verdicts
+from .._core import events, verdicts
 from .._core.rulings import Ruling
 from .._core.states import Accepted
 from .._core.turns import COSTLY, Sign, Turn
-from .._http.evidence import Evidence, Fact, NeverLeft, NoAnswer
-from .._model.errors import Busy, Error, QuotaSpent, recast
+from .._http.evidence import Evidence, Fact
+from .._model.errors import Error, recast
 from .._model.events import Submitted
 from .._model.reply import Reply
 from .._model.ticket import Ticket
@@ -22,7 +22,14 @@ _MAY_BE_A_LIMITER = '; if that is a rate limiter\'s, declare it with busy = "cod
 def record_answer(job: Job, turn: Turn, evidence: Evidence, fact: Fact, *, repeats_key: bool) -> Error | None:
     """Return the error if another try may be worth it. Raise one that leaves the items NotSent."""
     job.report.sent_at = turn.began
-    sign, found = _read(job, fact)
+    sign, found = job.requests.judge(fact)
+    if isinstance(fact, Reply) and sign is Sign.SERVED:
+        try:
+            _record_job(job, fact)
+        except Error as unusable:  # A login page, say, or a 202 with nothing to poll.
+            sign, found = Sign.DOUBT, unusable
+    elif isinstance(fact, Reply) and found and sign is not Sign.BUSY:
+        found = job.endpoint.recognised(found, fact.scope)
     error = found and job.mask().error(found)
     job.tries.answered(turn, sign)
     job.requests.report(turn, evidence, fact, sign, error)
@@ -62,42 +69,20 @@ def record_answer(job: Job, turn: Turn, evidence: Evidence, fact: Fact, *, repea
     return error
 
 
-def _read(job: Job, fact: Fact) -> tuple[Sign, Error | None]:
-    """Record the job if one was started. Otherwise return why not."""
-    match fact:
-        case NeverLeft(error):
-            return signs.sign_of_unsent(error), error
-        case NoAnswer(error):
-            return Sign.DOUBT, error
-    job.requests.heard = fact.data
-    try:
-        job.endpoint.check_busy(fact)
-        if (sign := signs.sign_of(fact)) is not Sign.SERVED:
-            return sign, job.endpoint.recognised(fact.error(), fact.scope)
-        _record_job(job, fact)
-    except (Busy, QuotaSpent) as error:
-        return Sign.BUSY, error
-    except Error as error:  # A login page, say, or a 202 with nothing to poll.
-        return Sign.DOUBT, error
-    return Sign.SERVED, None
-
-
 def _record_job(job: Job, reply: Reply) -> None:
     """Record the job that this reply has started, or raise why it has not."""
     endpoint, now = job.endpoint, job.ledger.clock.now()
     chunks, name = endpoint.operation.chunks, endpoint.dialect.name
     step = endpoint.dialect.start(reply)
-    keys, ending = job.keys(), None
+    keys, ending = job.keys(), endpoint.ending_to_read(step, reply)
     if isinstance(step, Poll):
         hidden = endpoint.url_credentials.hidden
         ticket = Ticket(name, hidden(step.url), hidden(step.memory), keys=keys)
+    elif ending is None:
+        assert isinstance(step, Rejected)
+        job.tell(job.failure(step, reply, can_split=job.can_split))
+        return
     else:
-        if not isinstance(step, Rejected):
-            ending = endpoint.ending_of(step, reply)
-        elif (ending := endpoint.ending_of_failure(step, reply)) is None:
-            error = job.mask().error(endpoint.recognised(step.error, reply.scope))
-            job.tell(verdicts.of_failed_job(error, step.label, chunks, now, can_split=job.can_split))
-            return
         if isinstance(step, Done) and not (chunks or endpoint.operation.retrieve):
             endpoint.convert(ending.value)  # If it does not convert, it may be anyone's 200.
         ticket = Ticket(name, "", ending=ending.masked(job.mask()), keys=keys, unmasked_ending=ending)

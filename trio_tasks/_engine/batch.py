@@ -11,29 +11,30 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from typing import Any, Generic, Self, TypeVar
 
 import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from .._core.decisions import Rules
+from .._journal.history import History
 from .._journal.storage import Journal
 from .._model.errors import BatchAborted, Error, GaveUp, recast
 from .._model.events import Event, Waiting
 from .._model.outcomes import Outcome, Pending
-from .._model.policy import Policy
-from .admission import Admitted
+from .._model.policy import Policy, states_a_deadline, with_default_deadline
+from .._model.ticket import Ticket
+from .admission import Admission
 from .cancelling import cancel
 from .endpoint import Endpoint
 from .grace import Grace
 from .intake import Intake
-from .item import Item
 from .job import BatchContext
-from .jobs import Jobs, Limits
-from .ledger import BatchStatistics, Clock, Ledger, logger
+from .jobs import Jobs, limits_for
+from .ledger import BatchStatistics, Ledger, logger
 from .requests import Line
+from .resuming import Resuming
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -42,38 +43,37 @@ _WHY = {"throttled": "throttling", "down": "down"}
 
 @attrs.frozen(kw_only=True)
 class Order:
-    """What a call asks of a batch. The batch hands each part to the collaborator that needs it."""
+    """What a call asks of a batch."""
 
-    admit: Callable[[Item], Awaitable[Admitted]]
     endpoint: Endpoint
-    rules: Rules
     policy: Policy
-    clock: Clock
-    journal: Journal | None = None
-    #: Whether it ends once its jobs have been accepted.
-    only_submits: bool = False
-    is_batch: bool
-    #: Whether a wait that the service states may outlast the jobs' deadlines.
-    is_patient: bool
-    #: The most items taken and not delivered.
-    capacity: int
-    limits: Limits
     hooks: list[Callable[[Event], object]]
+    #: With None, the call is for one item.
+    max_in_flight: int | None = None
+    resuming: Resuming = attrs.field(factory=Resuming)
+    #: Whether it ends once its job has been accepted. Or the job that it waits for.
+    only_submits: bool = False
+    ticket: Ticket | None = None
 
 
 class Batch(Generic[In, Out]):
     """An async iterator of outcomes, in the order in which they happen. `Client.map` makes one."""
 
-    def __init__(self, order: Order) -> None:
-        self._order = order
-        endpoint, emit = order.endpoint, self._emit if order.hooks else None
-        credentials = endpoint.sender.credentials.values
-        self._ledger = Ledger(order.capacity, order.rules, order.clock, order.journal, credentials, emit)
-        self._grace = Grace(order.policy.request_timeout)
+    def __init__(self, order: Order, journal: Journal | None, history: History | None) -> None:
+        endpoint, is_batch = order.endpoint, order.max_in_flight is not None
+        self._order, self._policy = order, with_default_deadline(order.policy, endpoint.operation.give_up_after)
+        self._admission = admission = Admission(endpoint, order.resuming, history, order.ticket)
+        self._limits = limits_for(endpoint, order.max_in_flight)
+        credentials, emit = endpoint.sender.credentials.values, self._emit if order.hooks else None
+        self._ledger = Ledger(self._limits.items, admission.rules, admission.clock, journal, credentials, emit)
+        self._grace = Grace(self._policy.request_timeout)
+        if history and history.shows_an_accepted_job:
+            endpoint.gate.worked_in_an_earlier_run = True
+        is_patient = is_batch and not states_a_deadline(order.policy)
         share = endpoint.governor.open_share(
-            endpoint.gate, self._tell_of_waiting, is_patient=order.is_patient, is_batch=order.is_batch
+            endpoint.gate, self._tell_of_waiting, is_patient=is_patient, is_batch=is_batch
         )
-        line = Line(endpoint, order.policy, share, functools.partial(self._ledger.mask, []))
+        line = Line(endpoint, self._policy, share, functools.partial(self._ledger.mask, []))
         self._context = BatchContext(line, self._ledger, self._grace, self._abort, self._crashed)
         self._jobs_scope = trio.CancelScope()
         self._block_scope = trio.CancelScope()
@@ -120,7 +120,7 @@ class Batch(Generic[In, Out]):
         Submissions on the wire get ``grace`` seconds, by default the policy's. A later call can shorten that.
         """
         self._jobs_scope.cancel()
-        self._grace.begin(self._order.policy.grace if grace is None else grace)
+        self._grace.begin(self._policy.grace if grace is None else grace)
 
     def _abort(self, cause: Error) -> None:
         if self._aborted is None:
@@ -161,9 +161,9 @@ class Batch(Generic[In, Out]):
             with self._jobs_scope:
                 async with trio.open_nursery() as helpers:
                     async with trio.open_nursery() as nursery:
-                        jobs = Jobs(self._context, order.limits, nursery, helpers, only_submits=order.only_submits)
+                        jobs = Jobs(self._context, self._limits, nursery, helpers, only_submits=order.only_submits)
                         try:
-                            await Intake(order.admit, order.endpoint, ledger, jobs, nursery).run(items)
+                            await Intake(self._admission.admit, order.endpoint, ledger, jobs, nursery).run(items)
                         except BaseException as error:
                             self._crashed(error)
                     helpers.cancel_scope.cancel()
@@ -218,22 +218,23 @@ def _is_cancellation(error: BaseException) -> bool:
 @contextlib.asynccontextmanager
 @enable_ki_protection
 async def open_batch(order: Order, items: Iterable[Any] | AsyncIterable[Any]) -> AsyncIterator[Batch[Any, Any]]:
-    await trio.lowlevel.checkpoint()
-    batch: Batch[Any, Any] = Batch(order)
-    raised = None
-    try:
-        with batch._block_scope:
-            async with trio.open_nursery(strict_exception_groups=True) as nursery:
-                # With no checkpoint from here to the yield, no item is taken before the caller has the batch.
-                nursery.start_soon(batch._take_and_run, items)
-                nursery.start_soon(batch._keep_ledger)
-                nursery.start_soon(batch._relay_cancellation)
-                try:
-                    yield batch
-                finally:
-                    await batch._wind_down()
-    except BaseExceptionGroup as group:
-        raised = _first(group)
+    async with order.resuming.open(order.endpoint) as (journal, history):
+        await trio.lowlevel.checkpoint()
+        batch: Batch[Any, Any] = Batch(order, journal, history)
+        raised = None
+        try:
+            with batch._block_scope:
+                async with trio.open_nursery(strict_exception_groups=True) as nursery:
+                    # With no checkpoint from here to the yield, no item is taken before the caller has the batch.
+                    nursery.start_soon(batch._take_and_run, items)
+                    nursery.start_soon(batch._keep_ledger)
+                    nursery.start_soon(batch._relay_cancellation)
+                    try:
+                        yield batch
+                    finally:
+                        await batch._wind_down()
+        except BaseExceptionGroup as group:
+            raised = _first(group)
     if batch._crash and (raised is None or isinstance(raised, trio.Cancelled)):
         raised = batch._crash
     if raised:

@@ -6,7 +6,6 @@ whole. One that cannot be read leaves its item `Pending`, never `Failed`.
 
 from __future__ import annotations
 
-import functools
 import json
 from typing import Any
 
@@ -151,11 +150,7 @@ async def _read_chunk(job: Job, ticket: Ticket, links: FreshLinks) -> None:
     chunks = job.endpoint.operation.chunks
     assert chunks
     job.report.has_run = not links.ending.failure
-    read = functools.partial(findings_of, job, ticket, links)
-    if ticket.url and job.items[0].is_only_a_ticket:
-        findings = await job.endpoint.results.get((job.endpoint.operation, ticket.url, ticket.keys), read)
-    else:
-        findings = await read()
+    findings = await findings_of(job, ticket, links)
     ending, mask = links.ending, job.mask()
     if None in findings:
         keep_ending(job, ticket, ending)

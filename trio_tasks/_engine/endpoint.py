@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import base64
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any, cast
 
 import attrs
 import cattrs
+import trio
 
 from .._core import page_markers, signs, stand_ins, verdicts
 from .._core.governor.gate import Gate
-from .._core.matching import match_key
+from .._core.matching import Finding, match_key
 from .._http.bodies import encode_json
+from .._http.credentials import UrlCredentials
 from .._http.governor import Governor
 from .._http.sender import Sender
 from .._model import idempotency, templates
@@ -26,13 +28,11 @@ from .._model.operation import Operation, check_content_type, has_placeholder, v
 from .._model.reply import Reply
 from .._model.secrets import HIDDEN, texts_in
 from .._model.ticket import Ending, Ticket
-from ..dialects import Call, Dialect, Done, Fetch, Poll, Rejected
+from ..dialects import Call, Dialect, Done, Fetch, Poll, Rejected, Step
 from ..dialects._described import is_template
 from .item import Request
 from .lengths import Lengths
 from .places import Places
-from .shared_results import SharedResults
-from .url_credentials import UrlCredentials
 
 
 @attrs.frozen
@@ -46,7 +46,8 @@ class Endpoint:
     # All the client's calls of the operation have these in common.
     gate: Gate
     lengths: Lengths
-    results: SharedResults
+    #: What was read of the last few chunks that were waited for.
+    kept_findings: Callable[[Hashable], tuple[trio.Lock, list[Finding]]]
     #: Caps the unfinished jobs, where the operation takes chunks.
     max_jobs: Places | None
 
@@ -236,8 +237,10 @@ class Endpoint:
             page_marker=marker,
         )
 
-    def ending_of_failure(self, step: Rejected, reply: Reply) -> Ending | None:
-        """Return the ending of a chunk's job that failed, if it is to be asked what became of each item."""
+    def ending_to_read(self, step: Step, reply: Reply) -> Ending | None:
+        """Return None for a job that runs, or that failed and is not to be asked what became of each item."""
+        if not isinstance(step, Rejected):
+            return None if isinstance(step, Poll) else self.ending_of(step, reply)
         if not verdicts.must_ask_for_entries(self.recognised(step.error, reply.scope), self.operation.chunks):
             return None
         try:

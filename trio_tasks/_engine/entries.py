@@ -23,7 +23,19 @@ _TRIES = 4
 
 
 async def findings_of(job: Job, ticket: Ticket, links: FreshLinks) -> list[Finding]:
-    """Return a finding for each item of the chunk."""
+    """Return a finding for each item of the chunk. A ``wait`` for each of its items fetches them only once."""
+    if not (ticket.url and job.items[0].is_only_a_ticket):
+        return await _read(job, ticket, links)
+    lock, kept = job.endpoint.kept_findings((job.endpoint.operation, ticket.url, ticket.keys))
+    async with lock:  # If one caller fails or is cancelled, the next one tries.
+        findings = kept or await _read(job, ticket, links)
+        # A list that settles nothing, or is cut short, may only have been out of reach.
+        if not kept and any(findings) and not any(isinstance(finding, Unread) for finding in findings):
+            kept += findings
+        return findings
+
+
+async def _read(job: Job, ticket: Ticket, links: FreshLinks) -> list[Finding]:
     earlier = None
     for tries in itertools.count(1):
         retrieval, failure = Retrieval(job, ticket, links.ending), None
@@ -77,11 +89,5 @@ def _masked(findings: list[Finding], mask: Mask, source: Any) -> list[Finding]:
     if not any(isinstance(finding, Error | NotAttempted) for finding in findings):
         return findings
     mask = mask.hearing(source)
-    return [
-        mask.error(one)
-        if isinstance(one, Error)
-        else NotAttempted(mask.error(one.reason))
-        if isinstance(one, NotAttempted)
-        else one
-        for one in findings
-    ]
+    shown = [NotAttempted(mask.error(one.reason)) if isinstance(one, NotAttempted) else one for one in findings]
+    return [mask.error(one) if isinstance(one, Error) else one for one in shown]

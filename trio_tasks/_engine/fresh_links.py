@@ -12,7 +12,7 @@ from .._core.turns import Kind
 from .._model.errors import Error
 from .._model.reply import Reply
 from .._model.ticket import Ending, Ticket
-from ..dialects import Call, Poll, Rejected
+from ..dialects import Call
 from .endpoint import Endpoint
 from .requests import Requests
 
@@ -23,8 +23,6 @@ Links: TypeAlias = dict[Place, str]
 
 class FreshLinks:
     """The latest that a job has said of its result. A status may be readable only once, so a poll can only add."""
-
-    __slots__ = ("_endpoint", "_renewed", "_requests", "_ticket", "ending", "is_job_forgotten")
 
     def __init__(self, endpoint: Endpoint, requests: Requests, ticket: Ticket, ending: Ending) -> None:
         self._endpoint, self._requests, self._ticket, self.ending = endpoint, requests, ticket, ending
@@ -61,14 +59,7 @@ class FreshLinks:
         try:
             reply = await self._requests.ask(endpoint.dialect.poll(ticket), Kind.POLL)
             self.is_job_forgotten = reply.status in (404, 410)
-            step = endpoint.dialect.read(ticket, reply)
-            if isinstance(step, Poll):
-                return None
-            return (
-                endpoint.ending_of_failure(step, reply)
-                if isinstance(step, Rejected)
-                else endpoint.ending_of(step, reply)
-            )
+            return endpoint.ending_to_read(endpoint.dialect.read(ticket, reply), reply)
         except Error:
             return None
 

@@ -13,6 +13,7 @@ import trio
 
 from .._core.decisions import Find, LookUp, Send
 from .._core.states import Accepted, Attempt, Finished, InDoubt
+from .._model.chunks import Chunks
 from .._model.errors import JournalError, TicketError
 from .._model.ticket import Ticket
 from .admission import Admitted
@@ -21,7 +22,6 @@ from .item import Item
 from .job import Job
 from .jobs import Jobs
 from .ledger import Ledger
-from .packing import Packer
 
 _RESUMED_CHUNKS = 64  # An item of one that has been dropped since costs a poll and a fetch of its own.
 
@@ -124,3 +124,44 @@ class Intake:
             self._resumed[name] = self._jobs.start([item], expects_more=True)
             if len(self._resumed) > _RESUMED_CHUNKS:
                 del self._resumed[next(iter(self._resumed))]
+
+
+class Packer:
+    """Hands on a chunk when it is full, or when the input has kept it waiting. Without chunks, each item."""
+
+    def __init__(self, chunks: Chunks | None, nursery: trio.Nursery, send: Callable[[list[Item]], object]) -> None:
+        self._chunks, self._nursery, self._send = chunks, nursery, send
+        self._items: list[Item] = []
+        self._size = 0
+        self._lingering = trio.CancelScope()
+        #: Whether the batch has room for another item, and the input has none yet.
+        self.is_awaiting_input = False
+
+    def add(self, item: Item) -> None:
+        if (chunks := self._chunks) is None:
+            self._send([item])
+            return
+        assert item.request
+        if not chunks.holds(len(self._items) + 1, self._size + len(item.request.body)):
+            self.flush()
+        if not self._items:
+            self._lingering = trio.CancelScope()
+            self._nursery.start_soon(self._linger, self._lingering, chunks.linger)
+        self._items.append(item)
+        self._size += len(item.request.body)
+        if len(self._items) == chunks.max_items:
+            self.flush()
+
+    def flush(self) -> None:
+        self._lingering.cancel()
+        if self._items:
+            self._send(self._items)
+            self._items, self._size = [], 0
+
+    async def _linger(self, scope: trio.CancelScope, seconds: float) -> None:
+        """Our own back-pressure is no reason to send a small chunk, so only a wait for the input counts."""
+        with scope:
+            while True:
+                await trio.sleep(max(seconds, 0.01))
+                if self.is_awaiting_input and not scope.cancel_called:
+                    self.flush()

@@ -24,7 +24,7 @@ from .._model.errors import Busy, Error, GaveUp, StandIn, recast
 from .._model.events import Retrying
 from .._model.reply import Reply
 from .._model.secrets import Mask
-from ..dialects import Call
+from ..dialects import Call, Rejected
 from .fresh_links import FreshLinks
 from .grace import Grace
 from .item import Item
@@ -124,6 +124,14 @@ class Job:
             if isinstance(event, events.Split):
                 self.report.split_by = event.cause or self.report.split_by
         self.forget_settled()
+
+    def failure(self, step: Rejected, reply: Reply, *, can_split: bool) -> events.Event:
+        """Say what the job's having failed means for an item."""
+        error, chunks = (
+            self.mask().error(self.endpoint.recognised(step.error, reply.scope)),
+            self.endpoint.operation.chunks,
+        )
+        return verdicts.of_failed_job(error, step.label, chunks, self.ledger.clock.now(), can_split=can_split)
 
     def refuse(self, error: Error) -> None:
         """End items that cannot be sent. Each fails, unless an earlier attempt is in doubt."""

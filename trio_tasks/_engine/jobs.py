@@ -16,6 +16,7 @@ from .._core.states import Accepted, Finished
 from .._model.errors import Error
 from .cancelling import abandon
 from .collect import collect
+from .endpoint import Endpoint
 from .item import Item
 from .job import FIRST, BatchContext, Job
 from .overdue import Held, Overdue, give_back
@@ -30,12 +31,23 @@ _LAST_LOOK = 60.0  # Seconds for the one more poll that a job gets after a sleep
 
 @attrs.frozen
 class Limits:
-    """The places that a job must hold."""
-
+    #: The most items taken and not delivered.
+    items: int
+    # The places that a job must hold.
     #: For as long as we wait for it.
     awaited: Sequence[Places] = ()
     #: For as long as it is at the service. The last of a chunk's is shared by all the client's calls.
     unfinished: Sequence[Places] = ()
+
+
+def limits_for(endpoint: Endpoint, max_in_flight: int | None) -> Limits:
+    most = max_in_flight or 2  # For one item, the second slot is for finding that the input has ended.
+    if (chunks := endpoint.operation.chunks) and endpoint.max_jobs:
+        # One more chunk than may run, so that the next is ready when a job ends. A chunk may be full by its bytes long
+        # before its count, so the items do not bound the jobs.
+        items = min(most, chunks.max_jobs + 1) * chunks.max_items
+        return Limits(items, [Places(most)], [Places(2 * most), endpoint.max_jobs])
+    return Limits(most, unfinished=[Places(2 * most)] if max_in_flight else ())
 
 
 class Jobs:

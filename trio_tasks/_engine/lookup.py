@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
+from collections.abc import Awaitable, Callable
 from typing import Any
+
+import trio
 
 from .._core import events, stand_ins
 from .._core.states import Conflicted, InDoubt, Moment, Unsent, Vanished, content_sent
+from .._core.turns import backoff
 from .._core.verdicts import blames_the_content
 from .._model import idempotency, templates
 from .._model.errors import BadLookup, Error, InvalidItem, ProtocolError, ServiceError, recast
@@ -15,13 +20,24 @@ from .._model.expressions import search
 from .._model.operation import Lookup
 from .._model.reply import Reply
 from .._model.secrets import texts_in, without
-from ..dialects import Call
-from .absence import wait_for_absence
 from .item import Item
 from .job import Job
+from .ledger import Clock
 from .pages import get_all
 
 _EDITED = "it has been edited since, so a lookup cannot tell what became of it"
+
+
+async def wait_for_absence(clock: Clock, look: Callable[[float], Awaitable[float | None]]) -> None:
+    """The one wait for absence, which counts only once the job in doubt would have ended.
+
+    Call ``look`` with the time, again and again, until it returns None. It must judge what it sees by that time. If
+    that is too early, it returns when to look again at the latest. A jump of the wall clock changes none of these.
+    """
+    for looks in itertools.count(1):
+        if (latest := await look(clock.now().steady)) is None:
+            return
+        await trio.sleep(max(0.001, min(backoff(looks), latest - clock.now().steady)))
 
 
 async def look_up(job: Job, items: list[Item]) -> None:
@@ -70,11 +86,8 @@ async def _ask(job: Job, lookup: Lookup, items: list[Item]) -> list[Any]:
             return []
         return records_in(reply, lookup)
 
-    call: Call = job.endpoint.lookup_call([(item.given, item.fields) for item in items])
-    may_be_first = lookup.before_sending or len(items) > 1
-    if call.method != "GET":
-        return await job.request(call, read, may_be_first=may_be_first)
-    records: list[Any] = (await get_all(job, call.url, read, may_be_first=may_be_first))[0]
+    call = job.endpoint.lookup_call([(item.given, item.fields) for item in items])
+    records: list[Any] = (await get_all(job, call, read, may_be_first=lookup.before_sending or len(items) > 1))[0]
     return records
 
 

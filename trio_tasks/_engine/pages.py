@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .._core import stand_ins
+from .._model.draft import Headers
 from .._model.errors import ProtocolError, StandIn, TooLarge, recast
-from .._model.finished_job import Headers
 from .._model.reply import Reply
 from .._model.ticket import Ending
 from ..dialects import Call
@@ -66,31 +66,27 @@ async def fetch(
             raise reply.unexpected("the result")
         return body_as_json(reply, kind)
 
-    return await get_all(job, url, read, earlier, headers)
+    return await get_all(job, Call("GET", url, headers=headers or {}), read, earlier)
 
 
 async def get_all(
-    job: Job,
-    url: str,
-    read: Callable[[Reply], Any],
-    earlier: Any = None,
-    headers: Headers = None,
-    *,
-    may_be_first: bool = False,
+    job: Job, call: Call, read: Callable[[Reply], Any], earlier: Any = None, *, may_be_first: bool = False
 ) -> tuple[Any, Reply]:
-    """GET a URL and every page after it, and join what ``read`` makes of each onto the ``earlier`` pages."""
+    """Make a request, and for a GET one for every page after it. Join what ``read`` makes of each onto ``earlier``."""
 
     def read_page(reply: Reply) -> tuple[Reply, Any]:
         return reply, read(reply)
 
-    whole, pages, size = earlier, Pages(url), 0
+    whole, pages, size = earlier, Pages(call.url), 0
     while link := pages.take():
-        reply, page = await job.request(Call("GET", link, headers=headers or {}), read_page, may_be_first=may_be_first)
+        reply, page = await job.request(
+            Call(call.method, link, call.json, call.headers), read_page, may_be_first=may_be_first
+        )
         size += len(reply.content)
         if size > (limit := job.endpoint.sender.max_reply_bytes):
             raise TooLarge(f"the result's pages are larger than {limit:,} bytes; max_reply_bytes sets that limit")
         before, whole = whole, page if whole is None else _joined(whole, page)
-        pages.turn(next_page(reply, whole), was_empty=whole == before or not whole)
+        pages.turn(next_page(reply, whole) if call.method == "GET" else None, was_empty=whole == before or not whole)
     return whole, reply
 
 

@@ -15,9 +15,8 @@ from .._core.rulings import Ruling, rule_on_prepare
 from .._http.bodies import chunk_body, encode_json
 from .._journal.identity import digest, digests_of_sources, settings_in, without_secrets
 from .._model.body import Body
-from .._model.draft import Start
+from .._model.draft import Headers, Start
 from .._model.errors import Error
-from .._model.finished_job import Headers
 from .._model.reply import Reply
 from .._model.secret_names import is_credential
 from .._model.secrets import has_credential_in_url, texts_in

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable
 from typing import Any, Generic, Literal, TypeVar
 
 import attrs
@@ -12,8 +12,9 @@ import trio
 from .._core import decisions, states
 from .._model.outcomes import Outcome
 from .admission import Admission
+from .endpoint import Endpoint
 from .item import Item, Request
-from .ledger import Clock, mask_for
+from .ledger import mask_for
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -58,27 +59,22 @@ class Preview(Generic[In, Out]):
 
 
 async def previews(
-    items: Iterable[Any] | AsyncIterable[Any],
-    method: str,
-    admission: Admission,
-    rules: decisions.Rules,
-    clock: Clock,
-    credentials: Callable[[], tuple[str, ...]],
+    items: Iterable[Any] | AsyncIterable[Any], endpoint: Endpoint, admission: Admission
 ) -> AsyncGenerator[Preview[Any, Any]]:
     async def preview(item: Item) -> Preview[Any, Any]:
         admitted = await admission.admit(item)
-        state, mask = admitted.state, mask_for([item], rules.secrets, credentials())
+        state, mask = admitted.state, mask_for([item], admission.rules.secrets, endpoint.sender.credentials.values())
         stored = admitted.stored
         sent = None if stored is None or isinstance(stored, states.Failed) else states.content_sent(stored)
         if isinstance(state, states.Succeeded):
             mask = mask.knowing(state.data)
         return Preview(
-            _ACTIONS[type(decisions.next_step(state, item.sendable_content, rules, clock.now()))],
+            _ACTIONS[type(decisions.next_step(state, item.sendable_content, admission.rules, admission.clock.now()))],
             decisions.outcome_of(state, item.content, None, item=item.given, index=item.index, mask=mask),
             "no" if sent is None else "same" if sent == item.content else "different",
             None if sent is None else item.record_format,
             admitted.repeats,
-            method,
+            endpoint.operation.method,
             item.request,
             oldest_format=admission.oldest_format,
         )

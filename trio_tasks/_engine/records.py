@@ -14,8 +14,8 @@ from .._formats import DamagedGzip, Malformed, NotText, PastLimit
 from .._formats.json import Scanner, read_json_lines
 from .._formats.text import read_cells, read_lines, read_text
 from .._model.convert import structure
+from .._model.draft import RecordFormat
 from .._model.errors import ProtocolError, TooLarge
-from .._model.finished_job import RecordFormat
 from .._model.shapes import fields_of
 
 #: The content types of each format.

@@ -95,9 +95,16 @@ class Requests:
                     into=into,
                     is_upload=body is not None,
                 )
-            return self._reported(turn, evidence, fact)
+            sign, error = self.judge(fact)
+            if isinstance(error, TooLarge):
+                sign = Sign.SERVED
+            self.report(turn, evidence, fact, sign, None if sign in DEALT_WITH else error)
         finally:
             line.governor.release(turn, line.gate)
+        if error and (sign is Sign.BUSY or not isinstance(fact, Reply)):
+            raise error
+        assert isinstance(fact, Reply)
+        return fact
 
     async def wait_to_submit(self, turn: Turn) -> None:
         """Wait for the governor's leave, probing the service if it asks for that. The caller must release the turn."""
@@ -125,23 +132,19 @@ class Requests:
         """Extend a mask to the replies that this job's messages may have been made from."""
         return mask.hearing(self.heard).hearing(self._troubling)
 
-    def _reported(self, turn: Turn, evidence: Evidence, fact: Fact) -> Reply:
-        match fact:
-            case Reply():
-                self.heard = fact.data
-                try:
-                    self.line.endpoint.check_busy(fact)
-                except (Busy, QuotaSpent) as busy:
-                    self.report(turn, evidence, fact, Sign.BUSY, busy)
-                    raise
-                sign = signs.sign_of(fact)
-                self.report(turn, evidence, fact, sign, None if sign in DEALT_WITH else fact.error())
-                return fact
-            case NeverLeft(error):
-                self.report(turn, evidence, fact, signs.sign_of_unsent(error), error)
-            case NoAnswer(error):
-                self.report(turn, evidence, fact, Sign.SERVED if isinstance(error, TooLarge) else Sign.DOUBT, error)
-        raise error
+    def judge(self, fact: Fact) -> tuple[Sign, Error | None]:
+        """Say what the end of a request shows about the service, and what went wrong if it was not served."""
+        if isinstance(fact, NoAnswer):
+            return Sign.DOUBT, fact.error
+        if isinstance(fact, NeverLeft):  # A token's endpoint may be too busy for a request to leave.
+            return Sign.BUSY if isinstance(fact.error, Busy) else Sign.UNREACHABLE, fact.error
+        self.heard = fact.data
+        try:
+            self.line.endpoint.check_busy(fact)
+        except (Busy, QuotaSpent) as busy:
+            return Sign.BUSY, busy.with_traceback(None)
+        sign = signs.sign_of(fact)
+        return sign, None if sign is Sign.SERVED else fact.error()
 
     def report(self, turn: Turn, evidence: Evidence, fact: Fact, sign: Sign, error: Error | None) -> None:
         """Say what a request showed, as soon as that is known."""

@@ -10,13 +10,14 @@ from typing import Any, get_args
 import attrs
 
 from .._core.decisions import Rules
-from .._journal.callers import Callers
+from .._http.sender import Sender
 from .._journal.history import History
-from .._journal.identity import Key, Target, describe
+from .._journal.identity import Callers, Key, Target, describe, target_of
 from .._journal.storage import Journal
 from .._journal.threads import off_thread
 from .._model.errors import ConfigError
 from .._model.operation import Operation
+from ..dialects import Dialect
 from .endpoint import Endpoint
 
 
@@ -51,12 +52,13 @@ class Resuming:
 
     @contextlib.asynccontextmanager
     async def open(
-        self, target: Target, operation: Operation[Any, Any], *, only_reading: bool = False
+        self, endpoint: Endpoint, *, only_reading: bool = False
     ) -> AsyncIterator[tuple[Journal | None, History | None]]:
         """Give the journal and a copy of what it holds, if there is a path. ``only_reading`` creates no file."""
         if self.path is None:
             yield None, None
             return
+        operation, target = endpoint.operation, target_for(endpoint.sender, endpoint.dialect, endpoint.operation)
         path, key, journal = self.path, describe(self.key, operation.secrets), None
         if not only_reading or os.path.exists(path):  # noqa: ASYNC240
             journal = await off_thread(lambda: Journal(path, target, key, self.callers, only_reading=only_reading))
@@ -67,3 +69,8 @@ class Resuming:
         finally:
             if journal:
                 await off_thread(journal.close)
+
+
+def target_for(sender: Sender, dialect: Dialect, operation: Operation[Any, Any]) -> Target:
+    headers = [*sender.caller_headers(), *dialect.submit_headers.items(), *operation.headers.items()]
+    return target_of(sender.base_url, sender.base_query, headers, operation)

@@ -19,8 +19,8 @@ from .._core import stand_ins
 from .._http.downloads import Download
 from .._journal.threads import off_thread
 from .._model.convert import structure
+from .._model.draft import Headers, RecordFormat
 from .._model.errors import ConfigError, Error, ProtocolError, StandIn, recast
-from .._model.finished_job import Headers, RecordFormat
 from .._model.reply import Reply
 from .._model.ticket import Ending, Ticket
 from ..dialects import Call

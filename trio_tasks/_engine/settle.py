@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import trio
 
-from .._core import events, verdicts
+from .._core import events
 from .._core.decisions import Find, LookUp, Send
 from .._core.states import Accepted, Attempt, Finished, InDoubt, Unsent, Vanished, has_job
 from .._http.bodies import encode_json
@@ -15,9 +15,8 @@ from .._model.errors import Error, GaveUp, recast
 from .._model.reply import Reply
 from .._model.ticket import Ticket
 from ..dialects import Poll, Rejected
-from .absence import wait_for_absence
 from .job import Job
-from .lookup import look_up
+from .lookup import look_up, wait_for_absence
 from .preparing import LostJob
 
 _LEAST_WAIT = 60.0  # For a lost job to end or to be listed, where the operation does not say how long that takes.
@@ -154,11 +153,8 @@ def _record_found(job: Job, trail: Ticket, found: Any) -> None:
     if isinstance(step, Poll):
         job.tell(events.JobFound(endpoint.polled_at(trail, step)))
         return
-    ending = endpoint.ending_of_failure(step, found) if isinstance(step, Rejected) else endpoint.ending_of(step, found)
+    ending = endpoint.ending_to_read(step, found)
     stored = ending.masked(job.mask()) if ending else None
     job.tell(events.JobFound(attrs.evolve(trail, memory={}, ending=stored, unmasked_ending=ending)))
-    if ending is None:
-        assert isinstance(step, Rejected)
-        error, chunks = job.mask().error(endpoint.recognised(step.error, found.scope)), endpoint.operation.chunks
-        can_split = len(trail.keys) > 1
-        job.tell(verdicts.of_failed_job(error, step.label, chunks, job.ledger.clock.now(), can_split=can_split))
+    if ending is None and isinstance(step, Rejected):
+        job.tell(job.failure(step, found, can_split=len(trail.keys) > 1))

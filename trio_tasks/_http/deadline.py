@@ -19,8 +19,6 @@ OVERSLEPT = 1.0
 
 
 class Deadline:
-    __slots__ = ("_exceeded", "_left", "_taken_back_at", "ends", "limit", "scope", "turn_at")
-
     def __init__(self, limit: float) -> None:
         self.limit = limit
         self.scope = trio.CancelScope()

@@ -60,7 +60,12 @@ class Direct:
 
     async def send(self, method: str, url: str, request: bytes, evidence: Evidence, most_bytes: int) -> ReplyReader:
         """Make a request that `encode` gave. Reading stops once the reply's body is past ``most_bytes``."""
-        reply = await self._fetch(method, request, evidence.extensions(_TIMEOUTS), evidence.answered, most_bytes)
+        await evidence.leave()
+        try:
+            reply = await self._fetch(method, request, evidence.extensions(_TIMEOUTS), evidence.answered, most_bytes)
+        except (httpx.ConnectError, httpx.ConnectTimeout):
+            evidence.not_connected()
+            raise
         for name, _ in reply.headers:
             if name.lower() == b"set-cookie":
                 response = httpx.Response(reply.status, headers=reply.headers, request=httpx.Request(method, url))

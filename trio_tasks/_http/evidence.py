@@ -144,7 +144,7 @@ class Evidence:
 
 
 class Witness:
-    """Tells an `Evidence` what happens to its request, among all that an httpx client with auth or hooks does."""
+    """Tells an `Evidence` what happens to its request, among all that an httpx client does."""
 
     def __init__(self, client: httpx.AsyncClient, request: httpx.Request, evidence: Evidence) -> None:
         self._client, self._request, self._evidence = client, request, evidence

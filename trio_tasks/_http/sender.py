@@ -17,7 +17,6 @@ import httpx
 from .._model.errors import BadLink, Busy, Error, NetworkError, ProtocolError, TooLarge, Unreachable
 from .._model.reply import Reply
 from .._model.secrets import bare_urls
-from .._transport.connection import WHOLE_BODY
 from .bodies import PIECE, Content, Uploading
 from .compression import inflate
 from .credentials import Credentials
@@ -157,12 +156,7 @@ class Sender:
                 for hops in range(_MAX_REDIRECTS + 1):
                     direct = None if into else self._direct
                     if direct and (encoded := direct.encode(method, link, content, headers)):
-                        await evidence.leave()
-                        try:
-                            read = await direct.send(method, link, encoded, evidence, self.max_reply_bytes)
-                        except _NOT_CONNECTED:
-                            evidence.not_connected()
-                            raise
+                        read = await direct.send(method, link, encoded, evidence, self.max_reply_bytes)
                         fields = _fields(read.headers)
                         body = self._decoded(b"".join(read.body), fields)
                         reply = Reply(read.status, fields, body, method, link, self.base_url, sent=sent)
@@ -254,13 +248,8 @@ class Sender:
         auth = (client.auth or self._url_auth) if is_trusted else None
         if into:
             request.headers.update(into.headers())
-        sending = _sending.set(True)
+        response = await self._send_watched(request, auth, evidence)
         try:
-            response = await self._send_watched(request, auth, evidence)
-        finally:
-            _sending.reset(sending)
-        try:
-            evidence.answered(response.status_code)
             if auth:
                 self.credentials.note(response.request.headers.items())
             fields = _fields(response.headers.raw)
@@ -272,7 +261,7 @@ class Sender:
             if response.is_stream_consumed:  # A hook, an auth flow or a mock transport has decoded it.
                 body = self._bounded(response.content)
             else:
-                body = self._decoded(response.extensions.get(WHOLE_BODY) or await self._read(response), fields)
+                body = self._decoded(await self._read(response), fields)
         finally:
             await response.aclose()
             # httpx's stream refers back to its response. Left to the cycle collector, that is a tenth of our CPU.
@@ -282,16 +271,9 @@ class Sender:
     async def _send_watched(
         self, request: httpx.Request, auth: httpx.Auth | None, evidence: Evidence
     ) -> httpx.Response:
-        if not (auth or any(self._client.event_hooks.values())):  # Whatever happens is then about this request.
-            await evidence.leave()
-            try:
-                return await self._client.send(request, stream=True, auth=_NO_AUTH, follow_redirects=False)
-            except _NOT_CONNECTED:
-                evidence.not_connected()
-                raise
-        witness = Witness(self._client, request, evidence)
+        witness, sending = Witness(self._client, request, evidence), _sending.set(True)
         try:
-            return await witness.send(auth)
+            return await witness.send(auth or _NO_AUTH)
         except Exception as error:
             if witness.token_request or witness.stage == "auth":
                 if not evidence.may_have_left:
@@ -301,6 +283,8 @@ class Sender:
             elif witness.stage == "transport" and isinstance(error, _NOT_CONNECTED):
                 evidence.not_connected()
             raise
+        finally:
+            _sending.reset(sending)
 
     async def _read(self, response: httpx.Response) -> bytes:
         assert isinstance(response.stream, httpx.AsyncByteStream)

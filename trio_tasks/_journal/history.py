@@ -24,7 +24,6 @@ class History:
         self._target = journal.target if journal and journal.has_records else None
         self._shared_ticket = functools.lru_cache(maxsize=64)(self._load_ticket)
         self._idempotency_header = idempotency_header
-        self._has_content_index = False
         self._db = sqlite3.connect("", check_same_thread=False)
         try:
             with explained("copy into the temporary folder", self._path):
@@ -41,13 +40,14 @@ class History:
 
     @functools.cached_property
     def has_format_1_records(self) -> bool:
-        query = "SELECT 1 FROM items WHERE target = ? AND content NOT GLOB '2:*' LIMIT 1"
-        with explained("read", self._path):
-            return self.has_records and bool(self._db.execute(query, (self._target,)).fetchone())
+        return self._has_any("content NOT GLOB '2:*'")
 
     @property
     def shows_an_accepted_job(self) -> bool:
-        query = "SELECT 1 FROM items WHERE target = ? AND state IN ('succeeded', 'pending') LIMIT 1"
+        return self._has_any("state IN ('succeeded', 'pending')")
+
+    def _has_any(self, condition: str) -> bool:
+        query = f"SELECT 1 FROM items WHERE target = ? AND {condition} LIMIT 1"
         with explained("read", self._path):
             return self.has_records and bool(self._db.execute(query, (self._target,)).fetchone())
 
@@ -79,9 +79,7 @@ class History:
     def unmet_identity_with(self, contents: tuple[str, str, str]) -> str | None:
         """Return the identity of an item that was sent with one of these contents, if this run has not met it."""
         with explained("read", self._path):
-            if not self._has_content_index:
-                self._db.execute("CREATE INDEX by_content ON items (content)")
-                self._has_content_index = True
+            self._db.execute("CREATE INDEX IF NOT EXISTS by_content ON items (content)")
             query = """SELECT identity FROM items INDEXED BY by_content WHERE content IN (?, ?, ?) AND target = ?
                 AND state != 'failed' AND identity NOT IN (SELECT identity FROM met)"""
             found = self._db.execute(query, (*contents, self._target)).fetchone()

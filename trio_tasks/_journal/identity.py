@@ -6,13 +6,16 @@ everything again. Where stored records were made by another rule, that rule is k
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import io
 import json
+import os
 import re
+import sqlite3
 import types
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 from urllib.parse import parse_qsl
 
 import attrs
@@ -36,6 +39,7 @@ _ITEM_ONLY, _ALL_THAT_IS_SENT = "2:", "2:all:"
 # As Base64 or a hash is: a long run with digits or capitals in its midst.
 _LOOKS_ENCODED = re.compile(r"(?=[A-Za-z0-9+/]{8})[A-Za-z0-9+/]*?([a-z][A-Z]|\d[A-Za-z])")
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+Callers: TypeAlias = Literal["same tenant", "same", "any"]
 
 
 def digest(text: str) -> str:
@@ -216,3 +220,30 @@ def key_of(key: str | Callable[[Any], object], item: Any, fields: Any) -> str:
     if value is None or value == "":
         raise InvalidItem(f"the item has no {key if isinstance(key, str) else 'key'}")
     return str(value).encode(errors="backslashreplace").decode()
+
+
+def is_trusted(db: sqlite3.Connection, number: int, target: Target, callers: Callers) -> bool:
+    """Whether the target's records may answer for this caller. With no caller on record, the first is adopted."""
+    known = db.execute("SELECT tenant, salt, caller FROM callers WHERE target = ?", (number,)).fetchall()
+    if callers == "any" or not known:
+        return True
+    of_tenant = [(salt, caller) for tenant, salt, caller in known if tenant == target.tenant]
+    if callers == "same tenant":
+        return bool(of_tenant)
+    return any(caller is None or caller == _slow_digest(target.caller, salt) for salt, caller in of_tenant)
+
+
+def remember_caller(db: sqlite3.Connection, number: int, target: Target, callers: Callers) -> None:
+    [salt] = db.execute("SELECT salt FROM callers WHERE target = ?", (number,)).fetchone() or [os.urandom(16)]
+    # Credentials are digested only for those who will compare them, since it is slow on purpose.
+    row = number, target.tenant, salt, None if callers == "same tenant" else _slow_digest(target.caller, salt)
+    db.execute(
+        "DELETE FROM callers WHERE target = ? AND tenant = ? AND salt = ? AND (caller IS ? OR caller IS NULL)", row
+    )
+    db.execute("INSERT INTO callers VALUES (?, ?, ?, ?)", row)
+
+
+@functools.lru_cache(maxsize=1)
+def _slow_digest(caller: str, salt: bytes) -> str:
+    """A caller may be a password, so a stolen journal must not make it cheap to guess."""
+    return hashlib.scrypt(caller.encode(), salt=salt, n=2**14, r=8, p=1, dklen=16).hex() if caller else ""

@@ -16,9 +16,8 @@ from pathlib import Path
 
 from .._model.errors import JournalError, OtherCaller, TicketError
 from .._model.ticket import Ticket
-from . import callers, schema
-from .callers import Callers
-from .identity import Target, digest
+from . import schema
+from .identity import Callers, Target, digest, is_trusted, remember_caller
 from .records import Record
 from .threads import off_thread
 
@@ -59,7 +58,7 @@ class Journal:
             try:
                 #: The target's number in the file, and whether an earlier run left anything for it.
                 self.target, self.has_records = self._find(target, key) if version else (0, False)
-                if self.has_records and version >= 2 and not callers.is_trusted(self._db, self.target, target, trusted):
+                if self.has_records and version >= 2 and not is_trusted(self._db, self.target, target, trusted):
                     raise OtherCaller(
                         f"the journal {self.path} has items that were sent with other headers or credentials, "
                         "which may be another tenant's or account's"
@@ -90,7 +89,7 @@ class Journal:
             added = db.execute("INSERT OR REPLACE INTO targets (digest, key) VALUES (?, ?)", (target.digest, key))
             self.target = added.lastrowid or 0
             db.execute("DELETE FROM callers WHERE target = ?", (self.target,))
-        callers.remember(db, self.target, target, trusted)
+        remember_caller(db, self.target, target, trusted)
         db.commit()
 
     def copy_to(self, other: sqlite3.Connection) -> None:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import attrs
 
 from .errors import ConfigError
 from .expressions import expression, search
-from .finished_job import Format
 from .settings import not_negative, positive, several
+
+Format: TypeAlias = Literal["json", "jsonl", "csv"]
 
 
 @attrs.frozen(kw_only=True)
@@ -113,26 +114,16 @@ class Chunks:
         before, after = self._brackets
         return b"%b[%b]%b" % (before, b",".join(bodies), after)
 
-    def around(self, items: list[Any]) -> Any:
+    def around(self, items: Any) -> Any:
         """Return what a request with these items says, as JSON."""
-        if not self.under:
-            return dict(self.form) or items
-        whole = place = json.loads(self.array([]))
-        *outer, name = self.under.split(".")
-        for step in outer:
-            place = place[step]
-        place[name] = items
-        return whole
+        return self._nested(self.under.split("."), self.beside, items) if self.under else dict(self.form) or items
+
+    def _nested(self, names: list[str], others: Any, items: Any) -> Any:
+        if not (isinstance(others, Mapping) and (names or not others)):
+            raise ConfigError(f"beside has a value where under leads: {self.under}")
+        return {**others, names[0]: self._nested(names[1:], others.get(names[0], {}), items)} if names else items
 
     @functools.cached_property
-    def _brackets(self) -> tuple[bytes, bytes]:
+    def _brackets(self) -> list[bytes]:
         """The JSON before the array and after it."""
-        before, after, others = "", "", self.beside
-        for name in self.under.split(".") if self.under else ():
-            if not isinstance(others, Mapping):
-                raise ConfigError(f"beside has a value where under leads: {self.under}")
-            rest = "".join(f",{json.dumps(key)}:{json.dumps(value)}" for key, value in others.items() if key != name)
-            before, after, others = f"{before}{{{json.dumps(name)}:", f"{rest}}}{after}", others.get(name, {})
-        if others != {}:
-            raise ConfigError(f"beside has a value where under leads: {self.under}")
-        return before.encode(), after.encode()
+        return json.dumps(self.around("\0") if self.under else "\0", separators=(",", ":")).encode().split(b'"\\u0000"')

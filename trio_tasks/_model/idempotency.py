@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .errors import InvalidItem
-from .templates import strings
+from .templates import map_strings, strings
 
 KEY = "idempotency_key"
 #: Stands where the key will go, until a submission is made.
@@ -19,11 +19,7 @@ def has_placeholder(data: Any) -> bool:
 
 def with_key(data: Any, key: str) -> Any:
     """Replace every placeholder. That is for settings only, since an item's own text may look like one."""
-    if isinstance(data, Mapping):
-        return {name: with_key(value, key) for name, value in data.items()}
-    if isinstance(data, list | tuple):
-        return [with_key(value, key) for value in data]
-    return data.replace(PLACEHOLDER, key) if isinstance(data, str) else data
+    return map_strings(lambda text: text.replace(PLACEHOLDER, key), data)
 
 
 def with_key_in(fields: tuple[str, ...], data: Any, key: str) -> Any:

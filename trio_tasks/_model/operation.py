@@ -13,10 +13,9 @@ from typing_extensions import TypeForm, TypeVar
 from . import idempotency, templates
 from .body import Body
 from .chunks import Chunks
-from .draft import Draft, LostJob, Start
+from .draft import Draft, FinishedJob, LostJob, Start
 from .errors import ConfigError, ProtocolError
 from .expressions import check, expression, search
-from .finished_job import FinishedJob
 from .secrets import Mask, SecretNames
 from .settings import not_negative, positive, several
 from .shapes import check_secret_names

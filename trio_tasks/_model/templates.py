@@ -77,6 +77,14 @@ def strings(template: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[s
             yield from strings(part, path)
 
 
+def map_strings(change: Callable[[str], str], data: Any) -> Any:
+    if isinstance(data, Mapping):
+        return {name: map_strings(change, value) for name, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [map_strings(change, value) for value in data]
+    return change(data) if isinstance(data, str) else data
+
+
 def names(template: Any) -> list[str]:
     return [placeholder.name for _, text in strings(template) for placeholder in parse(text).placeholders]
 

@@ -18,8 +18,6 @@ from .request import RequestEncoder
 from .stream import Stream
 
 T = TypeVar("T")
-#: A response extension: the raw body, if it all came with the head. It saves iterating over the stream.
-WHOLE_BODY = "trio_tasks.whole_body"
 _SMALL_BODY = 64 * 1024  # The system's buffers take this much whether or not the server reads.
 
 
@@ -79,8 +77,6 @@ class Exchange(httpx.AsyncByteStream):
             await self._upload(request, encoder)
         reply = await self._read_head(self._read_timeout)
         extensions = {"http_version": reply.version, "reason_phrase": reply.reason}
-        if reply.is_complete:
-            extensions[WHOLE_BODY] = b"".join(reply.body)
         return httpx.Response(reply.status, headers=reply.headers, stream=self, extensions=extensions)
 
     def _send(self, data: bytes) -> Awaitable[None]:

@@ -81,51 +81,50 @@ def _renames(_context: object, _option: object, given: tuple[str, ...]) -> tuple
     return pairs
 
 
+_FILE_OPTIONS = [
+    click.argument("file", type=click.Path(path_type=Path, readable=False, allow_dash=True)),
+    click.option(
+        "--format",
+        type=click.Choice(["csv", "tsv", "xlsx", "json", "jsonl"]),
+        help="In place of FILE's suffix. FILE may be - for a pipe.",
+    ),
+    click.option("--url", required=True, metavar="URL", help="The service's base URL."),
+    click.option("--profile", default="users", metavar="NAME|FILE.toml", help="The service.  [default: users]"),
+    click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="A setting of the profile."),
+    click.option("--key", metavar="COLUMN", help="The column that identifies a row.  [default: the profile's]"),
+    click.option("--report", type=_FILE, help="Write every row's outcome to this .csv or .jsonl file."),
+    click.option("--rejects", type=_FILE, help="Write the rows that need correcting to this .xlsx or .jsonl file."),
+    click.option("--journal", type=_FILE, help="The journal.  [default: beside FILE, named after the URL]"),
+    click.option("--encoding", metavar="NAME", help="For text that is not Unicode, such as cp1252."),
+    click.option("--sheet", metavar="NAME", help="The workbook's sheet."),
+    click.option("--hidden", type=click.Choice(["skip", "include"]), help="For hidden rows and columns."),
+    click.option(
+        "--map",
+        "renames",
+        multiple=True,
+        callback=_renames,
+        metavar="'HEADER=COLUMN'",
+        help="This header is that column of the profile. The column - leaves it out.",
+    ),
+    click.option("--token-url", metavar="URL", help="Get and renew tokens there, by client credentials."),
+    click.option(
+        "--token-field",
+        "token_fields",
+        multiple=True,
+        metavar="NAME=VALUE",
+        help="A field of the token request, such as scope or audience.",
+    ),
+    click.option(
+        "--token-secret-in",
+        type=click.Choice(["body", "basic"]),
+        help="How the client secret is sent.  [default: body]",
+    ),
+    click.option("--token-command", metavar="CMD", help="A shell command that prints a new token."),
+]
+
+
 def _file_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(
-        [
-            click.argument("file", type=click.Path(path_type=Path, readable=False, allow_dash=True)),
-            click.option(
-                "--format",
-                type=click.Choice(["csv", "tsv", "xlsx", "json", "jsonl"]),
-                help="In place of FILE's suffix. FILE may be - for a pipe.",
-            ),
-            click.option("--url", required=True, metavar="URL", help="The service's base URL."),
-            click.option("--profile", default="users", metavar="NAME|FILE.toml", help="The service.  [default: users]"),
-            click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="A setting of the profile."),
-            click.option("--key", metavar="COLUMN", help="The column that identifies a row.  [default: the profile's]"),
-            click.option("--report", type=_FILE, help="Write every row's outcome to this .csv or .jsonl file."),
-            click.option(
-                "--rejects", type=_FILE, help="Write the rows that need correcting to this .xlsx or .jsonl file."
-            ),
-            click.option("--journal", type=_FILE, help="The journal.  [default: beside FILE, named after the URL]"),
-            click.option("--encoding", metavar="NAME", help="For text that is not Unicode, such as cp1252."),
-            click.option("--sheet", metavar="NAME", help="The workbook's sheet."),
-            click.option("--hidden", type=click.Choice(["skip", "include"]), help="For hidden rows and columns."),
-            click.option(
-                "--map",
-                "renames",
-                multiple=True,
-                callback=_renames,
-                metavar="'HEADER=COLUMN'",
-                help="This header is that column of the profile. The column - leaves it out.",
-            ),
-            click.option("--token-url", metavar="URL", help="Get and renew tokens there, by client credentials."),
-            click.option(
-                "--token-field",
-                "token_fields",
-                multiple=True,
-                metavar="NAME=VALUE",
-                help="A field of the token request, such as scope or audience.",
-            ),
-            click.option(
-                "--token-secret-in",
-                type=click.Choice(["body", "basic"]),
-                help="How the client secret is sent.  [default: body]",
-            ),
-            click.option("--token-command", metavar="CMD", help="A shell command that prints a new token."),
-        ]
-    ):
+    for option in reversed(_FILE_OPTIONS):
         command = option(command)
     return command
 

@@ -16,14 +16,10 @@ import trio
 
 from .. import Client, Error, JournalError, open_client
 from ..importing._disks import TemporaryFolderError
-from ..importing._import import Import
-from ..importing._profile import Profile
-from ..importing._rows import Hidden
-from ..importing._source import Source
+from ..importing._import import Import, ImportOptions
 from ..importing._worksheet import Worksheet
 from ._progress import Progress
-from ._rejects import check_rejects_path, write_rejects
-from ._report import check_report_path, write_report
+from ._report import check_rejects_path, check_report_path, write_rejects, write_report
 from ._sending import AllAlike, Sending
 from ._summary import explain_other_caller, show_advice, show_dry_run, show_start, show_summary
 from ._terminal import complain, count, err, say
@@ -33,26 +29,15 @@ OK, SOME_FAILED, NOTHING_SENT, UNSETTLED = 0, 1, 2, 3
 
 
 @attrs.frozen(kw_only=True)
-class Options:
-    file: Source
+class Options(ImportOptions):
     url: str = attrs.field(repr=False)
-    profile: Profile
-    journal: Path | None = None
     report: Path | None = None
-    sheet: str | None = None
-    encoding: str | None = None
-    hidden: Hidden | None = None
-    renames: tuple[tuple[str, str], ...] = ()
     headers: dict[str, str] = attrs.field(factory=dict, repr=False)
     auth: httpx.Auth | None = None
     tokens: TokenOptions = attrs.field(factory=TokenOptions)
     trusted_origins: tuple[str, ...] = ()
-    retry_failed: bool = False
-    resend_unknown: bool = False
     keep_going: bool = False
     limit: int | None = None
-    update: bool = False
-    rejects: Path | None = None
     quiet: bool = False
 
 
@@ -74,18 +59,7 @@ async def _checked(options: Options, progress: Progress | None = None) -> AsyncI
     """Do all that comes before the first request. A dry run does exactly this, with no ``progress`` to show."""
     async with _connect(options, progress) as client:
         with contextlib.closing(Worksheet()) as worksheet:
-            job = Import(
-                options.file,
-                options.profile,
-                client,
-                worksheet,
-                journal=options.journal,
-                retry_failed=options.retry_failed,
-                resend_unknown=options.resend_unknown,
-                renames=options.renames,
-                update=options.update,
-                keeps_cells=options.rejects is not None,
-            )
+            job = Import(options, client, worksheet)
             taken = [options.file.path, job.journal]
             if options.report:
                 check_report_path(options.report, *taken)
@@ -110,7 +84,7 @@ async def _check(job: Import, options: Options, *, sending: bool) -> None:
         say(f"Warning: {error}. An import would stop and ask.", "yellow")
 
     with err.status("Checking the file") if err.is_interactive and not options.quiet else contextlib.nullcontext():
-        await job.check(options.sheet, options.encoding, options.hidden, on_other_caller)
+        await job.check(on_other_caller)
 
 
 async def dry_run(options: Options) -> int:

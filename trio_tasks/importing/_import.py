@@ -67,25 +67,28 @@ class _ColumnKey:
         return f"the column {self.column}"
 
 
+@attrs.frozen(kw_only=True)
+class ImportOptions:
+    file: Source
+    profile: Profile
+    journal: Path | None = None
+    sheet: str | None = None
+    encoding: str | None = None
+    hidden: Hidden | None = None
+    renames: Sequence[tuple[str, str]] = ()
+    retry_failed: bool = False
+    resend_unknown: bool = False
+    update: bool = False
+    #: Where the rows that need correcting go. Their cells are kept for that.
+    rejects: Path | None = None
+
+
 class Import:
-    def __init__(
-        self,
-        file: Source,
-        profile: Profile,
-        client: Client,
-        worksheet: Worksheet,
-        *,
-        journal: Path | None = None,
-        retry_failed: bool = False,
-        resend_unknown: bool = False,
-        renames: Sequence[tuple[str, str]] = (),
-        update: bool = False,
-        keeps_cells: bool = False,
-    ) -> None:
-        if update and not profile.update:
+    def __init__(self, options: ImportOptions, client: Client, worksheet: Worksheet) -> None:
+        self._options, file, profile = options, options.file, options.profile
+        if options.update and not profile.update:
             raise ConfigError("--update needs a profile with an [update] table, and this one has none")
         file.check_is_there()
-        self._sends_updates, self._keeps_cells = update, keeps_cells
         #: The file's own headers, if its cells are kept.
         self.headers: dict[str, None] = {}
         self.updates: Updates | None = None
@@ -96,18 +99,18 @@ class Import:
             self.operation = attrs.evolve(
                 self.operation, body=lambda item: Body(json=without_absent_tables(body, item.body))
             )
-        self.mapper = Mapper(profile, renames, is_table=not file.is_json)
+        self.mapper = Mapper(profile, options.renames, is_table=not file.is_json)
         #: What the reader chose, such as the sheet.
         self.notes: list[str] = []
-        self.journal = journal or client.journal_in(file.folder, self.operation)
+        self.journal = options.journal or client.journal_in(file.folder, self.operation)
         self.plan = Plan()
         self._resuming: dict[str, Any] = {
             "journal": self.journal,
             "key": _ColumnKey(profile.key) if profile.key else None,
-            "retry_failed": retry_failed,
-            "resend_unknown": resend_unknown,
+            "retry_failed": options.retry_failed,
+            "resend_unknown": options.resend_unknown,
             # Whoever names a journal vouches for it.
-            "callers": "any" if journal else "same",
+            "callers": "any" if options.journal else "same",
             "masked_results": True,
         }
 
@@ -119,19 +122,19 @@ class Import:
             return
         target = self.client.journal_in(self.journal.parent, self.operation).name
         with contextlib.closing(Digests(self.journal, target, only_reading=only_reading)) as digests:
-            self.updates = Updates(self.profile, digests, self.worksheet, is_sending=self._sends_updates)
+            self.updates = Updates(self.profile, digests, self.worksheet, is_sending=self._options.update)
             yield
 
-    async def check(
-        self, sheet: str | None, encoding: str | None, hidden: Hidden | None, on_other_caller: Callable[[Error], None]
-    ) -> None:
+    async def check(self, on_other_caller: Callable[[Error], None]) -> None:
         """Enter every row and where it stands, so that the report is whole even if the run stops at once.
 
         If ``on_other_caller`` returns, the journal's records are taken for this caller's.
         """
         with self.file.as_file() as path:
-            options: dict[str, Any] = {"format": self.file.format, "sheet": sheet, "encoding": encoding}
-            read = functools.partial(read_file, path, hidden=hidden, **options)
+            sheet, encoding, hidden = self._options.sheet, self._options.encoding, self._options.hidden
+            read = functools.partial(
+                read_file, path, format=self.file.format, sheet=sheet, encoding=encoding, hidden=hidden
+            )
             self._read(read)
             try:
                 await self._preview_all(read)
@@ -153,7 +156,7 @@ class Import:
             self.updates.digests.raise_if_failed()
 
     def _read(self, read: Callable[..., Iterator[Row]]) -> None:
-        mapper, mask, keeps_columns = self.mapper, Mask(self.operation.secrets), self.profile.has_templates
+        mapper, mask = self.mapper, Mask(self.operation.secrets)
         first_rows: list[Row] = []
         headers: list[list[str] | None] = []
         expected = Expected(
@@ -167,14 +170,10 @@ class Import:
                 first_rows.append(row)
             mapped = mapper.map(row)
             problem = mask.knowing(mapped.body).line(mapped.problem) if mapped.problem else None
-            cells = mapper.original_cells(row) if self._keeps_cells else None
+            cells = mapper.original_cells(row) if self._options.rejects else None
             if cells and not self.file.is_json:
                 self.headers |= dict.fromkeys(cells)
-            columns = (mapped.columns, mapped.defaulted) if keeps_columns else None
-            self.worksheet.add(row.number, mapped.key, mapped.identity, mapped.body, problem, columns, cells)
-            if previous := mapped.previous:
-                columns = (previous.columns, previous.defaulted) if keeps_columns else None
-                self.worksheet.add_previous_reading(previous.identity, previous.body, columns)
+            self.worksheet.add(row.number, mapped, problem, cells)
         self.operation = attrs.evolve(self.operation, secrets=self.profile.secrets(mapper.secret_fields))
         if not first_rows and headers:
             if headers[0] is None:  # An empty array has no columns to check.

@@ -33,7 +33,7 @@ class Mapped:
     key: str | None
     identity: str | None
     problem: str | None
-    #: The value of each column, and which of those are defaults.
+    #: The value of each column, if the profile has a template, and which of those are defaults.
     columns: dict[str, Any] = attrs.field(factory=dict, repr=False)
     defaulted: tuple[str, ...] = ()
     #: How release 0.2.0 read the row, if that differs. A row that a journal knows by that reading keeps it.
@@ -129,7 +129,7 @@ class Mapper:
         trimmed = self._switched(self._trimmed(unmarked, targets), targets)
         mapped = self.build(trimmed, targets)
         previous = self._previous(row, targets, is_marked=unmarked is not row)
-        if previous and (previous.key, previous.columns) != (mapped.key, mapped.columns):
+        if previous and (previous.key, previous.body, previous.columns) != (mapped.key, mapped.body, mapped.columns):
             return attrs.evolve(mapped, previous=previous)
         return mapped
 
@@ -252,6 +252,7 @@ class Mapper:
         if identity and self._has_templates:
             columns["row_id"] = hashlib.sha256(identity.encode()).hexdigest()[:28]
         body = self._body_of(columns, fields)
+        columns = columns if self._has_templates else {}
         return Mapped(body, key, identity, "; ".join(problems) or None, columns, tuple(one.name for one in defaults))
 
     def _body_of(self, columns: dict[str, Any], fields: dict[tuple[str, ...], Any]) -> dict[str, Any]:

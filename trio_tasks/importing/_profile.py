@@ -131,13 +131,6 @@ class Limits:
             if value is not None and not value > 0:
                 raise ConfigError(f"{name} must be more than 0, not {value}")
 
-    def client_options(self) -> dict[str, Any]:
-        policy = Policy(**self._given("give_up_after", "max_polls"))
-        return {"policy": policy, **self._given("max_requests", "rate", "max_reply_bytes")}
-
-    def _given(self, *names: str) -> dict[str, Any]:
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
-
 
 @attrs.frozen(kw_only=True)
 class Profile:
@@ -353,7 +346,9 @@ class Profile:
 
     def client_options(self) -> dict[str, Any]:
         """Return the arguments of `open_client` that the profile sets."""
-        return {"dialect": self.make_dialect(), **self.limits.client_options()}
+        given = attrs.asdict(self.limits, filter=lambda field, value: value and field.name != "max_in_flight")
+        policy = Policy(**{name: given.pop(name) for name in ("give_up_after", "max_polls") if name in given})
+        return {"dialect": self.make_dialect(), "policy": policy, **given}
 
     @property
     def _service(self) -> Any:

@@ -65,7 +65,7 @@ def read_file(
             case "xlsx" | "xlsm" if path.suffix.lower() == ".gz":
                 raise FileError("a gzipped workbook cannot be read; unpack it first")
             case "xlsx" | "xlsm":
-                from ._xlsx import read_xlsx  # openpyxl is slow to import, and most files are text.
+                from ._sheet import read_xlsx  # openpyxl is slow to import, and most files are text.
 
                 yield from read_xlsx(path, sheet, expected, hidden, read_sheet)
             case "xls" | "xlsb" | "ods" | "numbers" | "zip" | "tar" | "tgz" as suffix:

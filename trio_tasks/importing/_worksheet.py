@@ -10,13 +10,14 @@ import json
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, assert_never
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import attrs
 
 from .. import Failed, InvalidItem, NotSent, Outcome, Pending, Succeeded, Unknown
 from ._causes import cause_of, cause_of_problem
 from ._handed_back import sealed
+from ._mapping import Mapped
 
 OutcomeName: TypeAlias = Literal["succeeded", "failed", "pending", "not_sent", "unknown"]
 #: "bad" could not be sent, and "refused" was. A "conflict" may be with the row's own record or with someone else's.
@@ -25,6 +26,13 @@ FailureKind: TypeAlias = Literal[
     "bad", "refused", "conflict", "own conflict", "edited", "not updated", "existed", "may be ours"
 ]
 _HANDED_BACK = "'bad', 'refused', 'conflict', 'own conflict'"
+_NAMES: dict[type, OutcomeName] = {
+    Succeeded: "succeeded",
+    Failed: "failed",
+    Pending: "pending",
+    NotSent: "not_sent",
+    Unknown: "unknown",
+}
 _JOINED = "rows LEFT JOIN outcomes USING (place)"
 
 
@@ -98,19 +106,13 @@ class Worksheet:
     def close(self) -> None:
         self._db.close()
 
-    def add(
-        self,
-        number: int,
-        key: str | None,
-        identity: str | None,
-        body: object,
-        problem: str | None,
-        columns: object = None,
-        cells: object = None,
-    ) -> None:
-        """``columns`` are the last two fields of an `Item`, and ``cells`` the row as it was, if they will be needed."""
-        more = columns and json.dumps(columns), cells and json.dumps(cells)
-        values = self.size, number, key, identity, json.dumps(body), problem, *more
+    def add(self, number: int, row: Mapped, problem: str | None, cells: object) -> None:
+        """``cells`` are the row as it was, if they will be needed."""
+        if previous := row.previous:
+            reading = self.size, previous.identity, json.dumps(previous.body), _columns_of(previous)
+            self._db.execute("INSERT INTO previous_readings VALUES (?, ?, ?, ?)", reading)
+        more = _columns_of(row), cells and json.dumps(cells)
+        values = self.size, number, row.key, row.identity, json.dumps(row.body), problem, *more
         self._db.execute("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, 0, 1, ?, ?)", values)
         self.size += 1
 
@@ -121,15 +123,10 @@ class Worksheet:
         found = self._db.execute(query, (number,)).fetchone()
         return self.at(found[0]) if found else None
 
-    def add_previous_reading(self, identity: str | None, body: object, columns: object) -> None:
-        """Note how a journal of release 0.2.0 would know the row that was added last."""
-        values = self.size - 1, identity, json.dumps(body), columns and json.dumps(columns)
-        self._db.execute("INSERT INTO previous_readings VALUES (?, ?, ?, ?)", values)
-
     def previous_readings(self) -> Iterator[Item]:
+        """Yield the rows that a journal of release 0.2.0 would know otherwise, in that form."""
         for place, identity, body, columns in self._db.execute("SELECT * FROM previous_readings"):
-            more = json.loads(columns) if columns else ()
-            yield Item(place, 0, None, identity, json.loads(body), None, False, True, *more)
+            yield Item(place, 0, None, identity, json.loads(body), None, False, True, *json.loads(columns))
 
     def keep_previous_reading(self, place: int) -> None:
         query = """INSERT OR IGNORE INTO marked_keys SELECT rows.identity, number FROM rows
@@ -206,7 +203,7 @@ class Worksheet:
         while page := self._db.execute(query, (start,)).fetchall():
             start = page[-1][0] + 1
             for place, number, key, identity, body, problem, is_edited, is_comparable, columns in page:
-                flags, more = (bool(is_edited), bool(is_comparable)), json.loads(columns) if columns else ()
+                flags, more = (bool(is_edited), bool(is_comparable)), json.loads(columns)
                 yield Item(place, number, key, identity, json.loads(body), problem, *flags, *more)
 
     def at(self, place: int) -> Item:
@@ -260,17 +257,9 @@ class Worksheet:
         return [Cause(name, rows, text, list(self.lines(first, name, cause))) for name, cause, rows, text in found]
 
 
+def _columns_of(row: Mapped) -> str:
+    return json.dumps([row.columns, row.defaulted]) if row.columns else "[]"
+
+
 def name_of(outcome: Outcome[Any, Any]) -> OutcomeName:
-    match outcome:
-        case Succeeded():
-            return "succeeded"
-        case Failed():
-            return "failed"
-        case Pending():
-            return "pending"
-        case NotSent():
-            return "not_sent"
-        case Unknown():
-            return "unknown"
-        case _:
-            assert_never(outcome)
+    return _NAMES[type(outcome)]
