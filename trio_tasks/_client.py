@@ -18,34 +18,35 @@ import httpx
 import trio
 
 from ._core.governor.gate import Gate
-from ._engine.admission import Admission
 from ._engine.batch import Batch, Order, cancel_submitted, open_batch
 from ._engine.endpoint import Endpoint
+from ._engine.intake.admission import Admission
+from ._engine.intake.preview import Preview, previews
+from ._engine.intake.resuming import Resuming, target_for
+from ._engine.job.lookup import records_in
+from ._engine.job.watch import status_of
 from ._engine.ledger import logger
 from ._engine.lengths import Lengths
-from ._engine.lookup import records_in
-from ._engine.places import Places
-from ._engine.preview import Preview, previews
-from ._engine.requests import Line, Requests
-from ._engine.resuming import Resuming, target_for
-from ._engine.watch import status_of
+from ._engine.limiter import JobLimiter
+from ._engine.requests import CallContext, Requests
 from ._http.credentials import UrlCredentials
 from ._http.governor import Governor
 from ._http.httpx_client import make_httpx_client, require_httpx
 from ._http.sender import Sender
 from ._journal.identity import credentials_in
 from ._journal.storage import find_in
-from ._model.convert import STRICT, require_hooks, with_class_methods
+from ._model import templates
 from ._model.errors import BatchAborted, Error, GaveUp, Unsupported
 from ._model.events import Event, Status
-from ._model.operation import Operation, check_content_type, has_placeholder
+from ._model.operation.operation import Operation, check_content_type
+from ._model.operation.typed_secrets import with_typed_secrets
 from ._model.outcomes import NotSent, Outcome, Pending, unwrap
 from ._model.policy import Policy
 from ._model.reply import Reply
-from ._model.secrets import Mask, secrets_in, with_credentials
+from ._model.secrets.mask import Mask, secrets_in, with_credentials
 from ._model.settings import require_positive, several
 from ._model.ticket import Ending, Ticket
-from ._model.typed_secrets import with_typed_secrets
+from ._model.types.conversion import STRICT, require_hooks, with_class_methods
 from .dialects import Call, Dialect, Tasks
 
 In = TypeVar("In")
@@ -67,7 +68,7 @@ def _shared_by_calls(method: str, path: str, max_jobs: int | None) -> tuple[Any,
         Gate(),
         Lengths(),
         functools.lru_cache(4)(lambda _: (trio.Lock(), [])),
-        Places(max_jobs) if max_jobs else None,
+        JobLimiter(max_jobs) if max_jobs else None,
     )
 
 
@@ -290,7 +291,7 @@ class Client:
         headers = {**self._dialect.submit_headers, **operation.headers}
         beside = operation.chunks.beside if operation.chunks else {}
         sender.credentials.note(
-            [*credentials_in(operation), *(one for one in headers.items() if not has_placeholder(one[1]))]
+            [*credentials_in(operation), *(one for one in headers.items() if not templates.has_a_name(one[1]))]
         )
         sender.credentials.note(("secret", value) for value in secrets_in(dict(beside), with_credentials(frozenset())))
         if not operation.prepare:
@@ -340,8 +341,8 @@ class Client:
         self, operation: Operation[Any, Any], policy: Policy | None, call: Call, read: Callable[[Reply], T]
     ) -> T:
         endpoint, mask = self._endpoint(operation), functools.partial(self.mask, operation)
-        share = self._governor.open_share(endpoint.gate, lambda _: None)
-        requests = Requests(Line(endpoint, policy or self._policy, share, mask))
+        flow = self._governor.open_flow(endpoint.gate, lambda _: None)
+        requests = Requests(CallContext(endpoint, policy or self._policy, flow, mask))
         try:
             with requests.deadline.scope:
                 return read(await requests.ask(call))

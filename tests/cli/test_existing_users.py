@@ -9,7 +9,7 @@ import pytest
 
 from trio_tasks import AlreadyExists, BatchAborted, Failed, ServiceError, Succeeded, Unknown
 from trio_tasks.importing import load_service
-from trio_tasks.importing._load import BUILT_IN
+from trio_tasks.importing.profile.load import BUILT_IN
 from trio_tasks.testing import FakeService, faults
 
 from ..support import collect, connect, kinds

@@ -10,8 +10,8 @@ import sys
 import httpx
 import pytest
 
-from trio_tasks.importing._digests import Digests
-from trio_tasks.importing._worksheet import Worksheet
+from trio_tasks.importing.run.digests import Digests
+from trio_tasks.importing.run.worksheet import Worksheet
 from trio_tasks.testing import FakeService
 
 from .support import read_report, served

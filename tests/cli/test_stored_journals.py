@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from trio_tasks.importing._load import BUILT_IN
+from trio_tasks.importing.profile.load import BUILT_IN
 from trio_tasks.testing import FakeDirectory
 
 from .support import read_report

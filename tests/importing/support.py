@@ -5,10 +5,10 @@ import zipfile
 import openpyxl
 import trio
 
-from trio_tasks.importing._import import Import, ImportOptions
-from trio_tasks.importing._load import load_profile
-from trio_tasks.importing._source import Source
-from trio_tasks.importing._worksheet import Worksheet
+from trio_tasks.importing.profile.load import load_profile
+from trio_tasks.importing.run.importer import Import, ImportOptions
+from trio_tasks.importing.run.source import Source
+from trio_tasks.importing.run.worksheet import Worksheet
 from trio_tasks.testing import FakeDirectory
 
 from ..support import connect

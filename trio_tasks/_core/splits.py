@@ -17,11 +17,11 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from .._model.chunks import Chunks
 from .._model.errors import AlreadyExists, Busy, Error, recast
+from .._model.operation.chunks import Chunks
 from . import tuning
 from .blame import Blame, likeness
-from .verdicts import has_no_room
+from .item.verdicts import has_no_room
 
 #: They are only passed on.
 Items: TypeAlias = list[Any]
@@ -64,7 +64,7 @@ class JobReport:
     was_watched: bool = False
     has_run: bool = False
     #: Whether another of the operation's jobs has been at the service while this one was.
-    had_company: Callable[[], bool] = bool
+    overlapped: Callable[[], bool] = bool
     #: The error for which its items go on to other jobs, and the one for which they have had their last try.
     split_by: Error | None = None
     busy_to_the_end: Error | None = None
@@ -166,7 +166,7 @@ class Regrouper:
         if isinstance(cause, Busy):
             before = succeeded if not origin.busy_tries and len(items) == size else origin.succeeded_before
             self._start(items, Origin(size, busy_tries=origin.busy_tries + 1, busy=cause, succeeded_before=before))
-        elif is_queue_full and job.had_company():
+        elif is_queue_full and job.overlapped():
             self._send(items, Origin(size, goes_alone=True, cleared_of=origin.cleared_of), tested)
         elif is_queue_full and size == 1 and kind in origin.cleared_of:
             self._give_up_on(items[0], cause)

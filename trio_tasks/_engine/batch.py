@@ -25,16 +25,16 @@ from .._model.events import Event, Waiting
 from .._model.outcomes import Outcome, Pending
 from .._model.policy import Policy, states_a_deadline, with_default_deadline
 from .._model.ticket import Ticket
-from .admission import Admission
-from .cancelling import cancel
 from .endpoint import Endpoint
-from .grace import Grace
-from .intake import Intake
-from .job import BatchContext
-from .jobs import Jobs, limits_for
+from .intake.admission import Admission
+from .intake.resuming import Resuming
+from .intake.taking import Intake
+from .job.cancel import cancel
+from .job.grace import Grace
+from .job.job import BatchContext
 from .ledger import BatchStatistics, Ledger, logger
-from .requests import Line
-from .resuming import Resuming
+from .requests import CallContext
+from .scheduler import Jobs, limits_for
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -70,11 +70,11 @@ class Batch(Generic[In, Out]):
         if history and history.shows_an_accepted_job:
             endpoint.gate.worked_in_an_earlier_run = True
         is_patient = is_batch and not states_a_deadline(order.policy)
-        share = endpoint.governor.open_share(
+        flow = endpoint.governor.open_flow(
             endpoint.gate, self._tell_of_waiting, is_patient=is_patient, is_batch=is_batch
         )
-        line = Line(endpoint, self._policy, share, functools.partial(self._ledger.mask, []))
-        self._context = BatchContext(line, self._ledger, self._grace, self._abort, self._crashed)
+        context = CallContext(endpoint, self._policy, flow, functools.partial(self._ledger.mask, []))
+        self._context = BatchContext(context, self._ledger, self._grace, self._abort, self._crashed)
         self._jobs_scope = trio.CancelScope()
         self._block_scope = trio.CancelScope()
         self._finished = trio.Event()

@@ -12,27 +12,29 @@ import attrs
 import cattrs
 import trio
 
-from .._core import page_markers, signs, stand_ins, verdicts
 from .._core.governor.gate import Gate
-from .._core.matching import Finding, match_key
+from .._core.item import verdicts
+from .._core.replies import classify, page_markers, stand_ins
+from .._core.replies.matching import Finding, match_key
 from .._http.bodies import encode_json
 from .._http.credentials import UrlCredentials
 from .._http.governor import Governor
 from .._http.sender import Sender
-from .._model import idempotency, templates
-from .._model.body import Body
-from .._model.convert import STRICT, STRICT_FOR_REQUESTS, USE_A_BODY, structure
+from .._model import templates
 from .._model.errors import AlreadyExists, ConfigError, Error, InvalidItem, ProtocolError, TicketError, recast
 from .._model.expressions import holds, search
-from .._model.operation import Operation, check_content_type, has_placeholder, value_of
+from .._model.operation import idempotency
+from .._model.operation.body import Body
+from .._model.operation.operation import Operation, check_content_type, value_of
 from .._model.reply import Reply
-from .._model.secrets import HIDDEN, texts_in
+from .._model.secrets.mask import HIDDEN, texts_in
 from .._model.ticket import Ending, Ticket
+from .._model.types.conversion import STRICT, STRICT_FOR_REQUESTS, USE_A_BODY, structure
 from ..dialects import Call, Dialect, Done, Fetch, Poll, Rejected, Step
 from ..dialects._described import is_template
-from .item import Request
+from .item import EncodedItem
 from .lengths import Lengths
-from .places import Places
+from .limiter import JobLimiter
 
 
 @attrs.frozen
@@ -49,7 +51,7 @@ class Endpoint:
     #: What was read of the last few chunks that were waited for.
     kept_findings: Callable[[Hashable], tuple[trio.Lock, list[Finding]]]
     #: Caps the unfinished jobs, where the operation takes chunks.
-    max_jobs: Places | None
+    max_jobs: JobLimiter | None
 
     @functools.cached_property
     def submit_headers(self) -> dict[str, str]:
@@ -75,7 +77,7 @@ class Endpoint:
     @functools.cached_property
     def header_templates(self) -> list[str]:
         of_dialect = filter(is_template, self.dialect.submit_headers.values())
-        return [*of_dialect, *filter(has_placeholder, self.operation.headers.values())]
+        return [*of_dialect, *filter(templates.has_a_name, self.operation.headers.values())]
 
     @functools.cached_property
     def _busy(self) -> tuple[str, ...]:
@@ -84,7 +86,7 @@ class Endpoint:
     def check_busy(self, reply: Reply) -> None:
         """Raise for a reply that means "not acted on, try later"."""
         chunks = self.operation.chunks
-        signs.check_busy(reply, self._busy, lists_entries=bool(chunks and chunks.matching))
+        classify.check_busy(reply, self._busy, lists_entries=bool(chunks and chunks.matching))
 
     def first_probe(self) -> Call:
         """Return a request that is harmless and goes where submissions go. An operation's own GET would start a job."""
@@ -114,7 +116,7 @@ class Endpoint:
 
     def own_headers(self, given: Any, fields: Any, key: str) -> dict[str, str]:
         """Fill in the operation's headers, or raise `InvalidItem`."""
-        return _filled(self.operation.headers, has_placeholder, _values_of(given, fields, key))
+        return _filled(self.operation.headers, templates.has_a_name, _values_of(given, fields, key))
 
     def dialects_headers(self, sent: Any, key: str) -> dict[str, str]:
         scope = {"sent": sent, idempotency.KEY: key}
@@ -170,7 +172,7 @@ class Endpoint:
             reason = f"it lacks the field {error}" if isinstance(error, KeyError) else error
             raise InvalidItem(f"the item cannot be sent as JSON: {reason}") from None
 
-    def request_for(self, given: Any, fields: Any) -> Request:
+    def request_for(self, given: Any, fields: Any) -> EncodedItem:
         """Encode an item, or raise `InvalidItem`."""
         operation, chunks = self.operation, self.operation.chunks
         upload = self.plain(operation.body(given)) if operation.body else None
@@ -206,7 +208,7 @@ class Endpoint:
             raise InvalidItem(f"the item takes {len(body):,} bytes, and a whole job may take {chunks.max_bytes:,}")
         if chunks and chunks.format == "csv" and not _is_flat(fields):
             raise InvalidItem("the item cannot be a row of CSV: it must be an object with no array or object in it")
-        return Request(fields, url, body, key, upload)
+        return EncodedItem(fields, url, body, key, upload)
 
     def polled_at(self, ticket: Ticket, step: Poll) -> Ticket:
         """Return the ticket of a job that is to be polled as the step says. It is the same one if nothing is new."""
@@ -313,10 +315,10 @@ def body_as_json(reply: Reply, kind: Any) -> Any:
 
 def next_page(reply: Reply, data: Any) -> str | None:
     """Return the link to the rest of a list. Beside a single record, a "next" link leads to another record."""
-    has_list = isinstance(data, list) or (
-        isinstance(data, dict) and "id" not in data and any(isinstance(value, list) for value in data.values())
-    )
-    return reply.next_link if has_list else None
+    if "link" not in reply.headers or (isinstance(data, dict) and "id" in data):
+        return None
+    parts = data.values() if isinstance(data, dict) else [data]
+    return reply.next_link if any(isinstance(part, list) for part in parts) else None
 
 
 def marker_in(last_page: Reply) -> str | None:

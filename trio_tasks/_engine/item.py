@@ -6,14 +6,14 @@ from typing import Any
 
 import attrs
 
-from .._core.states import State, Unsent
-from .._model.body import Body
+from .._core.item.states import State, Unsent
 from .._model.errors import InvalidItem
+from .._model.operation.body import Body
 from .._model.outcomes import Outcome
 
 
 @attrs.frozen(repr=False)
-class Request:
+class EncodedItem:
     """An item, made ready to send."""
 
     #: The item as JSON data.
@@ -33,7 +33,7 @@ class Item:
 
     # Admission sets these.
     #: None if there is nothing that may be sent: the item is invalid, was done before, or is only a ticket.
-    request: Request | None = None
+    request: EncodedItem | None = None
     #: Whether the call is a ``wait``.
     is_only_a_ticket: bool = False
     #: Why it cannot be encoded, if it cannot.

@@ -23,13 +23,13 @@ from typing import Any
 import attrs
 import trio
 
-from .._core import decisions, events, states, table
+from .._core.item import decisions, events, states, table
 from .._journal.records import to_record
 from .._journal.storage import Journal
 from .._model.errors import Error, JournalError
 from .._model.events import Event, Settled
 from .._model.outcomes import Failed, NotSent, Outcome, Pending, Succeeded, Unknown
-from .._model.secrets import Mask, SecretNames
+from .._model.secrets.mask import Mask, SecretNames
 from .item import Item
 
 logger = logging.getLogger("trio_tasks")
@@ -108,7 +108,7 @@ class Ledger:
             item.state = restated
             self._store(item, _NOTHING_TO_MASK)
         item.state = state
-        if isinstance(state, (states.Succeeded, states.Failed)):
+        if isinstance(state, (states.SucceededState, states.FailedState)):
             if state.content is not None:
                 self._replayed += 1
             self._finish(item, self._outcome(item, None, self._mask_with_result(item)), is_stored=False)
@@ -116,7 +116,7 @@ class Ledger:
     def advance(self, item: Item, event: events.Event) -> None:
         """Record what happened to an item. If that is the end of it, it gets its outcome."""
         item.state = state = table.advance(item.state, event, self.rules)
-        if isinstance(state, (states.Succeeded, states.Failed)):
+        if isinstance(state, (states.SucceededState, states.FailedState)):
             mask = self._mask_with_result(item)
             is_stored = table.must_be_stored(event, state) and self._store(item, mask)
             self._finish(item, self._outcome(item, None, mask), is_stored=is_stored)
@@ -141,7 +141,7 @@ class Ledger:
 
     def _mask_with_result(self, item: Item) -> Mask:
         mask = self.mask([item])
-        return mask.knowing(item.state.data) if isinstance(item.state, states.Succeeded) else mask
+        return mask.knowing(item.state.data) if isinstance(item.state, states.SucceededState) else mask
 
     def _outcome(self, item: Item, reason: Error | None, mask: Mask) -> Outcome[Any, Any]:
         return decisions.outcome_of(item.state, item.content, reason, item=item.given, index=item.index, mask=mask)

@@ -11,19 +11,21 @@ from typing import Any
 import httpx
 import trio
 
-from .._core import signs, tuning, verdicts
-from .._core.turns import CLEAR, DEALT_WITH, Kind, Sign, Turn, backoff
+from .._core import tuning
+from .._core.governor.turns import CLEAR, DEALT_WITH, Feedback, Kind, Turn, backoff
+from .._core.item import verdicts
+from .._core.replies import classify
 from .._http.bodies import Content, encode_json, opened
 from .._http.deadline import Deadline
 from .._http.downloads import Download
 from .._http.evidence import Evidence, Fact, NeverLeft, NoAnswer
-from .._http.governor import Share, too_long_to_wait
+from .._http.governor import Flow, too_long_to_wait
 from .._model.announced import announced_by
-from .._model.body import Body
 from .._model.errors import BadLink, Busy, Error, Hopeless, QuotaSpent, TooLarge, recast
+from .._model.operation.body import Body
 from .._model.policy import Policy
 from .._model.reply import Reply
-from .._model.secrets import Mask
+from .._model.secrets.mask import Mask
 from ..dialects import Call
 from .endpoint import Endpoint
 
@@ -31,11 +33,11 @@ _KEEPS_THE_METHOD = (307, 308)
 _REDIRECTS = (301, 302, *_KEEPS_THE_METHOD)
 
 
-class Line:
+class CallContext:
     """What the requests of one call have in common."""
 
-    def __init__(self, endpoint: Endpoint, policy: Policy, share: Share, mask: Callable[[], Mask]) -> None:
-        self.endpoint, self.policy, self.share = endpoint, policy, share
+    def __init__(self, endpoint: Endpoint, policy: Policy, flow: Flow, mask: Callable[[], Mask]) -> None:
+        self.endpoint, self.policy, self.flow = endpoint, policy, flow
         self.governor, self.gate = endpoint.governor, endpoint.gate
         #: Hides the client's credentials in an error that other calls may be shown.
         self.mask = mask
@@ -44,9 +46,9 @@ class Line:
 
 
 class Requests:
-    def __init__(self, line: Line) -> None:
-        self.line, self.policy = line, line.policy
-        self.deadline = Deadline(line.policy.give_up_after)
+    def __init__(self, context: CallContext) -> None:
+        self.context, self.policy = context, context.policy
+        self.deadline = Deadline(context.policy.give_up_after)
         #: The error of the last request, if it went wrong. It is named if the deadline passes.
         self.trouble: Error | None = None
         #: The seconds that the last good reply asked us to wait.
@@ -57,7 +59,7 @@ class Requests:
         self.troubled_since, self.served_from = math.inf, -math.inf
         self._troubling: Any = None
         self._failures = 0
-        self._last_sign: Sign | None = None
+        self._last_feedback: Feedback | None = None
         self._job_turn: Turn | None = None
         self._is_believable = False
         self._refused_since: float | None = None
@@ -74,49 +76,49 @@ class Requests:
         """Make a request that is harmless to repeat, once. Raise an `Error` if no reply comes, or a busy one."""
         if call.url[:5].lower() == "data:":
             return await _read_data_link(call.url, into)
-        line, sender, evidence = self.line, self.line.endpoint.sender, Evidence()
+        context, sender = self.context, self.context.endpoint.sender
         turn = Turn(kind, is_retry=self._failures > 0, is_download=into is not None)
         turn.is_elsewhere = not (call.url.startswith(sender.base_url) or sender.is_trusted(call.url))
         follow: tuple[int, ...] = _KEEPS_THE_METHOD
         if call.method == "GET":
             follow = (303, *_REDIRECTS) if follow_303 else _REDIRECTS
-        await line.governor.acquire(turn, line.share, self.deadline)
+        await context.governor.acquire(turn, context.flow, self.deadline)
         try:
+            evidence = Evidence(self.policy.request_timeout)
             json = None if call.json is None else Content(encode_json(call.json))
             with contextlib.nullcontext(json) if body is None else opened(body) as content:
                 fact = await sender.send(
                     evidence,
                     call.method,
-                    line.endpoint.url_credentials.restored(call.url),
-                    seconds=self.policy.request_timeout,
+                    context.endpoint.url_credentials.restored(call.url),
                     content=content,
                     headers=call.headers,
                     follow=follow,
                     into=into,
                     is_upload=body is not None,
                 )
-            sign, error = self.judge(fact)
+            feedback, error = self.judge(fact)
             if isinstance(error, TooLarge):
-                sign = Sign.SERVED
-            self.report(turn, evidence, fact, sign, None if sign in DEALT_WITH else error)
+                feedback = Feedback.SERVED
+            self.report(turn, evidence, fact, feedback, None if feedback in DEALT_WITH else error)
         finally:
-            line.governor.release(turn, line.gate)
-        if error and (sign is Sign.BUSY or not isinstance(fact, Reply)):
+            context.governor.release(turn, context.gate)
+        if error and (feedback is Feedback.BUSY or not isinstance(fact, Reply)):
             raise error
         assert isinstance(fact, Reply)
         return fact
 
     async def wait_to_submit(self, turn: Turn) -> None:
         """Wait for the governor's leave, probing the service if it asks for that. The caller must release the turn."""
-        while await self.line.governor.acquire(turn, self.line.share, self.deadline) == "probe":
+        while await self.context.governor.acquire(turn, self.context.flow, self.deadline) == "probe":
             await self.probe()
 
     async def probe(self) -> None:
         """Let the governor see how the service answers a request that is about no item."""
-        requests = Requests(self.line)
+        requests = Requests(self.context)
         requests._failures = 1  # So that it does not count as one more job's trouble.
         with contextlib.suppress(Error), requests.deadline.scope:
-            await requests.ask(self.line.probe)
+            await requests.ask(self.context.probe)
 
     def job_started(self, turn: Turn) -> None:
         """Keep the submission's place in the limit on jobs, until `job_left`."""
@@ -125,43 +127,43 @@ class Requests:
     def job_left(self, *, has_ended: bool) -> None:
         turn, self._job_turn = self._job_turn, None
         if turn or has_ended:
-            self.line.gate.job_left(turn, trio.current_time(), has_ended=has_ended)
-            self.line.governor.dispatch()
+            self.context.gate.job_left(turn, trio.current_time(), has_ended=has_ended)
+            self.context.governor.dispatch()
 
     def mask(self, mask: Mask) -> Mask:
         """Extend a mask to the replies that this job's messages may have been made from."""
         return mask.hearing(self.heard).hearing(self._troubling)
 
-    def judge(self, fact: Fact) -> tuple[Sign, Error | None]:
+    def judge(self, fact: Fact) -> tuple[Feedback, Error | None]:
         """Say what the end of a request shows about the service, and what went wrong if it was not served."""
         if isinstance(fact, NoAnswer):
-            return Sign.DOUBT, fact.error
+            return Feedback.DOUBT, fact.error
         if isinstance(fact, NeverLeft):  # A token's endpoint may be too busy for a request to leave.
-            return Sign.BUSY if isinstance(fact.error, Busy) else Sign.UNREACHABLE, fact.error
+            return Feedback.BUSY if isinstance(fact.error, Busy) else Feedback.UNREACHABLE, fact.error
         self.heard = fact.data
         try:
-            self.line.endpoint.check_busy(fact)
+            self.context.endpoint.check_busy(fact)
         except (Busy, QuotaSpent) as busy:
-            return Sign.BUSY, busy.with_traceback(None)
-        sign = signs.sign_of(fact)
-        return sign, None if sign is Sign.SERVED else fact.error()
+            return Feedback.BUSY, busy.with_traceback(None)
+        feedback = classify.feedback_of(fact)
+        return feedback, None if feedback is Feedback.SERVED else fact.error()
 
-    def report(self, turn: Turn, evidence: Evidence, fact: Fact, sign: Sign, error: Error | None) -> None:
+    def report(self, turn: Turn, evidence: Evidence, fact: Fact, feedback: Feedback, error: Error | None) -> None:
         """Say what a request showed, as soon as that is known."""
-        self._last_sign, gate, governor = sign, self.line.gate, self.line.governor
-        if sign is Sign.SERVED:
+        self._last_feedback, gate, governor = feedback, self.context.gate, self.context.governor
+        if feedback is Feedback.SERVED:
             self.served_from = turn.began
         if not turn.is_submission:
             turn.is_blamed = self._failures > 1 and gate.served_from >= self.troubled_since
-        governor.has_answered = governor.has_answered or sign in CLEAR
-        if sign is Sign.UNREACHABLE and governor.has_answered:
+        governor.has_answered = governor.has_answered or feedback in CLEAR
+        if feedback is Feedback.UNREACHABLE and governor.has_answered:
             gate.breaker.has_answered = True
         # Other calls may be shown the error. A submission's is masked already; a query's may echo a secret.
-        shown = self.line.mask().error(error) if error else None
+        shown = self.context.mask().error(error) if error else None
         if shown and not turn.is_submission and shown.status:
             shown = type(shown)("the service turned a request away", status=shown.status, retry_after=shown.retry_after)
         news = announced_by(fact) if isinstance(fact, Reply) else None
-        gate.learn(turn, sign, shown, news, evidence.latency, trio.current_time())
+        gate.learn(turn, feedback, shown, news, evidence.latency, trio.current_time())
 
     def went_well(self, reply: Reply) -> None:
         self.start_afresh()
@@ -180,7 +182,7 @@ class Requests:
         self._failures += 1
         self.troubled_since = min(self.troubled_since, trio.current_time())
         stated = error.retry_after if isinstance(error, Busy) else None
-        if stated and self.line.share.excuses(stated):
+        if stated and self.context.flow.excuses(stated):
             self.deadline.excuse(stated)
         elif stated and stated > self.deadline.limit:
             raise recast(error, Hopeless, too_long_to_wait(error, stated))
@@ -197,21 +199,21 @@ class Requests:
                     self._refused_since, self._is_believable = trio.current_time(), False
                 elif self._is_believed(trio.current_time() - self._refused_since):
                     return None
-                if self._last_sign is Sign.NO_ROUTE and not self._is_believable:
-                    await self._find_witness(self._refused_since)
+                if self._last_feedback is Feedback.NO_ROUTE and not self._is_believable:
+                    await self._try_a_control(self._refused_since)
                 return min(self.delay_after(error), max(self.policy.patience / 2, 0.05))
             case verdicts.Query.GIVE_UP:
                 return None
 
     def _is_believed(self, seconds: float) -> bool:
         """A 404 from something in between says nothing of the job, unless other requests get through meanwhile."""
-        gate = self.line.gate
-        if self._last_sign is Sign.NO_ROUTE and gate.breaker.has_answered and not self._is_believable:
+        gate = self.context.gate
+        if self._last_feedback is Feedback.NO_ROUTE and gate.breaker.has_answered and not self._is_believable:
             return not gate.has_no_routes and seconds >= max(self.policy.patience, tuning.LONE_PATIENCE)
         return seconds >= self.policy.patience
 
-    async def _find_witness(self, since: float) -> None:
-        gate = self.line.gate
+    async def _try_a_control(self, since: float) -> None:
+        gate = self.context.gate
         if gate.breaker.has_answered and gate.reaching.through_at < since:
             await self.probe()
         self._is_believable = gate.reaching.through_at >= since

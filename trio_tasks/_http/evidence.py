@@ -22,7 +22,7 @@ import trio
 
 from .._model.errors import Error
 from .._model.reply import Reply
-from .._model.secrets import bare_urls
+from .._model.secrets.mask import bare_urls
 from .._transport.pool import MAX_IDLE, MAX_IDLE_TO_SUBMIT
 from .tokens import TokenError
 
@@ -61,21 +61,18 @@ class Evidence:
     can be cancelled at no cost, and one that is out is worth waiting for.
     """
 
-    def __init__(self, *, shielded: bool = False, ends_by: float = math.inf) -> None:
-        """``ends_by`` is a limit that no progress moves. Whoever shields a request must cancel it when it is due."""
-        self.scope = trio.CancelScope()
-        self._is_shielded = shielded
-        self._place = _Place.HERE
-        self._was_served, self._times_itself = False, not shielded
-        self._seconds = math.inf
+    def __init__(self, seconds: float, *, shielded: bool = False, ends_by: float = math.inf) -> None:
+        """The request gets ``seconds`` from now, and again from each `progress`, but none after ``ends_by``.
+
+        Whoever shields a request must cancel it when it is due.
+        """
+        self._seconds, self._ends_by = seconds, ends_by
+        self.due = min(ends_by, trio.current_time() + seconds)
+        self.scope = trio.CancelScope(deadline=math.inf if shielded else self.due)
+        self._is_shielded, self._times_itself = shielded, not shielded
+        self._place, self._was_served = _Place.HERE, False
         self._sent_at: float | None = None
         self._latency: float | None = None
-        self.due = self._ends_by = ends_by
-
-    def allow(self, seconds: float) -> None:
-        """Give the request so long, from now and again from each `progress`."""
-        self._seconds = seconds
-        self.progress()
 
     def progress(self) -> None:
         self._sent_at = trio.current_time()
@@ -143,7 +140,7 @@ class Evidence:
             self.scope.shield = self.may_have_left
 
 
-class Witness:
+class RequestTracker:
     """Tells an `Evidence` what happens to its request, among all that an httpx client does."""
 
     def __init__(self, client: httpx.AsyncClient, request: httpx.Request, evidence: Evidence) -> None:

@@ -22,7 +22,7 @@ import trio
 from .._core import tuning
 from .._core.governor.gate import Gate, Hold
 from .._core.governor.limit import next_turn
-from .._core.turns import Kind, Turn
+from .._core.governor.turns import Kind, Turn
 from .._model.errors import Busy, Error, Hopeless, recast
 from .._model.events import Waiting
 from .deadline import Deadline
@@ -42,7 +42,7 @@ class _Waiter:
 
 
 @attrs.define(eq=False)
-class Share:
+class Flow:
     """One call's place in the governor's queue."""
 
     gate: Gate
@@ -76,7 +76,7 @@ class Share:
 class _Queue:
     """One operation's calls that have waiters, in the order of their turns."""
 
-    shares: dict[Share, None] = attrs.field(factory=dict)
+    flows: dict[Flow, None] = attrs.field(factory=dict)
     counts: Counter[Kind] = attrs.field(factory=Counter)
 
 
@@ -87,30 +87,30 @@ class Governor:
         self._free, self._rate, self._next_at = max_requests, rate, -math.inf
         self._queues: dict[Gate, _Queue] = {}
 
-    def open_share(
+    def open_flow(
         self, gate: Gate, on_waiting: Callable[[Waiting], None], *, is_patient: bool = False, is_batch: bool = False
-    ) -> Share:
+    ) -> Flow:
         is_idle = gate not in self._queues and not gate.congestion.in_flight
         if is_idle and gate.trouble and trio.current_time() - gate.breaker.active_at > tuning.COLD_PATIENCE:
             gate.start_afresh()
-        return Share(gate, on_waiting, is_patient, is_batch)
+        return Flow(gate, on_waiting, is_patient, is_batch)
 
     def waiting_to_submit(self, gate: Gate) -> int:
         return self._queues[gate].counts[Kind.SUBMIT] if gate in self._queues else 0
 
-    async def acquire(self, turn: Turn, share: Share, deadline: Deadline) -> Answer:
+    async def acquire(self, turn: Turn, flow: Flow, deadline: Deadline) -> Answer:
         """Wait for leave to make a request, and then call `release`. Or be told to probe the service, and ask again.
 
         The deadline ends a wait only if it is the service that keeps the request waiting, and not our own limits.
         """
-        now, gate = trio.current_time(), share.gate
-        turn.patience, turn.is_lone = deadline.limit, not share.is_batch
+        now, gate = trio.current_time(), flow.gate
+        turn.patience, turn.is_lone = deadline.limit, not flow.is_batch
         if not self._queues and self._free and self._next_at <= now and not gate.hold_on(turn, now):
             self._begin(turn, gate, now)
             deadline.got_turn(now)
             return "go"
         waiter = _Waiter(turn, deadline.ends if deadline.ends < math.inf else now + deadline.limit)
-        self._enqueue(waiter, share)
+        self._enqueue(waiter, flow)
         deadline.hold()
         try:
             while waiter.answer is None:
@@ -118,11 +118,11 @@ class Governor:
                     self.dispatch()
                     if waiter.answer is None:
                         await trio.sleep_forever()
-                if waiter.answer is None and _is_out_of_time(waiter, share):
+                if waiter.answer is None and _is_out_of_time(waiter, flow):
                     await deadline.end_now()
         except BaseException:
             if waiter.answer is None:
-                self._dequeue(waiter, share)
+                self._dequeue(waiter, flow)
                 self.dispatch()
             elif waiter.answer == "go":
                 self.release(turn, gate)
@@ -130,7 +130,7 @@ class Governor:
         deadline.resume()
         if isinstance(waiter.answer, Hopeless):
             raise waiter.answer
-        if share.is_patient and gate.excused_until > now:
+        if flow.is_patient and gate.excused_until > now:
             deadline.excuse(min(gate.excused_until, trio.current_time()) - now)
         deadline.got_turn(trio.current_time())
         return waiter.answer
@@ -148,8 +148,8 @@ class Governor:
         while self._queues and self._free and wake_at <= now:
             wake_at = self._next_at if self._next_at > now else self._answer_one(now)
         if self._queues and self._free:
-            share = next(iter(next(iter(self._queues.values())).shares))
-            keeper = next(waiter for queue in share.queues for waiter in queue)
+            flow = next(iter(next(iter(self._queues.values())).flows))
+            keeper = next(waiter for queue in flow.queues for waiter in queue)
             keeper.scope.deadline = min(keeper.check_at, wake_at)
 
     def _answer_one(self, now: float) -> float:
@@ -158,13 +158,13 @@ class Governor:
         for gate, queue in self._queues.items():
             wants_a_control = gate.breaker.is_tripped or gate.is_shut
             untried = set(+queue.counts)  # If one call's request is held, another's of that kind would be too.
-            for share in queue.shares:
-                for kind in share.precedence(wants_a_control=wants_a_control):
-                    if kind not in untried or not (waiters := share.queues[kind]):
+            for flow in queue.flows:
+                for kind in flow.precedence(wants_a_control=wants_a_control):
+                    if kind not in untried or not (waiters := flow.queues[kind]):
                         continue
                     # Neighbours in a file are often bad alike, so a control comes from as far off as can be.
                     is_control = wants_a_control and kind is Kind.SUBMIT
-                    at = self._try(next(reversed(waiters) if is_control else iter(waiters)), share, now)
+                    at = self._try(next(reversed(waiters) if is_control else iter(waiters)), flow, now)
                     if at <= now:
                         return now
                     soonest = min(soonest, at)
@@ -173,33 +173,33 @@ class Governor:
                     break
         return soonest
 
-    def _try(self, waiter: _Waiter, share: Share, now: float) -> float:
+    def _try(self, waiter: _Waiter, flow: Flow, now: float) -> float:
         """Answer a waiter and return ``now``, or return when to try again."""
-        turn, gate = waiter.turn, share.gate
+        turn, gate = waiter.turn, flow.gate
         if (hold := gate.hold_on(turn, now)) is None:
-            if turn.is_submission and share.submissions_owed:
-                share.submissions_owed -= 1
+            if turn.is_submission and flow.submissions_owed:
+                flow.submissions_owed -= 1
             self._begin(turn, gate, now)
-            self._answer(waiter, share, "go")
+            self._answer(waiter, flow, "go")
             return now
         cause = _USED_UP if hold.limit == "quota" else gate.trouble or _NO_ANSWER
-        if hold.is_stated and not share.excuses(hold.until - now) and hold.until - now > turn.patience:
-            self._give_up(share, turn.kind, recast(cause, Hopeless, too_long_to_wait(cause, hold.until - now)))
+        if hold.is_stated and not flow.excuses(hold.until - now) and hold.until - now > turn.patience:
+            self._give_up(flow, turn.kind, recast(cause, Hopeless, too_long_to_wait(cause, hold.until - now)))
             return now
         if not turn.is_submission:
-            return _announce(share, hold, cause, now)
+            return _announce(flow, hold, cause, now)
         hopeless_at = gate.breaker.hopeless_at() if hold.limit == "first answer" else math.inf
         if hopeless_at <= now:
             message = f"the first submissions in a row got no clear answer, so no more were risked: {cause.message}"
-            for other in list(self._queues[gate].shares):
+            for other in list(self._queues[gate].flows):
                 self._give_up(other, Kind.SUBMIT, recast(cause, Hopeless, message))
             gate.start_afresh()
             return now
         if (probe_at := gate.breaker.probe_at()) <= now:
             gate.breaker.begin_probe(now)
-            self._answer(waiter, share, "probe")
+            self._answer(waiter, flow, "probe")
             return now
-        return min(_announce(share, hold._replace(until=min(hold.until, probe_at)), cause, now), hopeless_at)
+        return min(_announce(flow, hold._replace(until=min(hold.until, probe_at)), cause, now), hopeless_at)
 
     def _begin(self, turn: Turn, gate: Gate, now: float) -> None:
         self._free -= 1
@@ -208,33 +208,33 @@ class Governor:
         turn.began = now
         gate.begin(turn)
 
-    def _enqueue(self, waiter: _Waiter, share: Share) -> None:
-        queue = self._queues.get(share.gate) or self._queues.setdefault(share.gate, _Queue())
-        share.queues[waiter.turn.kind][waiter] = None
-        queue.shares.setdefault(share)
+    def _enqueue(self, waiter: _Waiter, flow: Flow) -> None:
+        queue = self._queues.get(flow.gate) or self._queues.setdefault(flow.gate, _Queue())
+        flow.queues[waiter.turn.kind][waiter] = None
+        queue.flows.setdefault(flow)
         queue.counts[waiter.turn.kind] += 1
 
-    def _dequeue(self, waiter: _Waiter, share: Share) -> None:
-        queue = self._queues[share.gate]
-        del share.queues[waiter.turn.kind][waiter]
+    def _dequeue(self, waiter: _Waiter, flow: Flow) -> None:
+        queue = self._queues[flow.gate]
+        del flow.queues[waiter.turn.kind][waiter]
         queue.counts[waiter.turn.kind] -= 1
-        if not any(share.queues):
-            del queue.shares[share]
-        if not queue.shares:
-            del self._queues[share.gate]
+        if not any(flow.queues):
+            del queue.flows[flow]
+        if not queue.flows:
+            del self._queues[flow.gate]
 
-    def _answer(self, waiter: _Waiter, share: Share, answer: Answer | Hopeless) -> None:
-        self._dequeue(waiter, share)
-        if queue := self._queues.pop(share.gate, None):  # Both go to the back.
-            self._queues[share.gate] = queue
-            if share in queue.shares:
-                queue.shares[share] = queue.shares.pop(share)
+    def _answer(self, waiter: _Waiter, flow: Flow, answer: Answer | Hopeless) -> None:
+        self._dequeue(waiter, flow)
+        if queue := self._queues.pop(flow.gate, None):  # Both go to the back.
+            self._queues[flow.gate] = queue
+            if flow in queue.flows:
+                queue.flows[flow] = queue.flows.pop(flow)
         waiter.answer = answer
         waiter.scope.cancel()
 
-    def _give_up(self, share: Share, kind: Kind, error: Hopeless) -> None:
-        for waiter in list(share.queues[kind]):
-            self._answer(waiter, share, recast(error, Hopeless))
+    def _give_up(self, flow: Flow, kind: Kind, error: Hopeless) -> None:
+        for waiter in list(flow.queues[kind]):
+            self._answer(waiter, flow, recast(error, Hopeless))
 
 
 def too_long_to_wait(cause: Error, seconds: float) -> str:
@@ -242,24 +242,22 @@ def too_long_to_wait(cause: Error, seconds: float) -> str:
     return f"{cause.message}; it asks to wait {seconds:.0f} s, until {when}; run again then, or raise give_up_after"
 
 
-def _announce(share: Share, hold: Hold, cause: Error, now: float) -> float:
+def _announce(flow: Flow, hold: Hold, cause: Error, now: float) -> float:
     """Tell a call why it waits, once for each thing that the service has said. Return when the hold ends."""
     news = hold.until if hold.limit == "quota" else cause
-    is_worth_telling = 0.05 < hold.until - now < math.inf and news != share.last_told
+    is_worth_telling = 0.05 < hold.until - now < math.inf and news != flow.last_told
     if is_worth_telling and hold.limit != "first answer" and hold.limit != "queue":
-        share.last_told = news
-        share.on_waiting(
-            Waiting("down" if hold.limit == "outage" else "throttled", cause, hold.until - now, hold.limit)
-        )
+        flow.last_told = news
+        flow.on_waiting(Waiting("down" if hold.limit == "outage" else "throttled", cause, hold.until - now, hold.limit))
     return hold.until
 
 
-def _is_out_of_time(waiter: _Waiter, share: Share) -> bool:
-    now, turn, gate = trio.current_time(), waiter.turn, share.gate
+def _is_out_of_time(waiter: _Waiter, flow: Flow) -> bool:
+    now, turn, gate = trio.current_time(), waiter.turn, flow.gate
     if now < waiter.check_at:
         return False
     since = gate.progress_at if turn.is_submission else -math.inf  # Its turn will come while others' do.
-    since = max(since, gate.excused_until) if share.is_patient else since
+    since = max(since, gate.excused_until) if flow.is_patient else since
     if now < since + turn.patience:
         waiter.check_at = since + turn.patience
         return False

@@ -16,13 +16,13 @@ import httpx
 
 from .._model.errors import BadLink, Busy, Error, NetworkError, ProtocolError, TooLarge, Unreachable
 from .._model.reply import Reply
-from .._model.secrets import bare_urls
+from .._model.secrets.mask import bare_urls
 from .bodies import PIECE, Content, Uploading
 from .compression import inflate
 from .credentials import Credentials
 from .direct import Direct
 from .downloads import Download
-from .evidence import Evidence, Fact, Witness
+from .evidence import Evidence, Fact, RequestTracker
 from .httpx_client import OwnClient, parse_base_url, plain_base
 from .tokens import RenewedToken, TokenError
 
@@ -135,7 +135,6 @@ class Sender:
         method: str,
         url: str,
         *,
-        seconds: float,
         content: Content | None = None,
         headers: Mapping[str, str] | None = None,
         follow: tuple[int, ...] = (307, 308),
@@ -149,7 +148,6 @@ class Sender:
         whether the request left. The body of a 2xx reply goes ``into`` a download if one is given, which may raise
         OSError.
         """
-        evidence.allow(seconds)
         link = url
         try:
             with evidence.scope:
@@ -271,16 +269,16 @@ class Sender:
     async def _send_watched(
         self, request: httpx.Request, auth: httpx.Auth | None, evidence: Evidence
     ) -> httpx.Response:
-        witness, sending = Witness(self._client, request, evidence), _sending.set(True)
+        tracker, sending = RequestTracker(self._client, request, evidence), _sending.set(True)
         try:
-            return await witness.send(auth or _NO_AUTH)
+            return await tracker.send(auth or _NO_AUTH)
         except Exception as error:
-            if witness.token_request or witness.stage == "auth":
+            if tracker.token_request or tracker.stage == "auth":
                 if not evidence.may_have_left:
                     if isinstance(error, TokenError) and error.retry_after:
-                        raise Busy(witness.explain(error), retry_after=error.retry_after) from None
-                    raise Unreachable(witness.explain(error)) from None
-            elif witness.stage == "transport" and isinstance(error, _NOT_CONNECTED):
+                        raise Busy(tracker.explain(error), retry_after=error.retry_after) from None
+                    raise Unreachable(tracker.explain(error)) from None
+            elif tracker.stage == "transport" and isinstance(error, _NOT_CONNECTED):
                 evidence.not_connected()
             raise
         finally:

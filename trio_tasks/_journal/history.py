@@ -10,7 +10,7 @@ import functools
 import json
 import sqlite3
 
-from .._core.states import Moment, State
+from .._core.item.states import Moment, State
 from .._model.errors import JournalError
 from .._model.ticket import Ticket
 from .records import Record, from_record

@@ -6,24 +6,24 @@ from typing import Any, Literal, NamedTuple, assert_never
 
 import attrs
 
-from .._core.states import (
+from .._core.item.states import (
     Accepted,
     Attempt,
     Conflicted,
-    Failed,
+    FailedState,
     Finished,
     IdempotencyKey,
     InDoubt,
     Moment,
     Sending,
     State,
-    Succeeded,
+    SucceededState,
     Unsent,
     Vanished,
     following,
 )
 from .._model.errors import AlreadyExists, Error, ServiceError
-from .._model.secrets import Mask
+from .._model.secrets.mask import Mask
 
 _CRASHED = "an earlier run sent this and did not learn what became of it"
 
@@ -39,24 +39,24 @@ def to_record(state: State, mask: Mask, error: Error | None = None) -> Record | 
     """Return what to store, or None if the service has nothing of the item. ``error`` is why it was left open."""
     match state:
         case Sending(attempt) | InDoubt(attempt):
-            trail = {"ticket": attempt.trail, "position": attempt.position} if attempt.trail else {}
-            return Record("unknown", attempt.content, _open_detail(attempt, error) | trail)
+            locator = {"ticket": attempt.locator, "position": attempt.position} if attempt.locator else {}
+            return Record("unknown", attempt.content, _open_detail(attempt, error) | locator)
         case Accepted() | Vanished() | Finished():
             detail = _open_detail(state.attempt, error) | {"ticket": state.ticket, "position": state.position}
             return Record("pending", state.attempt.content, detail)
-        case Succeeded():
+        case SucceededState():
             result = mask.for_storing().data(state.data)
             detail = {"result": result, "warnings": [mask.line(warning) for warning in state.warnings] or None}
             if result != state.data or state.is_masked:  # The ticket can find the real one again.
                 detail |= {"masked": True, "ticket": state.ticket, "position": state.position}
             return Record("succeeded", state.content, detail)
-        case Failed(str(content), failure) | Conflicted(content, failure):
+        case FailedState(str(content), failure) | Conflicted(content, failure):
             detail = {"error": _stored_error(mask.error(failure))}
             if isinstance(failure, AlreadyExists):
                 detail["exists"] = "ours" if failure.may_be_ours else "theirs"
                 detail |= {"confirmed": failure.is_confirmed or None, "edited": failure.was_edited or None}
             return Record("failed", content, detail)
-        case Unsent() | Failed():
+        case Unsent() | FailedState():
             return None
         case _:
             assert_never(state)
@@ -87,14 +87,14 @@ def from_record(record: Record, now: Moment, idempotency_header: str | None) -> 
     message, status, code = detail.get("error", (_CRASHED, None, None))
     if record.state == "succeeded":
         result, warnings = detail.get("result"), tuple(detail.get("warnings", ()))
-        return Succeeded(content, result, result, warnings, ticket, position, detail.get("masked", False))
+        return SucceededState(content, result, result, warnings, ticket, position, detail.get("masked", False))
     if "exists" in detail:
         exists = AlreadyExists(message, status=status, code=code)
         exists.may_be_ours, exists.is_confirmed = detail["exists"] == "ours", "confirmed" in detail
         exists.was_edited = "edited" in detail
-        return Failed(content, exists)
+        return FailedState(content, exists)
     if record.state == "failed":
-        return Failed(content, ServiceError(message, status=status, code=code))
+        return FailedState(content, ServiceError(message, status=status, code=code))
     sent_by = Moment(detail["sent_by"], detail["sent_by"]) if "sent_by" in detail else now
     attempt = Attempt(
         content,
@@ -105,7 +105,9 @@ def from_record(record: Record, now: Moment, idempotency_header: str | None) -> 
         job_length=detail.get("job_length", 0.0),
     )
     if ticket is None or record.state == "unknown":
-        return InDoubt(attrs.evolve(attempt, trail=ticket, position=position), Error(message, status=status, code=code))
+        return InDoubt(
+            attrs.evolve(attempt, locator=ticket, position=position), Error(message, status=status, code=code)
+        )
     return following(ticket, position, attempt)
 
 

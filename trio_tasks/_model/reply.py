@@ -15,7 +15,7 @@ from urllib.parse import urljoin
 
 import attrs
 
-from .._formats import DEEPEST, is_too_deep
+from .._reader import DEEPEST, is_too_deep
 from .errors import ProtocolError, ServiceError
 
 _MESSAGE_FIELDS = ("message", "errorMessage", "detail", "description", "error_description", "details", "title")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+import re
 import tomllib
 import types
 from collections.abc import Callable, Mapping
@@ -18,6 +19,8 @@ import cattrs.gen
 from .errors import ConfigError
 
 T = TypeVar("T")
+#: What HTTP allows as a method or a header's name.
+TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _NAMES = {str: "a string", int: "a whole number", float: "a number", bool: "true or false"}
 
 

@@ -18,6 +18,7 @@ from .errors import ConfigError
 #: It returns None for a name that has no value.
 Values: TypeAlias = Callable[[str], Any]
 _TOKEN = re.compile(r"""(?P<json>\{(?=\s*(?:"[^"{}]*"\s*:|\})))|\{\{|\{(?P<name>[^{}]+)\}|\}\}?|\{|[^{}]+""")
+_NAME_IN_BRACES = re.compile(r"\{\+?[^\W\d]\w*(\.[^{}]+)?\}")
 _NOTHING: Any = object()
 
 
@@ -101,6 +102,11 @@ def check(template: Any, where: str, check_name: Callable[[str], None]) -> None:
 def is_template(text: str, is_known: Callable[[str], object]) -> bool:
     """A header or a constant is one only if it names something known. Other braces may be JSON's or a query's."""
     return any(map(is_known, names(text))) and not re.search(r"\w\{\w+\}\}", text)  # As in {user{id}}.
+
+
+def has_a_name(header: str) -> bool:
+    """Whether an operation's header is a template. Any other, such as one that is JSON, is sent as it is."""
+    return bool(_NAME_IN_BRACES.search(header))
 
 
 def escaped(text: str) -> str:

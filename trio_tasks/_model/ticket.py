@@ -7,9 +7,9 @@ from typing import Any
 
 import attrs
 
-from .convert import STRICT, structure
 from .errors import ProtocolError, TicketError
-from .secrets import Mask, bare_urls
+from .secrets.mask import Mask, bare_urls
+from .types.conversion import STRICT, structure
 
 VERSION = 1
 

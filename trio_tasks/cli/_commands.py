@@ -19,10 +19,10 @@ import trio
 from rich.text import Text
 
 from .. import ConfigError, Error
-from ..importing._disks import TemporaryFolderError, is_disk_full
-from ..importing._load import BUILT_IN, load_profile
-from ..importing._profile import Limits
-from ..importing._source import Source
+from ..importing.profile.load import BUILT_IN, load_profile
+from ..importing.profile.profile import Limits
+from ..importing.run.disks import TemporaryFolderError, is_disk_full
+from ..importing.run.source import Source
 from ..testing import FakeDirectory
 from . import _embedded, _run
 from ._terminal import complain, err, out, say

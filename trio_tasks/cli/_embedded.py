@@ -12,8 +12,8 @@ from pathlib import Path
 import trio
 
 from .. import ConfigError
-from ..importing._load import load_profile
-from ..importing._source import Source
+from ..importing.profile.load import load_profile
+from ..importing.run.source import Source
 from ..testing import FakeDirectory, faults, serve
 from ._run import OK, UNSETTLED, Options, run
 from ._terminal import count, say

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from .. import ConfigError, printable
-from ..importing._disks import TemporaryFolderError
-from ..importing._handed_back import REASON
-from ..importing._import import Import
-from ..importing._worksheet import Line
+from ..importing.profile.handed_back import REASON
+from ..importing.run.disks import TemporaryFolderError
+from ..importing.run.importer import Import
+from ..importing.run.worksheet import ReportLine
 
 _LONGEST_CELL = 32_000  # Excel breaks a row at a cell of 32,768 characters.
 Reject = tuple[dict[str, Any], str]
@@ -65,14 +65,14 @@ def write_report(path: Path, job: Import) -> None:
             file.writelines(json.dumps(line._asdict() | more) + "\n" for line, more in _with_ids(job))
             return
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow([*Line._fields, *(["id"] if job.profile.id else [])])
+        writer.writerow([*ReportLine._fields, *(["id"] if job.profile.id else [])])
         for (row, key, outcome, result, error), more in _with_ids(job):
             shown = None if result is None else json.dumps(result, ensure_ascii=False)
             ids = [_cell(None if one is None else str(one)) for one in more.values()]
             writer.writerow([row, _cell(key), outcome, _cell(shown), _cell(error), *ids])
 
 
-def _with_ids(job: Import) -> Iterator[tuple[Line, dict[str, object]]]:
+def _with_ids(job: Import) -> Iterator[tuple[ReportLine, dict[str, object]]]:
     for line, sent in job.worksheet.report_lines():
         found = job.profile.id_of(line.result, sent) if line.outcome == "succeeded" else None
         yield line, {"id": found} if job.profile.id else {}

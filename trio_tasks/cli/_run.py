@@ -15,12 +15,12 @@ import httpx
 import trio
 
 from .. import Client, Error, JournalError, open_client
-from ..importing._disks import TemporaryFolderError
-from ..importing._import import Import, ImportOptions
-from ..importing._worksheet import Worksheet
+from ..importing.run.disks import TemporaryFolderError
+from ..importing.run.importer import Import, ImportOptions
+from ..importing.run.worksheet import Worksheet
 from ._progress import Progress
 from ._report import check_rejects_path, check_report_path, write_rejects, write_report
-from ._sending import AllAlike, Sending
+from ._sending import AllAlike, SendLoop
 from ._summary import explain_other_caller, show_advice, show_dry_run, show_start, show_summary
 from ._terminal import complain, count, err, say
 from ._tokens import TokenOptions
@@ -112,7 +112,7 @@ async def run(options: Options, *, advise: bool = True) -> int:
         del counts["not_sent"]  # Updates, which are counted once they are sent.
         progress.begin(job.worksheet.size, counts)
         with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-            sending = Sending(job, progress, signals)
+            sending = SendLoop(job, progress, signals)
             await sending.send_rows(options.limit, keep_going=options.keep_going)
             if job.profile.update and job.updates and job.updates.planned and not (sending.aborted or sending.received):
                 new_rows = job.worksheet.size - counts.total() - job.updates.planned

@@ -14,10 +14,10 @@ from typing import Any
 import trio
 
 from .. import Batch, Client, Error, Failed, Outcome
-from ..importing._disks import blame_temporary_folder
-from ..importing._import import Import, kind_of
-from ..importing._updates import Change, Updates
-from ..importing._worksheet import Item
+from ..importing.run.disks import blame_temporary_folder
+from ..importing.run.importer import Import, kind_of
+from ..importing.run.updates import Change, Updates
+from ..importing.run.worksheet import RowItem
 from ._progress import Progress
 from ._summary import show_first_reply
 
@@ -37,7 +37,7 @@ class FirstRows:
         self._causes: list[str] = []
         self._is_cleared = trio.Event()
 
-    async def hold_back(self, items: Iterable[Item]) -> AsyncGenerator[Item]:
+    async def hold_back(self, items: Iterable[RowItem]) -> AsyncGenerator[RowItem]:
         for number, item in enumerate(items):
             if number == JUDGED:
                 with trio.move_on_after(_HEAD_START):
@@ -56,7 +56,7 @@ class FirstRows:
         return len(self._causes) == JUDGED
 
 
-class Sending:
+class SendLoop:
     def __init__(self, job: Import, progress: Progress, signals: AsyncIterator[int]) -> None:
         self._job, self._progress, self._signals = job, progress, signals
         #: The signals that have come, and the first error that stopped a batch.
@@ -68,7 +68,7 @@ class Sending:
         job, shows_reply = self._job, limit is not None
         first_rows = None if keep_going or job.plan.has_successes else FirstRows()
 
-        def enter(outcome: Outcome[Item, Any], batch: Batch[Item, Any]) -> None:
+        def enter(outcome: Outcome[RowItem, Any], batch: Batch[RowItem, Any]) -> None:
             nonlocal shows_reply
             self._progress.counts[job.enter(outcome, outcome.item)] += 1
             if shows_reply:

@@ -14,8 +14,8 @@ import httpx
 from rich.text import Text
 
 from .. import Error, Mask, Outcome, Succeeded
-from ..importing._import import Import
-from ..importing._worksheet import FailureKind, Item, Line
+from ..importing.run.importer import Import
+from ..importing.run.worksheet import FailureKind, ReportLine, RowItem
 from ._terminal import STYLES, complain, count, err, out, say, tally
 
 _CAUSES_SHOWN = 10
@@ -82,7 +82,7 @@ def show_dry_run(job: Import) -> None:
         say("The service may still refuse rows. Try a few with --limit 5.")
 
 
-def show_first_reply(outcome: Outcome[Item, Any]) -> None:
+def show_first_reply(outcome: Outcome[RowItem, Any]) -> None:
     if not isinstance(outcome, Succeeded):
         reply = str(outcome.error)
     elif outcome.value is None:
@@ -92,7 +92,7 @@ def show_first_reply(outcome: Outcome[Item, Any]) -> None:
     say(f"First reply, to row {outcome.item.number}: {reply[:2000]}")
 
 
-def _show_examples(rows: int, examples: list[Line]) -> None:
+def _show_examples(rows: int, examples: list[ReportLine]) -> None:
     named = [f"row {line.row}" + (f" ({line.key[:40]})" if line.key else "") for line in examples]
     if rows > len(named):
         named.append("...")

@@ -16,8 +16,8 @@ import httpx
 import trio
 
 from .. import BearerToken, ClientCredentials, ConfigError, Error
-from .._model.operation import TOKEN
-from ..importing._profile import Profile
+from .._model.settings import TOKEN
+from ..importing.profile.profile import Profile
 
 _COMMAND_SECONDS = 30
 

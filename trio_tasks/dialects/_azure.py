@@ -7,7 +7,7 @@ from urllib.parse import parse_qs, quote, urlsplit
 
 import attrs
 
-from .._core import words
+from .._core.replies import words
 from .._model.errors import ConfigError
 from .._model.expressions import search
 from .._model.reply import Reply, service_error

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._core import words
-from .._core.words import Claim
+from .._core.replies import words
+from .._core.replies.words import Claim
 from .._model.errors import NotFinished
 from .._model.reply import Reply, service_error
 from ._steps import Done, Rejected

@@ -11,11 +11,12 @@ from typing import Any, Literal
 
 import attrs
 
-from .._core import words
-from .._model import idempotency, templates
+from .._core.replies import words
+from .._model import templates
 from .._model.errors import BadLink, ConfigError, JobVanished, ProtocolError, recast
 from .._model.expressions import check, expression, present, search
-from .._model.operation import valid_headers
+from .._model.operation import idempotency
+from .._model.operation.operation import valid_headers
 from .._model.reply import Reply, service_error
 from .._model.settings import build, positive, read_toml, several
 from .._model.ticket import Ticket
@@ -297,6 +298,8 @@ def _body(template: Any, scope: dict[str, Any]) -> Any:
 
 
 def _call(table: Polling | Cancelling, url: str, ticket: Ticket) -> Call:
+    if not table.headers and table.body is None:
+        return Call(table.method, url)
     scope = {"job": ticket.memory.get("job"), "url": ticket.url}
     try:
         headers = {
@@ -315,9 +318,12 @@ def _first_url(choices: Iterable[str], scope: dict[str, Any], reply: Reply) -> s
         return value if present(value := search(name, scope)) else None
 
     for template in filter(None, choices):
-        first, link = templates.parse(template).parts[0], None
-        if isinstance(first, templates.Placeholder) and (link := value_of(first.name)) is None:
-            continue
+        parts, link = templates.parse(template).parts, None
+        if isinstance(parts[0], templates.Placeholder):
+            if (link := value_of(parts[0].name)) is None:
+                continue
+            if len(parts) == 1:
+                return reply.link(link)
         try:
             rest = templates.fill_url(template, value_of, skip=int(link is not None))
         except templates.Unfillable as unfillable:
@@ -326,8 +332,6 @@ def _first_url(choices: Iterable[str], scope: dict[str, Any], reply: Reply) -> s
             raise ProtocolError("the service gave a job id that cannot stand in a URL") from None
         if link is None:
             return rest if re.match("https?://", rest) else f"{reply.base_url}/{rest.lstrip('/')}"
-        if not rest:
-            return reply.link(link)
         path, _, query = reply.link(link).partition("?")
         return path.rstrip("/") + rest + (query and ("&" if "?" in rest else "?") + query)
     return None

@@ -7,8 +7,8 @@ from urllib.parse import unquote, urlsplit
 
 import attrs
 
-from .._core import stand_ins, words
-from .._core.words import Claim
+from .._core.replies import stand_ins, words
+from .._core.replies.words import Claim
 from .._model.reply import Reply
 from .._model.ticket import Ticket
 from ._claims import claim_of_reply, ended, field, not_finished, refused

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from urllib.parse import urlsplit
 
-from .._core import words
+from .._core.replies import words
 from .._model.reply import Reply
 from ._claims import claim_of_reply, ended, field, not_finished
 from ._described import Cancelling, Described, Description, Polling, PollingMany, Reading, Submitting

@@ -10,10 +10,10 @@ import enum
 import math
 
 from .. import tuning
-from ..turns import CLEAR, COSTLY, Sign, Turn, doubling
+from .turns import CLEAR, COSTLY, Feedback, Turn, doubling
 
 
-class State(enum.Enum):
+class BreakerState(enum.Enum):
     UNTRIED = "a few items may go, and more once one has had a clear answer"
     CLOSED = "all may go; but after a trouble, those on their way are heard first"
     SUSPECT = "none may go until a probe has been answered"
@@ -21,7 +21,7 @@ class State(enum.Enum):
     HALF_OPEN = "a trial is on its way"
 
 
-class Event(enum.Enum):
+class BreakerEvent(enum.Enum):
     ANSWERED = "a submission had a clear answer"
     TROUBLES = "several submissions in a row went wrong"
     OUTAGE = "too many untroubled items went wrong for it to be chance, or a probe did"
@@ -32,23 +32,23 @@ class Event(enum.Enum):
 
 #: Any other pair leaves the state as it is.
 TABLE = {
-    (State.UNTRIED, Event.ANSWERED): State.CLOSED,
-    (State.UNTRIED, Event.OUTAGE): State.OPEN,
-    (State.CLOSED, Event.TROUBLES): State.SUSPECT,
-    (State.CLOSED, Event.OUTAGE): State.OPEN,
-    (State.SUSPECT, Event.ANSWERED): State.CLOSED,
-    (State.SUSPECT, Event.PROBE_ANSWERED): State.CLOSED,
-    (State.SUSPECT, Event.OUTAGE): State.OPEN,
-    (State.OPEN, Event.ANSWERED): State.CLOSED,
-    (State.OPEN, Event.TRIAL_BEGAN): State.HALF_OPEN,
-    (State.HALF_OPEN, Event.ANSWERED): State.CLOSED,
-    (State.HALF_OPEN, Event.TRIAL_ENDED): State.OPEN,
+    (BreakerState.UNTRIED, BreakerEvent.ANSWERED): BreakerState.CLOSED,
+    (BreakerState.UNTRIED, BreakerEvent.OUTAGE): BreakerState.OPEN,
+    (BreakerState.CLOSED, BreakerEvent.TROUBLES): BreakerState.SUSPECT,
+    (BreakerState.CLOSED, BreakerEvent.OUTAGE): BreakerState.OPEN,
+    (BreakerState.SUSPECT, BreakerEvent.ANSWERED): BreakerState.CLOSED,
+    (BreakerState.SUSPECT, BreakerEvent.PROBE_ANSWERED): BreakerState.CLOSED,
+    (BreakerState.SUSPECT, BreakerEvent.OUTAGE): BreakerState.OPEN,
+    (BreakerState.OPEN, BreakerEvent.ANSWERED): BreakerState.CLOSED,
+    (BreakerState.OPEN, BreakerEvent.TRIAL_BEGAN): BreakerState.HALF_OPEN,
+    (BreakerState.HALF_OPEN, BreakerEvent.ANSWERED): BreakerState.CLOSED,
+    (BreakerState.HALF_OPEN, BreakerEvent.TRIAL_ENDED): BreakerState.OPEN,
 }
 
 
 class Breaker:
     def __init__(self, *, has_answered: bool = False) -> None:
-        self.state = State.UNTRIED
+        self.state = BreakerState.UNTRIED
         #: Whether any request has had a clear answer. If none has, the URL may be wrong, and waiting is of no use.
         self.has_answered = has_answered
         #: Whether the last trouble left its item in doubt.
@@ -62,17 +62,17 @@ class Breaker:
 
     @property
     def is_tripped(self) -> bool:
-        return self.state not in (State.UNTRIED, State.CLOSED)
+        return self.state not in (BreakerState.UNTRIED, BreakerState.CLOSED)
 
     def ready_at(self, turn: Turn) -> float:
         """Return when a submission may go. That is infinite until something else has happened."""
         match self.state:
-            case State.CLOSED:
+            case BreakerState.CLOSED:
                 return math.inf if self._suspects and self._in_flight and not turn.is_risked else -math.inf
-            case State.UNTRIED:
+            case BreakerState.UNTRIED:
                 has_room = turn.is_retry or not self._risked or self._risked + turn.weight <= tuning.CONTROLS
                 return -math.inf if has_room else math.inf
-            case State.OPEN if not self._in_flight and (self._probe_is_good or not self.is_costly):
+            case BreakerState.OPEN if not self._in_flight and (self._probe_is_good or not self.is_costly):
                 return self._trial_at(turn)
         return math.inf
 
@@ -104,27 +104,29 @@ class Breaker:
 
     def begin(self, turn: Turn) -> None:
         self._in_flight += turn.weight
-        if self.state is State.UNTRIED:
+        if self.state is BreakerState.UNTRIED:
             turn.is_control = not turn.is_retry
-        elif self.state is State.CLOSED:
+        elif self.state is BreakerState.CLOSED:
             turn.is_control = bool(self._suspects) and not turn.is_risked
         else:
             turn.is_control = not turn.is_risked
-            self._move(Event.TRIAL_BEGAN, turn.began)
+            self._move(BreakerEvent.TRIAL_BEGAN, turn.began)
         self._risked += turn.weight * turn.is_control
 
-    def end(self, turn: Turn, sign: Sign | None, status: int | None, now: float) -> None:
-        """Learn from a submission. With no ``sign``, it was cancelled or never made."""
+    def end(self, turn: Turn, feedback: Feedback | None, status: int | None, now: float) -> None:
+        """Learn from a submission. With no ``feedback``, it was cancelled or never made."""
         self._in_flight -= turn.weight
         self.active_at = now
-        if turn.is_control and (sign is None or (self.is_tripped and sign not in COSTLY)):
+        if turn.is_control and (feedback is None or (self.is_tripped and feedback not in COSTLY)):
             self._risked = max(0, self._risked - turn.weight)
-        is_turned_away = sign in (Sign.FORBIDDEN, Sign.UNAUTHORISED) and self.has_answered  # Someone is there.
-        if sign in CLEAR or is_turned_away:
+        is_turned_away = (
+            feedback in (Feedback.FORBIDDEN, Feedback.UNAUTHORISED) and self.has_answered
+        )  # Someone is there.
+        if feedback in CLEAR or is_turned_away:
             self.answered(turn.began, now)
-        elif sign is not None:
-            self._went_wrong(turn, sign, status, now)
-        self._move(Event.TRIAL_ENDED, now)
+        elif feedback is not None:
+            self._went_wrong(turn, feedback, status, now)
+        self._move(BreakerEvent.TRIAL_ENDED, now)
 
     def answered(self, began: float, now: float) -> None:
         self.has_answered = True
@@ -134,27 +136,27 @@ class Breaker:
             self._bad_share = 1 - (1 - self._bad_share) * (1 - 1 / tuning.ITEMS_REMEMBERED) ** self._suspects
         self._bad_share *= 1 - 1 / tuning.ITEMS_REMEMBERED
         self._troubles = self._suspects = self._risked = 0
-        self._move(Event.ANSWERED, now)
+        self._move(BreakerEvent.ANSWERED, now)
 
-    def queried(self, began: float, sign: Sign, now: float) -> None:
+    def queried(self, began: float, feedback: Feedback, now: float) -> None:
         """Learn from any other request, since each is as good as a probe."""
-        self.has_answered, self.active_at = self.has_answered or sign in CLEAR, now
-        if self.state is State.UNTRIED:
+        self.has_answered, self.active_at = self.has_answered or feedback in CLEAR, now
+        if self.state is BreakerState.UNTRIED:
             self._judge(now)
         elif self.is_tripped and began >= self._tripped_at:
-            self._probe_is_good = sign not in (*COSTLY, Sign.UNREACHABLE)
+            self._probe_is_good = feedback not in (*COSTLY, Feedback.UNREACHABLE)
             if self._probe_is_good and self._bad_probes >= tuning.TROUBLES_TO_SUSPECT:
                 # The probes can tell, and they say that it is back.
                 self._risked = self._risked_before = self._trials = 0
                 self._tripped_at = self._troubled_at = began - tuning.FIRST_RESEND_WAIT
             self._bad_probes = 0 if self._probe_is_good else self._bad_probes + 1
-            self._move(Event.PROBE_ANSWERED if self._probe_is_good else Event.OUTAGE, now)
+            self._move(BreakerEvent.PROBE_ANSWERED if self._probe_is_good else BreakerEvent.OUTAGE, now)
 
-    def _went_wrong(self, turn: Turn, sign: Sign, status: int | None, now: float) -> None:
+    def _went_wrong(self, turn: Turn, feedback: Feedback, status: int | None, now: float) -> None:
         if turn.is_blamed and not self.is_tripped:
             return
-        is_trial = self.state is State.HALF_OPEN
-        self.is_costly = sign in COSTLY or (self.is_costly and self.is_tripped and not is_trial)
+        is_trial = self.state is BreakerState.HALF_OPEN
+        self.is_costly = feedback in COSTLY or (self.is_costly and self.is_tripped and not is_trial)
         self._troubled_at, self._is_the_applications = now, status == 500
         self._trials += is_trial
         self._troubles += turn.weight
@@ -167,21 +169,23 @@ class Breaker:
             return
         is_suspect = self._troubles >= tuning.TROUBLES_TO_SUSPECT
         if self._suspects >= self._outage_size() or (is_suspect and not self.is_costly):
-            self._move(Event.OUTAGE, now)
+            self._move(BreakerEvent.OUTAGE, now)
         elif is_suspect:
-            self._move(Event.TROUBLES, now)
+            self._move(BreakerEvent.TROUBLES, now)
 
     def _outage_size(self) -> float:
         """Return how many untroubled items in a row must go wrong, given the share that always does."""
         by_chance = math.log(tuning.UNLIKELY) / math.log(self._bad_share) if 0 < self._bad_share < 1 else 0
-        return tuning.CONTROLS if self.state is State.UNTRIED else max(tuning.TROUBLES_TO_SUSPECT, by_chance)
+        return tuning.CONTROLS if self.state is BreakerState.UNTRIED else max(tuning.TROUBLES_TO_SUSPECT, by_chance)
 
-    def _move(self, event: Event, now: float) -> None:
+    def _move(self, event: BreakerEvent, now: float) -> None:
         was, was_tripped = self.state, self.is_tripped
         self.state = TABLE.get((self.state, event), self.state)
         if self.is_tripped and not was_tripped:
             self._tripped_at = self._probe_at = now
-            self._risked = self._risked_before = 0 if was is State.UNTRIED else min(self._risked, tuning.CONTROLS - 2)
+            self._risked = self._risked_before = (
+                0 if was is BreakerState.UNTRIED else min(self._risked, tuning.CONTROLS - 2)
+            )
             self._trials, self._probe_is_good = 0, False
         elif was_tripped and not self.is_tripped:
             self._troubles = self._bad_probes = 0

@@ -9,11 +9,11 @@ from ..._model.announced import Announced
 from ..._model.errors import Error
 from .. import tuning
 from ..blame import Blame
-from ..turns import CLEAR, DEALT_WITH, Kind, Sign, Turn
 from .breaker import Breaker
 from .congestion import Congestion
 from .limit import Limit
 from .quota import Quota
+from .turns import CLEAR, DEALT_WITH, Feedback, Kind, Turn
 
 
 class Hold(NamedTuple):
@@ -57,7 +57,7 @@ class Gate:
     @property
     def has_no_routes(self) -> bool:
         """Whether every request is getting a 404 that is not the service's own."""
-        return self.reaching.is_everyones(Sign.NO_ROUTE, tuning.TROUBLES_TO_SUSPECT)
+        return self.reaching.is_everyones(Feedback.NO_ROUTE, tuning.TROUBLES_TO_SUSPECT)
 
     @property
     def is_out_of_reach(self) -> bool:
@@ -124,24 +124,30 @@ class Gate:
             self.first_tries[turn] = None
 
     def learn(
-        self, turn: Turn, sign: Sign, error: Error | None, news: Announced | None, latency: float | None, now: float
+        self,
+        turn: Turn,
+        feedback: Feedback,
+        error: Error | None,
+        news: Announced | None,
+        latency: float | None,
+        now: float,
     ) -> None:
         """Take in what a request has shown. `end` must follow."""
-        turn.sign, status = sign, error.status if error else None
+        turn.feedback, status = feedback, error.status if error else None
         retry_after, was_announced = error.retry_after if error else None, news is not None and news.remaining == 0
         if news and was_announced and retry_after:
             # ``Retry-After`` wins. But a long one that outlasts the reset is not the quota's, and may be one item's.
             was_announced = retry_after <= max(tuning.LONG_WAIT, news.reset + tuning.SAME_RESET)
             news = news._replace(reset=retry_after) if was_announced else news
-        if not turn.is_elsewhere and (news or sign in CLEAR):
+        if not turn.is_elsewhere and (news or feedback in CLEAR):
             self.quota.hear(turn, news, now)
         if latency is not None and not turn.is_download:
-            if sign in DEALT_WITH:
+            if feedback in DEALT_WITH:
                 self.congestion.answered(turn, latency)
-            elif sign is Sign.DOUBT and status in (504, None):
+            elif feedback is Feedback.DOUBT and status in (504, None):
                 self.congestion.timed_out(turn, latency)
-        self._learn_of_health(turn, sign, status, now)
-        is_served = sign in DEALT_WITH
+        self._learn_of_health(turn, feedback, status, now)
+        is_served = feedback in DEALT_WITH
         if is_served:
             self.served_from = max(self.served_from, turn.began)
         # A refusal that is the item's own fault has had its turn like any other request.
@@ -150,19 +156,19 @@ class Gate:
                 limit.served(turn.began, now)
             return
         self.trouble = error or self.trouble
-        if sign in (Sign.BUSY, Sign.OVERLOADED) and not was_announced:
-            self._strike(turn, retry_after, now, is_guess=sign is Sign.OVERLOADED)
+        if feedback in (Feedback.BUSY, Feedback.OVERLOADED) and not was_announced:
+            self._strike(turn, retry_after, now, is_guess=feedback is Feedback.OVERLOADED)
 
     def end(self, turn: Turn, now: float) -> None:
         """A request is over. If it has started a job, `job_left` must follow."""
-        is_served = turn.sign in DEALT_WITH
+        is_served = turn.feedback in DEALT_WITH
         self.requests.end(turn.began, now, is_complete=is_served)
         if not turn.is_elsewhere:
             self.quota.end(turn)
         if not turn.is_download:
             self.congestion.end()
         self.first_tries.pop(turn, None)
-        if turn.is_submission and turn.sign is None:
+        if turn.is_submission and turn.feedback is None:
             self.breaker.end(turn, None, None, now)
         if turn.has_a_job:
             self.jobs.running += 1
@@ -182,23 +188,23 @@ class Gate:
 
     def _is_its_own_fault(self, turn: Turn) -> bool:
         """Under a tight limit any item may be refused while others pass. One that gets through at last shows that."""
-        if turn.is_blamed and turn.sign is Sign.SERVED:
+        if turn.is_blamed and turn.feedback is Feedback.SERVED:
             self._doubted_blames = tuning.DOUBTED_BLAMES
-        if not (turn.is_blamed and turn.sign is Sign.BUSY) or self.is_shut:
+        if not (turn.is_blamed and turn.feedback is Feedback.BUSY) or self.is_shut:
             return False
         self._doubted_blames -= 1
         return self._doubted_blames < 0
 
-    def _learn_of_health(self, turn: Turn, sign: Sign, status: int | None, now: float) -> None:
-        if sign in (*CLEAR, Sign.FORBIDDEN, Sign.UNAUTHORISED):
+    def _learn_of_health(self, turn: Turn, feedback: Feedback, status: int | None, now: float) -> None:
+        if feedback in (*CLEAR, Feedback.FORBIDDEN, Feedback.UNAUTHORISED):
             self.reaching.got_through(turn.began)
-        elif sign is Sign.NO_ROUTE and not turn.is_retry:
-            self.reaching.met(sign, turn.began)
+        elif feedback is Feedback.NO_ROUTE and not turn.is_retry:
+            self.reaching.met(feedback, turn.began)
         if not turn.is_submission:
-            self.breaker.queried(turn.began, sign, now)
+            self.breaker.queried(turn.began, feedback, now)
             return
-        self.breaker.end(turn, sign, status, now)
-        if sign is Sign.SERVED:
+        self.breaker.end(turn, feedback, status, now)
+        if feedback is Feedback.SERVED:
             self.submitting.got_through(turn.began)
             self.accepted_at = self.progress_at = now
 

@@ -8,7 +8,7 @@ import attrs
 
 from ..._model.announced import Announced
 from .. import tuning
-from ..turns import Turn
+from .turns import Turn
 
 
 @attrs.define

@@ -1,0 +1,85 @@
+"""A request as the governor sees it: what kind it is, and what its end showed about the service."""
+
+from __future__ import annotations
+
+import enum
+import math
+import random
+
+import attrs
+
+from .. import tuning
+
+
+class Kind(enum.IntEnum):
+    """In order of precedence within one call."""
+
+    FINISH = 0  # A fetch, a lookup, or anything else that ends an item's wait.
+    POLL = 1
+    RESUBMIT = 2
+    SUBMIT = 3
+
+
+class Feedback(enum.Enum):
+    SERVED = enum.auto()  # It was accepted or answered.
+    REFUSED = enum.auto()  # The service itself said no to this request, so it is there.
+    BUSY = enum.auto()  # The service asked for less traffic.
+    OVERLOADED = enum.auto()  # A bare 503: a rate limiter's, or a gateway's whose upstream is down.
+    DOUBT = enum.auto()  # No usable answer.
+    UNREACHABLE = enum.auto()
+    NO_ROUTE = enum.auto()  # A 404 that is not in the service's own JSON, as an ingress gives during a deployment.
+    FORBIDDEN = enum.auto()
+    UNAUTHORISED = enum.auto()
+
+
+#: The service has dealt with the request, whatever it said.
+DEALT_WITH = Feedback.SERVED, Feedback.REFUSED
+#: The service itself has answered. And the feedback that leaves a submission in doubt.
+CLEAR = *DEALT_WITH, Feedback.BUSY
+COSTLY = Feedback.DOUBT, Feedback.OVERLOADED
+
+
+@attrs.define(eq=False)
+class Turn:
+    """Leave to make one request. Times are on Trio's clock."""
+
+    kind: Kind
+    #: Whether its job's last request went wrong, whether one has left it in doubt, and whether that is its own fault.
+    is_retry: bool = False
+    is_risked: bool = False
+    is_blamed: bool = False
+    is_chunk: bool = False
+    can_be_looked_up: bool = False
+    #: Whether it goes to another origin, and whether its reply goes to a file, which may take any time.
+    is_elsewhere: bool = False
+    is_download: bool = False
+
+    # The governor sets these.
+    #: The length of its job's deadline.
+    patience: float = math.inf
+    began: float = math.inf
+    #: How many requests to its endpoint were in flight as it began.
+    concurrent: int = 0
+    #: Whether its call is for one item, and whether it is an untroubled item that tests the endpoint.
+    is_lone: bool = False
+    is_control: bool = False
+    feedback: Feedback | None = None
+    has_a_job: bool = False
+    is_submission: bool = attrs.field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        self.is_submission = self.kind >= Kind.RESUBMIT
+
+    @property
+    def weight(self) -> int:
+        """How many items it counts as."""
+        return tuning.CONTROLS if self.is_chunk else 1
+
+
+def backoff(failures: int) -> float:
+    """Seconds to wait after so many failures in a row: doubling, capped, and jittered to break up herds."""
+    return doubling(0.25, failures, 30.0) * random.uniform(0.5, 1.0)
+
+
+def doubling(first: float, times: int, longest: float) -> float:
+    return min(first * 2.0 ** min(times, 20), longest)

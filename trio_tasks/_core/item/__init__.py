@@ -1,0 +1,1 @@
+"""An item's life: its states, the events between them, the table, and the decisions beside it."""

@@ -1,0 +1,248 @@
+"""The state in which an item begins a run. `Client.map` and `Client.preview` both ask here, so they cannot differ."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import Any
+
+import attrs
+
+from ..._core.item import events
+from ..._core.item.decisions import resume
+from ..._core.item.states import (
+    Attempt,
+    FailedState,
+    Moment,
+    State,
+    SucceededState,
+    Unsent,
+    content_sent,
+    following,
+    with_content,
+)
+from ..._core.item.table import advance
+from ..._journal.history import History
+from ..._journal.identity import (
+    contents_of,
+    digests_of_sources,
+    format_1_content_of,
+    format_of,
+    identity_by_content,
+    is_surely_another_key,
+    key_of,
+    settings_in,
+    without_secrets,
+)
+from ..._model import templates
+from ..._model.errors import ConfigError, InvalidItem, ProtocolError
+from ..._model.operation.idempotency import without_key
+from ..._model.operation.operation import sent_value, value_of
+from ..._model.operation.typed_secrets import check_secrets_are_known
+from ..._model.secrets.mask import Mask, is_secret, secrets_in, texts_in, with_credentials, without
+from ..._model.secrets.names import is_credential_field
+from ..._model.ticket import Ticket
+from ..endpoint import Endpoint
+from ..item import EncodedItem, Item
+from ..ledger import Clock
+from .resuming import Resuming
+
+SECRETS_NOT_COMPARED = "this item was done in an earlier run, and a change to its secrets would not be noticed or sent"
+
+
+@attrs.frozen
+class Admitted:
+    state: State
+    #: What the journal holds under the item's key.
+    stored: State | None = None
+    #: The index of an earlier item with the same key.
+    repeats: int | None = None
+    #: The stored state with the digest that it lacked, so that a change to the item's settings is noticed from now on.
+    restated: State | None = None
+
+
+_NEW = Admitted(Unsent())
+
+
+class Admission:
+    def __init__(
+        self, endpoint: Endpoint, resuming: Resuming, history: History | None, ticket: Ticket | None = None
+    ) -> None:
+        """With a ``ticket``, the call is a ``wait``."""
+        self._endpoint, self._key, self._history, self._ticket = endpoint, resuming.key, history, ticket
+        self.rules, self.clock = resuming.rules(endpoint), Clock()
+        operation = endpoint.operation
+        self._placeholders, secrets = operation.placeholders, with_credentials(operation.secrets)
+        #: What goes into a header that is a credential, or into any header under a secret name.
+        self._secret_placeholders = [
+            name
+            for header, text in operation.headers.items()
+            for name in templates.names(text)
+            if name in self._placeholders and name not in templates.names(operation.path)
+            if is_credential_field(header) or is_secret(name.rpartition(".")[2], secrets)
+        ]
+
+    @property
+    def oldest_format(self) -> int | None:
+        if self._history is None or not self._history.has_records:
+            return None
+        return 1 if self._history.has_format_1_records else 2
+
+    def _admit_ticket(self, ticket: Ticket, item: Item) -> Admitted:
+        """Its item has no request, so it can never be sent."""
+        item.is_only_a_ticket = True
+        if item.given is not None:
+            with contextlib.suppress(InvalidItem):
+                self._note_secrets(item, self._endpoint.fields_of(item.given))
+        attempt = Attempt("", Moment(0.0, 0.0), is_inherited=True)
+        return Admitted(following(attrs.evolve(ticket, position=0), ticket.position if ticket.keys else None, attempt))
+
+    async def admit(self, item: Item) -> Admitted:
+        """Prepare the item's request, and find out what earlier runs did with it.
+
+        An item that cannot be encoded is still looked for. It may have been valid when it was sent, and its job must
+        then be followed all the same.
+        """
+        if self._ticket:
+            return self._admit_ticket(self._ticket, item)
+        fields = None
+        try:
+            fields = self._endpoint.fields_of(item.given)
+            await self._prepare(item, fields)
+        except InvalidItem as error:
+            item.problem, item.request, item.content = error.with_traceback(None), None, None
+        if self._history is None:
+            return Admitted(self._failed(item.problem)) if item.problem else _NEW
+        if self._key is None:
+            if item.problem:
+                return Admitted(self._failed(item.problem))
+            return self._resumed(item, *self._recall_by_content(item, fields, self._history))
+
+        try:
+            identity = key_of(self._key, item.given, fields)
+        except Exception as error:
+            if item.problem or isinstance(error, InvalidItem):  # A key function need not cope with an invalid item.
+                return Admitted(self._failed(item.problem or InvalidItem(str(error))))
+            raise
+        stored = self._recall(identity, item, fields, self._history)
+        first, count = self._history.meet(identity, item.index)
+        if count > 1:
+            return Admitted(self._failed(InvalidItem(f"the item has the same key as item {first}")), stored, first)
+        if stored is None and callable(self._key):
+            self._check_key(item, fields, self._history)
+        return self._resumed(item, identity, stored)
+
+    async def _prepare(self, item: Item, fields: Any) -> None:
+        try:
+            check_secrets_are_known(fields, self.rules.secrets)
+            self._note_secrets(item, fields)
+            item.request = self._endpoint.request_for(item.given, fields)
+            if self._history:
+                await self._digest(item)
+        except OSError as error:
+            raise InvalidItem(f"cannot read {error.filename}: {error.strerror}") from None
+        except ConfigError:
+            raise
+        except (TypeError, ValueError, RecursionError):
+            raise InvalidItem("the item is not plain JSON; are all its field names strings?") from None
+
+    async def _digest(self, item: Item) -> None:
+        """An item has changed if its JSON has, or a file of its body, or what its path and its headers take from it."""
+        request, operation = item.request, self._endpoint.operation
+        assert request
+        more = await digests_of_sources(request.upload, bool(item.secrets)) if request.upload else []
+        names = [name for name in self._placeholders if name not in self._secret_placeholders]
+        more += [value_of(name, None, item.given) for name in names if sent_value(name, request.fields) is None]
+        fields = without_key(request.fields) if operation.idempotency_field else request.fields
+        settings = self._settings(item, request)
+        item.content, item.own_content = contents_of([fields, more] if more else fields, operation.secrets, settings)
+
+    def _note_secrets(self, item: Item, fields: Any) -> None:
+        names = self.rules.secrets
+        secrets = tuple(secrets_in(fields, names)) if names else ()
+        for name in self._secret_placeholders:
+            secrets += tuple(texts_in(value_of(name, fields, item.given)))
+        if secrets:
+            item.secrets = secrets
+            item.public = tuple(
+                text for text in texts_in(without(fields, names)) if any(secret in text for secret in secrets)
+            )
+
+    def _settings(self, item: Item, request: EncodedItem) -> Any:
+        """Return the fields that are sent with the item and are not its own, such as the format to convert it to."""
+        if request.upload is None:
+            return self._beside
+        mask = Mask(self.rules.secrets, item.secrets + self._fixed_credentials)
+        return settings_in(request.upload, mask, bool(item.secrets))
+
+    @functools.cached_property
+    def _fixed_credentials(self) -> tuple[str, ...]:
+        return self._endpoint.sender.credentials.values()
+
+    @functools.cached_property
+    def _beside(self) -> Any:
+        chunks, mask = self._endpoint.operation.chunks, Mask(self.rules.secrets, self._fixed_credentials)
+        return without_secrets(without_key(chunks.beside), mask, is_suspect=False) if chunks else None
+
+    def _recall(self, identity: str, item: Item, fields: Any, history: History) -> State | None:
+        stored = history.recall(identity, self.clock.now())
+        sent = content_sent(stored) if stored else None
+        item.record_format = None if sent is None else format_of(sent)
+        if stored and item.content:
+            is_old = item.record_format == 1
+            if sent == (format_1_content_of(fields, self.rules.secrets) if is_old else item.own_content):
+                item.is_outdated = not is_old and bool(item.request and self._settings(item, item.request))
+                return with_content(stored, item.content)
+        return stored
+
+    def _recall_by_content(self, item: Item, fields: Any, history: History) -> tuple[str, State | None]:
+        """A record is under the digest that the item had by the rule of its time."""
+        assert item.content
+        contents = [item.content, item.own_content]
+        if history.has_format_1_records:
+            contents.append(format_1_content_of(fields, self.rules.secrets))
+        digests = dict.fromkeys(content.rpartition(":")[2] for content in contents)
+        counts = [history.meet(f"{rule}:{digest}", item.index)[1] for rule, digest in enumerate(digests)]
+        identities = list(map(identity_by_content, digests, counts))
+        for identity in identities:
+            stored = self._recall(identity, item, fields, history)
+            if stored and content_sent(stored) == item.content:
+                return identity, stored
+        item.record_format = None
+        return identities[0], None
+
+    def _check_key(self, item: Item, fields: Any, history: History) -> None:
+        """A function can change what it returns without any change to its code, so look for the item by content too."""
+        if item.content and history.has_records:
+            contents = item.content, item.own_content, format_1_content_of(fields, self.rules.secrets)
+            twin = history.unmet_identity_with(contents)
+            if twin is not None and is_surely_another_key(self._key, fields, twin):
+                raise history.another_key(twin)
+
+    def _resumed(self, item: Item, identity: str, stored: State | None) -> Admitted:
+        item.identity = identity
+        state = resume(stored, item.content, self.rules, self.clock.now()) if stored else Unsent()
+        if isinstance(state, SucceededState):
+            state = self._with_result(item, state)
+        elif isinstance(state, Unsent) and item.problem:
+            state = self._failed(item.problem)
+        is_restated = item.is_outdated and isinstance(stored, SucceededState | FailedState)
+        return Admitted(state, stored, restated=stored if is_restated else None)
+
+    def _with_result(self, item: Item, state: SucceededState) -> State:
+        try:
+            value = self._endpoint.convert(state.data)
+            if state.is_masked and not self.rules.masked_results and self._endpoint.is_spoilt(value):
+                raise ProtocolError("its result holds secrets, so only a masked copy was kept")
+        except ProtocolError as error:
+            if state.content != item.content:  # It is reported as changed, which needs no result.
+                return attrs.evolve(state, value=None)
+            # Whatever comes of reading the result again, the journal keeps its word and the item is not sent.
+            item.identity = item.request = None
+            unreadable = events.Unreadable(ProtocolError(f"this succeeded in an earlier run, but {error}"))
+            return advance(state, unreadable, self.rules)
+        warnings = (*state.warnings, SECRETS_NOT_COMPARED) if item.secrets else state.warnings
+        return attrs.evolve(state, value=value, warnings=warnings)
+
+    def _failed(self, problem: InvalidItem) -> State:
+        return advance(Unsent(), events.Invalid(problem), self.rules)

@@ -1,0 +1,91 @@
+"""What a run would do, found without sending or writing anything."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from typing import Any, Generic, Literal, TypeVar
+
+import attrs
+import trio
+
+from ..._core.item import decisions, states
+from ..._model.outcomes import Outcome
+from ..endpoint import Endpoint
+from ..item import EncodedItem, Item
+from ..ledger import mask_for
+from .admission import Admission
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+_ITEMS_PER_TURN = 100  # Of the scheduler. A visit for each item would cost more than the item.
+_ACTIONS: dict[type, Literal["send", "look_up", "wait", "nothing"]] = {
+    decisions.Send: "send",
+    decisions.LookUp: "look_up",
+    decisions.Find: "look_up",
+    decisions.Follow: "wait",
+    decisions.Stop: "nothing",
+}
+
+
+@attrs.frozen
+class Preview(Generic[In, Out]):
+    """What `Client.map` would do with one item."""
+
+    #: What it would do first: submit the item, look it up, wait for its job, or only give it ``outcome``.
+    action: Literal["send", "look_up", "wait", "nothing"]
+    #: Where the item stands now. That is `NotSent` if it is new, or is a failure that would be tried again.
+    outcome: Outcome[In, Out]
+    #: Whether the service may have something under this item's key, and if so, whether it is this very content.
+    sent_before: Literal["no", "same", "different"]
+    #: The format of the journal's record of it. Format 1 is from before files were read as they are now.
+    journal_format: int | None
+    #: The oldest format among all the journal's records of this operation, if it has any.
+    oldest_format: int | None = attrs.field(kw_only=True)
+    #: The index of an earlier item with the same key, which makes this one fail.
+    repeats: int | None
+    _method: str = attrs.field(repr=False)
+    _request: EncodedItem | None = attrs.field(repr=False)
+
+    @property
+    def request(self) -> str | None:
+        """The item's method, URL and JSON, with secrets masked. It is None if the item cannot be sent."""
+        if self._request is None:
+            return None
+        mask, request = self.outcome.mask, self._request
+        shown = request.upload.json if request.upload and request.body else request.fields
+        body = json.dumps(mask.data(shown), ensure_ascii=False) if request.body or request.upload else ""
+        return f"{self._method} {mask.text(self._request.url)} {body}".rstrip()
+
+
+async def previews(
+    items: Iterable[Any] | AsyncIterable[Any], endpoint: Endpoint, admission: Admission
+) -> AsyncGenerator[Preview[Any, Any]]:
+    async def preview(item: Item) -> Preview[Any, Any]:
+        admitted = await admission.admit(item)
+        state, mask = admitted.state, mask_for([item], admission.rules.secrets, endpoint.sender.credentials.values())
+        stored = admitted.stored
+        sent = None if stored is None or isinstance(stored, states.FailedState) else states.content_sent(stored)
+        if isinstance(state, states.SucceededState):
+            mask = mask.knowing(state.data)
+        return Preview(
+            _ACTIONS[type(decisions.next_step(state, item.sendable_content, admission.rules, admission.clock.now()))],
+            decisions.outcome_of(state, item.content, None, item=item.given, index=item.index, mask=mask),
+            "no" if sent is None else "same" if sent == item.content else "different",
+            None if sent is None else item.record_format,
+            admitted.repeats,
+            endpoint.operation.method,
+            item.request,
+            oldest_format=admission.oldest_format,
+        )
+
+    index = 0
+    if isinstance(items, AsyncIterable):
+        async for given in items:
+            yield await preview(Item(given, index))
+            index += 1
+    else:
+        for index, given in enumerate(items):
+            if index % _ITEMS_PER_TURN == 0:
+                await trio.lowlevel.checkpoint()
+            yield await preview(Item(given, index))

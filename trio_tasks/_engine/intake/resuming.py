@@ -1,0 +1,76 @@
+"""How a call uses a journal: which file, by which key, and what it may send again."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import AsyncIterator
+from typing import Any, get_args
+
+import attrs
+
+from ..._core.item.decisions import Rules
+from ..._http.sender import Sender
+from ..._journal.history import History
+from ..._journal.identity import Callers, Key, Target, describe, target_of
+from ..._journal.storage import Journal
+from ..._journal.threads import off_thread
+from ..._model.errors import ConfigError
+from ..._model.operation.operation import Operation
+from ...dialects import Dialect
+from ..endpoint import Endpoint
+
+
+@attrs.frozen
+class Resuming:
+    path: str | os.PathLike[str] | None = None
+    key: Key = None
+    retry_failed: bool = False
+    resend_unknown: bool = False
+    callers: Callers = "same tenant"
+    masked_results: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        if self.callers not in get_args(Callers):
+            raise ConfigError(f"callers must be one of {', '.join(map(repr, get_args(Callers)))}")
+
+    def rules(self, endpoint: Endpoint) -> Rules:
+        operation = endpoint.operation
+        return Rules(
+            idempotent=operation.idempotent,
+            key_lifetime=operation.idempotency_lifetime if endpoint.takes_key else 0.0,
+            has_lookup=operation.lookup is not None,
+            looks_first=operation.lookup is not None and operation.lookup.before_sending,
+            can_find=operation.find is not None,
+            refuses_duplicates=operation.exists is not None,
+            takes_chunks=operation.chunks is not None,
+            secrets=operation.secrets,
+            retry_failed=self.retry_failed,
+            resend_unknown=self.resend_unknown,
+            masked_results=self.masked_results,
+        )
+
+    @contextlib.asynccontextmanager
+    async def open(
+        self, endpoint: Endpoint, *, only_reading: bool = False
+    ) -> AsyncIterator[tuple[Journal | None, History | None]]:
+        """Give the journal and a copy of what it holds, if there is a path. ``only_reading`` creates no file."""
+        if self.path is None:
+            yield None, None
+            return
+        operation, target = endpoint.operation, target_for(endpoint.sender, endpoint.dialect, endpoint.operation)
+        path, key, journal = self.path, describe(self.key, operation.secrets), None
+        if not only_reading or os.path.exists(path):  # noqa: ASYNC240
+            journal = await off_thread(lambda: Journal(path, target, key, self.callers, only_reading=only_reading))
+        try:
+            history = await off_thread(lambda: History(journal, operation.idempotency_header))
+            with contextlib.closing(history):
+                yield journal, history
+        finally:
+            if journal:
+                await off_thread(journal.close)
+
+
+def target_for(sender: Sender, dialect: Dialect, operation: Operation[Any, Any]) -> Target:
+    headers = [*sender.caller_headers(), *dialect.submit_headers.items(), *operation.headers.items()]
+    return target_of(sender.base_url, sender.base_query, headers, operation)

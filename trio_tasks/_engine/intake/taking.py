@@ -1,0 +1,167 @@
+"""Taking items from the input, and giving each its outcome, a running job or a new one.
+
+An item is taken only once it has a slot, so memory follows ``max_in_flight`` and not the size of the input.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable
+from typing import Any
+
+import trio
+
+from ..._core.item.decisions import Find, LookUp, Send
+from ..._core.item.states import Accepted, Attempt, Finished, InDoubt
+from ..._model.errors import JournalError, TicketError
+from ..._model.operation.chunks import Chunks
+from ..._model.ticket import Ticket
+from ..endpoint import Endpoint
+from ..item import Item
+from ..job.job import Job
+from ..ledger import Ledger
+from ..scheduler import Jobs
+from .admission import Admitted
+
+_RESUMED_CHUNKS = 64  # An item of one that has been dropped since costs a poll and a fetch of its own.
+
+
+class Intake:
+    def __init__(
+        self,
+        admit: Callable[[Item], Awaitable[Admitted]],
+        endpoint: Endpoint,
+        ledger: Ledger,
+        jobs: Jobs,
+        nursery: trio.Nursery,
+    ) -> None:
+        self._admit, self._endpoint, self._ledger, self._jobs = admit, endpoint, ledger, jobs
+        self._packer = Packer(endpoint.operation.chunks, nursery, jobs.start)
+        self._resumed: dict[tuple[Ticket, type], Job] = {}  # A job's items are all in one kind of state.
+
+    async def run(self, items: Iterable[Any] | AsyncIterable[Any]) -> None:
+        source: Any = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
+        is_async, has_more = isinstance(items, AsyncIterable), True
+        while has_more:
+            if self._ledger.slots.value:
+                self._ledger.slots.acquire_nowait()
+            else:
+                await self._ledger.slots.acquire()
+            has_more = await self._fill_slots_guarded(source, is_async)
+        self._ledger.slots.release()  # The last was taken only to find that the input had ended.
+        self._packer.flush()
+
+    async def _fill_slots_guarded(self, source: Any, is_async: bool) -> bool:
+        # A generator that yields inside a cancel scope leaves that scope around us, where it could end the batch in
+        # silence. Trio notices when a scope of our own closes first.
+        has_more = None
+        try:
+            with trio.CancelScope():
+                has_more = await self._fill_slots(source, is_async)
+        except RuntimeError as error:
+            if has_more is None:  # It came from the input itself.
+                raise
+            with contextlib.suppress(RuntimeError):
+                if is_async:
+                    await source.aclose()
+                else:
+                    source.close()
+            raise RuntimeError(
+                "the batch's input yielded inside a cancel scope or a nursery; use trio.as_safe_channel"
+            ) from error
+        return bool(has_more)
+
+    async def _fill_slots(self, source: Any, is_async: bool) -> bool:
+        """Take an item for each free slot in one step, so that their intents share a commit. Say if more may come."""
+        while True:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            self._packer.is_awaiting_input = True
+            try:
+                item = self._ledger.take(await anext(source) if is_async else next(source))
+            except (StopIteration, StopAsyncIteration):
+                return False
+            self._packer.is_awaiting_input = False
+            await self._begin(item)
+            self._place(item)
+            if is_async or not self._ledger.slots.value:
+                return True
+            self._ledger.slots.acquire_nowait()
+
+    async def _begin(self, item: Item) -> None:
+        try:
+            admitted = await self._admit(item)  # It waits only for the digest of a file, and cannot be cancelled.
+        except BaseException:
+            if (journal := self._ledger.journal) and journal.has_records:  # It may be one of those.
+                attempt = Attempt("", self._ledger.clock.now())
+                self._ledger.begin(item, InDoubt(attempt, JournalError("the journal could not be asked about it")))
+            raise
+        self._ledger.begin(item, admitted.state, restated=admitted.restated)
+
+    def _place(self, item: Item) -> None:
+        state, step = item.state, self._ledger.next_step(item, self._ledger.clock.now())
+        if isinstance(state, Accepted | Finished):
+            self._resume(item, state.ticket)
+        elif isinstance(step, Find) and isinstance(state, InDoubt) and state.attempt.locator:
+            self._resume(item, state.attempt.locator)
+        elif isinstance(step, (Send, LookUp)):
+            self._packer.add(item)
+        elif item.outcome is None:
+            self._ledger.give_up(item)
+
+    def _resume(self, item: Item, ticket: Ticket) -> None:
+        try:
+            self._endpoint.check_ticket(ticket)
+        except TicketError as error:
+            self._ledger.give_up(item, error)
+            return
+        name = ticket, type(item.state)
+        if job := self._resumed.get(name):
+            for unfinished in job.join(item):
+                self._packer.add(unfinished)
+        elif not ticket.keys:
+            self._jobs.start([item])
+        else:
+            self._resumed[name] = self._jobs.start([item], expects_more=True)
+            if len(self._resumed) > _RESUMED_CHUNKS:
+                del self._resumed[next(iter(self._resumed))]
+
+
+class Packer:
+    """Hands on a chunk when it is full, or when the input has kept it waiting. Without chunks, each item."""
+
+    def __init__(self, chunks: Chunks | None, nursery: trio.Nursery, send: Callable[[list[Item]], object]) -> None:
+        self._chunks, self._nursery, self._send = chunks, nursery, send
+        self._items: list[Item] = []
+        self._size = 0
+        self._lingering = trio.CancelScope()
+        #: Whether the batch has room for another item, and the input has none yet.
+        self.is_awaiting_input = False
+
+    def add(self, item: Item) -> None:
+        if (chunks := self._chunks) is None:
+            self._send([item])
+            return
+        assert item.request
+        if not chunks.holds(len(self._items) + 1, self._size + len(item.request.body)):
+            self.flush()
+        if not self._items:
+            self._lingering = trio.CancelScope()
+            self._nursery.start_soon(self._linger, self._lingering, chunks.linger)
+        self._items.append(item)
+        self._size += len(item.request.body)
+        if len(self._items) == chunks.max_items:
+            self.flush()
+
+    def flush(self) -> None:
+        self._lingering.cancel()
+        if self._items:
+            self._send(self._items)
+            self._items, self._size = [], 0
+
+    async def _linger(self, scope: trio.CancelScope, seconds: float) -> None:
+        """Our own back-pressure is no reason to send a small chunk, so only a wait for the input counts."""
+        with scope:
+            while True:
+                await trio.sleep(max(seconds, 0.01))
+                if self.is_awaiting_input and not scope.cancel_called:
+                    self.flush()

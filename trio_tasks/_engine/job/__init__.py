@@ -1,0 +1,1 @@
+"""One job, step by step: settle, prepare, start, watch, collect, and cancel."""

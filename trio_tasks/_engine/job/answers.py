@@ -1,0 +1,98 @@
+"""Recording what came of a submission: for its items in the ledger, and for the service in the governor."""
+
+from __future__ import annotations
+
+import trio
+
+from ..._core.governor.turns import COSTLY, Feedback, Turn
+from ..._core.item import events, verdicts
+from ..._core.item.states import Accepted
+from ..._core.retries import Decision
+from ..._http.evidence import Evidence, Fact
+from ..._model.errors import Error, recast
+from ..._model.events import Submitted
+from ..._model.reply import Reply
+from ..._model.ticket import Ticket
+from ...dialects import Done, Poll, Rejected
+from .job import Job
+
+_MAY_BE_A_LIMITER = '; if that is a rate limiter\'s, declare it with busy = "code == `503`"'
+
+
+def record_answer(job: Job, turn: Turn, evidence: Evidence, fact: Fact, *, repeats_key: bool) -> Error | None:
+    """Return the error if another try may be worth it. Raise one that leaves the items NotSent."""
+    job.report.sent_at = turn.began
+    feedback, found = job.requests.judge(fact)
+    if isinstance(fact, Reply) and feedback is Feedback.SERVED:
+        try:
+            _record_job(job, fact)
+        except Error as unusable:  # A login page, say, or a 202 with nothing to poll.
+            feedback, found = Feedback.DOUBT, unusable
+    elif isinstance(fact, Reply) and found and feedback is not Feedback.BUSY:
+        found = job.endpoint.recognised(found, fact.scope)
+    error = found and job.mask().error(found)
+    job.tries.answered(turn, feedback)
+    job.requests.report(turn, evidence, fact, feedback, error)
+    if error is None:
+        if isinstance(job.state, Accepted):
+            job.requests.job_started(turn)
+        return None
+
+    context, now = job.requests.context, job.ledger.clock.now()
+    decision = job.tries.decide(
+        turn,
+        error,
+        trio.current_time(),
+        context.policy.patience if job.endpoint.operation.placeholders else None,
+        is_in_the_way=context.flow.is_batch and not job.ledger.slots.value,
+        has_controls=len(context.gate.first_tries) + context.governor.waiting_to_submit(context.gate) > 0,
+    )
+    if feedback in COSTLY and decision is Decision.STOP_THE_BATCH:
+        job.tell(events.Unaccounted(error, now))
+        job.batch.abort(error)
+        return None
+    if feedback in COSTLY:
+        hint = _MAY_BE_A_LIMITER if feedback is Feedback.OVERLOADED else ""
+        job.tell(events.Unanswered(recast(error, type(error), error.message + hint), now))
+        return error
+    if decision is Decision.BELIEVE_FOR_NOW:
+        job.tell(events.Refused(error, is_lasting=False))
+        return None
+    if decision is Decision.BELIEVE and not verdicts.is_worth_waiting(error, repeats_key=repeats_key):
+        job.tell(verdicts.of_refusal(error, job.endpoint.operation.chunks, can_split=job.can_split))
+        return None
+    job.tell(events.NotActedOn())
+    if decision is Decision.STOP_THE_BATCH:
+        job.batch.abort(error)
+    if decision in (Decision.STOP_THE_BATCH, Decision.GIVE_UP):
+        raise error
+    return error
+
+
+def _record_job(job: Job, reply: Reply) -> None:
+    """Record the job that this reply has started, or raise why it has not."""
+    endpoint, now = job.endpoint, job.ledger.clock.now()
+    chunks, name = endpoint.operation.chunks, endpoint.dialect.name
+    step = endpoint.dialect.start(reply)
+    keys, ending = job.keys(), endpoint.ending_to_read(step, reply)
+    if isinstance(step, Poll):
+        hidden = endpoint.url_credentials.hidden
+        ticket = Ticket(name, hidden(step.url), hidden(step.memory), keys=keys)
+    elif ending is None:
+        assert isinstance(step, Rejected)
+        job.tell(job.failure(step, reply, can_split=job.can_split))
+        return
+    else:
+        if isinstance(step, Done) and not (chunks or endpoint.operation.retrieve):
+            endpoint.convert(ending.value)  # If it does not convert, it may be anyone's 200.
+        ticket = Ticket(name, "", ending=ending.masked(job.mask()), keys=keys, unmasked_ending=ending)
+        endpoint.lengths.note(0.0)
+    for position, item in enumerate(job.items):
+        job.ledger.advance(item, events.JobStarted(ticket, position if chunks else None, now))
+    if ending:
+        job.tell(events.JobEnded(ending))
+    job.requests.went_well(reply)
+    if job.on_accepted:
+        job.on_accepted(job.report)
+    if job.ledger.emit:
+        job.ledger.emit(Submitted(job.indexes, ticket))

@@ -1,0 +1,50 @@
+"""Asking the service to cancel a job that nobody will wait for, under ``Policy(cancel_remote=True)``.
+
+It changes no item's state. The service may refuse, or finish the job first, so the item stays ``Pending``.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import trio
+
+from ..._core.item.states import Accepted
+from ..._model.errors import Error, GaveUp, recast
+from ..._model.reply import Reply
+from ..._model.secrets.mask import Mask
+from ..._model.ticket import Ticket
+from ..ledger import logger
+from .job import BatchContext, Job
+
+
+async def abandon(job: Job, reason: Error) -> Error:
+    """Cancel a job that ``reason`` has cut short, if it is at the service. Return the reason, saying so."""
+    note = await cancel(job.batch, job.state.ticket, job.mask) if isinstance(job.state, Accepted) else None
+    return recast(reason, type(reason), f"{reason.message}; {note}") if note else reason
+
+
+async def cancel(batch: BatchContext, ticket: Ticket, mask: Callable[[], Mask]) -> str | None:
+    """Say what came of asking, or None if the policy or the ticket gives no cause to ask."""
+    policy, grace = batch.context.policy, batch.grace
+    if not policy.cancel_remote or ticket.ending:
+        return None
+    # A call that has been stopped has one grace in all, of which a submission may have used some.
+    scope = trio.CancelScope(shield=True, deadline=min(trio.current_time() + policy.grace, grace.ends_at))
+    job = Job([], batch)
+    grace.cancels.add(scope)
+    try:
+        with scope, job.requests.deadline.scope:
+            await job.request(job.endpoint.dialect.cancel(ticket), Reply.raise_for_status, is_patient=False)
+            return "the service was asked to cancel the job"
+        trouble = job.requests.trouble or GaveUp("no answer came within the grace period")
+    except Error as error:
+        trouble = error
+    except BaseException as error:
+        batch.crashed(error)
+        return None
+    finally:
+        grace.cancels.remove(scope)
+    shown = job.requests.mask(mask()).error(trouble)
+    logger.warning("a job may still be running, since cancelling it failed: %s: %s", ticket, shown)
+    return f"cancelling the job failed: {shown}"

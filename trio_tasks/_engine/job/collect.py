@@ -1,0 +1,205 @@
+"""The last step of a job: reading its result.
+
+A finished job's ticket is the only way to what was paid for, so it is given up only when the result has been read
+whole. One that cannot be read leaves its item `Pending`, never `Failed`.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import attrs
+
+from ..._core.item import events, verdicts
+from ..._core.item.states import Finished
+from ..._core.replies import page_markers
+from ..._core.replies.matching import NotRun, Result, Unread, judged
+from ..._model.errors import Busy, Error, GaveUp, ProtocolError, TooLarge
+from ..._model.reply import Reply
+from ..._model.ticket import Ending, Ticket
+from ...dialects import Call, Done, Poll, Rejected
+from ..item import Item
+from .fresh_links import FreshLinks
+from .job import Job
+from .results.entries import findings_of
+from .results.pages import NO_RESULT, result_of
+from .results.retrieval import Retrieval
+
+_NOT_STORED = "the job succeeded, but its result holds secrets, so only a masked copy was kept"
+
+
+async def collect(job: Job) -> None:
+    """Give each item of a job that has ended its result."""
+    state, operation = job.state, job.endpoint.operation
+    if not isinstance(state, Finished):
+        return
+    ticket, ending = state.ticket, state.ending
+    if ticket.ending:  # It was not polled, which would have started the deadline afresh.
+        job.requests.deadline.restart()
+    elif operation.retrieve or (operation.chunks and ending.link):  # That may take long, and be killed.
+        keep_ending(job, ticket, ending)
+    job.links = links = FreshLinks(job.endpoint, job.requests, ticket, ending)
+    try:
+        if not (ending.is_confirmed or await _confirm(job, links)):
+            return
+        try:
+            await _read(job, ticket, links)
+        except Error as error:
+            # Links that are not in the status itself may have expired too, and so may all that an earlier run kept.
+            may_be_stale = ticket.ending is not None or 400 <= (error.status or 0) < 500
+            if not (may_be_stale and not job.has_given_records and await links.look_again()):
+                raise
+            job.requests.start_afresh()
+            await _read(job, ticket, links)
+    except Error as error:
+        # A chunk's result says which items were done. If it is gone for good, that must be learned in another way.
+        if not (operation.chunks and ticket.ending and verdicts.is_forgotten(error) and links.is_job_forgotten):
+            raise
+        job.tell(events.JobForgotten(job.mask().error(error)))
+    finally:
+        job.links = None
+        if isinstance(job.state, Finished):
+            keep_ending(job, ticket, links.ending if ending.is_confirmed else ending)
+
+
+def keep_ending(job: Job, ticket: Ticket, ending: Ending) -> None:
+    """A status may be readable only once, so the ticket keeps it, unless a poll could only tell more."""
+    stored = ending.masked(job.mask())
+    is_of_use = ending.link or ending.value is not None or job.endpoint.operation.retrieve
+    if ticket.url and is_of_use and not stored.is_masked:
+        kept = attrs.evolve(ticket, ending=stored)
+        for item in job.items:
+            if isinstance(item.state, Finished) and item.state.ticket != kept:
+                job.ledger.advance(item, events.TicketChanged(kept))
+
+
+async def _confirm(job: Job, links: FreshLinks) -> bool:
+    """Follow a link that is all we have heard of the job. Learn its real ending, and return whether it succeeded."""
+    endpoint, sent, ending = job.endpoint, job.sent(), links.ending
+
+    def read(reply: Reply) -> Ending | events.Event:
+        reply.raise_for_status()
+        now, chunks = job.ledger.clock.now(), endpoint.operation.chunks
+        if reply.is_web_page:  # A login page, most likely.
+            return events.Unaccounted(job.mask().error(reply.unexpected("the result")), now)
+        match step := endpoint.dialect.confirm(attrs.evolve(reply, sent=sent)):
+            case Poll():
+                raise reply.unexpected("the result")
+            case Rejected(error, label):
+                return verdicts.of_failed_job(job.mask().error(error), label, chunks, now, can_split=False)
+            case Done() if not endpoint.operation.retrieve and endpoint.operation.returns is not None:
+                return endpoint.ending_of(step, reply)
+            case _:
+                return ending
+
+    try:
+        found = await job.request(Call("GET", ending.link or ""), read)
+    except TooLarge:  # That is no status and no login page.
+        return True
+    if isinstance(found, Ending):
+        links.ending = found
+    else:
+        job.tell(found)
+    return isinstance(found, Ending)
+
+
+async def _read(job: Job, ticket: Ticket, links: FreshLinks) -> None:
+    if job.endpoint.operation.chunks:
+        await _read_chunk(job, ticket, links)
+        return
+    ending = links.ending
+    value, data, marker = await _result(job, ticket, ending)
+    warnings = _warnings(job, ending)
+    kept = job.endpoint.converter.unstructure(value) if marker else None
+    if marker and not page_markers.is_about_a_dropped_part(data, kept):
+        # Whoever is handed the marker can follow it. To anyone else, one page would pass for the whole.
+        if not page_markers.in_value(kept):
+            raise page_markers.not_followed(marker)
+        warnings = (*warnings, page_markers.not_followed(marker).message)
+    job.tell(_loaded(job, ending, value, data, warnings))
+
+
+async def _result(job: Job, ticket: Ticket, ending: Ending) -> tuple[Any, Any, str | None]:
+    """Return the result of a job with one item, the same as JSON, and what says that it has more pages."""
+    operation = job.endpoint.operation
+    if operation.retrieve:
+        value = await operation.retrieve(Retrieval(job, ticket, ending))
+        return value, _storable(job, value) if job.ledger.journal else None, None
+    if operation.returns is None:
+        return None, None, None
+    data, marker = await result_of(job, ending)
+    try:
+        return job.endpoint.convert(data), data, marker
+    except ProtocolError:
+        if data is None:
+            raise ProtocolError(NO_RESULT) from None
+        raise
+
+
+def _warnings(job: Job, ending: Ending) -> tuple[str, ...]:
+    return tuple(map(job.mask().hearing(ending.status).line, ending.warnings)) if ending.warnings else ()
+
+
+def _loaded(job: Job, ending: Ending, value: Any, data: Any, warnings: tuple[str, ...]) -> events.Event:
+    if ending.is_masked and not job.ledger.rules.masked_results and job.endpoint.is_spoilt(value):
+        return events.Unreadable(ProtocolError(_NOT_STORED))
+    return events.Loaded(value, data, warnings)
+
+
+async def _read_chunk(job: Job, ticket: Ticket, links: FreshLinks) -> None:
+    chunks = job.endpoint.operation.chunks
+    assert chunks
+    job.report.has_run = not links.ending.failure
+    findings = await findings_of(job, ticket, links)
+    ending, mask = links.ending, job.mask()
+    if None in findings:
+        keep_ending(job, ticket, ending)
+    # A job that changed nothing because of some items can be run without them.
+    is_worth_resending = bool(ending.failure) and chunks.atomic and any(isinstance(one, Error) for one in findings)
+    warnings, shown = _warnings(job, ending), ending.masked(mask) if ending.failure else ending
+    unlisted = verdicts.of_unlisted_item(shown, chunks, job.ledger.clock.now())
+    job_error = shown.failure[0] if shown.failure else "; ".join(warnings) if ending.is_partial else ""
+    echoes: dict[int, tuple[str, ...]] = {}  # By the identity of the data, which a whole chunk may share.
+
+    def event_for(item: Item) -> events.Event:
+        assert isinstance(item.state, Finished)
+        finding = findings[item.state.position or 0]
+        match judged(chunks.matching, finding, item.request.fields if item.request else None):
+            case Result(data):
+                if id(data) not in echoes:
+                    echoes[id(data)] = mask.echoed_in(data)
+                item.secrets += echoes[id(data)]  # Its result may echo its neighbours'.
+                try:
+                    return _loaded(job, ending, job.endpoint.convert(data), data, warnings)
+                except Error as error:
+                    return events.Unreadable(error.with_traceback(None))
+            case Unread(reason):
+                return events.Unreadable(reason)
+            case NotRun(Busy() as reason) if item.request and job.report.origin.may_resend_busy_entries(
+                job.requests.deadline.limit
+            ):
+                return events.Split(reason)
+            case NotRun(Busy() as reason):
+                job.report.busy_to_the_end = mask.error(reason)
+                return events.NotAttempted(job.report.busy_to_the_end)
+            case NotRun() if is_worth_resending and item.request:
+                return events.Split()
+            case NotRun(reason):
+                if job_error not in reason.message:
+                    reason = GaveUp(f"{reason.message}: {job_error}", code=shown.failure and shown.failure[2])
+                return events.NotAttempted(mask.error(reason))
+            case Error() as rejection:
+                entry = finding.data if isinstance(finding, Result) else None
+                return events.ItemRejected(mask.hearing(entry).error(rejection))
+            case _:
+                return unlisted
+
+    job.tell_each(event_for)
+
+
+def _storable(job: Job, value: Any) -> Any:
+    try:
+        return json.loads(json.dumps(job.endpoint.converter.unstructure(value)))
+    except (TypeError, ValueError) as error:
+        raise ProtocolError(f"the journal cannot store what retrieve returned: {error}") from None

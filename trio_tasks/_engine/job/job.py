@@ -1,0 +1,241 @@
+"""A job: the items that travel together, and what `start`, `watch` and `collect` need to move them along.
+
+Without ``Chunks`` a job has one item. There is no other path for that case.
+"""
+
+from __future__ import annotations
+
+import itertools
+import logging
+from collections.abc import Callable
+from typing import TypeVar
+
+import attrs
+import trio
+
+from ..._core import tuning
+from ..._core.item import events, verdicts
+from ..._core.item.decisions import Find, LookUp, Send
+from ..._core.item.states import State, Unsent
+from ..._core.retries import Tries, gives_up_before_submitting
+from ..._core.splits import JobReport, Origin
+from ..._http.downloads import Download
+from ..._model.errors import Busy, Error, GaveUp, StandIn, recast
+from ..._model.events import Retrying
+from ..._model.operation.body import Body
+from ..._model.reply import Reply
+from ..._model.secrets.mask import Mask
+from ...dialects import Call, Rejected
+from ..item import Item
+from ..ledger import Ledger, logger
+from ..requests import CallContext, Requests
+from .fresh_links import FreshLinks
+from .grace import Grace
+
+T = TypeVar("T")
+FIRST = Origin()
+
+
+@attrs.frozen
+class BatchContext:
+    """What the jobs of one batch have in common."""
+
+    context: CallContext
+    ledger: Ledger
+    grace: Grace
+    #: Stops the batch early.
+    abort: Callable[[Error], None]
+    #: Takes an exception from the caller's own code.
+    crashed: Callable[[BaseException], None]
+
+
+class Job:
+    #: Those of its submissions, from when it begins to make them.
+    tries: Tries
+
+    def __init__(
+        self, items: list[Item], batch: BatchContext, origin: Origin = FIRST, *, expects_more: bool = False
+    ) -> None:
+        #: Those that have no outcome yet.
+        self.items = items
+        self.batch, self.endpoint, self.ledger = batch, batch.context.endpoint, batch.ledger
+        self.requests, self.report = Requests(batch.context), JobReport(origin)
+        #: The service's word for the job's state at the last poll.
+        self.label: str | None = None
+        # The items of a resumed chunk may lie anywhere in the input, so what its job learns is kept for the late ones.
+        self._told: list[Callable[[Item], events.Event]] | None = [] if expects_more else None
+        #: Whether it is known by its locator, and not from the reply to its submission.
+        self.was_found = False
+        #: Whether its deadline passed while the process slept, so that it gets one more poll.
+        self.is_last_look = False
+        #: Set while its result is being read. Once the caller's code has been given records, that cannot begin again.
+        self.links: FreshLinks | None = None
+        self.has_given_records = False
+        self.on_accepted: Callable[[JobReport], None] | None = None
+        self._mask: Mask | None = None
+        self._is_over = False
+        self._reason: Error | None = None
+
+    @property
+    def state(self) -> State | None:
+        """The state of its items, which is of one kind from acceptance until their results are read."""
+        return self.items[0].state if self.items else None
+
+    @property
+    def is_resumed_chunk(self) -> bool:
+        return self._told is not None
+
+    @property
+    def can_split(self) -> bool:
+        return self.report.origin.can_split(len(self.items))
+
+    @property
+    def indexes(self) -> tuple[int, ...]:
+        return tuple(item.index for item in self.items)
+
+    def mask(self) -> Mask:
+        """Whatever the service says of a chunk may echo the secrets of any item in it."""
+        mask = self.ledger.mask(self.items)
+        if mask != self._mask:  # An equal one has its index built already.
+            self._mask = mask
+        return self.requests.mask(self._mask or mask)
+
+    def keys(self) -> tuple[str | None, ...]:
+        """What finds each item among its chunk's entries."""
+        return (
+            tuple(item.request.match_key for item in self.items if item.request)
+            if self.endpoint.operation.chunks
+            else ()
+        )
+
+    def sent(self) -> object:
+        """The JSON of the submission, as far as it is known."""
+        fields = [item.request.fields for item in self.items if item.request]
+        return fields[0] if fields and not self.endpoint.operation.chunks else fields
+
+    def tell(self, event: events.Event) -> None:
+        """Record an event for every item."""
+        self.tell_each(lambda _: event)
+
+    def tell_each(self, event_for: Callable[[Item], events.Event]) -> None:
+        if self._told is not None:
+            self._told.append(event_for)
+        for item in self.items:
+            self.ledger.advance(item, event := event_for(item))
+            if isinstance(event, events.Split):
+                self.report.split_by = event.cause or self.report.split_by
+        self.forget_settled()
+
+    def failure(self, step: Rejected, reply: Reply, *, can_split: bool) -> events.Event:
+        """Say what the job's having failed means for an item."""
+        error, chunks = (
+            self.mask().error(self.endpoint.recognised(step.error, reply.scope)),
+            self.endpoint.operation.chunks,
+        )
+        return verdicts.of_failed_job(error, step.label, chunks, self.ledger.clock.now(), can_split=can_split)
+
+    def refuse(self, error: Error) -> None:
+        """End items that cannot be sent. Each fails, unless an earlier attempt is in doubt."""
+        for item in self.items:
+            if isinstance(item.state, Unsent):
+                self.ledger.advance(item, events.Invalid(error))
+            else:
+                self.ledger.give_up(item, error)
+        self.items = []
+
+    def forget_settled(self) -> None:
+        self.items = [item for item in self.items if item.outcome is None]
+
+    def join(self, item: Item) -> list[Item]:
+        """Bring a late item of a resumed chunk up to date. Return it, in a list, if it needs another job."""
+        assert self._told is not None
+        for event_for in self._told:
+            if item.outcome is None:
+                self.ledger.advance(item, event_for(item))
+        if item.outcome is None:
+            self.items.append(item)
+        return self.close(self._reason) if self._is_over else []
+
+    def close(self, reason: Error | None) -> list[Item]:
+        """End the job. ``reason`` says what cut it short, if anything did. Return the items that need another job."""
+        self._is_over, self._reason = True, reason
+        items, self.items = self.items, []
+        unfinished = []
+        for item in items:
+            if item.outcome is not None:
+                continue
+            if reason is None and isinstance(
+                self.ledger.next_step(item, self.ledger.clock.now()), Send | LookUp | Find
+            ):
+                unfinished.append(item)
+            else:
+                self.ledger.give_up(item, reason)
+        return unfinished
+
+    def gave_up(self, why: str) -> GaveUp:
+        """Describe why we stopped, with the last that was heard from the service."""
+        if self.label:
+            why += f" with the job in state '{self.label}'"
+        if trouble := self.requests.trouble:
+            return GaveUp(f"{why}; last: {trouble.message}", status=trouble.status, code=trouble.code)
+        return GaveUp(why)
+
+    async def request(
+        self,
+        call: Call,
+        read: Callable[[Reply], T],
+        *,
+        body: Body | None = None,
+        into: Download | None = None,
+        may_be_first: bool = False,
+        is_patient: bool = True,
+    ) -> T:
+        """The one retry loop. Repeat a harmless request until ``read`` takes the reply, or another try is of no use.
+
+        ``may_be_first`` is for one that comes before any submission. One that ``is_patient`` bears a refusal for a
+        while, since that may be a lagging replica's.
+        """
+        gate, unreadable, refusals = self.requests.context.gate, list[int](), 0
+        for tries in itertools.count(1):
+            reply = None
+            try:
+                fresh = call if self.links is None else self.links.current_call(call)
+                reply = await self.requests.ask(fresh, follow_303=True, body=body, into=into)
+                value = read(reply)
+            except Error as error:
+                # A page of HTML, a 202 or an empty body may pass. The same wrong content again and again will not.
+                is_a_page = reply is None or reply.is_web_page or isinstance(error, StandIn)
+                if reply and reply.status == 200 and reply.content and not is_a_page:
+                    unreadable.append(hash(reply.content))
+                    if unreadable.count(unreadable[-1]) == tuning.TRIES_ALIKE:
+                        raise
+                if into and into.is_hopeless:
+                    raise recast(
+                        error, type(error), f"the download keeps breaking and gets no further: {error.message}"
+                    ) from None
+                if into and into.has_advanced():
+                    self.requests.start_afresh()
+                since = self.requests.troubled_since
+                if may_be_first and gives_up_before_submitting(error, tries, gate, since, has_body=body is not None):
+                    raise
+                if not is_patient and verdicts.of_query(error) is not verdicts.Query.RETRY:
+                    raise
+                if (delay := await self.requests.delay_after_query(error)) is None:
+                    raise
+                self.report_retry(error, delay)
+            else:
+                self.requests.went_well(reply)
+                break
+            await trio.sleep(delay)
+            if self.links and reply and reply.status < 500 and reply.status != 202:
+                refusals += 1
+                await self.links.renew(call.url, refusals)
+        return value
+
+    def report_retry(self, error: Error, delay: float) -> None:
+        emit = self.ledger.emit
+        if self.items and (emit or logger.isEnabledFor(logging.INFO)):
+            shown = self.mask().error(error)
+            logger.info("item %d: %s; trying again in %.1f s", self.items[0].index, shown, delay)
+            if emit:
+                emit(Retrying(self.indexes, shown, delay, isinstance(error, Busy)))

@@ -1,0 +1,215 @@
+"""Asking the service whether it has items: those in doubt, those that it says exist, and perhaps all before they go."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import trio
+
+from ..._core.governor.turns import backoff
+from ..._core.item import events
+from ..._core.item.states import Conflicted, InDoubt, Moment, Unsent, Vanished, content_sent
+from ..._core.item.verdicts import blames_the_content
+from ..._core.replies import stand_ins
+from ..._model import templates
+from ..._model.errors import BadLookup, Error, InvalidItem, ProtocolError, ServiceError, recast
+from ..._model.expressions import search
+from ..._model.operation import idempotency
+from ..._model.operation.operation import Lookup
+from ..._model.reply import Reply
+from ..._model.secrets.mask import texts_in, without
+from ..item import Item
+from ..ledger import Clock
+from .job import Job
+from .results.pages import get_all
+
+_EDITED = "it has been edited since, so a lookup cannot tell what became of it"
+
+
+async def wait_for_absence(clock: Clock, look: Callable[[float], Awaitable[float | None]]) -> None:
+    """The one wait for absence, which counts only once the job in doubt would have ended.
+
+    Call ``look`` with the time, again and again, until it returns None. It must judge what it sees by that time. If
+    that is too early, it returns when to look again at the latest. A jump of the wall clock changes none of these.
+    """
+    for looks in itertools.count(1):
+        if (latest := await look(clock.now().steady)) is None:
+            return
+        await trio.sleep(max(0.001, min(backoff(looks), latest - clock.now().steady)))
+
+
+async def look_up(job: Job, items: list[Item]) -> None:
+    """Record what a lookup shows of each item. Raise if it fails for one that was to be checked before it is sent."""
+    lookup = job.endpoint.operation.lookup
+    assert lookup
+    asked = []
+    for item in items:
+        if content_sent(item.state) in (None, item.content) or lookup.before_sending:
+            asked.append(item)
+        else:
+            job.ledger.advance(item, events.LookupFailed(ProtocolError(_EDITED)))
+    for start in range(0, len(asked), lookup.max_items):
+        await _look_up_together(job, lookup, asked[start : start + lookup.max_items])
+
+
+async def _look_up_together(job: Job, lookup: Lookup, items: list[Item]) -> None:
+    async def look(now: float) -> float | None:
+        nonlocal items
+        try:
+            found = _share_out(job, lookup, items, await _ask(job, lookup, items))
+        except Error as error:
+            await _record_failure(job, lookup, items, error)
+            return None
+        unsettled = []
+        for item, records in zip(items, found, strict=True):
+            if records:
+                job.ledger.advance(item, _judge(job, lookup, item, records))
+            elif now < _sent_by(item) + lookup.settles_after:  # Its job may be running still.
+                unsettled.append(item)
+            elif job.tries.is_suspected and not job.tries.own_error:
+                job.ledger.give_up(item)  # It is neither shown to be bad, nor worth sending as it is.
+            elif not isinstance(item.state, Unsent):
+                job.ledger.advance(item, events.Absent(job.tries.own_error))
+        if not (items := unsettled):
+            return None
+        job.requests.deadline.keep_to_time()
+        return max(map(_sent_by, items)) + lookup.settles_after
+
+    await wait_for_absence(job.ledger.clock, look)
+
+
+async def _ask(job: Job, lookup: Lookup, items: list[Item]) -> list[Any]:
+    def read(reply: Reply) -> list[Any]:
+        if reply.status == 404 and lookup.absent_on_404 and not job.requests.context.gate.is_out_of_reach:
+            return []
+        return records_in(reply, lookup)
+
+    call = job.endpoint.lookup_call([(item.given, item.fields) for item in items])
+    records: list[Any] = (await get_all(job, call, read, may_be_first=lookup.before_sending or len(items) > 1))[0]
+    return records
+
+
+async def _record_failure(job: Job, lookup: Lookup, items: list[Item], error: Error) -> None:
+    is_about_content = blames_the_content(error)
+    if is_about_content and len(items) > 1:  # They are too many for one request, or one of them is bad.
+        await _look_up_together(job, lookup, items[: len(items) // 2])
+        await _look_up_together(job, lookup, items[len(items) // 2 :])
+        return
+    shown = job.mask().error(error)
+    if not is_about_content and any(isinstance(item.state, Unsent) for item in items):
+        raise shown
+    for item in items:
+        job.ledger.advance(
+            item, events.Invalid(shown) if isinstance(item.state, Unsent) else events.LookupFailed(shown)
+        )
+
+
+def records_in(reply: Reply, lookup: Lookup) -> list[Any]:
+    stand_ins.check_not_a_notice(reply)
+    # An expression may well read these as "no records".
+    if (reply.json() is None and reply.status != 204) or reply.has_only_errors:
+        raise reply.unexpected("the lookup's answer")
+    found = search(lookup.records, reply.json())
+    if not isinstance(found, dict | list):
+        raise recast(reply.unexpected("a record or an array of them"), BadLookup)
+    return found if isinstance(found, list) else [found]
+
+
+def _sent_by(item: Item) -> float:
+    match item.state:
+        case InDoubt(attempt) | Vanished(attempt):
+            return attempt.sent_by.steady
+        case Conflicted(sent_by=Moment(steady)):
+            return steady
+    return -math.inf
+
+
+def _may_be_its_own(item: Item) -> bool:
+    """Whether a record that looks like the item would be the work of an attempt with this very content."""
+    match item.state:
+        case InDoubt(attempt) | Vanished(attempt):
+            return attempt.content == item.content and not attempt.follows_an_edit
+        case Conflicted(_, error):
+            return error.may_be_ours and not error.was_edited
+    return False
+
+
+def _values_in(record: Any) -> set[str]:
+    return {text.casefold() for text in texts_in(record)}
+
+
+def _share_out(job: Job, lookup: Lookup, items: list[Item], records: list[Any]) -> list[list[Any]]:
+    """Return each item's records. Of several items, a record is theirs whose key it holds."""
+    if len(items) == 1:
+        return [records]
+    shares: list[list[Any]] = [[] for _ in items]
+    by_key: dict[str, list[list[Any]]] = {}
+    for item, share in zip(items, shares, strict=True):
+        for key in job.endpoint.lookup_keys(item.given, item.fields):
+            by_key.setdefault(key, []).append(share)
+    names = {name.rpartition(".")[2] for name in templates.names(lookup.body)}
+    for record in records:
+        # Its other fields may hold, by chance, what is another item's key.
+        named = [value for name, value in record.items() if name in names] if isinstance(record, dict) else []
+        keys = _values_in(named or record) & by_key.keys()
+        if not keys or (len(keys) > 1 and not named):
+            raise ProtocolError("the lookup found a record, and it is not clear which of the items it belongs to")
+        for key in keys:
+            for share in by_key[key]:
+                share.append(record)
+    return shares
+
+
+def _judge(job: Job, lookup: Lookup, item: Item, records: list[Any]) -> events.Event:
+    endpoint, error = job.endpoint, Error("a record with this key exists at the service")
+    if _may_be_its_own(item):
+        sent = without(item.fields, endpoint.operation.secrets)
+        if fields := endpoint.operation.idempotency_field:  # What the item has there is not what was sent.
+            with contextlib.suppress(InvalidItem):  # Its ``body`` may be of another shape.
+                sent = idempotency.without_key(idempotency.with_key_in(fields, sent, idempotency.PLACEHOLDER))
+        try:
+            record = _matching(records, sent, lookup)
+        except ProtocolError as mismatch:
+            error = job.mask().error(mismatch)
+        else:
+            try:
+                return events.Loaded(endpoint.convert(record), record)
+            except ProtocolError as unreadable:
+                return events.LookupFailed(job.mask().error(unreadable))
+    # A service that ignores a filter answers with everyone.
+    keys = endpoint.lookup_keys(item.given, item.fields)
+    if isinstance(item.state, Unsent) or any(keys & _values_in(record) for record in records):
+        return events.KeyFound(item.content or "", ServiceError(error.message))
+    return events.LookupFailed(error)
+
+
+def _matching(records: list[Any], sent: Any, lookup: Lookup) -> Any:
+    if lookup.compare and isinstance(sent, dict):
+        if unsent := [name for name in lookup.compare if sent.get(name) is None]:
+            raise ProtocolError(f"the lookup compares {unsent[0]}, which was not sent or is secret")
+        sent = {name: sent[name] for name in lookup.compare}
+    if isinstance(sent, dict):
+        sent = {name: value for name, value in sent.items() if name not in lookup.ignore}
+    for record in records:
+        if sent and _difference(record, sent, lookup) is None:
+            return record
+    field = ".".join(_difference(records[0], sent, lookup) or [])
+    detail = f": its {field} differs" if field else ""
+    raise ProtocolError(f"the lookup found a record, but not one that matches what was sent{detail}")
+
+
+def _difference(record: Any, sent: Any, lookup: Lookup) -> list[str] | None:
+    """Return the path to the first thing sent that the record lacks. A service may add fields of its own."""
+    if isinstance(sent, dict) and isinstance(record, dict):
+        found = ((name, _difference(record.get(name), value, lookup)) for name, value in sent.items())
+        return next(([name, *path] for name, path in found if path is not None), None)
+    if isinstance(sent, list) and isinstance(record, list) and len(sent) == len(record):
+        paths = (_difference(theirs, ours, lookup) for theirs, ours in zip(record, sent, strict=True))
+        return next((path for path in paths if path is not None), None)
+    if lookup.ignore_case and isinstance(sent, str) and isinstance(record, str):
+        record, sent = record.casefold(), sent.casefold()
+    return None if record == sent else []

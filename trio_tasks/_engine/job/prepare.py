@@ -1,0 +1,129 @@
+"""What a job is started with, and how that is made again for a resend under the same idempotency key."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import trio
+
+from ..._core.replies import stand_ins
+from ..._core.retries import Decision, decide_on_prepare
+from ..._http.bodies import chunk_body, encode_json
+from ..._journal.identity import digest, digests_of_sources, settings_in, without_secrets
+from ..._model.errors import Error
+from ..._model.operation.body import Body
+from ..._model.operation.functions import Headers, Start
+from ..._model.reply import Reply
+from ..._model.secrets.mask import has_credential_in_url, texts_in
+from ..._model.secrets.names import is_credential
+from ...dialects import Call
+from .job import Job
+
+_LARGEST_STORED = 64 * 1024
+
+
+class _Requester:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    async def request(self, method: str, url: str, body: Body | None = None, *, headers: Headers = None) -> Reply:
+        def check(reply: Reply) -> Reply:
+            reply.raise_for_status()
+            if reply.is_web_page:
+                raise reply.unexpected("the service's answer")
+            stand_ins.check_not_a_notice(reply)
+            return reply
+
+        endpoint = self._job.endpoint
+        call = Call(method.upper(), url if "://" in url.partition("?")[0] else endpoint.url(url), headers=headers or {})
+        return await self._job.request(call, check, body=body and endpoint.plain(body), may_be_first=True)
+
+
+class _Draft(_Requester):
+    @property
+    def items(self) -> list[Any]:
+        return [item.given for item in self._job.items]
+
+    @property
+    def fields(self) -> list[Any]:
+        return [item.request.fields for item in self._job.items if item.request]
+
+    @functools.cached_property
+    def body(self) -> Body:
+        parts = [item.request for item in self._job.items if item.request]
+        if chunks := self._job.endpoint.operation.chunks:
+            return chunk_body(chunks, [part.body for part in parts])
+        return parts[0].upload or Body(content=parts[0].body, content_type="application/json")
+
+
+class LostStart(_Requester):
+    def __init__(self, job: Job, remembered: Mapping[str, Any]) -> None:
+        super().__init__(job)
+        self.remembered = remembered
+
+
+async def prepare(job: Job) -> Start | None:
+    """Run the operation's ``prepare``. Return None if the service refused what the items hold."""
+    function = job.endpoint.operation.prepare
+    assert function
+    blame = job.requests.context.gate.preparing
+    try:
+        start = await function(_Draft(job))
+        if not isinstance(start, Start):
+            raise TypeError(f"prepare must return a Start, not {type(start).__name__}")
+        if job.endpoint.operation.find and not start.remember:
+            raise TypeError("the Start has nothing to remember, so find could not tell its job")
+        remember = json.loads(encode_json(dict(start.remember)))
+        blame.got_through(job.requests.served_from)
+        return attrs.evolve(start, body=job.endpoint.plain(start.body), remember=remember)
+    except Error as found:
+        error = job.mask().error(found)
+        is_lone, is_chunk = len(job.items) == 1, job.endpoint.operation.chunks is not None
+        since, now = job.requests.troubled_since, trio.current_time()
+        match decide_on_prepare(error, blame, since, now, is_lone=is_lone, is_chunk=is_chunk):
+            case Decision.TRY_AGAIN:  # They are still unsent, and go on in halves.
+                return None
+            case Decision.BELIEVE:
+                job.refuse(error)
+                return None
+            case Decision.STOP_THE_BATCH:
+                job.batch.abort(error)
+        raise
+
+
+async def digest_of(job: Job, start: Start | None) -> str | None:
+    """Tell one request from another, where the item does not: a chunk's items and their order, and its `Start`."""
+    indexes = job.indexes if job.endpoint.operation.chunks else None
+    if start is None:
+        return digest(repr(indexes)) if indexes else None
+    mask = job.ledger.mask(job.items)
+    where = without_secrets([start.method, start.path, dict(start.headers)], mask, is_suspect=False)
+    has_secrets = any(item.secrets for item in job.items)
+    what = [settings_in(start.body, mask, has_secrets), await digests_of_sources(start.body, has_secrets)]
+    return digest(json.dumps([indexes, where, what], sort_keys=True))
+
+
+def stored_form(job: Job, start: Start | None) -> Any:
+    """Return a `Start` as JSON for the journal, unless it has files or secrets, or is large."""
+    if start is None or start.body.sources or job.endpoint.operation.chunks:
+        return None
+    form = {"method": start.method, "path": start.path, "headers": dict(start.headers), "remember": start.remember}
+    form |= {"json": start.body.json, "data": dict(start.body.data)}
+    if len(text := json.dumps(form)) > _LARGEST_STORED:
+        return None
+    if any(map(is_credential, start.headers)) or any(map(has_credential_in_url, texts_in(form))):
+        return None
+    form = json.loads(text)
+    is_suspect = any(item.secrets for item in job.items)
+    return form if without_secrets(form, job.ledger.mask(job.items), is_suspect=is_suspect) == form else None
+
+
+def from_stored_form(form: Any) -> Start:
+    body = Body(json=form["json"], data=form["data"])
+    return Start(
+        method=form["method"], path=form["path"], body=body, headers=form["headers"], remember=form["remember"]
+    )

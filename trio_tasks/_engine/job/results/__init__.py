@@ -1,0 +1,1 @@
+"""Reading a finished job's result: its pages, its records, its files, or a chunk's entries."""

@@ -1,0 +1,100 @@
+"""Reading a result whole, where it comes in pages that are joined by ``Link: rel="next"``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ...._core.replies import stand_ins
+from ...._model.errors import ProtocolError, StandIn, TooLarge, recast
+from ...._model.operation.functions import Headers
+from ...._model.reply import Reply
+from ...._model.ticket import Ending
+from ....dialects import Call
+from ....dialects._steps import NO_LINK
+from ...endpoint import body_as_json, marker_in, next_page
+from ..job import Job
+
+NO_RESULT = "the job finished with neither a result nor an error"
+MOST_EMPTY_PAGES = 100  # In a row. A service that filters after it pages gives a few.
+
+
+class Pages:
+    """The links that have been followed, and the one to follow next."""
+
+    def __init__(self, first: str) -> None:
+        self._next: str | None = first
+        self._seen: set[str | None] = set()
+        self._empty = 0
+
+    def take(self) -> str | None:
+        if self._next in self._seen:
+            raise ProtocolError("the result's pages go in circles")
+        self._seen.add(self._next)
+        return self._next
+
+    def turn(self, link: str | None, *, was_empty: bool) -> None:
+        self._next, self._empty = link, self._empty + 1 if was_empty else 0
+        if link and self._empty >= MOST_EMPTY_PAGES:
+            raise TooLarge(f"the result goes on after the limit of {MOST_EMPTY_PAGES} empty pages in a row")
+
+
+async def result_of(job: Job, ending: Ending) -> tuple[Any, str | None]:
+    """Return a job's result as JSON, and the name of what says that it has pages which were not read."""
+    if ending.link == NO_LINK:
+        raise ProtocolError(NO_RESULT)
+    if not ending.link:
+        return ending.value, ending.page_marker
+    data, last_page = await fetch(job, ending.link, job.endpoint.operation.returns, ending.status, ending.value)
+    return data, marker_in(last_page)
+
+
+async def fetch(
+    job: Job, url: str, kind: Any, status: Any, earlier: Any = None, headers: Headers = None
+) -> tuple[Any, Reply]:
+    """Return a result as the JSON that converts to ``kind``, and its last page. ``status`` is the job's."""
+
+    def read(reply: Reply) -> Any:
+        is_empty = reply.status == 200 and not reply.content
+        if reply.status == 202 or (is_empty and kind not in (bytes, str)):
+            raise reply.unexpected("the result")
+        if is_empty and not stand_ins.is_an_empty_file(reply, {reply.media_type} - {"", "text/html"}, status):
+            raise recast(reply.unexpected("the result"), StandIn)
+        stand_ins.check_not_a_notice(reply, kind)
+        stand_ins.check_not_a_failed_query(reply)
+        if reply.has_only_errors and "data" in reply.data:
+            raise reply.unexpected("the result")
+        return body_as_json(reply, kind)
+
+    return await get_all(job, Call("GET", url, headers=headers or {}), read, earlier)
+
+
+async def get_all(
+    job: Job, call: Call, read: Callable[[Reply], Any], earlier: Any = None, *, may_be_first: bool = False
+) -> tuple[Any, Reply]:
+    """Make a request, and for a GET one for every page after it. Join what ``read`` makes of each onto ``earlier``."""
+
+    def read_page(reply: Reply) -> tuple[Reply, Any]:
+        return reply, read(reply)
+
+    whole, pages, size = earlier, Pages(call.url), 0
+    while link := pages.take():
+        reply, page = await job.request(
+            Call(call.method, link, call.json, call.headers), read_page, may_be_first=may_be_first
+        )
+        size += len(reply.content)
+        if size > (limit := job.endpoint.sender.max_reply_bytes):
+            raise TooLarge(f"the result's pages are larger than {limit:,} bytes; max_reply_bytes sets that limit")
+        before, whole = whole, page if whole is None else _joined(whole, page)
+        pages.turn(next_page(reply, whole) if call.method == "GET" else None, was_empty=whole == before or not whole)
+    return whole, reply
+
+
+def _joined(whole: Any, page: Any) -> Any:
+    if isinstance(whole, list) and isinstance(page, list):
+        return whole + page
+    if isinstance(whole, dict) and isinstance(page, dict):
+        lists = [name for name, value in whole.items() if isinstance(value, list) and isinstance(page.get(name), list)]
+        if lists:
+            return whole | {name: whole[name] + page[name] for name in lists}
+    raise ProtocolError("a later page of the result is not like the first")

@@ -1,0 +1,120 @@
+"""Reading typed records from a file, one at a time and within limits."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import json
+from collections.abc import Callable, Generator, Iterator
+from typing import IO, Any, cast, get_args
+
+import cattrs
+
+from ...._model.errors import ProtocolError, TooLarge
+from ...._model.operation.functions import RecordFormat
+from ...._model.types.conversion import structure
+from ...._model.types.shapes import fields_of
+from ...._reader import DamagedGzip, Malformed, NotText, PastLimit
+from ...._reader.json import Scanner, read_json_lines
+from ...._reader.text import read_cells, read_lines, read_text
+
+#: The content types of each format.
+TYPES: dict[RecordFormat, tuple[str, ...]] = {
+    "csv": ("text/csv", "application/csv"),
+    "tsv": ("text/tab-separated-values", "text/tsv"),
+    "jsonl": (
+        *("application/x-ndjson", "application/ndjson", "application/fhir+ndjson"),
+        *("application/jsonl", "application/x-jsonl", "application/jsonlines", "application/x-jsonlines"),
+    ),
+    "json": ("application/json",),
+}
+_decoder = json.JSONDecoder()
+
+
+def format_named_by(content_type: str, url: str) -> RecordFormat | None:
+    """JSON and JSON Lines go by each other's names, so only their content tells them apart."""
+    for format, marks in ("csv", ("csv",)), ("tsv", ("tsv", "tab-separated")), ("jsonl", ("ndjson", "jsonl")):
+        if any(mark in content_type for mark in marks):
+            return cast(RecordFormat, format)
+    suffix = url.partition("?")[0].lower().removesuffix(".gz").rpartition(".")[2]
+    return cast(RecordFormat, suffix) if suffix in ("csv", "tsv") and "json" not in content_type else None
+
+
+def read_records(
+    file: IO[bytes], kind: Any, converter: cattrs.Converter, format: RecordFormat | None
+) -> Generator[Any]:
+    def text() -> Iterator[str]:
+        file.seek(0)
+        return read_text(file)
+
+    number, advice = 1, "" if format else "; if the file is CSV or TSV, say so with format="
+    try:
+        format = format or ("json" if Scanner(text(), _decoder).peek() == "[" else "jsonl")
+        if format in ("csv", "tsv"):
+            records: Iterator[Any] = _rows(text, format, kind)
+        elif format == "json":
+            records = _array(Scanner(text(), _decoder))
+        else:
+            records = read_json_lines(read_lines(text()), _decoder)
+        for record in records:
+            yield structure(converter, record, kind)
+            number += 1
+    except ProtocolError as error:
+        raise type(error)(f"record {number}: {error.message}") from None
+    except NotText:
+        raise ProtocolError(f"record {number} or a later one is not UTF-8") from None
+    except DamagedGzip:
+        raise ProtocolError(f"the file's compression is damaged, at record {number} or later") from None
+    except PastLimit as error:
+        raise TooLarge(f"record {number} {error}") from None
+    except Malformed as error:
+        raise ProtocolError(f"record {number} is not {str(format).upper()}: {error}{advice}") from None
+
+
+def _array(scanner: Scanner) -> Iterator[Any]:
+    if scanner.peek() != "[":
+        raise ProtocolError("expected an array")
+    yield from scanner.elements()
+    if scanner.peek():
+        raise Malformed("More follows the array")
+
+
+def _rows(text: Callable[[], Iterator[str]], format: str, kind: Any) -> Iterator[dict[str, Any]]:
+    types = {name: get_args(field) or (field,) for name, field in (fields_of(kind) or {}).items()}
+    quoting = csv.QUOTE_MINIMAL if format == "csv" or _has_quoting(text()) else csv.QUOTE_NONE
+    reader = read_cells(read_lines(text()), "," if format == "csv" else "\t", quoting=quoting, strict=True)
+    names = next(filter(None, reader), [])
+    if len(set(names)) < len(names):
+        raise ProtocolError("the header has a name twice")
+    # With one column, an empty value is written as a blank line.
+    may_be_blank = len(names) == 1 and not {str, Any, type(None)}.isdisjoint(types.get(names[0], [str]))
+    for cells in reader:
+        if not (cells or may_be_blank):
+            continue
+        cells = cells or [""]
+        if len(cells) != len(names):
+            raise ProtocolError("it has more or fewer cells than the header")
+        yield {name: _typed(cell, types.get(name, ())) for name, cell in zip(names, cells, strict=True)}
+
+
+def _has_quoting(text: Iterator[str]) -> bool:
+    """Some TSV quotes its cells as CSV does. In the rest, a quote is a character like any other."""
+    try:
+        return len({len(cells) for cells in read_cells(read_lines(text), "\t", strict=True) if cells}) <= 1
+    except (Malformed, PastLimit):
+        return False
+
+
+def _typed(cell: str, types: tuple[Any, ...]) -> Any:
+    """A cell is text, and the converter does not coerce. Give it the JSON type that its field wants."""
+    if not cell and type(None) in types:
+        return None
+    if str in types:
+        return cell
+    if bool in types and cell.lower() in ("true", "false"):
+        return cell.lower() == "true"
+    for kind in int, float:
+        if kind in types:
+            with contextlib.suppress(ValueError):
+                return kind(cell)
+    return cell  # The converter will say if it is wrong.

@@ -1,0 +1,170 @@
+"""The first step of a job: getting it accepted.
+
+A request leaves only after its intent is on disk, and keeps its turn until the answer is on disk too. So a crash
+leaves no more jobs in doubt than there were requests in flight.
+"""
+
+from __future__ import annotations
+
+import uuid
+
+import attrs
+import trio
+
+from ..._core.governor.turns import COSTLY, Feedback, Turn, backoff
+from ..._core.item import events
+from ..._core.item.states import Attempt, IdempotencyKey, InDoubt, Moment
+from ..._core.retries import Tries
+from ..._http.bodies import PIECE, Content, opened
+from ..._http.evidence import Evidence
+from ..._http.governor import too_long_to_wait
+from ..._model.errors import Busy, Error, Hopeless, InvalidItem, JournalError, recast
+from ..._model.operation.functions import Start
+from ..._model.ticket import Ticket
+from .answers import record_answer
+from .job import Job
+from .prepare import digest_of, from_stored_form, prepare, stored_form
+from .settle import settle
+from .submission import Submission, submission_of
+
+
+async def start(job: Job) -> None:
+    """Submit the job's items, again if that is safe, until the service answers or none may be sent."""
+    endpoint, context = job.endpoint, job.requests.context
+    tries = job.tries = Tries(context.gate)
+    retry_for: Error | None = None
+    unused_key: str | None = None
+    prepared: Start | None = None
+    submission: Submission | None = None
+    prepared_for = made_for = None
+    is_first_time = True
+    try:
+        while leave := await settle(job, is_first_time=is_first_time):
+            is_first_time = False
+            if retry_for:
+                await _pause(job, retry_for)
+            key, items = leave.idempotency_key, job.items.copy()
+            if job.was_found and not key:  # The search failed, so the next one could take that job for this one.
+                job.was_found, prepared_for = False, None
+            if endpoint.operation.prepare and prepared_for != items:
+                prepared = from_stored_form(key.start) if key and key.start else await prepare(job)
+                if prepared is None:
+                    return
+                prepared_for, made_for = items, None
+            if endpoint.takes_key:
+                digest = await digest_of(job, prepared)
+                if key and not key.start and key.request not in (None, digest):
+                    job.tell(events.CannotRepeat())
+                    continue
+                unused_key = unused_key or _new_key(job)
+                key = key or IdempotencyKey(unused_key, job.ledger.clock.now(), digest, stored_form(job, prepared))
+            if submission is None or made_for != (items, key and key.value):
+                try:
+                    submission, made_for = submission_of(job, prepared, key), (items, key and key.value)
+                except InvalidItem as error:
+                    job.refuse(error)
+                    return
+
+            turn = tries.next_turn(endpoint.operation)
+            try:
+                await job.requests.wait_to_submit(turn)
+            except Hopeless as error:
+                job.batch.abort(error)
+                raise
+            try:
+                now = job.ledger.clock.now()
+                if leave.idempotency_key and job.ledger.next_step(job.items[0], now) != leave:
+                    continue  # The key has expired while we waited.
+                if key and not leave.idempotency_key:
+                    key = attrs.evolve(key, first_used=now)
+                if isinstance(submission.body, Content):
+                    retry_for = await _attempt(job, turn, submission, submission.body, key, now)
+                else:
+                    with opened(submission.body, boundary=key.value.strip('"') if key else None) as content:
+                        retry_for = await _attempt(job, turn, submission, content, key, now)
+            finally:
+                context.governor.release(turn, context.gate)
+            if retry_for is None:
+                return
+            if turn.feedback in COSTLY:
+                unused_key = None
+    except trio.Cancelled:
+        deadline = job.requests.deadline
+        trouble = job.requests.trouble = job.requests.trouble or context.gate.trouble
+        has_run_out = deadline.scope.cancel_called and not deadline.was_overslept
+        if trouble and has_run_out and tries.was_kept_out(trio.current_time(), deadline.limit):
+            job.batch.abort(job.mask().error(trouble))  # The other items would only wait as long.
+        raise
+
+
+async def _pause(job: Job, error: Error) -> None:
+    requests = job.requests
+    requests.deadline.extend_from(requests.context.gate.progress_at)  # Its turn will come while others' do.
+    delay = max(requests.delay_after(error), job.tries.least_delay)
+    job.report_retry(error, delay)
+    until, looks = trio.current_time() + delay, 0
+    # Only a wait that is everyone's is worth more than the item's own deadline.
+    while isinstance(error, Busy) and delay > requests.deadline.limit and trio.current_time() < until:
+        await trio.sleep_until(min(until, trio.current_time() + backoff(looks := looks + 1)))
+        if job.tries.has_been_passed and trio.current_time() < until - requests.deadline.limit:
+            raise recast(error, Hopeless, too_long_to_wait(error, until - trio.current_time()))
+    await trio.sleep_until(until)
+    if job.tries.last_feedback is Feedback.NO_ROUTE and not requests.context.gate.has_no_routes:
+        await requests.probe()
+
+
+def _new_key(job: Job) -> str:
+    return f'"{uuid.uuid4()}"' if job.endpoint.operation.idempotency_quoted else str(uuid.uuid4())
+
+
+async def _attempt(
+    job: Job, turn: Turn, submission: Submission, content: Content, key: IdempotencyKey | None, now: Moment
+) -> Error | None:
+    """Send once, and record what came of it. Return the error if another try may be worth it."""
+    ledger, deadline, state = job.ledger, job.requests.deadline, job.state
+    if deadline.is_nearly_over:  # A request cut short would turn NotSent into Unknown.
+        await deadline.end_now()
+    repeats_key = key is not None and isinstance(state, InDoubt) and state.attempt.idempotency_key == key
+    timeout = job.requests.policy.request_timeout
+    # A large body may take longer than the timeout, for as long as it keeps moving.
+    _record_intent(job, submission, key, now, now.plus(deadline.remaining if content.length > PIECE else timeout))
+
+    # The shield keeps the job's deadline out too.
+    evidence = Evidence(timeout, shielded=True, ends_by=deadline.scope.deadline)
+    job.batch.grace.add(evidence)
+    try:
+        await ledger.on_disk()
+        if ledger.journal:
+            evidence.progress()
+        fact = await job.endpoint.sender.send(
+            evidence,
+            submission.method,
+            submission.url,
+            content=content if content.length else None,
+            headers=submission.headers,
+            sent=submission.sent,
+        )
+    except BaseException:
+        if not evidence.may_have_left:
+            job.tell(events.NotActedOn())
+        raise
+    finally:
+        job.batch.grace.remove(evidence)
+    retry_for = record_answer(job, turn, evidence, fact, repeats_key=repeats_key)
+    try:
+        await ledger.on_disk()
+    except JournalError:
+        if retry_for:  # Otherwise the batch is stopping, and a result that came with the answer can still be given.
+            raise
+    return retry_for
+
+
+def _record_intent(job: Job, submission: Submission, key: IdempotencyKey | None, now: Moment, sent_by: Moment) -> None:
+    endpoint, locator = job.endpoint, None
+    if submission.remember:
+        locator = Ticket(endpoint.dialect.name, "", dict(submission.remember), keys=job.keys())
+    length = (endpoint.lengths.longest or 0.0) if endpoint.operation.exists else 0.0
+    for place, item in enumerate(job.items):
+        position = place if locator and endpoint.operation.chunks else None
+        attempt = Attempt(item.content or "", sent_by, key, False, locator, position, job_length=length)
+        job.ledger.advance(item, events.AboutToSend(attempt, now))

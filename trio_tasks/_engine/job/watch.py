@@ -1,0 +1,215 @@
+"""The second step of a job: polling until it ends. A poll that goes wrong never fails an item."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import math
+
+import trio
+
+from ..._core import tuning
+from ..._core.governor.turns import Kind
+from ..._core.item import events, verdicts
+from ..._core.item.states import Accepted
+from ..._model.errors import Error, JobVanished, recast
+from ..._model.events import Polled, Status
+from ..._model.reply import Reply
+from ..._model.schedule import POLL_COST, Learned, length_of_most
+from ..._model.secrets.mask import Mask
+from ...dialects import Poll, Rejected, Step
+from ..ledger import logger
+from .job import Job
+from .shared_polls import SharedPolls
+
+_COLD_PATIENCE = 10.0  # Seconds of polling a service that has not answered once, before a batch stops.
+_SHORTEST_WAIT = 0.01  # Against spinning, whatever a schedule or a Retry-After says.
+_LONG = 300.0  # Among jobs this long, a call's first one also looks early, in case it is nothing like the others.
+_SURELY_RUNNING = 0.85  # Of the shortest job so far.
+_SHARED_SPACING = 0.02  # Of a job's age. Jobs that share polls would otherwise set each other's off all the time.
+
+
+async def watch(job: Job, shared: SharedPolls) -> None:
+    """Poll the job until it ends or the service has forgotten it. The deadline's scope ends it otherwise."""
+    if not isinstance(state := job.state, Accepted):
+        return
+    await trio.lowlevel.checkpoint_if_cancelled()
+    requests, gate, lengths = job.requests, job.requests.context.gate, job.endpoint.lengths
+    if not job.is_last_look:
+        requests.deadline.restart()
+    is_age_known = not (state.attempt.is_inherited or job.was_found or job.report.was_watched)
+    times = PollTimes(job, is_age_known=is_age_known, is_shared=shared.is_on)
+    job.report.was_watched = True
+    age = 0.0 if is_age_known else job.ledger.clock.now().steady - state.attempt.sent_by.steady
+    began = math.inf if job.items[0].is_only_a_ticket else trio.current_time() - age
+    lengths.watch(job, began)
+    has_ended = False
+    try:
+        for polls in itertools.count(1):
+            try:
+                has_ended = await _poll(job, shared, times)
+            except Error as error:
+                if (delay := await requests.delay_after_query(error)) is None:
+                    if not verdicts.is_forgotten(error):
+                        raise
+                    job.tell(events.JobForgotten(job.mask().error(recast(error, JobVanished))))
+                    return
+                is_cold = not gate.breaker.has_answered and times.age > _COLD_PATIENCE
+                if is_cold and not job.items[0].is_only_a_ticket:  # No other item depends on a lone ticket.
+                    job.batch.abort(job.mask().error(error))
+                job.report_retry(error, delay)
+                times.failed(delay)
+            else:
+                if has_ended:
+                    times.ended(length=trio.current_time() - began)
+                    if job.is_last_look:
+                        requests.deadline.restart()
+                    return
+                if job.is_last_look:
+                    await requests.deadline.end_now()
+                times.still_running()
+            if polls == requests.policy.max_polls:
+                await requests.deadline.end_now("1 poll" if polls == 1 else f"{polls} polls")
+    finally:
+        lengths.stop_watching(job, is_over=not isinstance(job.state, Accepted))
+        requests.job_left(has_ended=has_ended)
+
+
+async def _poll(job: Job, shared: SharedPolls, times: PollTimes) -> bool:
+    """Poll once, when it is time. Record what was learned, and return whether the job has ended."""
+    state, context = job.state, job.requests.context
+    assert isinstance(state, Accepted)
+    reply = None
+    if shared.is_on:
+        reply = await shared.poll(state.ticket, times.earliest, times.due)
+        job.requests.deadline.turn_at = trio.current_time()
+    if reply is None and times.due > trio.current_time():
+        await trio.sleep_until(times.due)
+    call = job.endpoint.dialect.poll(state.ticket)
+    is_own_request = reply is None
+    reply = reply or await job.requests.ask(call, Kind.POLL)
+    job.requests.heard = reply.data
+    step = job.endpoint.dialect.read(state.ticket, reply)
+    if is_own_request:
+        context.flow.polled(ended_a_job=not isinstance(step, Poll))
+    has_moved = _record(job, state, step, reply)
+    if has_moved:
+        await job.ledger.on_disk()  # The old URL may stop working once the new one is used.
+    if not isinstance(step, Poll):
+        context.probe = call
+    return not isinstance(step, Poll)
+
+
+def _record(job: Job, state: Accepted, step: Step, reply: Reply) -> bool:
+    """Tell the hook and the ledger what a poll said. Return whether the job has a new ticket."""
+    ticket = job.endpoint.polled_at(state.ticket, step) if isinstance(step, Poll) else state.ticket
+    ending = job.endpoint.ending_to_read(step, reply)
+    job.requests.went_well(reply)
+    job.label = step.label
+    if job.ledger.emit or logger.isEnabledFor(logging.DEBUG):
+        status = status_of(step, job.mask())
+        logger.debug("item %d: %r: %s", job.items[0].index, ticket, status)
+        if job.ledger.emit:
+            job.ledger.emit(Polled(job.indexes, ticket, status))
+
+    if ending:
+        job.tell(events.JobEnded(ending))
+    elif isinstance(step, Rejected):
+        _record_failure(job, state, step, reply)
+    elif ticket is not state.ticket:
+        job.tell(events.TicketChanged(ticket))
+    return ticket is not state.ticket
+
+
+def _record_failure(job: Job, state: Accepted, step: Rejected, reply: Reply) -> None:
+    # An item fails only on an error that it met alone. Some services run jobs together, and fail all of them for one.
+    was_alone = len(state.ticket.keys) == 1 and not state.attempt.is_inherited and not job.report.overlapped()
+    was_alone = was_alone and not job.report.origin.is_control
+    event_if = {can_split: job.failure(step, reply, can_split=can_split) for can_split in (False, True)}
+    job.tell_each(lambda item: event_if[not was_alone and (item.request is not None or item.problem is not None)])
+
+
+def status_of(step: Step, mask: Mask) -> Status:
+    label = mask.line(step.label) if step.label else None
+    match step:
+        case Poll():
+            return Status("running", label, step.progress, mask.line(step.message) if step.message else None)
+        case Rejected():
+            return Status("failed", label, message=mask.line(str(step.error)))
+        case _:
+            return Status("succeeded", label, 1.0)
+
+
+class PollTimes:
+    """When one job's next poll is due, by its schedule, the service's wishes and what other jobs have shown."""
+
+    def __init__(self, job: Job, *, is_age_known: bool, is_shared: bool) -> None:
+        self._job, self._is_age_known, self._is_shared = job, is_age_known, is_shared
+        # A job of unknown age can neither use nor teach what was learned from the others.
+        self._schedule = job.requests.policy.schedule or (job.endpoint.lengths.schedule if is_age_known else Learned())
+        self._seen_running = 0.0
+        #: A shared poll may take the job along from ``earliest`` on, and must by ``due``.
+        self._began = self.earliest = self.due = trio.current_time()
+        if is_age_known:
+            self._plan(shortest=0.0)
+
+    @property
+    def age(self) -> float:
+        return trio.current_time() - self._began
+
+    def failed(self, delay: float) -> None:
+        self.earliest = self.due = trio.current_time() + delay
+
+    def still_running(self) -> None:
+        deadline = self._job.requests.deadline
+        deadline.keep_to_time()
+        self._seen_running = max(deadline.turn_at - self._began, 1e-6)  # To a schedule, 0 means "never".
+        self._job.endpoint.lengths.note_running(self._seen_running)
+        self._plan(_SHORTEST_WAIT)
+
+    def ended(self, length: float) -> None:
+        """``length`` is from the job's submission, which may have been long before this polling began."""
+        watched_for = self._job.requests.deadline.turn_at - self._began
+        self._schedule.observe(self._seen_running, watched_for)
+        if self._is_age_known:
+            self._job.endpoint.lengths.note(watched_for, self._seen_running)
+        elif self._seen_running:
+            self._job.endpoint.lengths.note(length, math.inf)
+
+    def _plan(self, shortest: float) -> None:
+        requests, age, now = self._job.requests, self._seen_running, trio.current_time()
+        policy, remaining = requests.policy, requests.deadline.remaining
+        delay = self._schedule.delay(age, remaining)
+        if policy.schedule is None:
+            if self._is_shared and self._is_age_known and self._job.items[0].index > 0:
+                unlikely_until = _SURELY_RUNNING * self._job.endpoint.lengths.shortest
+                delay = max(delay, min(max(unlikely_until - age, _SHARED_SPACING * age), remaining - 1))
+            elif self._job.items[0].index == 0 and self._job.endpoint.lengths.oldest_running > _LONG:
+                delay = min(delay, max(2.0, 9 * age))
+            if not self._is_shared and (thrifty := self._thrifty_delay(now)):
+                delay = max(delay, min(thrifty, remaining - 1))
+        least = max(shortest, requests.retry_after)
+        self.due = now + max(delay, least)
+        if policy.max_polls is not None:  # An early poll would use up one of them.
+            least = max(least, 0.95 * delay)
+        elif isinstance(self._schedule, Learned):
+            least = max(least, self._schedule.min_interval)
+        self.earliest = now + least
+
+    def _thrifty_delay(self, now: float) -> float:
+        """Wait until the job has likely ended, as far as a poll that finds it running would cost more than that."""
+        context, age = self._job.requests.context, self._seen_running
+        rate, latency = context.gate.query_rate(now), context.gate.congestion.query_latency
+        if rate == math.inf and latency <= POLL_COST:  # The schedule has allowed for that much.
+            return 0.0
+        likely_end = length_of_most(self._job.endpoint.lengths.schedule, tuning.THRIFTY_SHARE)
+        if rate == math.inf:  # Such a poll holds up the next for as long as it takes.
+            return min(likely_end - age, latency)
+        jobs = context.gate.jobs.in_flight + context.governor.waiting_to_submit(context.gate)
+        if not likely_end:
+            wait = max(3 * age, 2.0)
+        elif likely_end > age * 1.01:
+            wait = likely_end - age
+        else:
+            wait = age / 2
+        return min(wait, 2 * jobs / rate)  # Each job takes two requests, so this leaves none of the rate unused.

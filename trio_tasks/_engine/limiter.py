@@ -1,0 +1,51 @@
+"""A cap on the jobs that are unfinished at the service."""
+
+from __future__ import annotations
+
+from collections import deque
+
+import trio
+
+
+class JobLimiter:
+    """Like a semaphore, but one job can take every place, and each can tell whether it overlapped another."""
+
+    def __init__(self, size: int) -> None:
+        self.size = self._free = size
+        #: Rises whenever a job takes a place while another holds one.
+        self.overlaps = 0
+        self._queue: deque[tuple[int, trio.Event]] = deque()
+
+    @property
+    def is_wanted(self) -> bool:
+        return bool(self._queue)
+
+    async def take(self, count: int, *, goes_first: bool = False) -> int:
+        """Wait for so many places. Return the value that ``overlaps`` keeps for as long as the job is alone."""
+        if self._queue or self._free < count:
+            request = count, trio.Event()
+            if goes_first:
+                self._queue.appendleft(request)
+            else:
+                self._queue.append(request)
+            self.give_back(0)
+            try:
+                await request[1].wait()
+            except BaseException:
+                if not request[1].is_set():
+                    self._queue.remove(request)
+                self.give_back(count if request[1].is_set() else 0)
+                raise
+        else:
+            self._free -= count
+        before = self.overlaps
+        if self._free + count < self.size:
+            self.overlaps += 1
+        return before
+
+    def give_back(self, count: int) -> None:
+        self._free += count
+        while self._queue and self._queue[0][0] <= self._free:
+            wanted, granted = self._queue.popleft()
+            self._free -= wanted
+            granted.set()

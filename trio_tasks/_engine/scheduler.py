@@ -1,0 +1,154 @@
+"""A task for each job of a batch. However the task ends, each of its items gets an outcome or another job."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import attrs
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from .._core import tuning
+from .._core.item.states import Accepted, Finished
+from .._core.splits import Origin, Regrouper
+from .._model.errors import Error
+from .endpoint import Endpoint
+from .item import Item
+from .job.cancel import abandon
+from .job.collect import collect
+from .job.job import FIRST, BatchContext, Job
+from .job.overdue import Held, Overdue, give_back
+from .job.shared_polls import SharedPolls
+from .job.start import start
+from .job.watch import watch
+from .limiter import JobLimiter
+
+_MOST_SLEEPS = 3  # Through a job's deadline. A process that is only very busy looks the same.
+_LAST_LOOK = 60.0  # Seconds for the one more poll that a job gets after a sleep.
+
+
+@attrs.frozen
+class JobLimits:
+    #: The most items taken and not delivered.
+    items: int
+    # The places that a job must hold.
+    #: For as long as we wait for it.
+    awaited: Sequence[JobLimiter] = ()
+    #: For as long as it is at the service. The last of a chunk's is shared by all the client's calls.
+    unfinished: Sequence[JobLimiter] = ()
+
+
+def limits_for(endpoint: Endpoint, max_in_flight: int | None) -> JobLimits:
+    most = max_in_flight or 2  # For one item, the second slot is for finding that the input has ended.
+    if (chunks := endpoint.operation.chunks) and endpoint.max_jobs:
+        # One more chunk than may run, so that the next is ready when a job ends. A chunk may be full by its bytes long
+        # before its count, so the items do not bound the jobs.
+        items = min(most, chunks.max_jobs + 1) * chunks.max_items
+        return JobLimits(items, [JobLimiter(most)], [JobLimiter(2 * most), endpoint.max_jobs])
+    return JobLimits(most, unfinished=[JobLimiter(2 * most)] if max_in_flight else ())
+
+
+class Jobs:
+    def __init__(
+        self,
+        batch: BatchContext,
+        limits: JobLimits,
+        nursery: trio.Nursery,
+        helpers: trio.Nursery,
+        *,
+        only_submits: bool,
+    ) -> None:
+        """The tasks in ``helpers`` serve the jobs, and must be cancelled once those have all ended."""
+        self._batch, self._limits, self._nursery, self._only_submits = batch, limits, nursery, only_submits
+        self._ledger, self._chunks = batch.ledger, batch.context.endpoint.operation.chunks
+        self._polls = SharedPolls(batch.context, helpers, batch.crashed)
+        self._overdue = Overdue(batch, limits.unfinished, helpers)
+        self._regrouper = Regrouper(
+            self._chunks, lambda items, origin: self.start(items, origin).report, batch.ledger.give_up, batch.abort
+        )
+
+    def start(self, items: list[Item], origin: Origin = FIRST, *, expects_more: bool = False) -> Job:
+        job = Job(items, self._batch, origin, expects_more=expects_more)
+        if self._chunks:
+            job.on_accepted = self._regrouper.accepted
+        self._regrouper.open_jobs += 1
+        self._nursery.start_soon(self._run, job, name="trio_tasks job")
+        return job
+
+    async def _steps(self, job: Job) -> None:
+        """Each step goes by the state of the job's items, so a job that is resumed or ends at once skips some."""
+        if not isinstance(job.state, Accepted | Finished):
+            await start(job)
+        if not self._only_submits:
+            await watch(job, self._polls)
+            await collect(job)
+        elif isinstance(job.state, Accepted | Finished):
+            for item in job.items:
+                job.ledger.give_up(item, announce=False)  # The ticket is what was asked for, so nothing has gone wrong.
+
+    @enable_ki_protection
+    async def _run(self, job: Job) -> None:
+        reason: Error | None = None
+        deadline, size = job.requests.deadline, len(job.items)
+        awaited: Held = []
+        unfinished: Held = []
+        try:
+            if busy := job.report.origin.busy:
+                job.requests.trouble, delay = busy, tuning.BUSY_ENTRY_WAITS[job.report.origin.busy_tries - 1]
+                job.report_retry(busy, delay)
+                await trio.sleep(delay)
+            await self._take(self._limits.awaited, awaited, job)
+            await self._take(self._limits.unfinished, unfinished, job)
+            with deadline.scope:
+                await self._steps(job)
+            for _ in range(_MOST_SLEEPS):
+                if not (deadline.scope.cancelled_caught and deadline.was_overslept) or job.has_given_records:
+                    break
+                job.is_last_look = job.report.was_watched and isinstance(job.state, Accepted)
+                # The network may take a while to come back.
+                deadline.renew(min(deadline.limit, _LAST_LOOK) if job.is_last_look else deadline.limit)
+                with deadline.scope:
+                    await self._steps(job)
+            if deadline.scope.cancelled_caught:
+                reason = job.gave_up(f"gave up after {deadline.exceeded}")
+                if isinstance(job.state, Accepted) and unfinished:
+                    self._overdue.add(job, unfinished)
+                    unfinished = []
+        except Error as error:
+            reason = error
+        except BaseException as error:
+            reason = job.gave_up("stopped waiting")
+            self._batch.crashed(error)
+        finally:
+            reason = reason and await abandon(job, reason)  # Shielded, and it raises nothing.
+            job.requests.job_left(has_ended=False)
+            give_back(awaited + unfinished)
+            left = job.close(job.mask().error(reason) if reason else None)
+        self._regrouper.open_jobs -= 1
+        # If the batch has been cancelled, the ledger is about to settle all that is left.
+        if (left or self._chunks) and trio.current_effective_deadline() > -math.inf:
+            await self._regroup(job, left, size)
+
+    async def _regroup(self, job: Job, left: list[Item], size: int) -> None:
+        regrouper, ledger = self._regrouper, self._ledger
+        regrouper.closed(job.report, left, size, ledger.statistics().succeeded, trio.current_time())
+        # The slots of unread outcomes may go to more items, and the input needs a moment to give those.
+        while regrouper.is_at_an_end and ledger.has_outcomes_waiting:  # noqa: ASYNC110
+            await trio.sleep(tuning.FIRST_WAIT)
+        if regrouper.is_at_an_end:
+            regrouper.conclude(has_room=ledger.slots.value > 0)
+
+    async def _take(self, limits: Sequence[JobLimiter], held: Held, job: Job) -> None:
+        for limiter in limits:
+            is_shared = self._chunks is not None and limiter is self._limits.unfinished[-1]
+            count = limiter.size if is_shared and job.report.origin.goes_alone else 1
+            overlaps = await limiter.take(count, goes_first=job.report.origin.after > 0)
+            held.append((limiter, count))
+            if is_shared:
+                job.report.overlapped = functools.partial(_has_overlapped_since, limiter, overlaps)
+
+
+def _has_overlapped_since(limiter: JobLimiter, overlaps: int) -> bool:
+    return limiter.overlaps != overlaps

@@ -1,0 +1,56 @@
+"""A request's body, in httpx's own words."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import attrs
+
+from ..errors import ConfigError
+
+Source: TypeAlias = bytes | Path
+
+
+class Upload(NamedTuple):
+    field: str
+    name: str
+    source: Source
+    #: With None, it is guessed from the name.
+    content_type: str | None = None
+
+
+@attrs.frozen(kw_only=True, repr=False)
+class Body:
+    """What a request carries: ``json``, or ``data`` and ``files``, or ``content``.
+
+    A `~pathlib.Path` is streamed from disk, and read again if the request is repeated.
+    """
+
+    #: Anything that the client's converter can turn into JSON.
+    json: Any = None
+    #: The fields of a form. With ``files``, it is multipart.
+    data: Mapping[str, str] = attrs.field(factory=dict)
+    #: For each field, a path or bytes, ``(name, source)`` or ``(name, source, content_type)``.
+    files: Mapping[str, Source | tuple[str, Source] | tuple[str, Source, str]] = attrs.field(factory=dict)
+    #: The whole body, as it is.
+    content: Source | None = None
+    content_type: str = "application/octet-stream"
+
+    def __attrs_post_init__(self) -> None:
+        if sum([self.json is not None, bool(self.data or self.files), self.content is not None]) > 1:
+            raise ConfigError("a Body has json, or data and files, or content, and not several of these")
+        if not all(isinstance(source, bytes | Path) for source in self.sources):
+            raise ConfigError("a Body's files and content must be a Path or bytes; use Path(name) or text.encode()")
+
+    @property
+    def uploads(self) -> list[Upload]:
+        return [
+            Upload(field, *file) if isinstance(file, tuple) else Upload(field, getattr(file, "name", field), file)
+            for field, file in self.files.items()
+        ]
+
+    @property
+    def sources(self) -> list[Source]:
+        return [upload.source for upload in self.uploads] if self.content is None else [self.content]

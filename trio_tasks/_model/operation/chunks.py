@@ -1,0 +1,129 @@
+"""The description of an operation that takes many items in one job."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypeAlias, get_args
+
+import attrs
+
+from ..errors import ConfigError
+from ..expressions import expression, search
+from ..settings import not_negative, positive, several
+
+Format: TypeAlias = Literal["json", "jsonl", "csv"]
+
+
+@attrs.frozen(kw_only=True)
+class Matching:
+    """Where a finished job says what became of each item. Every field is a JMESPath expression.
+
+    ``entries``, ``successes`` and ``total`` see ``status`` (the last poll's body) and ``result``. ``item_key`` sees
+    an item. The others see one entry. An entry finds its item by ``index``, else by ``key``, else by its position if
+    there are as many entries as items. An item that this leaves in doubt is `Unknown`.
+    """
+
+    #: The array of entries.
+    entries: str = expression("result", "status", default="result")
+    #: The place of the entry's item in the chunk, from 0.
+    index: str | None = expression()
+    #: A value that equals the ``item_key`` of the entry's item: exactly or, failing that, ignoring case.
+    key: str | None = expression()
+    #: The same expression as ``key``, by default.
+    item_key: str | None = expression()
+    #: Why the item failed, if it did.
+    error: str = expression(default="error")
+    #: True of an entry whose item the job never ran. That item is `NotSent`.
+    not_attempted: str | None = expression()
+    #: True of an entry whose item was not run because the service was busy. That item is sent again, a few times.
+    busy: str | None = expression()
+    #: What must be true of an entry with no error for its item to have succeeded. If it is a plain field, such as
+    #: ``ok``, and is false or 0, the item failed. By default, the entry must not say that it failed or is unfinished.
+    succeeded: str = expression(default="@")
+    #: For services that list failures only: how many items succeeded. The unlisted items succeeded if they
+    #: are exactly that many, or if this is ``true``, which is for a service that gives no count.
+    successes: str | None = expression("status", "result")
+    #: How many entries the job says that there are. If fewer are read, the items that are left are `Pending`.
+    total: str | None = expression("status", "result")
+
+    def __attrs_post_init__(self) -> None:
+        if self.successes and not (self.key or self.index):
+            raise ConfigError("successes needs a key or an index, to tell which items are the listed failures")
+
+    def lists_uncounted_failures(self, status: Any, result: Any) -> bool:
+        return search(self.successes, {"status": status, "result": result}) is True
+
+
+@attrs.frozen(kw_only=True)
+class Chunks:
+    """How an operation takes many items in one job."""
+
+    #: The most items in a job.
+    max_items: int = attrs.field(validator=positive)
+    #: A JSON array, JSON Lines, or CSV with a column for each field that any of the items has.
+    format: Format = "json"
+    #: The most bytes in a job, counted as JSON. A single item that exceeds it fails, unsent.
+    max_bytes: int | None = attrs.field(default=None, validator=positive)
+    #: The most unfinished jobs that one client keeps at the service.
+    max_jobs: int = attrs.field(default=4, validator=positive)
+    #: Seconds that a part-filled chunk waits for an async input.
+    linger: float = attrs.field(default=0.5, validator=not_negative)
+    #: Put the array in an object, under this key. Dots lead into nested objects.
+    under: str | None = None
+    #: Further fields of the body.
+    beside: Mapping[str, Any] = attrs.field(factory=dict, hash=False, repr=False)
+    #: Upload the chunk as a file, in the multipart field of this name.
+    file: str | None = None
+    #: Further multipart fields.
+    form: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
+    #: Where to read what became of each item.
+    matching: Matching | None = None
+    #: Whether a failed job has changed nothing. Otherwise its items are `Unknown`.
+    atomic: bool = False
+    #: The service's error codes that blame some item's data. On one of these, or on a 413, a chunk that changed
+    #: nothing is halved and sent again until the bad items stand alone.
+    split_on: tuple[str, ...] = attrs.field(default=(), converter=several)
+    #: The service's error codes for a chunk that it has no room for. Such a chunk waits until the client's other jobs
+    #: have ended, and is halved if it does not fit alone.
+    queue_full: tuple[str, ...] = attrs.field(default=(), converter=several)
+
+    def __attrs_post_init__(self) -> None:
+        if not (self.matching or self.atomic):
+            raise ConfigError("matching is needed to tell the items apart, unless a job is all or nothing (atomic)")
+        if self.format not in get_args(Format):
+            raise ConfigError(f"format must be one of {', '.join(get_args(Format))}")
+        if self.under and self.format != "json":
+            raise ConfigError("under goes only with the format json")
+        if self.beside and not self.under:
+            raise ConfigError("beside needs under: an array has no fields")
+        if self.under:
+            _ = self._brackets
+        if self.form and not self.file:
+            raise ConfigError("form needs file: only a multipart body has form fields")
+
+    def holds(self, count: int, size: int) -> bool:
+        """Whether ``count`` items of ``size`` bytes in all fit into one job."""
+        return count <= self.max_items and (
+            self.max_bytes is None or len(self.array([])) + size + count - 1 <= self.max_bytes
+        )
+
+    def array(self, bodies: Sequence[bytes]) -> bytes:
+        """Join the items' JSON into the chunk's."""
+        before, after = self._brackets
+        return b"%b[%b]%b" % (before, b",".join(bodies), after)
+
+    def around(self, items: Any) -> Any:
+        """Return what a request with these items says, as JSON."""
+        return self._nested(self.under.split("."), self.beside, items) if self.under else dict(self.form) or items
+
+    def _nested(self, names: list[str], others: Any, items: Any) -> Any:
+        if not (isinstance(others, Mapping) and (names or not others)):
+            raise ConfigError(f"beside has a value where under leads: {self.under}")
+        return {**others, names[0]: self._nested(names[1:], others.get(names[0], {}), items)} if names else items
+
+    @functools.cached_property
+    def _brackets(self) -> list[bytes]:
+        """The JSON before the array and after it."""
+        return json.dumps(self.around("\0") if self.under else "\0", separators=(",", ":")).encode().split(b'"\\u0000"')

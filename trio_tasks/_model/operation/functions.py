@@ -1,0 +1,117 @@
+"""What an operation's ``prepare``, ``find`` and ``retrieve`` functions are given and return."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
+
+import attrs
+from typing_extensions import TypeForm
+
+from ..reply import Reply
+from .body import Body
+
+T = TypeVar("T")
+RecordFormat: TypeAlias = Literal["json", "jsonl", "csv", "tsv"]
+Headers: TypeAlias = Mapping[str, str] | None
+
+
+@attrs.frozen(kw_only=True, repr=False)
+class Start:
+    """The one request that starts a job. Only this one can be in doubt."""
+
+    #: By default, the operation's. A path is below the base URL.
+    method: str | None = None
+    path: str | None = None
+    body: Body = attrs.field(factory=Body)
+    #: Added to the operation's.
+    headers: Mapping[str, str] = attrs.field(factory=dict)
+    #: Plain JSON by which ``find`` can tell this job, such as an uploaded file's id. It is stored before the request
+    #: leaves, so it must hold no secret.
+    remember: Mapping[str, Any] = attrs.field(factory=dict)
+
+
+class Requester(Protocol):
+    async def request(self, method: str, url: str, body: Body | None = None, *, headers: Headers = None) -> Reply:
+        """Make a request that is harmless to repeat, until it gets a 2xx, and raise an `Error` if it is refused.
+
+        ``url`` is a path below the base URL, or a link from the service, such as a signed one to upload to.
+        """
+        ...
+
+
+class Draft(Requester, Protocol):
+    """What ``prepare`` gets: a job that has not been started."""
+
+    @property
+    def items(self) -> list[Any]:
+        """The items, as they were given. Without chunks there is one."""
+
+    @property
+    def fields(self) -> list[Any]:
+        """The same as JSON."""
+
+    @property
+    def body(self) -> Body:
+        """What would be sent if there were no ``prepare``. A chunk's is in its ``format``."""
+
+
+class LostJob(Requester, Protocol):
+    """What ``find`` gets: a start whose reply was lost."""
+
+    @property
+    def remembered(self) -> Mapping[str, Any]:
+        """The ``remember`` of its `Start`."""
+
+
+class FinishedJob(Protocol):
+    """What an operation's ``retrieve`` function gets.
+
+    Its requests keep to the client's limits and link rules and the job's deadline, and are tried again if they break.
+    A relative link is resolved against the URL that was polled. An `Error` from here makes the job `Pending`.
+    A link from the status that has expired is replaced with a fresh one, by polling again.
+    """
+
+    @property
+    def status(self) -> Any:
+        """The JSON body of the reply that said the job had finished."""
+
+    @property
+    def result_url(self) -> str | None:
+        """The absolute link to the result, if the service gave one."""
+
+    @property
+    def item(self) -> Any:
+        """The item, as it was given. It is None for a chunk, and in a ``wait`` that was given no ``item``."""
+
+    @property
+    def keys(self) -> tuple[str | None, ...]:
+        """For a chunk: the ``item_key`` of each item, in the order in which they were sent."""
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        """The headers of the last reply to `get`, `download` or `records`, with lower-case names."""
+
+    async def get(self, url: str | None, returns: TypeForm[T], *, headers: Headers = None) -> T:
+        """GET a link and convert the reply, which must fit ``max_reply_bytes``."""
+        ...
+
+    async def download(self, url: str | None, path: str | os.PathLike[str], *, headers: Headers = None) -> Path:
+        """Save a link's content, of any size. The file appears whole or not at all, and replaces one that is there."""
+        ...
+
+    def records(
+        self, url: str | None, kind: TypeForm[T], *, format: RecordFormat | None = None, headers: Headers = None
+    ) -> AbstractAsyncContextManager[AsyncIterator[T]]:
+        """Read JSON Lines, CSV, TSV or a JSON array of any size, and every page after it. Use it with ``async with``.
+
+        Each page is saved whole to a temporary file first, so a break neither repeats nor loses a record. It may be
+        gzipped.
+
+        :param format: By default the content type or the link's suffix says. Where they do not, a page that begins with
+            ``[`` is ``json``, and any other ``jsonl``.
+        """
+        ...

@@ -1,0 +1,233 @@
+"""The description of one endpoint."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any, Generic, cast
+
+import attrs
+from typing_extensions import TypeForm, TypeVar
+
+from .. import templates
+from ..errors import ConfigError, ProtocolError
+from ..expressions import check, expression, search
+from ..secrets.mask import Mask, SecretNames
+from ..settings import TOKEN, not_negative, positive, several
+from ..types.shapes import check_secret_names
+from . import idempotency
+from .body import Body
+from .chunks import Chunks
+from .functions import Draft, FinishedJob, LostJob, Start
+
+In = TypeVar("In", default=Any)
+Out = TypeVar("Out", default=Any)
+_NOT_JSON = re.compile(
+    r"\s*(application/x-www-form-urlencoded|multipart/|text/csv|(text|application)/xml)", re.IGNORECASE
+)
+
+
+def value_of(name: str, fields: Any, item: Any) -> Any:
+    """Return what a placeholder names: a field of the item's JSON or, failing that, an attribute of the item."""
+    value = sent_value(name, fields)
+    attribute, _, rest = name.partition(".")
+    # A class whose attributes are not the item's own data can say which of them are.
+    if value is not None or attribute not in getattr(item, "_in_templates_", [attribute]):
+        return value
+    value = getattr(item, attribute, None)
+    if rest and isinstance(value, dict):
+        value = value.get(rest)
+    return value if isinstance(value, str | int | float) else None
+
+
+def sent_value(name: str, fields: Any) -> Any:
+    value = fields
+    for part in name.split("."):
+        value = value.get(part) if isinstance(value, dict) else None
+    if value is None and re.search(r'[\["(]', name):
+        with contextlib.suppress(ProtocolError):
+            return search(name, fields)
+    return value
+
+
+def token(_: object, field: attrs.Attribute[Any], value: str | None) -> None:
+    if value is not None and not TOKEN.fullmatch(value):
+        raise ConfigError(f"{field.name}: {value!r} is not a name that HTTP allows")
+
+
+def valid_headers(_: object, field: attrs.Attribute[Any], headers: Mapping[str, str]) -> None:
+    for name, value in headers.items():
+        if not (TOKEN.fullmatch(name) and isinstance(value, str) and value.isprintable()):
+            raise ConfigError(f"{field.name}: {name!r} is not a header that HTTP allows")
+
+
+def _relative(_: object, field: attrs.Attribute[Any], path: str) -> None:
+    if re.match(r"\w+://", path) or "#" in path or not path.isprintable():
+        raise ConfigError(f"{field.name} must be a path below the base URL, such as /users")
+
+
+def _condition(*more_roots: str) -> Callable[[object, attrs.Attribute[Any], str | None], None]:
+    def validate(_: object, field: attrs.Attribute[Any], value: str | None) -> None:
+        if value is not None:
+            check(value, field.name, ("body", "headers", "code", "url", *more_roots))
+
+    return validate
+
+
+def _upper(text: str) -> str:
+    return text.upper()
+
+
+def _fields(fields: str | Iterable[str] | None) -> tuple[str, ...]:
+    return several(fields or ())
+
+
+def _names(secrets: Iterable[str | Callable[[str], bool]]) -> SecretNames:
+    given = several(secrets)
+    names = [name.lower() for name in given if isinstance(name, str)]
+    last_parts = [name.rpartition(".")[2] for name in names]
+    return frozenset(name for name in (*names, *last_parts, *(rule for rule in given if callable(rule))) if name)
+
+
+def _has_idempotent_method(operation: Operation[Any, Any]) -> bool:
+    return operation.method in ("GET", "PUT", "DELETE")
+
+
+@attrs.frozen
+class Lookup:
+    """A request that asks "was this item created?", to settle an `Unknown` or an "it exists" without guessing.
+
+    The reply is one record or an array of them. A record that matches the item makes it `Succeeded`. An empty
+    array means absent, and the item is sent again. Anything else settles nothing.
+    """
+
+    #: With ``{field}`` placeholders, as in ``/users?username={username}``.
+    path: str = attrs.field(validator=_relative)
+    #: Seconds after which a job, if there was one, has surely finished. Absence counts only from then on.
+    settles_after: float = attrs.field(validator=not_negative)
+    #: A JMESPath expression for the records, if the reply wraps them.
+    records: str = expression(default="@")
+    #: The fields that must be equal. By default: all that were sent, except secrets.
+    compare: tuple[str, ...] = attrs.field(default=(), converter=several)
+    #: Fields that are sent and need not come back.
+    ignore: tuple[str, ...] = attrs.field(default=(), converter=several, kw_only=True)
+    #: Whether the service may change the letter case of a value.
+    ignore_case: bool = attrs.field(default=False, kw_only=True)
+    #: A JSON body with ``{field}`` placeholders, for a lookup that is a POST.
+    body: Any = attrs.field(default=None, hash=False, kw_only=True)
+    #: Whether a 404 means absent. It is off by default because a mistyped path gives 404 too.
+    absent_on_404: bool = False
+    #: Look every item up first, and send none that is found. This is for a service that would replace it.
+    before_sending: bool = attrs.field(default=False, kw_only=True)
+    #: How many items of a chunk one request asks about. Each array in ``body`` then gets an element for each item.
+    max_items: int = attrs.field(default=1, validator=positive, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if self.max_items > 1 and (templates.names(self.path) or not _only_arrays_vary(self.body)):
+            raise ConfigError('max_items needs a body with all the placeholders in arrays, as in {"ids": ["{id}"]}')
+
+
+def _only_arrays_vary(body: Any) -> bool:
+    if not isinstance(body, Mapping):
+        return isinstance(body, list)
+    varying = [value for value in body.values() if templates.names(value)]
+    return bool(varying) and all(map(_only_arrays_vary, varying))
+
+
+@attrs.frozen
+class Operation(Generic[In, Out]):
+    """One endpoint that starts jobs."""
+
+    method: str = attrs.field(converter=_upper, validator=token)
+    #: Below the client's base URL. It is a :doc:`template </templates>`, and may hold a query.
+    path: str = attrs.field(validator=_relative, repr=lambda path: repr(Mask().text(path)))
+    #: The type of an item, which is sent as JSON. ``None`` sends no body, and nor does a GET.
+    takes: TypeForm[In] = attrs.field(default=cast(Any, Any), kw_only=True)
+    #: The type of the result. ``Any`` gives the JSON as it came, `bytes` the raw body, and ``None`` fetches nothing.
+    returns: TypeForm[Out] = attrs.field(default=cast(Any, Any), kw_only=True)
+    #: Makes an item into a form, an upload or other JSON. It must give the same for the same item.
+    body: Callable[[In], Body] | None = attrs.field(default=None, kw_only=True)
+    #: Added to each submission. One with a name in braces is a template, as the path is.
+    headers: Mapping[str, str] = attrs.field(
+        factory=dict, validator=valid_headers, hash=False, repr=False, kw_only=True
+    )
+    #: Makes the requests that come before a job's start and are harmless to repeat, and returns the one that starts it.
+    prepare: Callable[[Draft], Awaitable[Start]] | None = attrs.field(default=None, kw_only=True)
+    #: Looks for a job whose start got no answer. It returns the JSON that the answer would have had, or None if a whole
+    #: listing shows that there is no such job. If it cannot tell, it raises an `Error`.
+    find: Callable[[LostJob], Awaitable[Any]] | None = attrs.field(default=None, kw_only=True)
+    #: Replaces "GET the result and convert it". For chunks it returns the entries, as JSON.
+    retrieve: Callable[[FinishedJob], Awaitable[Out | list[Any]]] | None = attrs.field(default=None, kw_only=True)
+    #: Fields, at any depth, whose values are masked wherever they would be shown or stored. In place of a
+    #: name you may give a function that says of a field's name whether it is secret.
+    secrets: SecretNames = attrs.field(default=frozenset(), converter=_names, kw_only=True)
+    #: Whether sending twice is harmless. By default that is so for GET, PUT and DELETE.
+    idempotent: bool = attrs.field(default=attrs.Factory(_has_idempotent_method, takes_self=True), kw_only=True)
+    #: The header in which the service takes an idempotency key, which makes a resend safe.
+    idempotency_header: str | None = attrs.field(default=None, validator=token, kw_only=True)
+    #: Or the field of the JSON or the form in which it takes one, with dots for nesting. A chunk's is beside its items.
+    idempotency_field: tuple[str, ...] = attrs.field(default=(), converter=_fields, kw_only=True)
+    #: Whether the header has the key in double quotes, as the IETF's draft asks. Most services want a bare UUID.
+    idempotency_quoted: bool = attrs.field(default=False, kw_only=True)
+    #: Seconds for which the service is sure to remember a key.
+    idempotency_lifetime: float = attrs.field(default=3600.0, validator=positive, kw_only=True)
+    #: An expression that is true of the service's "this key already exists". It sees ``body``, ``headers`` and
+    #: ``code`` of a refusal or of a failed job's status; for a chunk's entry, ``body`` is the entry. It also sees
+    #: ``error``, with the ``message`` and ``code`` that were read from those. Declaring it says that the service
+    #: refuses duplicates, which makes a resend safe.
+    exists: str | None = attrs.field(default=None, validator=_condition("error"), kw_only=True)
+    #: For ``exists``: seconds after which a job whose reply was lost has surely ended. By default it is the lookup's,
+    #: or else at least a minute, twice the longest job seen, and until the jobs that began with it have ended. For
+    #: ``find``: seconds after which a job that was started is surely listed; a minute by default.
+    settles_after: float | None = attrs.field(
+        default=None, validator=attrs.validators.optional(not_negative), kw_only=True
+    )
+    #: An expression that is true of a reply that means "not acted on, try later".
+    busy: str | None = attrs.field(default=None, validator=_condition(), kw_only=True)
+    #: The deadline, for jobs that take longer than `Policy`'s default allows. A policy that states one overrides it.
+    give_up_after: float | None = attrs.field(default=None, validator=positive, kw_only=True)
+    lookup: Lookup | None = attrs.field(default=None, kw_only=True)
+    #: Send many items in each job.
+    chunks: Chunks | None = attrs.field(default=None, kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if names := [name for name in self.secrets if isinstance(name, str)]:
+            check_secret_names(names, self.takes, self.returns)
+        if self.chunks and (self.placeholders or self.body or cast(Any, self.takes) is None):
+            raise ConfigError("chunks cannot go with placeholders in the path or the headers, body or takes=None")
+        has_no_fields = not (self.chunks.under or self.chunks.file) if self.chunks else self.sends_no_body
+        if self.idempotency_field and has_no_fields and not (self.body or self.prepare):
+            raise ConfigError("idempotency_field needs a request with fields; put {idempotency_key} in the path")
+        if self.chunks and self.method in ("GET", "HEAD") and not self.prepare:
+            raise ConfigError(f"method: a {self.method} has no body to carry a chunk")
+        if not self.prepare:
+            check_content_type(self.headers, self)
+        if self.find and not self.prepare:
+            raise ConfigError("find needs prepare, which says what to remember of a job")
+
+    @property
+    def placeholders(self) -> list[str]:
+        """What the path and the headers take from an item."""
+        names = templates.names([self.path, *filter(templates.has_a_name, self.headers.values())])
+        return [name for name in names if name != idempotency.KEY]
+
+    @property
+    def sends_no_body(self) -> bool:
+        """Whether an item only fills in the path. Servers ignore the body of a GET."""
+        return cast(Any, self.takes) is None or (self.method in ("GET", "HEAD") and not self.prepare)
+
+
+def check_content_type(headers: Mapping[str, str], operation: Operation[Any, Any], *, is_json: bool = False) -> None:
+    """Raise `ConfigError` if JSON would be labelled as a form or a table. ``is_json`` is about what ``body`` gave."""
+    chunks = operation.chunks
+    if chunks:
+        is_json = chunks.format != "csv" and not chunks.file
+    elif not operation.body:
+        is_json = not operation.sends_no_body
+    for name, value in headers.items():
+        if is_json and name.lower() == "content-type" and _NOT_JSON.match(value):
+            raise ConfigError(
+                f"headers: Content-Type is {value}, but the body is JSON; "
+                "remove the header, or send a form with body=lambda item: Body(data=...)"
+            )

@@ -1,0 +1,51 @@
+"""The secrets that an operation's pydantic models declare, beyond the names in its ``secrets``."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, TypeVar
+
+import attrs
+
+from ..errors import InvalidItem
+from ..secrets.mask import SecretNames, is_secret, without
+from ..templates import strings
+from ..types.pydantic import Revealed, fields_of_model, is_in_use, is_model, is_secret_type
+from ..types.shapes import arguments_of, parts_of, plain_name
+from .operation import Operation
+
+AnyOperation = TypeVar("AnyOperation", bound=Operation[Any, Any])
+
+
+def with_typed_secrets(operation: AnyOperation) -> AnyOperation:
+    """Add each field of a type such as ``SecretStr``, and the aliases of every secret field."""
+    if not is_in_use():
+        return operation
+    kinds: tuple[Any, Any] = operation.takes, operation.returns
+    try:
+        names = _secret_names(kinds, operation.secrets)
+    except TypeError:  # An annotation need not be hashable.
+        names = _secret_names.__wrapped__(kinds, operation.secrets)
+    return operation if names <= operation.secrets else attrs.evolve(operation, secrets=operation.secrets | names)
+
+
+def check_secrets_are_known(fields: Any, names: SecretNames) -> None:
+    """Raise `InvalidItem` for a ``SecretStr`` that the operation's types do not lead to, and so would not be masked."""
+    if is_in_use() and any(isinstance(text, Revealed) for _, text in strings(without(fields, names))):
+        raise InvalidItem("the item has a SecretStr that could not be masked; name its model in takes")
+
+
+@functools.lru_cache(maxsize=256)
+def _secret_names(kinds: tuple[Any, ...], declared: SecretNames) -> frozenset[str]:
+    plain = {plain_name(name) for name in declared if isinstance(name, str)}
+    names: set[str] = set()
+    for model in filter(is_model, parts_of(*kinds)):
+        for field in fields_of_model(model):
+            is_declared = any(is_secret(name, declared) or plain_name(name) in plain for name in field.names)
+            if is_declared or _holds_secrets(field.kind):
+                names.update(name.lower() for name in field.names)
+    return frozenset(names)
+
+
+def _holds_secrets(kind: Any) -> bool:
+    return is_secret_type(kind) or any(map(_holds_secrets, arguments_of(kind)))

@@ -1,0 +1,1 @@
+"""Excel workbooks. openpyxl is slow to import, so this is imported only when it is needed."""

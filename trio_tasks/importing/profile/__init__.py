@@ -1,0 +1,1 @@
+"""A profile, and how it makes a row into a request."""

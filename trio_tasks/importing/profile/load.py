@@ -1,0 +1,112 @@
+"""Finding a profile by its name, and filling in its settings."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import attrs
+import jmespath
+
+from ... import ConfigError, Operation, dialects, read_settings
+from ..._model import templates
+from ..._model.operation import idempotency
+from ..formats.rows import fold
+from . import template
+from .profile import Column, Profile
+
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("built_in").glob("*.toml"))}
+
+_SETTING = re.compile(r"\$\{(\w+)\}")
+
+
+def load_profile(name: str, settings: Mapping[str, str], key: str | None = None) -> Profile:
+    """Load a built-in profile or a file, with its ``${settings}`` filled in and its key perhaps replaced."""
+    if name not in BUILT_IN and not name.lower().endswith(".toml"):
+        raise ConfigError(f"there is no profile {name!r}; name a .toml file or one of {', '.join(BUILT_IN)}")
+    path = BUILT_IN.get(name) or Path(name)
+
+    def fill_in(table: dict[str, Any]) -> dict[str, Any]:
+        _check_settings(table.get("settings", {}), settings)
+        _check_chunks(table)
+        if isinstance(table.get("dialect"), str) and table["dialect"].lower().endswith(".toml"):
+            table["dialect"] = str(path.parent / table["dialect"])
+        columns = table["columns"] if isinstance(table.get("columns"), dict) else {}
+        known = {*columns, "row_id", idempotency.KEY}
+        filled: dict[str, Any] = _substitute(table, {**settings, "key": str(key or table.get("key"))}, known)
+        return filled
+
+    try:
+        profile = read_settings(Profile, path, edit=fill_in)
+        profile.make_dialect()
+        key = key or profile.key
+        return _keyed_by(profile, key) if key else profile
+    except ConfigError as error:
+        raise ConfigError(f"profile {name}: {error}") from None
+
+
+def load_service(profile: str, **settings: str) -> tuple[Operation[Any, Any], dialects.Dialect]:
+    """Return the operation and the dialect of a built-in profile or a ``.toml`` file. An item is a request's JSON."""
+    loaded = load_profile(profile, settings)
+    return loaded.make_operation(Any, of_rows=False), loaded.make_dialect()
+
+
+def _check_settings(declared: object, given: Mapping[str, str]) -> None:
+    if not isinstance(declared, dict):
+        raise ConfigError("settings must be a table")
+    if unknown := sorted(given.keys() - declared.keys()):
+        raise ConfigError(f"it has no setting {unknown[0]!r}; its settings are: {', '.join(declared) or 'none'}")
+    for setting, meaning in declared.items():
+        if not given.get(setting):
+            raise ConfigError(f"it needs --set {setting}=... ({meaning})")
+
+
+def _check_chunks(table: dict[str, Any]) -> None:
+    """This comes before the settings are filled in, so that one can hold anything."""
+    for where in "request.chunks.beside", "request.chunks.form":
+        for name in template.seeming_placeholders(jmespath.search(where, table)):
+            if name != idempotency.KEY:
+                raise ConfigError(
+                    f"{where}: {{{name}}} would be sent as it is written. These fields are the same for every row. "
+                    "For one value for the whole run, declare it under [settings] and write ${name}"
+                )
+
+
+def _keyed_by(profile: Profile, key: str) -> Profile:
+    """Make the key a required column, under the profile's own name for it."""
+    columns = profile.columns
+    name = next((name for name in columns if fold(key) in map(fold, (name, *columns[name].aliases))), None)
+    if not (name := name or profile.field_for_other(key)):
+        raise ConfigError(f"key: {key!r} is not one of its columns, which are {', '.join(columns)}")
+    return attrs.evolve(
+        profile, key=name, columns={**columns, name: attrs.evolve(columns.get(name, Column()), required=True)}
+    )
+
+
+def _substitute(value: Any, settings: Mapping[str, str], known: Collection[str], at: tuple[str, ...] = ()) -> Any:
+    """Fill in the settings, which stay text. So does a constant or a header that names nothing ``known``."""
+    if isinstance(value, dict):
+        return {key: _substitute(one, settings, known, (*at, key)) for key, one in value.items()}
+    if isinstance(value, list):
+        return [_substitute(one, settings, known, at) for one in value]
+    if not isinstance(value, str):
+        return value
+    is_header = at[:2] == ("request", "headers")
+    is_optional = is_header or at[0] == "constants"
+    is_template = at[0] == "body" or at[:2] == ("update", "body") or at[:3] == ("request", "lookup", "body")
+    if is_optional:
+        is_template = templates.is_template(_SETTING.sub("", value), known.__contains__)
+
+    def fill(match: re.Match[str]) -> str:
+        if (setting := settings.get(match[1])) is None:
+            raise ConfigError(f"{at[-1]} uses {match[0]}, which is not under [settings]")
+        if at[-1] == "path":
+            return quote(setting, safe="", errors="replace")
+        return templates.escaped(setting) if is_template else setting
+
+    text = _SETTING.sub(fill, value)
+    would_be_filled = templates.has_a_name(text) if is_header else is_optional
+    return templates.escaped(text) if would_be_filled and not is_template else text

@@ -1,0 +1,338 @@
+"""A row into a request's body, as a profile describes."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import re
+import unicodedata
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any, assert_never
+
+import attrs
+
+from ..._model import templates
+from ..._model.operation import idempotency
+from ..formats.headers import kind_of, names_of
+from ..formats.rows import FileError, Formatted, Row, fold
+from . import template, values
+from .columns import Destination, Matcher
+from .handed_back import REASON, UNREADABLE, without_reason
+from .profile import Column, Profile
+from .suspension import Switch, explain_ignored, may_suspend
+
+_PADDING = re.compile(r"^[\s\u200b\ufeff]+|(?<![\s\u200b\ufeff])[\s\u200b\ufeff]+$")
+_HEADERS_SHOWN = 200
+
+
+@attrs.frozen
+class Mapped:
+    body: dict[str, Any]
+    #: Its key as it is shown, and as it is compared.
+    key: str | None
+    identity: str | None
+    problem: str | None
+    #: The value of each column, if the profile has a template, and which of those are defaults.
+    columns: dict[str, Any] = attrs.field(factory=dict, repr=False)
+    defaulted: tuple[str, ...] = ()
+    #: How release 0.2.0 read the row, if that differs. A row that a journal knows by that reading keeps it.
+    previous: Mapped | None = None
+
+
+class Mapper:
+    def __init__(self, profile: Profile, renames: Sequence[tuple[str, str]] = (), *, is_table: bool = True) -> None:
+        """``renames`` pairs a header of the file with the column that it is. A JSON file is no table."""
+        self._profile, self._is_table = profile, is_table
+        self._declared = {
+            fold(alias): Destination(
+                name,
+                attrs.evolve(column, secret=profile.is_secret(name)),
+                tuple((column.field or name).split(".")) if profile.body is None else (name,),
+                True,
+                Switch.of(name, column.field or template.field_of(profile.body, name), column),
+            )
+            for name, column in profile.columns.items()
+            for alias in (name, *column.aliases)
+        }
+        self._required = [name for name, column in profile.columns.items() if column.required]
+        self._switch = next((target.name for target in self._declared.values() if target.switch), None)
+        self._targets = functools.lru_cache(maxsize=128)(self._match)  # JSON rows may each have other fields.
+        #: Where the secret columns that the profile does not declare have gone, so far.
+        self.secret_fields: set[str] = set()
+        #: The headers seen so far, and where each goes; None if it is ignored.
+        self.headers: dict[str, Destination | None] = {}
+        self._mapped_headers: set[str] = set()
+        self._defaults = [
+            self._declared[fold(name)] for name, column in profile.columns.items() if column.default is not None
+        ]
+        # A header that --map gives several columns is copied, under a name of its own for each after the first.
+        self._copies: dict[str, str] = {}
+        firsts: dict[str, str] = {}
+        for header, column in renames:
+            if firsts.setdefault(fold(header), column) != column:
+                self._copies[f"{header}, as {column}"] = fold(header)
+        renames = [
+            (header if firsts[fold(header)] == name else f"{header}, as {name}", name) for header, name in renames
+        ]
+        self._reads_types = is_table and profile.other_columns == "keep"
+        self.matcher = Matcher(profile, self._declared, self._other, renames, reads_types=self._reads_types)
+        untyped = Matcher(profile, self._declared, self._other, renames, reads_types=False)
+        self._untyped_targets = functools.lru_cache(maxsize=128)(untyped.match)
+        self._body, self._constants = values.as_json(profile.body), values.as_json(profile.constants)
+        self._takes_key, self._has_templates = bool(profile.key_fields), profile.has_templates
+        self._trims = any(column.prefixes or column.escape for column in profile.columns.values())
+
+    @property
+    def known_names(self) -> list[str]:
+        return [*self._declared, *self.matcher.renamed]
+
+    @property
+    def required_names(self) -> tuple[frozenset[str], ...]:
+        """For each required column, the names that it goes by."""
+        targets = (self._declared | self.matcher.renamed).items()
+        return tuple(frozenset(alias for alias, one in targets if one and one.name == name) for name in self._required)
+
+    def note_header(self, names: list[str]) -> None:
+        """Match the header of a table that has no rows."""
+        cells = {name: "" for name in names if name and name != REASON}
+        self._targets(tuple(self._with_copies(Row(0, cells)).cells))
+
+    def missing_columns(self) -> list[str]:
+        found = {target.name for target in self.headers.values() if target and target.is_declared}
+        return [name for name in self._required if name not in found]
+
+    def _match(self, headers: tuple[str, ...]) -> list[Destination | None]:
+        targets = self.matcher.match(headers)
+        self._mapped_headers.update(filter(self.matcher.is_mapped, headers))
+        for header, target in targets.items():
+            if len(self.headers) < _HEADERS_SHOWN or (target and target.is_declared):
+                self.headers.setdefault(header, target)
+        return list(targets.values())
+
+    def _other(self, header: str) -> Destination | None:
+        name = self._profile.field_for_other(header)
+        if name is None:
+            return None
+        if is_secret := self._profile.is_secret(name):
+            self.secret_fields.add(name)
+        column = Column(secret=is_secret)
+        return Destination(name, column, (name,), False, Switch.of(name, name, column))
+
+    def map(self, row: Row) -> Mapped:
+        if REASON in row.cells:
+            row = without_reason(row)
+        if self._copies:
+            row = self._with_copies(row)
+        targets = self._targets(tuple(row.cells))
+        unmarked = self._without_marks(row, targets)
+        trimmed = self._switched(self._trimmed(unmarked, targets), targets)
+        mapped = self.build(trimmed, targets)
+        previous = self._previous(row, targets, is_marked=unmarked is not row)
+        if previous and (previous.key, previous.body, previous.columns) != (mapped.key, mapped.body, mapped.columns):
+            return attrs.evolve(mapped, previous=previous)
+        return mapped
+
+    def _previous(self, row: Row, targets: list[Destination | None], *, is_marked: bool) -> Mapped | None:
+        """Read the row as release 0.2.0 did, as far as that decides how a journal knows it."""
+        if self._profile.key:
+            return self.build(self._switched(self._trimmed(row, targets), targets), targets) if is_marked else None
+        # With no key, a row is known by all that it sends.
+        if not (is_marked or self._reads_types or any(target and target.switch for target in targets)):
+            return None
+        targets = list(self._untyped_targets(tuple(row.cells)).values())
+        previous = self.build(self._trimmed(row, targets), targets)
+        return None if previous.problem else previous
+
+    def _trimmed(self, row: Row, targets: list[Destination | None]) -> Row:
+        return _without_prefixes(row, targets) if self._trims else row
+
+    def _without_marks(self, row: Row, targets: list[Destination | None]) -> Row:
+        """Return the same row if it has none. Names keep theirs, since some scripts are spelt with joiners."""
+        changed = {}
+        for target, (header, cell) in zip(targets, row.cells.items(), strict=True):
+            if target and not target.column.secret:
+                bare = _unmarked(cell, is_key=target.name == self._profile.key)
+                if bare != cell:
+                    changed[header] = bare
+        return attrs.evolve(row, cells=row.cells | changed) if changed else row
+
+    def _switched(self, row: Row, targets: list[Destination | None]) -> Row:
+        """Put each cell that says whether the account is active into the sense of the column that it goes to."""
+        changed: dict[str, Any] = {}
+        problem, ignored = row.problem, None
+        suspending: set[str] = set()
+        for target, (header, cell) in zip(targets, row.cells.items(), strict=True):
+            # Where the profile has a column for this, the service may not heed any other.
+            is_heeded = bool(target and (target.is_declared or not self._switch)) or header in self._mapped_headers
+            if is_heeded and not (target and target.switch):
+                continue
+            if isinstance(cell, str):
+                cell = _PADDING.sub("", cell)
+            if cell is None or cell == "" or isinstance(cell, dict | list):
+                continue
+            if not (is_heeded and target and target.switch):
+                ignored = ignored or (header if may_suspend(header, cell) else None)
+                continue
+            try:
+                # Where several headers go to one column, any of them can suspend the account.
+                word = (
+                    "" if target.name in suspending else target.switch.translate(self._copies.get(header, header), cell)
+                )
+            except ValueError as error:
+                word, problem = "", problem or f"{header} {str(cell)[:60]!r} {error}"
+            if word is not cell:
+                changed[header] = word
+            if target.switch.says_active(word) is False:
+                suspending.add(target.name)
+        if ignored and not (suspending or problem):
+            raise FileError(explain_ignored(ignored, row.number, self._switch))
+        return attrs.evolve(row, cells=row.cells | changed, problem=problem) if changed else row
+
+    def original_cells(self, row: Row) -> dict[str, Any]:
+        """Return the cells as JSON, in the form that would be read the same way again."""
+        cells = {}
+        for header, cell in row.cells.items():
+            if isinstance(cell, Formatted) and (target := self.headers.get(header)):
+                cell = _shown_or_number(cell, target.column, keeps=self._profile.other_columns == "keep")
+            if header != REASON:
+                cells[header] = UNREADABLE if header in row.unreadable else values.as_json(cell)
+        return cells
+
+    def _with_copies(self, row: Row) -> Row:
+        cells = dict(row.cells)
+        for copy, name in self._copies.items():
+            for header, cell in row.cells.items():
+                if name in names_of(header):
+                    cells[copy] = cell
+        return Row(row.number, cells, row.problem)
+
+    def build(self, row: Row, targets: list[Destination | None]) -> Mapped:
+        key, identity, filled = None, None, set()
+        fields: dict[tuple[str, ...], Any] = {}
+        columns: dict[str, Any] = {}
+        problems = [row.problem] if row.problem else []
+        for target, cell in zip(targets, row.cells.values(), strict=True):
+            keeps = self._profile.other_columns == "keep" and target and target.column.type == "text"
+            if isinstance(cell, Formatted) and target:
+                cell = _shown_or_number(cell, target.column, keeps=bool(keeps))
+            if isinstance(cell, str) and target and not (target.column.secret and cell.strip()):
+                cell = _PADDING.sub("", cell)
+            if target is None or cell is None or cell == "":
+                continue
+            filled.add(target.name)
+            if self._is_table and values.is_spreadsheet_error(cell):
+                problems.append(f"{target.name} holds the error {cell}")
+                continue
+            try:
+                is_kept = keeps and not (isinstance(cell, str) or target.column.values)
+                value = values.as_json(cell) if is_kept else _convert(cell, target.column)
+            except ValueError as error:
+                shown = "" if target.column.secret or isinstance(cell, dict | list) else f" {str(cell)[:60]!r}"
+                problems.append(f"{target.name}{shown} {error}")
+                continue
+            if target.name == self._profile.key and target.is_declared:
+                key = str(value)
+                if isinstance(value, dict | list) or "\n" in key or "\r" in key:
+                    key = None
+                    problems.append(f"{target.name} is not one value on one line; look for a stray quote")
+            columns[target.name] = fields[target.path] = value
+        if not row.problem:
+            problems += [f"{name} is empty" for name in self._required if name not in filled]
+        defaults = [target for target in self._defaults if target.name not in filled]
+        for target in defaults:
+            default = target.column.default
+            is_a_word = isinstance(default, str) and default in target.column.values
+            columns[target.name] = values.as_json(target.column.values[default] if is_a_word else default)
+            fields[target.path] = columns[target.name]
+        if key:
+            key = key.encode(errors="backslashreplace").decode()
+            identity = unicodedata.normalize("NFC", key)
+            identity = identity if self._profile.key_is_case_sensitive else identity.lower()
+        if identity and self._has_templates:
+            columns["row_id"] = hashlib.sha256(identity.encode()).hexdigest()[:28]
+        body = self._body_of(columns, fields)
+        columns = columns if self._has_templates else {}
+        return Mapped(body, key, identity, "; ".join(problems) or None, columns, tuple(one.name for one in defaults))
+
+    def _body_of(self, columns: dict[str, Any], fields: dict[tuple[str, ...], Any]) -> dict[str, Any]:
+        """With no body template, ``fields`` go to their paths among the constants."""
+        value_of = (columns | {idempotency.KEY: idempotency.PLACEHOLDER} if self._takes_key else columns).get
+        if self._body is not None:
+            return templates.fill_json(self._body, value_of) or {}
+        constants = {name: templates.fill_json(one, value_of) for name, one in self._constants.items()}
+        body = {name: value for name, value in constants.items() if value is not None}
+        for path, value in fields.items():
+            _put(body, path, value)
+        return body
+
+
+def _put(body: dict[str, Any], path: tuple[str, ...], value: Any) -> None:
+    for name in path[:-1]:
+        if not isinstance(body.get(name), dict):
+            body[name] = {}
+        body = body[name]
+    body[path[-1]] = value
+
+
+def _unmarked(cell: Any, *, is_key: bool) -> Any:
+    """Remove the invisible format marks from a key, and from addresses and phone numbers."""
+    if isinstance(cell, list):
+        return [_unmarked(one, is_key=is_key) for one in cell]
+    if not isinstance(cell, str) or cell.isascii() or cell.isprintable():
+        return cell
+    bare = "".join(character for character in cell if unicodedata.category(character) != "Cf")
+    kinds = {kind_of(part) for part in re.split("[,;|]", bare)} - {"empty"}
+    return bare if is_key or kinds in ({"address"}, {"number"}) else cell
+
+
+def _without_prefixes(row: Row, targets: list[Destination | None]) -> Row:
+    """Return the same row if it has none."""
+    texts = {
+        header: (target.column, cell)
+        for target, (header, cell) in zip(targets, row.cells.items(), strict=True)
+        if target and isinstance(cell, str)
+    }
+    # An export escapes every cell. If no required cell is escaped, the mark is part of a name such as 't Hart.
+    is_escaped = any(
+        column.required and column.escape and cell.lstrip().startswith(column.escape) for column, cell in texts.values()
+    )
+    changed: dict[str, str] = {}
+    for header, (column, cell) in texts.items():
+        for prefix in (column.escape, *column.prefixes) if is_escaped and column.escape else column.prefixes:
+            if cell.lstrip().startswith(prefix):
+                changed[header] = cell = cell.lstrip().removeprefix(prefix)
+    return attrs.evolve(row, cells=row.cells | changed) if changed else row
+
+
+def _shown_or_number(cell: Formatted, column: Column, *, keeps: bool) -> str | Decimal:
+    if column.type == "text" and not keeps:
+        return str(cell)
+    # A mask such as 00-00-0000 may spell a date or a code. The comma in 1,234 does not make a list.
+    is_spelt = column.type in ("text", "date", "list") and not cell.is_amount
+    return str(cell) if is_spelt else cell.number
+
+
+def _convert(cell: Any, column: Column) -> Any:
+    if column.values:
+        for word, value in column.values.items():
+            if word.casefold() == str(cell).casefold():
+                return values.as_json(value)
+        raise ValueError(f"is not one of {', '.join(column.values)}")
+    match column.type:
+        case "text":
+            return values.text(cell, is_secret=bool(column.secret))
+        case "integer":
+            return values.integer(cell, column.decimal)
+        case "number":
+            return values.number(cell, column.decimal)
+        case "boolean":
+            return values.boolean(cell)
+        case "date":
+            return values.date(cell, column.date_order)
+        case "list":
+            return values.items(cell, column.separator)
+        case "json":
+            return values.document(cell)
+        case _:
+            assert_never(column.type)

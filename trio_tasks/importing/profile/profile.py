@@ -1,0 +1,367 @@
+"""Profiles: a TOML description of a service, and of how columns become its requests."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, TypedDict, cast
+
+import attrs
+import jmespath
+
+from ... import Chunks, ConfigError, Lookup, Operation, Policy, dialects, services
+from ..._model import templates
+from ..._model.operation import idempotency
+from ..._model.secrets.names import is_plainly_secret, looks_secret
+from ..._model.settings import TOKEN, require_positive
+from ...dialects import Description
+from ..formats.rows import fold
+from . import template
+
+_WITHOUT_BODY = ("GET", "HEAD")
+_DIALECTS: dict[str, Callable[[], dialects.Dialect]] = {
+    "tasks": dialects.Tasks,
+    "http": dialects.Http,
+    "immediate": dialects.Immediate,
+    "azure": dialects.Azure,
+    "google": dialects.Google,
+    "ogc": dialects.Ogc,
+    "meilisearch": dialects.Meilisearch,
+}
+
+
+@attrs.frozen(kw_only=True)
+class Column:
+    aliases: tuple[str, ...] = ()
+    required: bool = False
+    secret: bool | None = None
+    field: str | None = None
+    type: Literal["text", "integer", "number", "boolean", "date", "list", "json"] = "text"
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    separator: str | None = None
+    prefixes: tuple[str, ...] = ()
+    escape: str | None = None
+    values: Mapping[str, Any] = attrs.field(factory=dict, hash=False)
+    default: Any = attrs.field(default=None, hash=False)
+
+
+class _NotNull:
+    """The type of a field that a result must have. Any JSON value but null converts to itself."""
+
+    @classmethod
+    def _from_json_(cls, value: object) -> object:
+        if value is None:
+            raise KeyError  # cattrs reports this as a missing field.
+        return value
+
+
+@attrs.frozen(kw_only=True)
+class Request:
+    method: str = "POST"
+    path: str
+    headers: Mapping[str, str] | None = None
+    idempotent: bool | None = None
+    idempotency_header: str | None = None
+    idempotency_field: tuple[str, ...] = ()
+    idempotency_quoted: bool | None = None
+    idempotency_lifetime: float | None = None
+    exists: str | None = None
+    settles_after: float | None = None
+    busy: str | None = None
+    result_fields: tuple[str, ...] = ()
+    lookup: Lookup | None = None
+    chunks: Chunks | None = None
+
+    def __attrs_post_init__(self) -> None:
+        self.operation(Any, [])
+
+    def operation(self, takes: Any, secrets: list[str | Callable[[str], bool]]) -> Operation[Any, Any]:
+        options = attrs.asdict(self, recurse=False, filter=lambda _, value: value is not None)
+        fields = dict.fromkeys(options.pop("result_fields"), _NotNull)
+        returns = cast(Any, TypedDict)("result_fields", fields) if fields else Any
+        return Operation(takes=takes, returns=returns, secrets=secrets, **options)
+
+
+@attrs.frozen(kw_only=True)
+class Update:
+    method: str = "PATCH"
+    path: str
+    body: Mapping[str, Any]
+    dialect: str = "immediate"
+
+    def __attrs_post_init__(self) -> None:
+        if self.dialect not in _DIALECTS:
+            raise ConfigError(f"dialect must be one of {', '.join(_DIALECTS)}")
+        if self.method.upper() == "DELETE":
+            raise ConfigError("method: the importer deletes nothing")
+        if self.method.upper() in _WITHOUT_BODY:
+            raise ConfigError(f"method: a {self.method.upper()} has no body to carry the edit; use PATCH, PUT or POST")
+        self.operation(Any, [])
+
+    @property
+    def placeholders(self) -> list[str]:
+        return templates.names([self.path, self.body])
+
+    def make_dialect(self) -> dialects.Dialect:
+        return _DIALECTS[self.dialect]()
+
+    def operation(self, takes: Any, secrets: list[str | Callable[[str], bool]]) -> Operation[Any, Any]:
+        path = templates.renamed(self.path, _as_column)
+        return Operation(self.method, path, takes=takes, returns=None, secrets=secrets, idempotent=True)
+
+
+def _as_column(name: str) -> str:
+    """The client finds a column on a row's item. Journals know an operation by the path that this gives."""
+    return f"columns.{name}"
+
+
+@attrs.frozen(kw_only=True)
+class Limits:
+    """None leaves the client's own default."""
+
+    max_in_flight: int = 50
+    max_requests: int | None = None
+    rate: float | None = None
+    max_reply_bytes: int | None = None
+    give_up_after: float | None = None
+    max_polls: int | None = None
+
+    def __attrs_post_init__(self) -> None:
+        require_positive(**attrs.asdict(self))
+
+
+@attrs.frozen(kw_only=True)
+class Profile:
+    """The fields are the keys of the file; docs/profiles.rst explains each."""
+
+    description: str = ""
+    dialect: str | Description = "tasks"
+    final_state_via: Literal["location", "azure-async-operation", "operation-location", "original-uri"] | None = None
+    token_header: str = "Authorization"
+    token_scheme: str = "Bearer"
+    key: str | None = None
+    key_is_case_sensitive: bool = False
+    other_columns: Literal["text", "keep", "ignore"] = "text"
+    settings: Mapping[str, str] = attrs.field(factory=dict)
+    guess_secrets: bool = True
+    id: str | None = None
+    service: str | None = None
+    body: Mapping[str, Any] | None = None
+    update: Update | None = None
+    request: Request | None = None
+    limits: Limits = Limits()
+    constants: Mapping[str, Any] = attrs.field(factory=dict)
+    columns: Mapping[str, Column] = attrs.field(factory=dict)
+
+    def __attrs_post_init__(self) -> None:
+        if self.service not in (None, *services.__all__):
+            raise ConfigError(f"service must be one of {', '.join(services.__all__)}")
+        if self.service and (self.request or self.dialect != "tasks"):
+            raise ConfigError("service takes the place of request and dialect")
+        if not (self.service or self.request):
+            raise ConfigError("request is missing")
+        if self.request and self.request.method.upper() in _WITHOUT_BODY:
+            self._check_without_body(self.request)
+        if not TOKEN.fullmatch(self.token_header):
+            raise ConfigError(f"token_header: {self.token_header!r} is not a name that HTTP allows")
+        if self.token_scheme and not TOKEN.fullmatch(self.token_scheme):
+            raise ConfigError('token_scheme must be one word, such as "Bearer", or ""')
+        owners: dict[str, str] = {}
+        for name, column in self.columns.items():
+            for alias in (name, *column.aliases):
+                if owners.setdefault(fold(alias), name) != name:
+                    raise ConfigError(f"columns.{name}: {alias!r} already names the column {owners[fold(alias)]}")
+        fields = {name: (column.field or name) + "." for name, column in self.columns.items()}
+        for name, field in fields.items():
+            for other, longer in fields.items():
+                if name != other and longer.startswith(field):
+                    raise ConfigError(f"columns.{other}.field overlaps the field of the column {name}")
+        if self.key and self.is_secret(self.key):
+            raise ConfigError(f"key: the column {self.key} is secret, and keys are shown in reports")
+        if self.id:
+            try:
+                jmespath.compile(self.id)
+            except ValueError:
+                raise ConfigError(f"id: {self.id!r} is not an expression such as result.id") from None
+            if not re.search(r"\b(result|sent)\b", self.id):
+                raise ConfigError(f"id: begin with result or sent, as in result.{self.id}")
+        if self.body is not None:
+            self._check_body()
+        if self.update:
+            self._check_update(self.update)
+        template.check_placeholders("constants", self.constants, self._known)
+        template.check_placeholders("request.headers", self._header_templates, self._known)
+        if "row_id" in templates.names(self._templates) and not self.key:
+            raise ConfigError("{row_id} is made from the key, and there is none")
+        if self.key_fields and (self.service or (self.request and self.request.chunks)):
+            raise ConfigError("{idempotency_key} is a whole job's, so with chunks it goes in their beside or form")
+
+    @property
+    def _known(self) -> list[str]:
+        """What a template of the request may name."""
+        return [*self.columns, "row_id", idempotency.KEY]
+
+    @property
+    def _header_templates(self) -> dict[str, str]:
+        headers = (self.request and self.request.headers) or {}
+        return {
+            name: text
+            for name, text in headers.items()
+            if templates.has_a_name(text) or templates.is_template(text, self.columns.__contains__)
+        }
+
+    @property
+    def _templates(self) -> list[Any]:
+        """Those that name columns. Without a body template, a path names the body's fields."""
+        found: list[Any] = [self.body, self.constants]
+        if (request := self.request) and self.body is not None:
+            found += [request.path, request.lookup and request.lookup.path]
+        return [*found, self._header_templates]
+
+    @property
+    def has_templates(self) -> bool:
+        return self.body is not None or self.update is not None or bool(templates.names(self._templates))
+
+    @property
+    def key_fields(self) -> list[str]:
+        """The fields of a row's body that hold the idempotency key, unless a column has that name."""
+        texts = templates.strings([self.body, self.constants] if idempotency.KEY not in self.columns else [])
+        return [".".join(path) for path, text in texts if idempotency.KEY in templates.names(text)]
+
+    def names_left_as_written(self) -> list[str]:
+        """Return what looks like a placeholder in a constant or a header, and is none."""
+        texts = [text for _, text in templates.strings([self.constants, self.request and self.request.headers])]
+        return template.seeming_placeholders([templates.fill_json(text, lambda _: None) for text in texts])
+
+    def _check_without_body(self, request: Request) -> None:
+        problem = f"request.method: a {request.method.upper()} has no body"
+        advice = "name the columns in the path, as in /search?q={name}, or use POST"
+        if self.body is not None:
+            raise ConfigError(f"{problem}, so [body] would not be sent; remove it and {advice}")
+        if not templates.names(request.path):
+            raise ConfigError(f"{problem}, so nothing of a row would be sent; {advice}")
+
+    def _check_body(self) -> None:
+        if self.service or self.constants or any(column.field for column in self.columns.values()):
+            raise ConfigError("body says where everything goes, so it cannot go with service, constants or field")
+        assert self.request
+        template.check_placeholders("body", self.body, self._known)
+        self._check_paths("request", [self.request.path], self._known)
+        self._check_paths("request", [self.request.lookup.path if self.request.lookup else ""], self._known[:-1])
+        used = templates.names(self._templates)
+        if unused := [name for name in self.columns if name not in used and name != self.key]:
+            raise ConfigError(f"columns.{unused[0]} would not be sent: body has no {{{unused[0]}}}")
+
+    def _check_update(self, update: Update) -> None:
+        if not self.key:
+            raise ConfigError("update needs a key, to tell an edited row from a new one")
+        known = [*self.columns, "row_id", *(["id"] if self.id else [])]
+        if "id" in update.placeholders and not self.id:
+            raise ConfigError('update: {id} needs to know where the id is; add id = "result.id" at the top')
+        kinds = [f"{name}:{kind}" for name in self.columns for kind in ("edited", "new")]
+        template.check_placeholders("update.body", update.body, known + kinds)
+        self._check_paths("update", [update.path], known)
+
+    def _check_paths(self, where: str, paths: list[str], known: list[str]) -> None:
+        template.check_placeholders(f"{where}: a path", paths, known)
+        if secret := [name for name in templates.names(paths) if self.is_secret(name)]:
+            raise ConfigError(f"{where}: the column {secret[0]} is secret, and a path is not")
+
+    def id_of(self, result: Any, sent: Any) -> str | int | None:
+        try:
+            found = jmespath.search(self.id, {"result": result, "sent": sent}) if self.id else None
+        except ValueError:  # A function was given a value of another type.
+            return None
+        return found if isinstance(found, str | int) else None
+
+    def secrets(self, other_fields: Iterable[str] = ()) -> list[str | Callable[[str], bool]]:
+        """Say which fields of a body or a result are secret, given those that the file's other columns go to."""
+        secret = [name for name in self.columns if self.is_secret(name)]
+        in_headers = templates.names(self._header_templates)
+        also = [*template.fields_holding(self.constants, secret), *(name for name in secret if name in in_headers)]
+        return [*also, *self._secrets_of_body(other_fields)]
+
+    def _secrets_of_body(self, other_fields: Iterable[str]) -> list[str | Callable[[str], bool]]:
+        if not self.guess_secrets and self.body is None:
+            return [column.field or name for name, column in self.columns.items() if column.secret]
+        if self.body is not None:
+            hidden = template.fields_holding(self.body, [name for name in self.columns if self.is_secret(name)])
+            shown = template.fields_holding(self.body, [name for name in self.columns if not self.is_secret(name)])
+            return [*hidden, lambda field: self.guess_secrets and field not in shown and looks_secret(field)]
+        fields = {name: (column.field or name).rpartition(".")[2] for name, column in self.columns.items()}
+        stated = {field.lower(): self.is_secret(name) for name, field in fields.items()}
+
+        def is_secret_field(field: str) -> bool:
+            return stated.get(field.lower(), looks_secret(field))
+
+        # The names add nothing to the function, but they are all that a journal of format 1 knew.
+        names = [
+            column.field or name
+            for name, column in self.columns.items()
+            if column.secret or (column.secret is None and is_plainly_secret(name))
+        ]
+        return [*names, *filter(is_plainly_secret, other_fields), is_secret_field]
+
+    def is_secret(self, name: str) -> bool:
+        """A column that looks like a password is one, unless the profile says otherwise."""
+        column = self.columns.get(name, Column())
+        if column.secret is not None or not self.guess_secrets:
+            return bool(column.secret)
+        if name == self.key:  # Such as "Pass Number".
+            return is_plainly_secret(name)
+        return looks_secret(name) or looks_secret((column.field or "").rpartition(".")[2])
+
+    def field_for_other(self, header: str) -> str | None:
+        """Name the field for a column that is not under ``columns``, or None if it is not sent."""
+        if self.body is not None:
+            return None
+        if self.other_columns == "text":
+            # "First Name" and "FIRST_NAME" are one column, but a service may depend on the hump in "firstName".
+            return "_".join((header if re.search("[a-z][A-Z]", header) else header.lower()).split())
+        return header.strip() if self.other_columns == "keep" else None
+
+    def make_operation(self, takes: Any, *, of_rows: bool = True) -> Operation[Any, Any]:
+        """An item is a row, which has columns. Or it is a request's JSON, where a column is the field that it fills."""
+
+        def renamed(text: str) -> str:
+            return templates.renamed(text, lambda name: name if name not in (*self.columns, "row_id") else where(name))
+
+        def where(column: str) -> str:
+            if of_rows:
+                return _as_column(column)
+            return self.columns.get(column, Column()).field or template.field_of(self.body, column)
+
+        if request := self.request:
+            headers = {name: renamed(text) for name, text in self._header_templates.items()}
+            fields = (*request.idempotency_field, *self.key_fields)
+            request = attrs.evolve(request, headers={**(request.headers or {}), **headers}, idempotency_field=fields)
+            if self.body is not None:
+                lookup = request.lookup and attrs.evolve(request.lookup, path=renamed(request.lookup.path))
+                request = attrs.evolve(request, path=renamed(request.path), lookup=lookup)
+            return request.operation(takes, self.secrets())
+        operation: Operation[Any, Any] = self._service.operation
+        return attrs.evolve(operation, takes=takes, secrets=self.secrets())
+
+    def client_options(self) -> dict[str, Any]:
+        """Return the arguments of `open_client` that the profile sets."""
+        given = attrs.asdict(self.limits, filter=lambda field, value: value and field.name != "max_in_flight")
+        policy = Policy(**{name: given.pop(name) for name in ("give_up_after", "max_polls") if name in given})
+        return {"dialect": self.make_dialect(), "policy": policy, **given}
+
+    @property
+    def _service(self) -> Any:
+        return getattr(services, self.service or "")
+
+    def make_dialect(self) -> dialects.Dialect:
+        if self.service:
+            return cast(dialects.Dialect, self._service.dialect)
+        if isinstance(self.dialect, Description):
+            return dialects.Described(self.dialect)
+        if self.dialect == "azure":
+            return dialects.Azure(self.final_state_via)
+        if self.dialect.lower().endswith(".toml"):
+            return dialects.load(self.dialect)
+        if self.dialect not in _DIALECTS:
+            raise ConfigError(f"dialect must be one of {', '.join(_DIALECTS)}, a .toml file or a table")
+        return _DIALECTS[self.dialect]()

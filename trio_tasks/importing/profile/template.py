@@ -1,0 +1,58 @@
+"""What a profile's templates say of its columns."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from ... import ConfigError
+from ..._model.templates import check, names, strings
+
+
+def check_placeholders(where: str, template: Any, known: Collection[str]) -> None:
+    def check_name(name: str) -> None:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            hint = f"did you mean {{{close[0]}}}?" if close else f"there are {', '.join(known)}"
+            raise ConfigError(f"{where}: {{{name}}} names no column; {hint}")
+
+    check(template, where, check_name)
+
+
+def seeming_placeholders(literal: Any) -> list[str]:
+    """Return the names in braces in a value that is sent as it is written. Capitals, as in ``{SSHA}``, are none."""
+    # Nor are the inner braces of {{mustache}}, or of a query such as {user{id}}.
+    found = (name for _, text in strings(literal) for name in re.findall(r"(?<![${])\{([^\W\d][\w.]*)\}(?!\})", text))
+    return [name for name in found if not name.isupper()]
+
+
+def fields_holding(template: Any, columns: Collection[str]) -> list[str]:
+    """Name the fields that these columns go to. Where another field has the same name, name the one around it."""
+    texts = list(strings(template))
+    holders = [path for path, text in texts if not set(names(text)).isdisjoint(columns)]
+    others = Counter(name for path, text in texts if path not in holders and names(text) for name in path)
+    return [next((name for name in reversed(path) if not others[name]), path[-1]) for path in holders]
+
+
+def field_of(template: Any, column: str) -> str:
+    """Return the dotted name of the field that is this column alone, or else the column's own."""
+    return next((".".join(path) for path, text in strings(template) if text == f"{{{column}}}"), column)
+
+
+def names_its_tables(template: Mapping[str, Any]) -> bool:
+    """Whether an array lists some of the body's own tables, as SCIM's ``schemas`` does."""
+    tables = [name for name, part in template.items() if isinstance(part, Mapping)]
+    return any(name in tables for part in template.values() if isinstance(part, list) for name in part)
+
+
+def without_absent_tables(template: Mapping[str, Any], body: dict[str, Any]) -> dict[str, Any]:
+    """Take out of such an array the names of the tables that were left out."""
+    absent = [name for name, part in template.items() if isinstance(part, Mapping) and name not in body]
+    return body | {
+        field: [name for name in body[field] if name not in absent]
+        for field, part in template.items()
+        if isinstance(part, list) and field in body and not names(part)
+    }

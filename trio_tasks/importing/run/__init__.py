@@ -1,0 +1,1 @@
+"""One import: checking every row, and keeping what becomes of each."""

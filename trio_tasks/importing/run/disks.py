@@ -1,0 +1,39 @@
+"""Telling a full disk from other trouble, and naming the temporary folder."""
+
+from __future__ import annotations
+
+import errno
+import os
+import sqlite3
+import tempfile
+
+from ... import Error, JournalError
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    """Whether this error, or one that it was raised for, is a write that found no room."""
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    if isinstance(error, sqlite3.Error):  # To SQLite, a quota or a limit on a file's size is a failed write.
+        return getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
+    return error is not None and is_disk_full(error.__cause__ or error.__context__)
+
+
+class TemporaryFolderError(Error):
+    """A temporary file cannot be written."""
+
+    @classmethod
+    def of(cls, error: BaseException) -> TemporaryFolderError:
+        if isinstance(error, OSError):
+            folders, why = [tempfile.tempdir, os.environ.get("TMPDIR")], error.strerror
+        else:  # SQLite has its own order.
+            folders, why = [os.environ.get("SQLITE_TMPDIR"), os.environ.get("TMPDIR"), "/var/tmp"], str(error)
+        folder = next((one for one in folders if one and os.path.isdir(one)), "/tmp")
+        return cls(f"cannot write in the temporary folder {folder}: {why}; make room there, or name another in TMPDIR")
+
+
+def blame_temporary_folder(error: Error) -> Error:
+    """Reword a `JournalError` from reading a journal. All that is written for that is a temporary copy."""
+    if isinstance(error, JournalError) and error.__context__ and is_disk_full(error):
+        return TemporaryFolderError.of(error.__context__)
+    return error

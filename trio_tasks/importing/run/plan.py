@@ -1,0 +1,40 @@
+"""What a run would find, beyond each row's own line in the worksheet."""
+
+from __future__ import annotations
+
+import json
+
+import attrs
+
+from ... import Chunks
+from .worksheet import RowItem
+
+_REQUESTS_KEPT = 3
+
+
+@attrs.define
+class Plan:
+    has_journal: bool = False
+    has_successes: bool = False
+    has_format_1_records: bool = False
+    answered: int = 0
+    open: int = 0
+    #: The first few that would be sent, each with its row's number.
+    requests: list[tuple[int, str]] = attrs.field(factory=list)
+    #: How many jobs the new rows make.
+    jobs: int = 0
+    _rows_in_job: int = 0
+    _bytes_in_job: int = 0
+
+    def add_new_row(self, item: RowItem, request: str | None, chunks: Chunks | None) -> None:
+        if request:
+            self.requests.append((item.number, request))
+        size = len(json.dumps(item.body, ensure_ascii=False, separators=(",", ":")).encode()) if chunks else 0
+        if not (self.jobs and chunks and chunks.holds(self._rows_in_job + 1, self._bytes_in_job + size)):
+            self.jobs, self._rows_in_job, self._bytes_in_job = self.jobs + 1, 0, 0
+        self._rows_in_job += 1
+        self._bytes_in_job += size
+
+    @property
+    def wants_a_request(self) -> bool:
+        return len(self.requests) < _REQUESTS_KEPT

@@ -1,0 +1,265 @@
+"""The checked rows of one run and what has become of each, kept on disk so that memory stays flat.
+
+It is SQLite's private temporary database: readable by this user only, and gone when the process ends. Reading the
+file just once also means that saving over it in mid-run changes nothing.
+"""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
+
+import attrs
+
+from ... import Failed, InvalidItem, NotSent, Outcome, Pending, Succeeded, Unknown
+from ..profile.handed_back import sealed
+from ..profile.mapping import Mapped
+from .causes import cause_of, cause_of_problem
+
+OutcomeName: TypeAlias = Literal["succeeded", "failed", "pending", "not_sent", "unknown"]
+#: "bad" could not be sent, and "refused" was. A "conflict" may be with the row's own record or with someone else's.
+#: For an "own conflict", that record may be the work of an interrupted attempt. Only those four are handed back.
+FailureKind: TypeAlias = Literal[
+    "bad", "refused", "conflict", "own conflict", "edited", "not updated", "existed", "may be ours"
+]
+_HANDED_BACK = "'bad', 'refused', 'conflict', 'own conflict'"
+_NAMES: dict[type, OutcomeName] = {
+    Succeeded: "succeeded",
+    Failed: "failed",
+    Pending: "pending",
+    NotSent: "not_sent",
+    Unknown: "unknown",
+}
+_JOINED = "rows LEFT JOIN outcomes USING (place)"
+
+
+@attrs.frozen
+class RowItem:
+    """A row, as the client is given it."""
+
+    #: Its place among the rows, from 0, and its number as the user sees it.
+    place: int
+    number: int
+    #: Its key as it was typed, and as it is compared.
+    key: str | None
+    identity: str | None
+    body: dict[str, Any] = attrs.field(repr=False)
+    problem: str | None = None
+    #: Whether it differs from what was sent under its key, and whether that proves an edit.
+    is_edited: bool = False
+    is_comparable: bool = True
+    #: The value of each column, if the profile has a template, and which of those are defaults.
+    columns: dict[str, Any] = attrs.field(factory=dict, repr=False)
+    defaulted: Sequence[str] = ()
+
+    _in_templates_: ClassVar = ["columns"]
+
+    def cause_of(self, error: str) -> str:
+        return cause_of(error, self.key, [self.body, self.columns])
+
+    def _to_json_(self) -> dict[str, Any]:
+        if self.problem:
+            raise InvalidItem(self.problem)
+        return self.body
+
+
+class ReportLine(NamedTuple):
+    """A row of the report."""
+
+    row: int
+    key: str | None
+    outcome: OutcomeName
+    result: Any
+    error: str | None
+
+
+class Cause(NamedTuple):
+    outcome: OutcomeName
+    rows: int
+    #: What is true of all those rows.
+    text: str
+    examples: list[ReportLine]
+
+
+class Worksheet:
+    def __init__(self) -> None:
+        self.size = 0
+        self._db = sqlite3.connect("")
+        self._db.executescript("""
+            PRAGMA journal_mode = OFF;
+            CREATE TABLE rows (
+                place INTEGER PRIMARY KEY, number INTEGER, key TEXT, identity TEXT, body TEXT, problem TEXT,
+                is_edited INTEGER, is_comparable INTEGER, columns TEXT, cells TEXT
+            );
+            CREATE TABLE outcomes (
+                place INTEGER PRIMARY KEY, outcome TEXT, result TEXT, error TEXT, cause TEXT, is_final INTEGER,
+                kind TEXT, status INTEGER
+            );
+            CREATE TABLE changes (place INTEGER PRIMARY KEY, result TEXT);
+            CREATE TABLE previous_readings (place INTEGER PRIMARY KEY, identity TEXT, body TEXT, columns TEXT);
+            CREATE TABLE marked_keys (identity TEXT PRIMARY KEY, number INTEGER);
+        """)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def add(self, number: int, row: Mapped, problem: str | None, cells: object) -> None:
+        """``cells`` are the row as it was, if they will be needed."""
+        if previous := row.previous:
+            reading = self.size, previous.identity, json.dumps(previous.body), _columns_of(previous)
+            self._db.execute("INSERT INTO previous_readings VALUES (?, ?, ?, ?)", reading)
+        more = _columns_of(row), cells and json.dumps(cells)
+        values = self.size, number, row.key, row.identity, json.dumps(row.body), problem, *more
+        self._db.execute("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, 0, 1, ?, ?)", values)
+        self.size += 1
+
+    def new_row(self, number: int) -> RowItem | None:
+        """Return the row with this number, unless the journal knows it or it cannot be sent."""
+        self._db.execute("CREATE INDEX IF NOT EXISTS by_number ON rows (number)")
+        query = f"SELECT place FROM {_JOINED} WHERE number = ? AND outcome IS NULL"
+        found = self._db.execute(query, (number,)).fetchone()
+        return self.at(found[0]) if found else None
+
+    def previous_readings(self) -> Iterator[RowItem]:
+        """Yield the rows that a journal of release 0.2.0 would know otherwise, in that form."""
+        for place, identity, body, columns in self._db.execute("SELECT * FROM previous_readings"):
+            yield RowItem(place, 0, None, identity, json.loads(body), None, False, True, *json.loads(columns))
+
+    def keep_previous_reading(self, place: int) -> None:
+        query = """INSERT OR IGNORE INTO marked_keys SELECT rows.identity, number FROM rows
+            JOIN previous_readings AS previous USING (place) WHERE place = ? AND rows.identity != previous.identity"""
+        self._db.execute(query, (place,))
+        query = """UPDATE rows SET (identity, body, columns) =
+            (SELECT identity, body, columns FROM previous_readings WHERE place = :place) WHERE place = :place"""
+        self._db.execute(query, {"place": place})
+
+    def look_alike_of(self, item: RowItem) -> int | None:
+        """Return the number of a row that was sent under this item's key with invisible marks in it."""
+        found = self._db.execute("SELECT number FROM marked_keys WHERE identity = ?", (item.identity,)).fetchone()
+        return int(found[0]) if found else None
+
+    def give_key_to(self, item: RowItem, problem: str) -> None:
+        """Take the key from the rows above this one that have it too."""
+        self._db.execute("CREATE INDEX IF NOT EXISTS by_identity ON rows (identity)")
+        query = "UPDATE rows SET identity = NULL, problem = ?, is_edited = 0 WHERE identity = ? AND place < ?"
+        self._db.execute(query, (problem, item.identity, item.place))
+
+    def mark_edited(self, item: RowItem, *, is_comparable: bool) -> RowItem:
+        query = "UPDATE rows SET is_edited = 1, is_comparable = ? WHERE place = ?"
+        self._db.execute(query, (is_comparable, item.place))
+        return attrs.evolve(item, is_edited=True, is_comparable=is_comparable)
+
+    def forget_outcomes(self) -> None:
+        self._db.execute("DELETE FROM outcomes")
+        self._db.execute("DELETE FROM changes")
+
+    def add_change(self, item: RowItem, result: Any) -> None:
+        """Note a row that has an update to send, and what its import returned."""
+        self._db.execute("INSERT OR REPLACE INTO changes VALUES (?, ?)", (item.place, json.dumps(result)))
+
+    def changes(self) -> Iterator[tuple[RowItem, Any]]:
+        for place, result in self._db.execute("SELECT place, result FROM changes"):
+            yield self.at(place), json.loads(result)
+
+    def rejects(self) -> Iterator[tuple[dict[str, Any], str]]:
+        """Yield the cells of each row that needs correcting, and why."""
+        query = f"SELECT cells, error, kind FROM {_JOINED} WHERE kind IN ({_HANDED_BACK}) ORDER BY place"
+        for text, error, kind in self._db.execute(query):
+            cells = json.loads(text or "{}")
+            yield cells, sealed(error, cells) if kind == "bad" else error
+
+    def count_rejects(self) -> int:
+        return sum(1 for _ in self.rejects())
+
+    def reject(self, item: RowItem, problem: str) -> None:
+        """Fail a row that cannot be sent."""
+        self.mark(item, "failed", error=problem, kind="bad", is_final=True)
+
+    def mark(
+        self,
+        item: RowItem,
+        outcome: OutcomeName,
+        *,
+        result: Any = None,
+        error: str | None = None,
+        kind: FailureKind | None = None,
+        status: int | None = None,
+        is_final: bool = False,
+    ) -> None:
+        """Record an outcome. A success's ``error`` is its warnings. A row that is final is not offered for sending."""
+        stored = None if result is None else json.dumps(result)
+        cause = (cause_of_problem if kind == "bad" else item.cause_of)(error) if error else None
+        values = item.place, outcome, stored, error, cause, is_final, kind, status
+        self._db.execute("INSERT OR REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
+
+    def items(self, condition: str = "1", start: int = 0, page_size: int = 50) -> Iterator[RowItem]:
+        """Read a page at a time, since outcomes are written between one item and the next."""
+        query = f"""SELECT place, number, key, identity, body, problem, is_edited, is_comparable, columns
+            FROM {_JOINED}
+            WHERE place >= ? AND {condition} ORDER BY place LIMIT {page_size}"""
+        while page := self._db.execute(query, (start,)).fetchall():
+            start = page[-1][0] + 1
+            for place, number, key, identity, body, problem, is_edited, is_comparable, columns in page:
+                flags, more = (bool(is_edited), bool(is_comparable)), json.loads(columns)
+                yield RowItem(place, number, key, identity, json.loads(body), problem, *flags, *more)
+
+    def at(self, place: int) -> RowItem:
+        return next(self.items(start=place, page_size=1))
+
+    def to_send(self, limit: int | None = None) -> Iterator[RowItem]:
+        """With a ``limit``, stop after that many rows that are new. Rows left open are followed up as usual."""
+        query = f"SELECT place FROM {_JOINED} WHERE outcome IS NULL ORDER BY place LIMIT 1 OFFSET ?"
+        beyond = self._db.execute(query, (limit,)).fetchone() if limit is not None else None
+        return self.items("is_final IS NOT 1" + (f" AND (place < {beyond[0]} OR outcome NOT NULL)" if beyond else ""))
+
+    def problems(self) -> Iterator[tuple[int, str]]:
+        query = f"""SELECT number, iif(kind = 'bad', error, problem) FROM {_JOINED}
+            WHERE kind = 'bad' OR problem IS NOT NULL"""
+        return self._db.execute(query)
+
+    def count_problems(self) -> int:
+        return sum(1 for _ in self.problems())
+
+    def failures(self, kind: FailureKind) -> tuple[int, list[ReportLine]]:
+        """Return how many rows failed in this way, and the first few."""
+        [(count,)] = self._db.execute("SELECT count(*) FROM outcomes WHERE kind = ?", (kind,))
+        return count, list(self.lines("place IN (SELECT place FROM outcomes WHERE kind = ? LIMIT 3)", kind))
+
+    def report_lines(self) -> Iterator[tuple[ReportLine, dict[str, Any]]]:
+        """Yield each line with the body that its row is sent as."""
+        bodies = self._db.execute("SELECT body FROM rows ORDER BY place")
+        return ((line, json.loads(body)) for line, (body,) in zip(self.lines(), bodies, strict=True))
+
+    def lines(self, condition: str = "1", *parameters: object) -> Iterator[ReportLine]:
+        query = f"SELECT number, key, outcome, result, error FROM {_JOINED} WHERE {condition} ORDER BY place"
+        for number, key, outcome, result, error in self._db.execute(query, parameters):
+            if outcome is None:
+                outcome, error = "not_sent", "not sent yet"
+            yield ReportLine(number, key, outcome, json.loads(result) if result else None, error)
+
+    def counts(self, *, only_final: bool = False) -> Counter[OutcomeName]:
+        condition = "is_final" if only_final else "1"
+        query = f"SELECT ifnull(outcome, 'not_sent'), count(*) FROM {_JOINED} WHERE {condition} GROUP BY 1"
+        return Counter(dict(self._db.execute(query)))
+
+    def causes(self, most: int) -> list[Cause]:
+        """Return the commonest errors and warnings, with the first few rows of each."""
+        has_a_cause = (
+            "cause IS NOT NULL AND ifnull(kind, 'bad') IN ('bad', 'refused', 'conflict', 'own conflict', 'not updated')"
+        )
+        query = f"""SELECT outcome, cause, count(*), iif(min(error) = max(error), min(error), cause) FROM outcomes
+            WHERE {has_a_cause} GROUP BY 1, 2 ORDER BY outcome = 'succeeded', 3 DESC LIMIT ?"""
+        first = f"place IN (SELECT place FROM outcomes WHERE outcome = ? AND cause = ? AND {has_a_cause} LIMIT 3)"
+        found = self._db.execute(query, (most,)).fetchall()
+        return [Cause(name, rows, text, list(self.lines(first, name, cause))) for name, cause, rows, text in found]
+
+
+def _columns_of(row: Mapped) -> str:
+    return json.dumps([row.columns, row.defaulted]) if row.columns else "[]"
+
+
+def name_of(outcome: Outcome[Any, Any]) -> OutcomeName:
+    return _NAMES[type(outcome)]
