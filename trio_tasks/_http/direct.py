@@ -8,7 +8,6 @@ the same request either way.
 from __future__ import annotations
 
 import functools
-import logging
 import re
 from collections.abc import Callable, Mapping
 
@@ -19,19 +18,18 @@ from .._transport.reply import ReplyReader
 from .._transport.request import encode_headers
 from .bodies import PIECE, Content
 from .evidence import Evidence
-from .httpx_client import TIMEOUT
+from .httpx_client import TIMEOUT, OwnClient
 
 # Nothing in it needs escaping, and it has no "." or ".." to resolve.
 _PLAIN_TARGET = r"((?:/(?!\.)[\w.~!$&'()*+,;=:@%?-]*+){1,100})"
 _LONGEST_URL = 8000
 _TIMEOUTS = TIMEOUT.as_dict()
-_httpx_logger = logging.getLogger("httpx")
 
 
 class Direct:
     def __init__(
         self,
-        client: httpx.AsyncClient,
+        client: OwnClient,
         transport: Transport,
         headers_for: Callable[[str | None, tuple[tuple[str, str], ...]], httpx.Headers],
     ) -> None:
@@ -49,7 +47,7 @@ class Direct:
         client, target, body = self._client, self._target_in(url), content.data if content else b""
         if not (target and len(url) < _LONGEST_URL and isinstance(body, bytes) and len(body) < PIECE):
             return None
-        if client.cookies or client.is_closed or _httpx_logger.isEnabledFor(logging.INFO):
+        if client.cookies or not client.may_be_bypassed:
             return None
         lines, stated_length = self._lines(content.type if content else None, tuple(headers.items()) if headers else ())
         if stated_length != 0 or not (method.isascii() and method.isalpha() and method.isupper()):

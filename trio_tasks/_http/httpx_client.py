@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import ipaddress
+import logging
 import ssl
 import urllib.request
 from collections.abc import Mapping
@@ -20,6 +21,7 @@ from .._transport.pool import MAX_IDLE_TO_SUBMIT, Transport
 
 #: Cancel scopes bound the rest of a request.
 TIMEOUT = httpx.Timeout(None, connect=10)
+_httpx_logger = logging.getLogger("httpx")
 
 
 class _Cookies(httpx.Cookies):
@@ -49,6 +51,19 @@ class OwnClient(httpx.AsyncClient):
     def cookies(self, cookies: Any) -> None:
         self._jar = _Cookies(cookies)
         self._jar.may_have_any = cookies is not None
+
+    async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+        """Go straight to the transport when httpx's layers have nothing to do. They are a tenth of a job's CPU."""
+        if options["auth"] or any(self.event_hooks.values()) or not self.may_be_bypassed:
+            return await super().send(request, **options)
+        response = await self._transport.handle_async_request(request)
+        response.request = request
+        self._jar.extract_cookies(response)
+        return response
+
+    @property
+    def may_be_bypassed(self) -> bool:
+        return not (self.is_closed or _httpx_logger.isEnabledFor(logging.INFO))
 
     @property
     def bare_transport(self) -> Transport | None:

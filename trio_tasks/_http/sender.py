@@ -38,7 +38,6 @@ _NOT_CONNECTED = (
 _BROKEN = (httpx.TransportError, httpx.DecodingError, httpx.InvalidURL, UnicodeError)
 _COMPRESSIONS = ("gzip", "x-gzip", "deflate")
 _FORMS = ("multipart/", "application/x-www-form-urlencoded")  # A client's own Content-Type cannot be meant for these.
-_NO_AUTH = httpx.Auth()  # With None, httpx would make one of the user name in a link.
 _CLOSED = httpx.ByteStream(b"")
 _sending = contextvars.ContextVar("sending", default=False)
 
@@ -271,7 +270,7 @@ class Sender:
     ) -> httpx.Response:
         tracker, sending = RequestTracker(self._client, request, evidence), _sending.set(True)
         try:
-            return await tracker.send(auth or _NO_AUTH)
+            return await tracker.send(auth)
         except Exception as error:
             if tracker.token_request or tracker.stage == "auth":
                 if not evidence.may_have_left:

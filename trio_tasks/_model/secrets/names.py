@@ -6,6 +6,7 @@ among a person's columns. Journals leave such values out of their digests, so a 
 
 from __future__ import annotations
 
+import functools
 import re
 import unicodedata
 
@@ -35,6 +36,7 @@ _A_WORD_OF_A_COLUMN = re.compile(
 _SAYS_WHO_CALLS = re.compile("(api.?)?key|sig|auth|.*(token|secret|password|signature)", re.IGNORECASE)
 
 
+@functools.lru_cache(maxsize=256)
 def is_credential(name: str) -> bool:
     """Judge the name of a header, a query's parameter or a form's field."""
     return bool(_IN_A_REQUEST.search(name))
