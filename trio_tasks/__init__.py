@@ -6,6 +6,8 @@ from ._engine.batch import Batch
 from ._engine.intake.preview import Preview
 from ._engine.ledger import BatchStatistics
 from ._http.tokens import BearerToken, ClientCredentials
+from ._model.body import Body
+from ._model.chunks import Chunks, Matching
 from ._model.errors import (
     AlreadyExists,
     BadLookup,
@@ -26,10 +28,8 @@ from ._model.errors import (
     Unsupported,
 )
 from ._model.events import Event, Polled, Retrying, Settled, Status, Submitted, Waiting
-from ._model.operation.body import Body
-from ._model.operation.chunks import Chunks, Matching
-from ._model.operation.functions import Draft, FinishedJob, LostJob, Start
-from ._model.operation.operation import Lookup, Operation
+from ._model.functions import Draft, FinishedJob, LostJob, Start
+from ._model.operation import Lookup, Operation
 from ._model.outcomes import (
     Failed,
     JobFailed,
@@ -44,7 +44,7 @@ from ._model.outcomes import (
 )
 from ._model.policy import Policy
 from ._model.schedule import Fixed, Learned, Schedule
-from ._model.secrets.mask import Mask, printable
+from ._model.secrets import Mask, printable
 from ._model.settings import read_settings
 from ._model.ticket import Ticket
 from ._model.types.conversion import make_converter

@@ -38,14 +38,14 @@ from ._journal.storage import find_in
 from ._model import templates
 from ._model.errors import BatchAborted, Error, GaveUp, Unsupported
 from ._model.events import Event, Status
-from ._model.operation.operation import Operation, check_content_type
-from ._model.operation.typed_secrets import with_typed_secrets
+from ._model.operation import Operation, check_content_type
 from ._model.outcomes import NotSent, Outcome, Pending, unwrap
 from ._model.policy import Policy
 from ._model.reply import Reply
-from ._model.secrets.mask import Mask, secrets_in, with_credentials
+from ._model.secrets import Mask, secrets_in, with_credentials
 from ._model.settings import require_positive, several
 from ._model.ticket import Ending, Ticket
+from ._model.typed_secrets import with_typed_secrets
 from ._model.types.conversion import STRICT, require_hooks, with_class_methods
 from .dialects import Call, Dialect, Tasks
 

@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from .._model.errors import Busy, Error, Hopeless, InvalidItem, NotFinished, QuotaSpent, ServiceError
-from .._model.operation.operation import Operation
+from .._model.operation import Operation
 from . import tuning
 from .blame import Blame, Fault, Trouble, likeness
 from .governor.gate import Gate
@@ -122,6 +122,9 @@ def decide_on(
     on their way, or waiting for a turn.
     """
     fault, seconds = gate.submitting.fault(trouble), trouble.latest - trouble.since
+    # Good items keep their places while their jobs run, so a few bad ones may fill what is left for controls.
+    has_many_controls = gate.submitting.is_everyones(trouble.kind, tuning.LONE_CONTROLS)
+    is_worth_waiting_for_room = gate.jobs.running > 0 and not has_many_controls and seconds < tuning.LONE_PATIENCE
     match turn.feedback:
         case Feedback.REFUSED:
             return Decision.BELIEVE
@@ -146,7 +149,7 @@ def decide_on(
             return Decision.GIVE_UP if fault is Fault.ITEM else Decision.STOP_THE_BATCH
         case _ if fault is Fault.ITEM:
             return Decision.BELIEVE
-        case _ if is_in_the_way and _is_worth_waiting_for_room(trouble, gate):
+        case _ if is_in_the_way and is_worth_waiting_for_room:
             return Decision.TRY_AGAIN
         case _ if fault is Fault.ENDPOINT:
             return Decision.STOP_THE_BATCH
@@ -156,12 +159,6 @@ def decide_on(
             return Decision.BELIEVE_FOR_NOW if seconds >= tuning.COLD_PATIENCE else Decision.TRY_AGAIN
         case _:
             return Decision.GIVE_UP
-
-
-def _is_worth_waiting_for_room(trouble: Trouble, gate: Gate) -> bool:
-    """Good items keep their places while their jobs run, so a few bad ones may fill what is left for controls."""
-    has_many_controls = gate.submitting.is_everyones(trouble.kind, tuning.LONE_CONTROLS)
-    return gate.jobs.running > 0 and not has_many_controls and trouble.latest - trouble.since < tuning.LONE_PATIENCE
 
 
 def decide_on_prepare(

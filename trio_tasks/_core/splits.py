@@ -17,8 +17,8 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from .._model.chunks import Chunks
 from .._model.errors import AlreadyExists, Busy, Error, recast
-from .._model.operation.chunks import Chunks
 from . import tuning
 from .blame import Blame, likeness
 from .item.verdicts import has_no_room

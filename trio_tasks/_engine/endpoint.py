@@ -20,14 +20,13 @@ from .._http.bodies import encode_json
 from .._http.credentials import UrlCredentials
 from .._http.governor import Governor
 from .._http.sender import Sender
-from .._model import templates
+from .._model import idempotency, templates
+from .._model.body import Body
 from .._model.errors import AlreadyExists, ConfigError, Error, InvalidItem, ProtocolError, TicketError, recast
 from .._model.expressions import holds, search
-from .._model.operation import idempotency
-from .._model.operation.body import Body
-from .._model.operation.operation import Operation, check_content_type, value_of
+from .._model.operation import Operation, check_content_type, value_of
 from .._model.reply import Reply
-from .._model.secrets.mask import HIDDEN, texts_in
+from .._model.secrets import HIDDEN, texts_in
 from .._model.ticket import Ending, Ticket
 from .._model.types.conversion import STRICT, STRICT_FOR_REQUESTS, USE_A_BODY, structure
 from ..dialects import Call, Dialect, Done, Fetch, Poll, Rejected, Step
@@ -99,9 +98,6 @@ class Endpoint:
         if exists and holds(exists, scope | {"error": {"message": error.message, "code": error.code}}):
             return recast(error, AlreadyExists)
         return error
-
-    def recognised_in_entry(self, error: Error, entry: Any) -> Error:
-        return self.recognised(error, {"body": entry})
 
     def url(self, path: str) -> str:
         return f"{self.sender.base_url}/{path.lstrip('/')}"

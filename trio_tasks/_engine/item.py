@@ -7,8 +7,8 @@ from typing import Any
 import attrs
 
 from .._core.item.states import State, Unsent
+from .._model.body import Body
 from .._model.errors import InvalidItem
-from .._model.operation.body import Body
 from .._model.outcomes import Outcome
 
 

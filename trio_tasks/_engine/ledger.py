@@ -29,7 +29,7 @@ from .._journal.storage import Journal
 from .._model.errors import Error, JournalError
 from .._model.events import Event, Settled
 from .._model.outcomes import Failed, NotSent, Outcome, Pending, Succeeded, Unknown
-from .._model.secrets.mask import Mask, SecretNames
+from .._model.secrets import Mask, SecretNames
 from .item import Item
 
 logger = logging.getLogger("trio_tasks")

@@ -21,11 +21,11 @@ from .._http.downloads import Download
 from .._http.evidence import Evidence, Fact, NeverLeft, NoAnswer
 from .._http.governor import Flow, too_long_to_wait
 from .._model.announced import announced_by
+from .._model.body import Body
 from .._model.errors import BadLink, Busy, Error, Hopeless, QuotaSpent, TooLarge, recast
-from .._model.operation.body import Body
 from .._model.policy import Policy
 from .._model.reply import Reply
-from .._model.secrets.mask import Mask
+from .._model.secrets import Mask
 from ..dialects import Call
 from .endpoint import Endpoint
 

@@ -13,9 +13,9 @@ from typing import Any, BinaryIO, Self
 import attrs
 import httpx
 
+from .._model.body import Body, Source
+from .._model.chunks import Chunks
 from .._model.errors import InvalidItem
-from .._model.operation.body import Body, Source
-from .._model.operation.chunks import Chunks
 
 PIECE = 64 * 1024
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode

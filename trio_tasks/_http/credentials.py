@@ -11,8 +11,8 @@ from urllib.parse import quote, unquote, unquote_plus
 
 import httpx
 
-from .._model.secrets.mask import HIDDEN
-from .._model.secrets.names import is_credential
+from .._model.secret_names import is_credential
+from .._model.secrets import HIDDEN
 from .._model.templates import map_strings
 from .tokens import RenewedToken
 

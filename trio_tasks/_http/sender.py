@@ -16,7 +16,7 @@ import httpx
 
 from .._model.errors import BadLink, Busy, Error, NetworkError, ProtocolError, TooLarge, Unreachable
 from .._model.reply import Reply
-from .._model.secrets.mask import bare_urls
+from .._model.secrets import bare_urls
 from .bodies import PIECE, Content, Uploading
 from .compression import inflate
 from .credentials import Credentials

@@ -21,8 +21,8 @@ import trio
 
 from .._model.errors import ConfigError
 from .._model.reply import Reply
-from .._model.secrets.mask import Mask
-from .._model.secrets.names import is_credential
+from .._model.secret_names import is_credential
+from .._model.secrets import Mask
 from .._model.settings import TOKEN
 from .httpx_client import parse_base_url, plain_base
 

@@ -20,12 +20,12 @@ from urllib.parse import parse_qsl
 
 import attrs
 
+from .._model.body import Body, Source
 from .._model.errors import ConfigError, InvalidItem
-from .._model.operation.body import Body, Source
-from .._model.operation.idempotency import has_placeholder, without_key
-from .._model.operation.operation import Operation
-from .._model.secrets.mask import Mask, SecretNames, is_secret, secret_fields, with_credentials, without
-from .._model.secrets.names import is_credential, says_who_calls
+from .._model.idempotency import has_placeholder, without_key
+from .._model.operation import Operation
+from .._model.secret_names import is_credential, says_who_calls
+from .._model.secrets import Mask, SecretNames, is_secret, secret_fields, with_credentials, without
 from .threads import off_thread
 
 Key: TypeAlias = str | Callable[[Any], object] | None

@@ -23,7 +23,7 @@ from .._core.item.states import (
     following,
 )
 from .._model.errors import AlreadyExists, Error, ServiceError
-from .._model.secrets.mask import Mask
+from .._model.secrets import Mask
 
 _CRASHED = "an earlier run sent this and did not learn what became of it"
 

@@ -7,7 +7,7 @@ from typing import Generic, TypeAlias, TypeVar, assert_never
 import attrs
 
 from .errors import Error, recast
-from .secrets.mask import Mask
+from .secrets import Mask
 from .ticket import Ticket
 
 In = TypeVar("In")

@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 
 from .errors import ProtocolError, TicketError
-from .secrets.mask import Mask, bare_urls
+from .secrets import Mask, bare_urls
 from .types.conversion import STRICT, structure
 
 VERSION = 1

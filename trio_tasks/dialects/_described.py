@@ -12,11 +12,10 @@ from typing import Any, Literal
 import attrs
 
 from .._core.replies import words
-from .._model import templates
+from .._model import idempotency, templates
 from .._model.errors import BadLink, ConfigError, JobVanished, ProtocolError, recast
 from .._model.expressions import check, expression, present, search
-from .._model.operation import idempotency
-from .._model.operation.operation import valid_headers
+from .._model.operation import valid_headers
 from .._model.reply import Reply, service_error
 from .._model.settings import build, positive, read_toml, several
 from .._model.ticket import Ticket

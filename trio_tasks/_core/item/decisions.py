@@ -9,7 +9,7 @@ import attrs
 
 from ..._model import outcomes
 from ..._model.errors import AlreadyExists, Error, GaveUp, ItemChanged, followed_by
-from ..._model.secrets.mask import HIDDEN, Mask, SecretNames, is_secret
+from ..._model.secrets import HIDDEN, Mask, SecretNames, is_secret
 from .states import (
     Accepted,
     Attempt,

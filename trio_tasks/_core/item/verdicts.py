@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import re
 
+from ..._model.chunks import Chunks
 from ..._model.errors import (
     AlreadyExists,
     BadLink,
@@ -20,7 +21,6 @@ from ..._model.errors import (
     TooLarge,
     recast,
 )
-from ..._model.operation.chunks import Chunks
 from ..._model.ticket import Ending
 from . import events
 from .states import Moment

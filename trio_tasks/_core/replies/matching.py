@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 
 import attrs
 
+from ..._model.chunks import Matching
 from ..._model.errors import Busy, Error, GaveUp, ProtocolError, recast
 from ..._model.expressions import is_plain_path, present, search
-from ..._model.operation.chunks import Matching
 from ..._model.reply import service_error
 from . import words
 from .stand_ins import is_a_message
@@ -45,23 +45,19 @@ class Unread:
 Finding: TypeAlias = Result | Error | NotRun | Unread | None
 
 
-#: Given an entry's error and the entry, it may say more exactly what kind of error that is.
-ErrorReader: TypeAlias = Callable[[Error, Any], Error]
-
-
-def _as_it_is(error: Error, entry: Any) -> Error:
-    return error
-
-
 def match_key(matching: Matching, fields: Any) -> str | None:
     """Return the value by which an entry will name this item."""
     return _as_key(search(matching.item_key or matching.key, fields))
 
 
 def read_entries(
-    matching: Matching, keys: Sequence[str | None], status: Any, result: Any, error_of: ErrorReader = _as_it_is
+    matching: Matching,
+    keys: Sequence[str | None],
+    status: Any,
+    result: Any,
+    recognised: Callable[[Error, Any], Error] = lambda error, _: error,
 ) -> list[Finding]:
-    """Return a finding for each item, given each one's `match_key`."""
+    """Return a finding for each item, given each one's `match_key`. ``recognised`` may say what an error is."""
     job = {"status": status, "result": result}
     entries = search(matching.entries, job)
     if not isinstance(entries, list):
@@ -84,10 +80,10 @@ def read_entries(
                 findings[position] = NotRun(GaveUp(f"its job ended without running it{why}"))
         elif words.is_error(error):
             if is_only_claim or lists_failures_only:
-                findings[position] = error_of(service_error(error), entry)
+                findings[position] = recognised(service_error(error), {"body": entry})
         elif is_only_claim and not lists_failures_only:
             finding = _by_flag(matching.succeeded, entry)
-            findings[position] = error_of(finding, entry) if isinstance(finding, Error) else finding
+            findings[position] = recognised(finding, {"body": entry}) if isinstance(finding, Error) else finding
     unlisted = [position for position in range(len(keys)) if position not in claims]
     successes = search(matching.successes, job)
     if None not in claims and (successes is True or (successes is not False and successes == len(unlisted))):

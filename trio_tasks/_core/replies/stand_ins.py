@@ -12,7 +12,7 @@ from typing import Any
 
 from ..._model.errors import StandIn, recast
 from ..._model.reply import Reply
-from ..._model.secrets.mask import texts_in
+from ..._model.secrets import texts_in
 from ..._model.types.shapes import fields_of
 from . import words
 

@@ -36,12 +36,12 @@ from ..._journal.identity import (
 )
 from ..._model import templates
 from ..._model.errors import ConfigError, InvalidItem, ProtocolError
-from ..._model.operation.idempotency import without_key
-from ..._model.operation.operation import sent_value, value_of
-from ..._model.operation.typed_secrets import check_secrets_are_known
-from ..._model.secrets.mask import Mask, is_secret, secrets_in, texts_in, with_credentials, without
-from ..._model.secrets.names import is_credential_field
+from ..._model.idempotency import without_key
+from ..._model.operation import sent_value, value_of
+from ..._model.secret_names import is_credential_field
+from ..._model.secrets import Mask, is_secret, secrets_in, texts_in, with_credentials, without
 from ..._model.ticket import Ticket
+from ..._model.typed_secrets import check_secrets_are_known
 from ..endpoint import Endpoint
 from ..item import EncodedItem, Item
 from ..ledger import Clock

@@ -16,7 +16,7 @@ from ..._journal.identity import Callers, Key, Target, describe, target_of
 from ..._journal.storage import Journal
 from ..._journal.threads import off_thread
 from ..._model.errors import ConfigError
-from ..._model.operation.operation import Operation
+from ..._model.operation import Operation
 from ...dialects import Dialect
 from ..endpoint import Endpoint
 

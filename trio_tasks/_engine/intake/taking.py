@@ -13,8 +13,8 @@ import trio
 
 from ..._core.item.decisions import Find, LookUp, Send
 from ..._core.item.states import Accepted, Attempt, Finished, InDoubt
+from ..._model.chunks import Chunks
 from ..._model.errors import JournalError, TicketError
-from ..._model.operation.chunks import Chunks
 from ..._model.ticket import Ticket
 from ..endpoint import Endpoint
 from ..item import Item

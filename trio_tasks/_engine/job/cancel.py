@@ -12,7 +12,7 @@ import trio
 from ..._core.item.states import Accepted
 from ..._model.errors import Error, GaveUp, recast
 from ..._model.reply import Reply
-from ..._model.secrets.mask import Mask
+from ..._model.secrets import Mask
 from ..._model.ticket import Ticket
 from ..ledger import logger
 from .job import BatchContext, Job

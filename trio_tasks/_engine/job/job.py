@@ -20,11 +20,11 @@ from ..._core.item.states import State, Unsent
 from ..._core.retries import Tries, gives_up_before_submitting
 from ..._core.splits import JobReport, Origin
 from ..._http.downloads import Download
+from ..._model.body import Body
 from ..._model.errors import Busy, Error, GaveUp, StandIn, recast
 from ..._model.events import Retrying
-from ..._model.operation.body import Body
 from ..._model.reply import Reply
-from ..._model.secrets.mask import Mask
+from ..._model.secrets import Mask
 from ...dialects import Call, Rejected
 from ..item import Item
 from ..ledger import Ledger, logger

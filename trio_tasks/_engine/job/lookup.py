@@ -15,13 +15,12 @@ from ..._core.item import events
 from ..._core.item.states import Conflicted, InDoubt, Moment, Unsent, Vanished, content_sent
 from ..._core.item.verdicts import blames_the_content
 from ..._core.replies import stand_ins
-from ..._model import templates
+from ..._model import idempotency, templates
 from ..._model.errors import BadLookup, Error, InvalidItem, ProtocolError, ServiceError, recast
 from ..._model.expressions import search
-from ..._model.operation import idempotency
-from ..._model.operation.operation import Lookup
+from ..._model.operation import Lookup
 from ..._model.reply import Reply
-from ..._model.secrets.mask import texts_in, without
+from ..._model.secrets import texts_in, without
 from ..item import Item
 from ..ledger import Clock
 from .job import Job

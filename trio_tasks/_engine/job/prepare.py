@@ -14,12 +14,12 @@ from ..._core.replies import stand_ins
 from ..._core.retries import Decision, decide_on_prepare
 from ..._http.bodies import chunk_body, encode_json
 from ..._journal.identity import digest, digests_of_sources, settings_in, without_secrets
+from ..._model.body import Body
 from ..._model.errors import Error
-from ..._model.operation.body import Body
-from ..._model.operation.functions import Headers, Start
+from ..._model.functions import Headers, Start
 from ..._model.reply import Reply
-from ..._model.secrets.mask import has_credential_in_url, texts_in
-from ..._model.secrets.names import is_credential
+from ..._model.secret_names import is_credential
+from ..._model.secrets import has_credential_in_url, texts_in
 from ...dialects import Call
 from .job import Job
 

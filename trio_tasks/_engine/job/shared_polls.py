@@ -19,7 +19,7 @@ from ..._core.governor.turns import Kind
 from ..._core.item import verdicts
 from ..._model.errors import Error, ProtocolError
 from ..._model.reply import Reply
-from ..._model.secrets.mask import Mask
+from ..._model.secrets import Mask
 from ..._model.ticket import Ticket
 from ..requests import CallContext, Requests
 

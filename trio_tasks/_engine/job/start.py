@@ -19,7 +19,7 @@ from ..._http.bodies import PIECE, Content, opened
 from ..._http.evidence import Evidence
 from ..._http.governor import too_long_to_wait
 from ..._model.errors import Busy, Error, Hopeless, InvalidItem, JournalError, recast
-from ..._model.operation.functions import Start
+from ..._model.functions import Start
 from ..._model.ticket import Ticket
 from .answers import record_answer
 from .job import Job

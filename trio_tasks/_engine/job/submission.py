@@ -9,11 +9,11 @@ import attrs
 
 from ..._core.item.states import IdempotencyKey
 from ..._http.bodies import Content, chunk_body
+from ..._model import idempotency
+from ..._model.body import Body
 from ..._model.errors import ConfigError
-from ..._model.operation import idempotency
-from ..._model.operation.body import Body
-from ..._model.operation.functions import Start
-from ..._model.secrets.mask import with_credentials, without
+from ..._model.functions import Start
+from ..._model.secrets import with_credentials, without
 from .job import Job
 
 

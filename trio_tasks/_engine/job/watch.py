@@ -16,7 +16,7 @@ from ..._model.errors import Error, JobVanished, recast
 from ..._model.events import Polled, Status
 from ..._model.reply import Reply
 from ..._model.schedule import POLL_COST, Learned, length_of_most
-from ..._model.secrets.mask import Mask
+from ..._model.secrets import Mask
 from ...dialects import Poll, Rejected, Step
 from ..ledger import logger
 from .job import Job

@@ -15,7 +15,7 @@ import attrs
 import cattrs
 
 from ..errors import ConfigError, InvalidItem
-from ..secrets.mask import Mask, texts_in
+from ..secrets import Mask, texts_in
 
 _ASTERISKS = "*" * 10
 

@@ -12,8 +12,7 @@ import attrs
 import jmespath
 
 from ... import ConfigError, Operation, dialects, read_settings
-from ..._model import templates
-from ..._model.operation import idempotency
+from ..._model import idempotency, templates
 from ..formats.rows import fold
 from . import template
 from .profile import Column, Profile

@@ -12,8 +12,7 @@ from typing import Any, assert_never
 
 import attrs
 
-from ..._model import templates
-from ..._model.operation import idempotency
+from ..._model import idempotency, templates
 from ..formats.headers import kind_of, names_of
 from ..formats.rows import FileError, Formatted, Row, fold
 from . import template, values

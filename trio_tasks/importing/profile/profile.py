@@ -10,9 +10,8 @@ import attrs
 import jmespath
 
 from ... import Chunks, ConfigError, Lookup, Operation, Policy, dialects, services
-from ..._model import templates
-from ..._model.operation import idempotency
-from ..._model.secrets.names import is_plainly_secret, looks_secret
+from ..._model import idempotency, templates
+from ..._model.secret_names import is_plainly_secret, looks_secret
 from ..._model.settings import TOKEN, require_positive
 from ...dialects import Description
 from ..formats.rows import fold

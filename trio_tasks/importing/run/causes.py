@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from ..._model.secrets.mask import texts_in
+from ..._model.secrets import texts_in
 
 _GAP = "..."
 _QUOTES = "'\"`\u2018\u2019\u201c\u201d"

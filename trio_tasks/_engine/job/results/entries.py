@@ -11,7 +11,7 @@ from ...._core.governor.turns import backoff
 from ...._core.replies import page_markers
 from ...._core.replies.matching import Finding, NotRun, Result, Unread, is_short, read_entries
 from ...._model.errors import Error, ProtocolError, TooLarge
-from ...._model.secrets.mask import Mask
+from ...._model.secrets import Mask
 from ...._model.ticket import Ticket
 from ..fresh_links import FreshLinks
 from ..job import Job
@@ -70,7 +70,7 @@ async def _read_once(job: Job, ticket: Ticket, links: FreshLinks, retrieval: Ret
         if marker:
             raise page_markers.not_followed(marker)
         return [None if ending.is_partial else Result(data)] * count
-    findings = read_entries(matching, ticket.keys, ending.status, data, job.endpoint.recognised_in_entry)
+    findings = read_entries(matching, ticket.keys, ending.status, data, job.endpoint.recognised)
 
     was_fetched = retrieval.has_fetched or bool(ending.link)
     marker = marker or (None if operation.retrieve else page_markers.in_value(ending.status))

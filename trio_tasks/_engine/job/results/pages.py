@@ -7,7 +7,7 @@ from typing import Any
 
 from ...._core.replies import stand_ins
 from ...._model.errors import ProtocolError, StandIn, TooLarge, recast
-from ...._model.operation.functions import Headers
+from ...._model.functions import Headers
 from ...._model.reply import Reply
 from ...._model.ticket import Ending
 from ....dialects import Call

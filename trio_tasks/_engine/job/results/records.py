@@ -11,7 +11,7 @@ from typing import IO, Any, cast, get_args
 import cattrs
 
 from ...._model.errors import ProtocolError, TooLarge
-from ...._model.operation.functions import RecordFormat
+from ...._model.functions import RecordFormat
 from ...._model.types.conversion import structure
 from ...._model.types.shapes import fields_of
 from ...._reader import DamagedGzip, Malformed, NotText, PastLimit

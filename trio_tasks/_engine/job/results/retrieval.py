@@ -19,7 +19,7 @@ from ...._core.replies import stand_ins
 from ...._http.downloads import Download
 from ...._journal.threads import off_thread
 from ...._model.errors import ConfigError, Error, ProtocolError, StandIn, recast
-from ...._model.operation.functions import Headers, RecordFormat
+from ...._model.functions import Headers, RecordFormat
 from ...._model.reply import Reply
 from ...._model.ticket import Ending, Ticket
 from ...._model.types.conversion import structure

@@ -7,12 +7,12 @@ from typing import Any, TypeVar
 
 import attrs
 
-from ..errors import InvalidItem
-from ..secrets.mask import SecretNames, is_secret, without
-from ..templates import strings
-from ..types.pydantic import Revealed, fields_of_model, is_in_use, is_model, is_secret_type
-from ..types.shapes import arguments_of, parts_of, plain_name
+from .errors import InvalidItem
 from .operation import Operation
+from .secrets import SecretNames, is_secret, without
+from .templates import strings
+from .types.pydantic import Revealed, fields_of_model, is_in_use, is_model, is_secret_type
+from .types.shapes import arguments_of, parts_of, plain_name
 
 AnyOperation = TypeVar("AnyOperation", bound=Operation[Any, Any])
 

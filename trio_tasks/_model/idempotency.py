@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import InvalidItem
-from ..templates import map_strings, strings
+from .errors import InvalidItem
+from .templates import map_strings, strings
 
 KEY = "idempotency_key"
 #: Stands where the key will go, until a submission is made.

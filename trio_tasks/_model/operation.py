@@ -10,16 +10,15 @@ from typing import Any, Generic, cast
 import attrs
 from typing_extensions import TypeForm, TypeVar
 
-from .. import templates
-from ..errors import ConfigError, ProtocolError
-from ..expressions import check, expression, search
-from ..secrets.mask import Mask, SecretNames
-from ..settings import TOKEN, not_negative, positive, several
-from ..types.shapes import check_secret_names
-from . import idempotency
+from . import idempotency, templates
 from .body import Body
 from .chunks import Chunks
+from .errors import ConfigError, ProtocolError
+from .expressions import check, expression, search
 from .functions import Draft, FinishedJob, LostJob, Start
+from .secrets import Mask, SecretNames
+from .settings import TOKEN, not_negative, positive, several
+from .types.shapes import check_secret_names
 
 In = TypeVar("In", default=Any)
 Out = TypeVar("Out", default=Any)

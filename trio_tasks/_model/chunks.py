@@ -9,9 +9,9 @@ from typing import Any, Literal, TypeAlias, get_args
 
 import attrs
 
-from ..errors import ConfigError
-from ..expressions import expression, search
-from ..settings import not_negative, positive, several
+from .errors import ConfigError
+from .expressions import expression, search
+from .settings import not_negative, positive, several
 
 Format: TypeAlias = Literal["json", "jsonl", "csv"]
 

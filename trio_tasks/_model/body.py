@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import attrs
 
-from ..errors import ConfigError
+from .errors import ConfigError
 
 Source: TypeAlias = bytes | Path
 

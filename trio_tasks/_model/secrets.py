@@ -12,8 +12,8 @@ from urllib.parse import quote, quote_plus
 
 import attrs
 
-from ..errors import E, recast
-from .names import is_credential, is_credential_field
+from .errors import E, recast
+from .secret_names import is_credential, is_credential_field
 
 #: The names of secret fields, in lower case, and functions that say of a name whether it is one.
 SecretNames: TypeAlias = frozenset[str | Callable[[str], bool]]

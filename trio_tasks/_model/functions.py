@@ -11,8 +11,8 @@ from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 import attrs
 from typing_extensions import TypeForm
 
-from ..reply import Reply
 from .body import Body
+from .reply import Reply
 
 T = TypeVar("T")
 RecordFormat: TypeAlias = Literal["json", "jsonl", "csv", "tsv"]

@@ -1,1 +1,0 @@
-"""Which values are secret, and hiding them."""
