@@ -14,13 +14,14 @@ EXAMPLES = ROOT / "docs/examples"
 ADA = "User(id=1, username='ada', mail='ada@example.org', extra={})\n"
 OUTPUTS = {
     "cancelled_batch": "".join(f"collected later: user{n}\n" for n in range(3)),
-    "csv_ingest": "",  # tests/engine/test_preparing.py runs its operation.
+    "csv_ingest": "",  # tests/engine/job/test_preparing.py runs its operation.
     "first_job": ADA,
     "four_users": "['ada', 'bob', 'cyd', 'dee']\n",
     "from_asyncio": "['ada', 'bob']\n",
+    "key_in_the_body": "",  # tests/engine/job/test_submission.py runs its operation.
     "own_description": "cloud-foundry\n",
     "own_operation": "Account(id=1, username='ada')\nfailed: mail is not a valid address\n",
-    "paged_result": "",  # tests/engine/test_whole_results.py runs its operation.
+    "paged_result": "",  # tests/engine/job/results/test_whole_results.py runs its operation.
     "resumed_batch": "100 outcomes, 100 users\n",
     "shared_client": "accepted, created ada\naccepted, created bob\naccepted, the name is reserved\n",
     "two_processes": ADA,

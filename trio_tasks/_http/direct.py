@@ -40,7 +40,7 @@ class Direct:
         )
         origin = f"{self._base.scheme}://{self._base.netloc.decode()}"
         self._target_in = re.compile(re.escape(origin) + _PLAIN_TARGET, re.ASCII).fullmatch
-        self._lines = functools.lru_cache(64)(lambda kind, own: encode_headers(tuple(headers_for(kind, own).raw)))
+        self._lines = functools.lru_cache(64)(lambda kind, own: _lines_of(headers_for(kind, own)))
 
     def encode(self, method: str, url: str, content: Content | None, headers: Mapping[str, str] | None) -> bytes | None:
         """Return the whole request, or None if it must go through httpx."""
@@ -49,8 +49,8 @@ class Direct:
             return None
         if client.cookies or not client.may_be_bypassed:
             return None
-        lines, stated_length = self._lines(content.type if content else None, tuple(headers.items()) if headers else ())
-        if stated_length != 0 or not (method.isascii() and method.isalpha() and method.isupper()):
+        lines = self._lines(content.type if content else None, tuple(headers.items()) if headers else ())
+        if lines is None or not (method.isascii() and method.isalpha() and method.isupper()):
             return None
         if content or method in ("POST", "PUT", "PATCH"):
             lines += b"Content-Length: %d\r\n" % len(body)
@@ -70,3 +70,8 @@ class Direct:
                 self._client.cookies.extract_cookies(response)
                 break
         return reply
+
+
+def _lines_of(headers: httpx.Headers) -> bytes | None:
+    states_a_length = "content-length" in headers or "transfer-encoding" in headers
+    return None if states_a_length else encode_headers(tuple(headers.raw))[0]

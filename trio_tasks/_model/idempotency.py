@@ -41,14 +41,17 @@ def _with_key_at(field: str, data: Any, key: str) -> Any:
     return data | {name: _with_key_at(field[len(name) + 1 :], data.get(name), key)}
 
 
-def without_key(data: Any) -> Any:
-    """Leave out each string that has a placeholder, and each object or array that holds nothing else."""
+def without_key(data: Any, fields: tuple[str, ...] | None = None, at: str = "") -> Any:
+    """Leave out each string with a placeholder, or only those in ``fields``, and whatever holds nothing else."""
 
-    def is_only_the_key(value: Any) -> bool:
-        return has_placeholder(value) and (isinstance(value, str) or not without_key(value))
+    def kept(value: Any, place: str) -> list[Any]:
+        if isinstance(value, str):
+            return [] if PLACEHOLDER in value and (fields is None or place[1:] in fields) else [value]
+        rest = without_key(value, fields, place)
+        return [rest] if rest or not value else []
 
     if isinstance(data, Mapping):
-        return {name: without_key(value) for name, value in data.items() if not is_only_the_key(value)}
+        return {name: one for name, value in data.items() for one in kept(value, f"{at}.{name}")}
     if isinstance(data, list | tuple):
-        return [without_key(value) for value in data if not is_only_the_key(value)]
+        return [one for value in data for one in kept(value, at)]
     return data

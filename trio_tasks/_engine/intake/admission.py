@@ -153,7 +153,9 @@ class Admission:
         more = await digests_of_sources(request.upload, bool(item.secrets)) if request.upload else []
         names = [name for name in self._placeholders if name not in self._secret_placeholders]
         more += [value_of(name, None, item.given) for name in names if sent_value(name, request.fields) is None]
-        fields = without_key(request.fields) if operation.idempotency_field else request.fields
+        fields = (
+            without_key(request.fields, operation.idempotency_field) if operation.idempotency_field else request.fields
+        )
         settings = self._settings(item, request)
         item.content, item.own_content = contents_of([fields, more] if more else fields, operation.secrets, settings)
 

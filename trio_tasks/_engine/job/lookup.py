@@ -169,7 +169,7 @@ def _judge(job: Job, lookup: Lookup, item: Item, records: list[Any]) -> events.E
         sent = without(item.fields, endpoint.operation.secrets)
         if fields := endpoint.operation.idempotency_field:  # What the item has there is not what was sent.
             with contextlib.suppress(InvalidItem):  # Its ``body`` may be of another shape.
-                sent = idempotency.without_key(idempotency.with_key_in(fields, sent, idempotency.PLACEHOLDER))
+                sent = idempotency.without_key(idempotency.with_key_in(fields, sent, idempotency.PLACEHOLDER), fields)
         try:
             record = _matching(records, sent, lookup)
         except ProtocolError as mismatch:

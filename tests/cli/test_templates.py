@@ -1,0 +1,102 @@
+"""A profile's templates, from a file to the wire."""
+
+import json
+from pathlib import Path
+
+import httpx
+import pytest
+
+TOP = 'dialect = "immediate"\nkey = "name"\n'
+COLUMNS = "[columns]\nname = {}\nnote = {}\n"
+
+
+@pytest.fixture
+def run(command):
+    def run(profile, rows="name,note\nada,{idempotency_key}\n", losses=0, answer=None):
+        def serve(request):
+            sent.append(request)
+            if len(sent) <= losses:
+                raise httpx.ReadError("reset")
+            return answer or httpx.Response(200, json={"id": 1})
+
+        sent = []
+        Path("p.toml").write_text(TOP + profile)
+        Path("a.csv").write_text(rows)
+        return command(httpx.MockTransport(serve), "import", "a.csv", "--profile", "p.toml"), sent
+
+    return run
+
+
+def test_constants_and_headers_name_columns(run):
+    profile = """
+        request = { path = "/x", headers = { X-Name = "{name}", X-Arg = '{"to": "/{note}"}', X-Hash = "{SSHA}a" } }
+        constants = { prompt = "Greet {{{name}}}", topic = "{note}", fixed = '{"a": {"b": 1}}' }
+    """
+    result, (first, second) = run(profile + COLUMNS, 'name,note\nada,"é"""\nbob,x\n')
+    first = first if first.headers["x-name"] == "ada" else second
+    assert (json.loads(first.headers["x-arg"]), first.headers["x-hash"]) == ({"to": '/é"'}, "{SSHA}a")
+    fixed = {"prompt": "Greet {ada}", "topic": 'é"', "fixed": '{"a": {"b": 1}}'}
+    assert (result.exit_code, json.loads(first.content)) == (0, fixed | {"name": "ada", "note": 'é"'})
+
+
+def test_a_constant_whose_cell_is_empty_is_left_out_alone(run):
+    _, [request] = run('request.path = "/x"\nconstants = { a = 1, b = "{note}" }\n' + COLUMNS, "name,note\nada,\n")
+    assert json.loads(request.content) == {"a": 1, "name": "ada"}
+
+
+def test_a_name_that_is_only_the_files_column_stops_the_import(run):
+    profile = 'request.path = "/x"\nconstants.a = "Say {text}"\n'
+    result, sent = run(profile, "name,Text\nada,hi\n")
+    assert (result.exit_code, "add [columns.text]" in result.output, sent) == (2, True, [])
+    result, [request] = run(profile, "name\nada\n")
+    assert ("is sent as it is written" in result.output, json.loads(request.content)["a"]) == (True, "Say {text}")
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        'body = { name = "{name}", note = "{note}", jobs = [{ id = "x-{idempotency_key}" }] }',
+        'constants.jobs = [{ id = "x-{idempotency_key}" }]',
+    ],
+)
+def test_a_key_in_the_body_is_repeated_and_a_cell_is_never_taken_for_one(run, where):
+    result, sent = run(f'request.path = "/x"\n{where}\n{COLUMNS}', losses=1)
+    first, second = (json.loads(one.content) for one in sent if one.method == "POST")
+    assert (result.exit_code, first, first["note"], len(first["jobs"][0]["id"])) == (0, second, "{idempotency_key}", 38)
+
+
+def test_a_key_can_be_added_to_an_import_that_is_half_done(run):
+    profile = 'request.path = "/x%s"\nbody = { name = "{name}", note = "{note}"%s }\n' + COLUMNS
+    run(profile % ("", ""), "name,note\nada,a\n")
+    keyed = profile % ("?id={idempotency_key}", ', job.id = "{idempotency_key}"')
+    result, [request] = run(keyed, "name,note\nada,a\nbob,b\n")
+    assert (result.exit_code, json.loads(request.content)["job"]["id"]) == (0, request.url.params["id"])
+
+
+def test_a_column_of_that_name_keeps_its_value(run):
+    profile = 'request.path = "/x"\nbody = { name = "{name}", id = "{idempotency_key}" }\n'
+    _, [request] = run(profile + "columns = { name = {}, idempotency_key = {} }", "name,idempotency_key\nada,7\n")
+    assert json.loads(request.content)["id"] == "7"
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        'request.headers.X-Code = "{code}"\nbody.name = "{name}"',
+        'constants.line = "code: {code}"',
+    ],
+)
+def test_a_secret_column_stays_secret_wherever_it_goes(run, where):
+    profile = f'request.path = "/x"\n{where}\ncolumns = {{ name = {{}}, code = {{ secret = true }} }}'
+    result, [request] = run(profile, "name,code\nada,hunter2\n", answer=httpx.Response(400, text="bad hunter2"))
+    assert "hunter2" in f"{request.headers.raw} {request.content}"
+    assert ("bad ***" in result.output, any(b"hunter2" in one.read_bytes() for one in Path().glob("*.journal*"))) == (
+        True,
+        False,
+    )
+
+
+@pytest.mark.parametrize("name", ["number", "key", "place"])
+def test_an_empty_cell_in_a_path_is_not_filled_from_elsewhere(run, name):
+    result, sent = run(f'request.path = "/x/{{{name}}}"', f"name,{name}\nada,\n")
+    assert (result.exit_code, sent) == (1, [])

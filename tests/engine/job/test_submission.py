@@ -1,0 +1,197 @@
+"""Templates in a submission, and an idempotency key wherever the service takes it."""
+
+import json
+import re
+import runpy
+import threading
+from pathlib import Path
+
+import attrs
+import httpx
+import pytest
+import trio
+
+from trio_tasks import Body, Chunks, ConfigError, Failed, Lookup, Operation, Start, Succeeded, Unknown
+from trio_tasks._engine.job import submission
+from trio_tasks._journal import identity
+from trio_tasks.dialects import Described, Description, Immediate, Polling, Reading, Submitting
+
+from ...support import collect, connect, outcome_of
+
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[3] / "docs/examples/key_in_the_body.py"))
+UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+ITEM = {"name": "{idempotency_key}"}
+
+
+class Recorder:
+    """Loses its first replies, and then says that it is done."""
+
+    def __init__(self, losses=0, body=None):
+        self.losses, self.body, self.requests = losses, body or {"id": 1}, []
+
+    def __call__(self, request):
+        self.requests.append(request)
+        if len(self.requests) <= self.losses:
+            raise httpx.ReadError("reset")
+        return httpx.Response(200, json=self.body)
+
+    @property
+    def keys(self):
+        return [UUID.findall(f"{one.url} {one.headers.raw} {one.content}")[-1] for one in self.requests]
+
+
+async def start_with_json(draft):
+    return Start(body=Body(json={"upload": 7}))
+
+
+def chunks(**options):
+    return Chunks(max_items=2, atomic=True, linger=0, **options)
+
+
+PLACES = {
+    "path": ({"path": "/jobs/{idempotency_key}"}, "/jobs/KEY "),
+    "query": ({"path": "/jobs?id=x-{idempotency_key}"}, "?id=x-KEY "),
+    "header": ({"headers": {"X-Request": "r/{idempotency_key}"}}, "r/KEY"),
+    "field": ({"idempotency_field": "job.id"}, '"job":{"id":"KEY"}'),
+    "form": ({"idempotency_field": "token", "body": lambda item: Body(data={"a": "b"})}, "a=b&token=KEY"),
+    "start": ({"idempotency_field": "token", "prepare": start_with_json}, '{"upload":7,"token":"KEY"}'),
+    "beside": ({"chunks": chunks(under="items", beside={"token": "{idempotency_key}"})}, '"token":"KEY"'),
+    "field beside": ({"chunks": chunks(under="items"), "idempotency_field": "token"}, '"token":"KEY"'),
+    "chunk's form": ({"chunks": chunks(file="f", form={"token": "{idempotency_key}"})}, '"token"\r\n\r\nKEY'),
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+async def test_a_lost_submission_is_repeated_exactly_with_its_key(autojump_clock, place):
+    options, expected = PLACES[place]
+    operation, service = Operation("POST", **{"path": "/jobs"} | options), Recorder(losses=1)
+    assert type(await outcome_of(service, ITEM, operation, dialect=Immediate())) is Succeeded
+    first, second = (f"{one.url} {one.headers.get('x-request')} {one.content.decode()}" for one in service.requests)
+    assert first == second
+    assert expected in UUID.sub("KEY", first)
+    assert place in ("form", "start") or '"name":"{idempotency_key}"' in first  # The item's own text stays text.
+
+
+async def test_each_item_has_a_key_of_its_own(autojump_clock):
+    async with connect(service := Recorder(), dialect=Immediate()) as client:
+        await collect(client, [ITEM] * 3, Operation("POST", "/jobs", idempotency_field="token"))
+    assert len(set(service.keys)) == 3
+
+
+@pytest.mark.parametrize("place", ["query", "header", "field"])
+async def test_a_rerun_repeats_the_key(autojump_clock, journal, place):
+    operation, service = Operation("POST", **{"path": "/jobs"} | PLACES[place][0]), Recorder(losses=1000)
+    assert type(await outcome_of(service, ITEM, operation, dialect=Immediate(), journal=journal)) is Unknown
+    service.losses = 0
+    assert type(await outcome_of(service, ITEM, operation, dialect=Immediate(), journal=journal)) is Succeeded
+    service.requests = [one for one in service.requests if one.method == "POST"]
+    assert len(set(service.keys)) == 1
+
+
+@pytest.mark.parametrize("place", ["query", "header", "field", "beside"])
+async def test_adding_a_key_does_not_make_finished_work_look_new(autojump_clock, journal, place):
+    service, before = Recorder(), {"chunks": chunks(under="items")} if place == "beside" else {}
+    for options in before, PLACES[place][0]:
+        operation = Operation("POST", **{"path": "/jobs"} | options)
+        assert type(await outcome_of(service, ITEM, operation, dialect=Immediate(), journal=journal)) is Succeeded
+    assert len(service.requests) == 1
+
+
+async def test_a_start_that_would_leave_the_key_out_is_not_sent(autojump_clock):
+    async def elsewhere(draft):
+        return Start(path="/other")
+
+    operation, service = Operation("POST", "/jobs/{idempotency_key}", prepare=elsewhere), Recorder()
+    outcome = await outcome_of(service, ITEM, operation, dialect=Immediate())
+    assert ("leaves out the idempotency key" in outcome.error.message, service.requests) == (True, [])
+
+
+@pytest.mark.parametrize(("item", "body"), [([1], None), ({}, lambda _: Body(content=b"x"))])
+async def test_a_body_with_no_place_for_the_key_is_not_sent(autojump_clock, item, body):
+    operation, service = Operation("POST", "/jobs", idempotency_field="token", body=body), Recorder()
+    assert (type(await outcome_of(service, item, operation, dialect=Immediate())), service.requests) == (Failed, [])
+
+
+@pytest.mark.parametrize("options", [{"takes": None}, {"chunks": chunks()}])
+def test_nor_is_such_an_operation_made(options):
+    with pytest.raises(ConfigError, match="idempotency_field"):
+        Operation("POST", "/jobs", idempotency_field="token", **options)
+
+
+async def test_a_lookup_does_not_compare_the_key(autojump_clock):
+    lookup = Lookup("/jobs?name={name}", settles_after=0)
+    operation = Operation("POST", "/jobs", idempotency_field="token", idempotency_lifetime=0.001, lookup=lookup)
+    service = Recorder(losses=1, body=[{"name": "a", "token": "whatever it was"}])
+    item = {"name": "a", "token": None}
+
+    async def slowly(request):
+        await trio.sleep(1)
+        return service(request)
+
+    assert type(await outcome_of(slowly, item, operation, dialect=Immediate())) is Succeeded
+    assert [one.method for one in service.requests] == ["POST", "GET"]
+
+
+async def test_a_job_is_polled_by_the_name_that_was_sent(autojump_clock):
+    service = Recorder(body={"state": "DONE", "rows": [1]})
+    outcome = await outcome_of(service, {"query": "x"}, EXAMPLE["start_query"], dialect=EXAMPLE["dialect"])
+    name = json.loads(service.requests[0].content)["jobReference"]["jobId"]
+    assert (outcome.value, service.requests[1].url.path) == ([1], f"/jobs/{name}")
+
+
+@pytest.mark.parametrize("body", [None, lambda item: Body(json={"name": item["name"], "pw": item["password"]})])
+async def test_sent_has_no_secret_for_a_ticket_to_keep(autojump_clock, body):
+    submit = Submitting(remember={"all": "sent"}, headers={"X-Name": "{sent.name}", "X-Json": '{"a": "{b}"}'})
+    status = Reading(state="body.state", succeeded="done")
+    dialect = Described(Description(name="x", submit=submit, poll=Polling(url="/jobs/{sent.name}"), status=status))
+    async with connect(service := Recorder(), dialect=dialect) as client:
+        operation = Operation("POST", "/jobs", secrets="password", body=body)
+        ticket = await client.submit(operation, {"name": "a b", "password": "hunter2"})
+    assert ("hunter2" in ticket.to_json(), ticket.url[-11:]) == (False, "/jobs/a%20b")
+    assert [service.requests[0].headers[name] for name in ("x-name", "x-json")] == ["a b", '{"a": "{b}"}']
+
+
+@attrs.frozen
+class Order:
+    name: str
+    tenant: str | None
+    token: str = "s3cret-token"
+
+    def _to_json_(self):
+        return {"name": self.name}
+
+
+IN_HEADERS = Operation("POST", "/jobs", headers={"X-Tenant": "{tenant}", "Authorization": "Bearer {token}"})
+
+
+@pytest.mark.parametrize("tenant", [None, "a\r\nX-Admin: 1"])
+async def test_an_item_with_no_value_for_a_header_is_not_sent(autojump_clock, tenant):
+    outcome = await outcome_of(service := Recorder(), Order("a", tenant), IN_HEADERS, dialect=Immediate())
+    assert (type(outcome), "no tenant" in outcome.error.message, service.requests) == (Failed, True, [])
+
+
+async def test_a_header_is_part_of_its_item_unless_it_is_secret(autojump_clock, journal):
+    service = Recorder(body={"echo": "s3cret-token"})
+    for order in Order("a", "one"), Order("a", "one", "renewed"), Order("a", "two"):
+        await outcome_of(service, order, attrs.evolve(IN_HEADERS, returns=None), dialect=Immediate(), journal=journal)
+    assert [one.headers["x-tenant"] for one in service.requests] == ["one", "two"]
+    outcome = await outcome_of(lambda _: httpx.Response(400, text="bad s3cret-token"), Order("a", "x"), IN_HEADERS)
+    assert outcome.error.message == "bad ***"
+
+
+async def test_a_chunk_is_encoded_once_however_often_it_is_turned_away(autojump_clock, monkeypatch):
+    encode, encoded, answers = submission.chunk_body, [], iter([429, 429, 429, 200])
+    monkeypatch.setattr(submission, "chunk_body", lambda *given: encoded.append(1) or encode(*given))
+    operation = Operation("POST", "/jobs", chunks=chunks())
+    outcome = await outcome_of(lambda _: httpx.Response(next(answers), json={}), ITEM, operation, dialect=Immediate())
+    assert (type(outcome), encoded) == (Succeeded, [1])
+
+
+async def test_a_file_is_digested_in_another_thread(tmp_path, journal, monkeypatch):
+    digest, threads = identity._digest_of_source, []
+    monkeypatch.setattr(identity, "_digest_of_source", lambda one: threads.append(threading.get_ident()) or digest(one))
+    (path := tmp_path / "a.bin").write_bytes(b"x")
+    operation = Operation("POST", "/jobs", body=lambda file: Body(content=file))
+    assert type(await outcome_of(Recorder(), path, operation, dialect=Immediate(), journal=journal)) is Succeeded
+    assert len(threads) == 1
+    assert threads != [threading.get_ident()]
