@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import os
+import re
 import ssl
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -38,14 +39,14 @@ from ._journal.storage import find_in
 from ._model import templates
 from ._model.errors import BatchAborted, Error, GaveUp, Unsupported
 from ._model.events import Event, Status
-from ._model.operation import Operation, check_content_type
+from ._model.operation import Operation, check_content_type, with_key_among_chunks
 from ._model.outcomes import NotSent, Outcome, Pending, unwrap
 from ._model.policy import Policy
 from ._model.reply import Reply
 from ._model.secrets import Mask, secrets_in, with_credentials
 from ._model.settings import require_positive, several
 from ._model.ticket import Ending, Ticket
-from ._model.typed_secrets import with_typed_secrets
+from ._model.typed_secrets import with_implied_secrets
 from ._model.types.conversion import STRICT, require_hooks, with_class_methods
 from .dialects import Call, Dialect, Tasks
 
@@ -70,6 +71,13 @@ def _shared_by_calls(method: str, path: str, max_jobs: int | None) -> tuple[Any,
         functools.lru_cache(4)(lambda _: (trio.Lock(), [])),
         JobLimiter(max_jobs) if max_jobs else None,
     )
+
+
+def _fixed_parts(header: str) -> list[str]:
+    """Of a template, short words such as ``Bearer`` are no secret."""
+    if not templates.has_a_name(header):
+        return [header]
+    return re.findall(r"[\w+/.=-]{8,}", re.sub(r"\{[^{}]*\}", " ", header))
 
 
 def _require_trio() -> None:
@@ -279,20 +287,19 @@ class Client:
 
     def mask(self, operation: Operation[Any, Any]) -> Mask:
         """Return a `Mask` for the operation's secret fields and this client's credentials."""
-        return Mask(with_typed_secrets(operation).secrets, self._sender.credentials.values())
+        return Mask(with_implied_secrets(operation).secrets, self._sender.credentials.values())
 
     def _endpoint(self, operation: Operation[Any, Any]) -> Endpoint:
         _require_trio()
-        operation = with_typed_secrets(operation)
+        operation = with_key_among_chunks(with_implied_secrets(operation))
         kind: Any = operation.returns
         if kind is not None and (operation.chunks or not operation.retrieve):
             self._require_hooks(kind)
         sender, query = self._sender, parse_qsl(operation.path.partition("?")[2])
         headers = {**self._dialect.submit_headers, **operation.headers}
         beside = operation.chunks.beside if operation.chunks else {}
-        sender.credentials.note(
-            [*credentials_in(operation), *(one for one in headers.items() if not templates.has_a_name(one[1]))]
-        )
+        sender.credentials.note(credentials_in(operation))
+        sender.credentials.note((name, part) for name, text in headers.items() for part in _fixed_parts(text))
         sender.credentials.note(("secret", value) for value in secrets_in(dict(beside), with_credentials(frozenset())))
         if not operation.prepare:
             check_content_type(

@@ -8,7 +8,7 @@ import trio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trio_tasks import Failed, Operation, Pending, Policy, Succeeded, Unknown, open_client
+from trio_tasks import Failed, JobUnknown, Operation, Pending, Policy, Succeeded, Unknown, open_client
 from trio_tasks._http.bodies import Content
 from trio_tasks._http.evidence import Evidence
 from trio_tasks._http.httpx_client import make_httpx_client
@@ -105,3 +105,22 @@ async def test_a_fault_has_the_same_outcome_either_way(hooks, stage, fault, kind
         async with serve(service) as url, open_client(url, **options) as client:
             [outcome] = await collect(client, [ADA], create_user)
     assert (type(outcome), service.requests["submit"]) == (kind, 1)
+
+
+@BOTH_WAYS
+async def test_a_reply_that_stalls_past_the_limit_is_too_large_and_its_cookie_is_kept(hooks):
+    class Stalling(httpx.AsyncByteStream):
+        async def __aiter__(self):
+            yield b" " * 2000
+            await trio.sleep_forever()
+
+    def answer(request):
+        if "cookie" in request.headers:
+            return httpx.Response(200, json=request.headers["cookie"])
+        return httpx.Response(200, headers={"Set-Cookie": "node=7"}, stream=Stalling())
+
+    async with serve(httpx.MockTransport(answer)) as url:
+        async with open_client(url, dialect=Immediate(), event_hooks=hooks, max_reply_bytes=1000) as client:
+            with trio.fail_after(30), pytest.raises(JobUnknown, match="larger than 1,000"):
+                await client.run(Operation("POST", "/a"))
+            assert await client.run(Operation("POST", "/a")) == "node=7"

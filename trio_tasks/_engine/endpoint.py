@@ -58,14 +58,24 @@ class Endpoint:
         return {**self.dialect.submit_headers, **self.operation.headers}
 
     @functools.cached_property
-    def takes_key(self) -> bool:
-        """Whether a submission carries an idempotency key."""
+    def key_places(self) -> list[Any]:
+        """Where a submission carries an idempotency key, apart from ``idempotency_header``."""
         operation, chunks = self.operation, self.operation.chunks
-        if operation.idempotency_header or operation.idempotency_field:
-            return True
-        if chunks and not operation.prepare and idempotency.has_placeholder([chunks.beside, chunks.form]):
-            return True
-        return idempotency.KEY in templates.names([operation.path, self.header_templates])
+        places = [text for text in (operation.path, *self.header_templates) if idempotency.KEY in templates.names(text)]
+        if chunks and idempotency.has_placeholder([chunks.beside, chunks.form]):
+            places.append("chunk")
+        return [*places, *operation.idempotency_field]
+
+    @functools.cached_property
+    def takes_key(self) -> bool:
+        return bool(self.operation.idempotency_header or self.key_places)
+
+    def takes_key_for(self, given: Any, fields: Any) -> bool:
+        """An item's own ``idempotency_key`` fills the placeholder, and nobody has said that it makes a resend safe."""
+        operation = self.operation
+        if not self.key_places or operation.idempotency_header or operation.idempotency_field or operation.chunks:
+            return self.takes_key
+        return value_of(idempotency.KEY, fields, given) is None
 
     @functools.cached_property
     def is_plain(self) -> bool:
@@ -75,8 +85,9 @@ class Endpoint:
 
     @functools.cached_property
     def header_templates(self) -> list[str]:
-        of_dialect = filter(is_template, self.dialect.submit_headers.values())
-        return [*of_dialect, *filter(templates.has_a_name, self.operation.headers.values())]
+        own = set(map(str.lower, self.operation.headers))
+        of_dialect = [text for name, text in self.dialect.submit_headers.items() if name.lower() not in own]
+        return [*filter(is_template, of_dialect), *filter(templates.has_a_name, self.operation.headers.values())]
 
     @functools.cached_property
     def _busy(self) -> tuple[str, ...]:
@@ -175,7 +186,7 @@ class Endpoint:
         if upload and upload.json is not None and not operation.prepare:
             check_content_type(operation.headers, operation, is_json=True)
         is_dropped = upload is None and operation.sends_no_body and cast(Any, operation.takes) is not None
-        if is_dropped and fields and not operation.placeholders:
+        if is_dropped and fields and not operation.placeholders and "{" not in operation.path:
             raise InvalidItem(
                 f"a {operation.method} has no body, so nothing of the item would be sent; "
                 "put {placeholders} in the path, or give the operation a body"

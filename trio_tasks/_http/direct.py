@@ -58,18 +58,19 @@ class Direct:
 
     async def send(self, method: str, url: str, request: bytes, evidence: Evidence, most_bytes: int) -> ReplyReader:
         """Make a request that `encode` gave. Reading stops once the reply's body is past ``most_bytes``."""
+
+        def on_head(reply: ReplyReader) -> None:
+            evidence.answered(reply.status)
+            if b"set-cookie" in [name.lower() for name, _ in reply.headers]:
+                response = httpx.Response(reply.status, headers=reply.headers, request=httpx.Request(method, url))
+                self._client.cookies.extract_cookies(response)
+
         await evidence.leave()
         try:
-            reply = await self._fetch(method, request, evidence.extensions(_TIMEOUTS), evidence.answered, most_bytes)
+            return await self._fetch(method, request, evidence.extensions(_TIMEOUTS), on_head, most_bytes)
         except (httpx.ConnectError, httpx.ConnectTimeout):
             evidence.not_connected()
             raise
-        for name, _ in reply.headers:
-            if name.lower() == b"set-cookie":
-                response = httpx.Response(reply.status, headers=reply.headers, request=httpx.Request(method, url))
-                self._client.cookies.extract_cookies(response)
-                break
-        return reply
 
 
 def _lines_of(headers: httpx.Headers) -> bytes | None:

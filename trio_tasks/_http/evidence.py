@@ -64,10 +64,10 @@ class Evidence:
     def __init__(self, seconds: float, *, shielded: bool = False, ends_by: float = math.inf) -> None:
         """The request gets ``seconds`` from now, and again from each `progress`, but none after ``ends_by``.
 
-        Whoever shields a request must cancel it when it is due.
+        Whoever shields a request must call `progress` as it is sent, and cancel it when it is due.
         """
         self._seconds, self._ends_by = seconds, ends_by
-        self.due = min(ends_by, trio.current_time() + seconds)
+        self.due = ends_by if shielded else trio.current_time() + seconds
         self.scope = trio.CancelScope(deadline=math.inf if shielded else self.due)
         self._is_shielded, self._times_itself = shielded, not shielded
         self._place, self._was_served = _Place.HERE, False

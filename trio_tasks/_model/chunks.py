@@ -11,6 +11,7 @@ import attrs
 
 from .errors import ConfigError
 from .expressions import expression, search
+from .idempotency import PLACEHOLDER
 from .settings import not_negative, positive, several
 
 Format: TypeAlias = Literal["json", "jsonl", "csv"]
@@ -106,8 +107,12 @@ class Chunks:
     def holds(self, count: int, size: int) -> bool:
         """Whether ``count`` items of ``size`` bytes in all fit into one job."""
         return count <= self.max_items and (
-            self.max_bytes is None or len(self.array([])) + size + count - 1 <= self.max_bytes
+            self.max_bytes is None or self._empty_size + size + count - 1 <= self.max_bytes
         )
+
+    @functools.cached_property
+    def _empty_size(self) -> int:
+        return len(self.array([]).replace(PLACEHOLDER.encode(), b"0" * 36))
 
     def array(self, bodies: Sequence[bytes]) -> bytes:
         """Join the items' JSON into the chunk's."""

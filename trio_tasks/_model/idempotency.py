@@ -35,7 +35,7 @@ def _with_key_at(field: str, data: Any, key: str) -> Any:
     if not field:
         return key
     if not isinstance(data, Mapping | None):
-        raise InvalidItem("the request is no JSON object or form, so it has no field for the idempotency key")
+        raise InvalidItem("the request is no JSON object, so it has no field for the idempotency key")
     data = dict(data or {})
     name = next((name for name in data if f"{field}.".startswith(f"{name}.")), field.partition(".")[0])
     return data | {name: _with_key_at(field[len(name) + 1 :], data.get(name), key)}

@@ -165,7 +165,7 @@ class Operation(Generic[In, Out]):
     idempotent: bool = attrs.field(default=attrs.Factory(_has_idempotent_method, takes_self=True), kw_only=True)
     #: The header in which the service takes an idempotency key, which makes a resend safe.
     idempotency_header: str | None = attrs.field(default=None, validator=token, kw_only=True)
-    #: Or the field of the JSON or the form in which it takes one, with dots for nesting. A chunk's is beside its items.
+    #: Or the field of the form or the JSON, with dots for nesting, that takes one. A chunk's is beside its items.
     idempotency_field: tuple[str, ...] = attrs.field(default=(), converter=_fields, kw_only=True)
     #: Whether the header has the key in double quotes, as the IETF's draft asks. Most services want a bare UUID.
     idempotency_quoted: bool = attrs.field(default=False, kw_only=True)
@@ -198,6 +198,10 @@ class Operation(Generic[In, Out]):
         has_no_fields = not (self.chunks.under or self.chunks.file) if self.chunks else self.sends_no_body
         if self.idempotency_field and has_no_fields and not (self.body or self.prepare):
             raise ConfigError("idempotency_field needs a request with fields; put {idempotency_key} in the path")
+        if self.chunks and self.prepare and idempotency.has_placeholder([self.chunks.beside, self.chunks.form]):
+            raise ConfigError(
+                "with prepare, the idempotency key goes in the Start; name its field in idempotency_field"
+            )
         if self.chunks and self.method in ("GET", "HEAD") and not self.prepare:
             raise ConfigError(f"method: a {self.method} has no body to carry a chunk")
         if not self.prepare:
@@ -230,3 +234,15 @@ def check_content_type(headers: Mapping[str, str], operation: Operation[Any, Any
                 f"headers: Content-Type is {value}, but the body is JSON; "
                 "remove the header, or send a form with body=lambda item: Body(data=...)"
             )
+
+
+def with_key_among_chunks(operation: Operation[In, Out]) -> Operation[In, Out]:
+    """Spell a chunk's ``idempotency_field`` as a placeholder, which counts in the chunk's size."""
+    chunks, fields = operation.chunks, operation.idempotency_field
+    if not (chunks and fields) or operation.prepare:
+        return operation
+    if chunks.under:
+        chunks = attrs.evolve(chunks, beside=idempotency.with_key_in(fields, chunks.beside, idempotency.PLACEHOLDER))
+    else:
+        chunks = attrs.evolve(chunks, form={**chunks.form, **dict.fromkeys(fields, idempotency.PLACEHOLDER)})
+    return attrs.evolve(operation, chunks=chunks, idempotency_field=())

@@ -50,6 +50,8 @@ class Reply:
     base_url: str = "https://service.invalid"
     #: What the request sent, as JSON and without its secrets, if it was a submission.
     sent: Any = attrs.field(default=None, kw_only=True, eq=False)
+    #: The items that it was made from, as JSON, where the request does not show them.
+    items: Any = attrs.field(default=None, kw_only=True, eq=False)
     _parsed: Any = attrs.field(init=False, eq=False, default=attrs.Factory(_parse, takes_self=True))
 
     def __repr__(self) -> str:
@@ -64,6 +66,11 @@ class Reply:
     def data(self) -> Any:
         """The body as JSON, whatever its content type claims; ``None`` if it is empty or not JSON."""
         return None if self._parsed is _NOT_JSON else self._parsed
+
+    @property
+    def ours(self) -> list[Any]:
+        """All that the reply may only be echoing."""
+        return [self.sent, self.items]
 
     def raise_for_status(self) -> None:
         """Raise this reply's `error`, unless the status is 2xx."""

@@ -42,6 +42,11 @@ def is_credential(name: str) -> bool:
     return bool(_IN_A_REQUEST.search(name))
 
 
+def is_secret_header(name: str) -> bool:
+    """The same for a header that an item fills in, where ``X-Partition-Key`` holds no secret."""
+    return is_credential_field(name) or is_credential(name.lower().removesuffix("key"))
+
+
 def says_who_calls(name: str) -> bool:
     """The same for a credential that can be replaced with the target staying the same, as ``project_key`` cannot."""
     return bool(_SAYS_WHO_CALLS.fullmatch(name))

@@ -78,7 +78,7 @@ def strings(template: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[s
             yield from strings(part, path)
 
 
-def map_strings(change: Callable[[str], str], data: Any) -> Any:
+def map_strings(change: Callable[[str], Any], data: Any) -> Any:
     if isinstance(data, Mapping):
         return {name: map_strings(change, value) for name, value in data.items()}
     if isinstance(data, list | tuple):

@@ -1,4 +1,4 @@
-"""The secrets that an operation's pydantic models declare, beyond the names in its ``secrets``."""
+"""The secrets that an operation's pydantic models and its headers imply, beyond the names in its ``secrets``."""
 
 from __future__ import annotations
 
@@ -7,18 +7,25 @@ from typing import Any, TypeVar
 
 import attrs
 
+from . import templates
 from .errors import InvalidItem
+from .idempotency import KEY
 from .operation import Operation
+from .secret_names import is_secret_header
 from .secrets import SecretNames, is_secret, without
-from .templates import strings
 from .types.pydantic import Revealed, fields_of_model, is_in_use, is_model, is_secret_type
 from .types.shapes import arguments_of, parts_of, plain_name
 
 AnyOperation = TypeVar("AnyOperation", bound=Operation[Any, Any])
 
 
-def with_typed_secrets(operation: AnyOperation) -> AnyOperation:
-    """Add each field of a type such as ``SecretStr``, and the aliases of every secret field."""
+def with_implied_secrets(operation: AnyOperation) -> AnyOperation:
+    """Add what goes into a credential, each field of a type such as ``SecretStr``, and every secret field's aliases."""
+    in_credentials = [
+        text for name, text in operation.headers.items() if is_secret_header(name) and templates.has_a_name(text)
+    ]
+    if hidden := {name.rpartition(".")[2] for name in templates.names(in_credentials)} - {KEY}:
+        operation = attrs.evolve(operation, secrets=operation.secrets | {frozenset(hidden).__contains__})
     if not is_in_use():
         return operation
     kinds: tuple[Any, Any] = operation.takes, operation.returns
@@ -31,7 +38,7 @@ def with_typed_secrets(operation: AnyOperation) -> AnyOperation:
 
 def check_secrets_are_known(fields: Any, names: SecretNames) -> None:
     """Raise `InvalidItem` for a ``SecretStr`` that the operation's types do not lead to, and so would not be masked."""
-    if is_in_use() and any(isinstance(text, Revealed) for _, text in strings(without(fields, names))):
+    if is_in_use() and any(isinstance(text, Revealed) for _, text in templates.strings(without(fields, names))):
         raise InvalidItem("the item has a SecretStr that could not be masked; name its model in takes")
 
 

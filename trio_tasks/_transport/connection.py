@@ -55,12 +55,12 @@ class Exchange(httpx.AsyncByteStream):
         self._reply: ReplyReader | None = None
         self._is_closed = False
 
-    async def fetch(self, request: bytes, on_status: Callable[[int], None], most_bytes: int) -> ReplyReader:
+    async def fetch(self, request: bytes, on_head: Callable[[ReplyReader], None], most_bytes: int) -> ReplyReader:
         """Send a small request that is encoded already, read the reply to its end or past a size, and close."""
         await self._send_first(request)
         reply = await self._read_head(self._read_timeout)
-        on_status(reply.status)
-        size, counted = 0, 0
+        on_head(reply)
+        size, counted = sum(map(len, reply.body)), len(reply.body)
         while not reply.is_complete and size <= most_bytes:
             reply.feed(await self._receive(self._read_timeout))
             size, counted = size + sum(map(len, reply.body[counted:])), len(reply.body)

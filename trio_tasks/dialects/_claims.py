@@ -19,9 +19,9 @@ def claim_of_reply(reply: Reply, *, read_states: bool = True) -> Claim | None:
     """Return what a reply says of its job apart from its code, if anything."""
     if not reply.content and reply.retry_after is not None:
         return Claim("running", "an empty body with Retry-After")
-    claim = words.claim_of_body(reply.data, reply.sent) if read_states else None
+    claim = words.claim_of_body(reply.data, reply.ours) if read_states else None
     if (claim is None or words.word(claim.label) in ("ok", "success")) and words.is_only_a_job_id(
-        reply.data, reply.sent
+        reply.data, reply.ours
     ):
         return Claim("running", "only a job's id")
     return claim
@@ -39,7 +39,7 @@ def ended(reply: Reply, claim: Claim | None) -> Done | Rejected | None:
     if refusal := refused(reply):
         return refusal
     error = field(reply, "error")
-    has_error = words.is_error(error) and not words.was_sent("error", error, reply.sent)
+    has_error = words.is_error(error) and not words.was_sent("error", error, reply.ours)
     kind, label = claim or ("succeeded", str(reply.status))
     if kind == "running":
         return None

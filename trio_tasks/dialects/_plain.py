@@ -67,7 +67,7 @@ class Http(Dialect):
         if self.status_field is None:
             return claim_of_reply(reply, read_states=False)
         claim, state = claim_of_reply(reply), field(reply, self.status_field)
-        if state is None or words.was_sent(self.status_field, state, reply.sent) or str(state) in ("200", "201", "204"):
+        if state is None or words.was_sent(self.status_field, state, reply.ours) or str(state) in ("200", "201", "204"):
             return claim
         if self.status_field != "status" and (named := words.claim_of_state(state)):
             return named  # The user has said which field is the job's, so any other is the result's.

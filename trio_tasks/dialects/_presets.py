@@ -43,7 +43,7 @@ class Tasks(Described):
         step = ended(reply, claim)
         state = field(reply, "status")
         # With no id, a body that has a status is no resource. It is a task if there is a link to one.
-        is_status = not has_id and state and not words.was_sent("status", state, reply.sent)
+        is_status = not has_id and state and not words.was_sent("status", state, reply.ours)
         if is_status and not isinstance(step, Rejected) and ("location" in reply.headers or field(reply, "self")):
             return super().start(reply)
         if step is None or (is_status and not isinstance(step, Rejected)):

@@ -14,7 +14,7 @@ import trio
 from trio_tasks import Body, Chunks, ConfigError, Failed, Lookup, Operation, Start, Succeeded, Unknown
 from trio_tasks._engine.job import submission
 from trio_tasks._journal import identity
-from trio_tasks.dialects import Described, Description, Immediate, Polling, Reading, Submitting
+from trio_tasks.dialects import Described, Description, Http, Immediate, Polling, Reading, Submitting
 
 from ...support import collect, connect, outcome_of
 
@@ -44,6 +44,14 @@ async def start_with_json(draft):
     return Start(body=Body(json={"upload": 7}))
 
 
+async def start_with_draft(draft):
+    return Start(body=draft.body)
+
+
+async def start_with_header(draft):
+    return Start(path="/other", headers={"X-Request": "s/{idempotency_key}"}, body=draft.body)
+
+
 def chunks(**options):
     return Chunks(max_items=2, atomic=True, linger=0, **options)
 
@@ -55,6 +63,9 @@ PLACES = {
     "field": ({"idempotency_field": "job.id"}, '"job":{"id":"KEY"}'),
     "form": ({"idempotency_field": "token", "body": lambda item: Body(data={"a": "b"})}, "a=b&token=KEY"),
     "start": ({"idempotency_field": "token", "prepare": start_with_json}, '{"upload":7,"token":"KEY"}'),
+    "dotted form": ({"idempotency_field": "a.b", "body": lambda item: Body(data={"c": "d"})}, "c=d&a.b=KEY"),
+    "draft": ({"idempotency_field": "token", "prepare": start_with_draft}, '"token":"KEY"'),
+    "start's header": ({"path": "/{idempotency_key}", "prepare": start_with_header}, "/other s/KEY"),
     "beside": ({"chunks": chunks(under="items", beside={"token": "{idempotency_key}"})}, '"token":"KEY"'),
     "field beside": ({"chunks": chunks(under="items"), "idempotency_field": "token"}, '"token":"KEY"'),
     "chunk's form": ({"chunks": chunks(file="f", form={"token": "{idempotency_key}"})}, '"token"\r\n\r\nKEY'),
@@ -69,7 +80,9 @@ async def test_a_lost_submission_is_repeated_exactly_with_its_key(autojump_clock
     first, second = (f"{one.url} {one.headers.get('x-request')} {one.content.decode()}" for one in service.requests)
     assert first == second
     assert expected in UUID.sub("KEY", first)
-    assert place in ("form", "start") or '"name":"{idempotency_key}"' in first  # The item's own text stays text.
+    assert (
+        place in ("form", "dotted form", "start") or '"name":"{idempotency_key}"' in first
+    )  # The item's own text stays text.
 
 
 async def test_each_item_has_a_key_of_its_own(autojump_clock):
@@ -112,7 +125,10 @@ async def test_a_body_with_no_place_for_the_key_is_not_sent(autojump_clock, item
     assert (type(await outcome_of(service, item, operation, dialect=Immediate())), service.requests) == (Failed, [])
 
 
-@pytest.mark.parametrize("options", [{"takes": None}, {"chunks": chunks()}])
+@pytest.mark.parametrize(
+    "options",
+    [{"takes": None}, {"chunks": chunks()}, {"chunks": chunks(under="a", beside=ITEM), "prepare": start_with_draft}],
+)
 def test_nor_is_such_an_operation_made(options):
     with pytest.raises(ConfigError, match="idempotency_field"):
         Operation("POST", "/jobs", idempotency_field="token", **options)
@@ -195,3 +211,70 @@ async def test_a_file_is_digested_in_another_thread(tmp_path, journal, monkeypat
     assert type(await outcome_of(Recorder(), path, operation, dialect=Immediate(), journal=journal)) is Succeeded
     assert len(threads) == 1
     assert threads != [threading.get_ident()]
+
+
+async def test_a_start_with_a_key_that_the_operation_does_not_have_is_not_sent(autojump_clock):
+    operation, service = Operation("POST", "/jobs", prepare=start_with_header), Recorder()
+    outcome = await outcome_of(service, ITEM, operation, dialect=Immediate())
+    assert ("must have it too" in outcome.error.message, service.requests) == (True, [])
+
+
+async def test_an_items_own_key_is_sent_and_makes_no_resend_safe(autojump_clock):
+    item, service = {"idempotency_key": "mine"}, Recorder(losses=1)
+    assert (
+        type(await outcome_of(service, item, Operation("POST", "/{idempotency_key}"), dialect=Immediate())) is Unknown
+    )
+    assert (
+        type(await outcome_of(service, item, Operation("GET", "/{idempotency_key}"), dialect=Immediate())) is Succeeded
+    )
+    assert [one.url.path for one in service.requests] == ["/mine", "/mine"]
+
+
+async def test_a_chunk_never_goes_under_the_key_of_one_of_its_items(autojump_clock):
+    operation = Operation("POST", "/{idempotency_key}", chunks=chunks())
+    await outcome_of(service := Recorder(), {"idempotency_key": "mine"}, operation, dialect=Immediate())
+    assert UUID.fullmatch(service.requests[0].url.path[1:])
+
+
+@pytest.mark.parametrize("then", [{"idempotency_header": "X-Request"}, {"idempotency_field": "other"}])
+async def test_a_key_that_has_moved_makes_no_resend_safe(autojump_clock, journal, then):
+    for options, losses in (then, 1000), ({"idempotency_field": "token"}, 0):
+        service, operation = Recorder(losses), Operation("POST", "/jobs", **options)
+        assert type(await outcome_of(service, ITEM, operation, dialect=Immediate(), journal=journal)) is Unknown
+    assert service.requests == []
+
+
+async def test_an_edit_is_noticed_in_text_that_looks_like_the_key(autojump_clock, journal):
+    operation, service = Operation("POST", "/jobs", idempotency_field="token"), Recorder()
+    for word in "one", "two":
+        await outcome_of(service, {"text": word + "{idempotency_key}"}, operation, dialect=Immediate(), journal=journal)
+    assert len(service.requests) == 2
+
+
+async def test_the_key_counts_in_a_chunks_size(autojump_clock):
+    operation = Operation("POST", "/jobs", idempotency_field="token", chunks=chunks(under="a", max_bytes=70))
+    async with connect(service := Recorder(), dialect=Immediate()) as client:
+        await collect(client, ["0123456789"] * 2, operation)
+    assert [len(one.content) for one in service.requests] == [67, 67]
+
+
+@pytest.mark.parametrize("header", ["Authorization", "Private-Token", "X-Api-Key", "Cookie"])
+async def test_all_of_a_credential_is_masked_and_may_be_renewed(autojump_clock, journal, header):
+    def refuse(request):
+        return httpx.Response(409, text=request.headers[header])
+
+    headers = {header: "Bearer fixed-part:{code}"}
+    operation = Operation("POST", "/jobs", headers=headers, body=lambda item: Body(json=item["id"]))
+    outcome = await outcome_of(refuse, {"id": 1, "code": "first-value"}, operation)
+    assert outcome.error.message == "Bearer ***:***"
+    for code in "first-value", "second-value":
+        await outcome_of(
+            service := Recorder(), {"id": 1, "code": code}, operation, dialect=Immediate(), journal=journal
+        )
+    assert service.requests == []
+
+
+async def test_an_echo_of_an_item_that_was_sent_in_a_form_is_no_status(autojump_clock):
+    operation = Operation("POST", "/jobs", body=lambda item: Body(data={"payload": json.dumps(item)}))
+    service = Recorder(body={"id": 1, "status": "failed"})
+    assert type(await outcome_of(service, {"status": "failed"}, operation, dialect=Http())) is Succeeded

@@ -45,7 +45,7 @@ def check_not_a_notice(reply: Reply, kind: Any = None) -> None:
         return
     status = data.get("status")
     has_a_state = isinstance(status, str) and not (_OUT_OF_SERVICE.search(status) or status.lower() == "error")
-    if not has_a_state and _says_out_of_service(set(texts_in(data)) - set(texts_in(reply.sent))):
+    if not has_a_state and _says_out_of_service(set(texts_in(data)) - set(texts_in(reply.ours))):
         raise recast(reply.unexpected("the service's answer"), StandIn)
 
 

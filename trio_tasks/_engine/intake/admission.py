@@ -38,7 +38,6 @@ from ..._model import templates
 from ..._model.errors import ConfigError, InvalidItem, ProtocolError
 from ..._model.idempotency import without_key
 from ..._model.operation import sent_value, value_of
-from ..._model.secret_names import is_credential_field
 from ..._model.secrets import Mask, is_secret, secrets_in, texts_in, with_credentials, without
 from ..._model.ticket import Ticket
 from ..._model.typed_secrets import check_secrets_are_known
@@ -71,16 +70,11 @@ class Admission:
         """With a ``ticket``, the call is a ``wait``."""
         self._endpoint, self._key, self._history, self._ticket = endpoint, resuming.key, history, ticket
         self.rules, self.clock = resuming.rules(endpoint), Clock()
-        operation = endpoint.operation
-        self._placeholders, secrets = operation.placeholders, with_credentials(operation.secrets)
-        #: What goes into a header that is a credential, or into any header under a secret name.
-        self._secret_placeholders = [
-            name
-            for header, text in operation.headers.items()
-            for name in templates.names(text)
-            if name in self._placeholders and name not in templates.names(operation.path)
-            if is_credential_field(header) or is_secret(name.rpartition(".")[2], secrets)
-        ]
+        operation, secrets = endpoint.operation, with_credentials(endpoint.operation.secrets)
+        in_path = templates.names(operation.path)
+        in_headers = templates.names(list(filter(templates.has_a_name, operation.headers.values())))
+        self._secret_placeholders = [name for name in in_headers if is_secret(name.rpartition(".")[2], secrets)]
+        self._placeholders = in_path + [name for name in in_headers if name not in self._secret_placeholders]
 
     @property
     def oldest_format(self) -> int | None:
@@ -151,8 +145,8 @@ class Admission:
         request, operation = item.request, self._endpoint.operation
         assert request
         more = await digests_of_sources(request.upload, bool(item.secrets)) if request.upload else []
-        names = [name for name in self._placeholders if name not in self._secret_placeholders]
-        more += [value_of(name, None, item.given) for name in names if sent_value(name, request.fields) is None]
+        unsent = [name for name in self._placeholders if sent_value(name, request.fields) is None]
+        more += [value for name in unsent if (value := value_of(name, None, item.given)) is not None]
         fields = (
             without_key(request.fields, operation.idempotency_field) if operation.idempotency_field else request.fields
         )

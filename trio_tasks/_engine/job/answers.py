@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import attrs
 import trio
 
 from ..._core.governor.turns import COSTLY, Feedback, Turn
@@ -73,7 +74,7 @@ def _record_job(job: Job, reply: Reply) -> None:
     """Record the job that this reply has started, or raise why it has not."""
     endpoint, now = job.endpoint, job.ledger.clock.now()
     chunks, name = endpoint.operation.chunks, endpoint.dialect.name
-    step = endpoint.dialect.start(reply)
+    step = endpoint.dialect.start(reply if endpoint.is_plain else attrs.evolve(reply, items=job.sent()))
     keys, ending = job.keys(), endpoint.ending_to_read(step, reply)
     if isinstance(step, Poll):
         hidden = endpoint.url_credentials.hidden

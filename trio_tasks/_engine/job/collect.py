@@ -83,7 +83,7 @@ async def _confirm(job: Job, links: FreshLinks) -> bool:
         now, chunks = job.ledger.clock.now(), endpoint.operation.chunks
         if reply.is_web_page:  # A login page, most likely.
             return events.Unaccounted(job.mask().error(reply.unexpected("the result")), now)
-        match step := endpoint.dialect.confirm(attrs.evolve(reply, sent=sent)):
+        match step := endpoint.dialect.confirm(attrs.evolve(reply, items=sent)):
             case Poll():
                 raise reply.unexpected("the result")
             case Rejected(error, label):

@@ -109,7 +109,7 @@ class Job:
         )
 
     def sent(self) -> object:
-        """The JSON of the submission, as far as it is known."""
+        """The JSON of its items, as far as it is known."""
         fields = [item.request.fields for item in self.items if item.request]
         return fields[0] if fields and not self.endpoint.operation.chunks else fields
 

@@ -96,8 +96,10 @@ async def prepare(job: Job) -> Start | None:
 
 
 async def digest_of(job: Job, start: Start | None) -> str | None:
-    """Tell one request from another, where the item does not: a chunk's items and their order, and its `Start`."""
-    indexes = job.indexes if job.endpoint.operation.chunks else None
+    """Tell one request from another, where the item does not: by its chunk's items, its key's place and its `Start`."""
+    operation = job.endpoint.operation
+    places = [] if operation.idempotency_header else job.endpoint.key_places
+    indexes = [*job.indexes, *places] if operation.chunks else places or None
     if start is None:
         return digest(repr(indexes)) if indexes else None
     mask = job.ledger.mask(job.items)

@@ -51,9 +51,11 @@ async def start(job: Job) -> None:
                 if prepared is None:
                     return
                 prepared_for, made_for = items, None
-            if endpoint.takes_key:
+            if key or (endpoint.takes_key and endpoint.takes_key_for(items[0].given, items[0].fields)):
                 digest = await digest_of(job, prepared)
-                if key and not key.start and key.request not in (None, digest):
+                # A journal may have a header's key with no digest.
+                is_known = key and (key.start or (key.request is None and endpoint.operation.idempotency_header))
+                if key and not is_known and key.request != digest:
                     job.tell(events.CannotRepeat())
                     continue
                 unused_key = unused_key or _new_key(job)
@@ -134,8 +136,7 @@ async def _attempt(
     job.batch.grace.add(evidence)
     try:
         await ledger.on_disk()
-        if ledger.journal:
-            evidence.progress()
+        evidence.progress()
         fact = await job.endpoint.sender.send(
             evidence,
             submission.method,

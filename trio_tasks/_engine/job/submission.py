@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,9 +12,10 @@ from ..._core.item.states import IdempotencyKey
 from ..._http.bodies import Content, chunk_body
 from ..._model import idempotency
 from ..._model.body import Body
-from ..._model.errors import ConfigError
+from ..._model.errors import ConfigError, InvalidItem
 from ..._model.functions import Start
 from ..._model.secrets import with_credentials, without
+from ..._model.templates import map_strings
 from .job import Job
 
 
@@ -41,16 +43,20 @@ def submission_of(job: Job, start: Start | None, key: IdempotencyKey | None) -> 
 
     bare_key = key.value.strip('"') if key else ""
     body, sent = _body_of(job, start, bare_key)
+    sent = without(sent, operation.secrets)
     if operation.body or start or operation.chunks:  # These may have secrets under names of their own.
-        sent = job.ledger.mask(job.items).for_storing().data(without(sent, with_credentials(operation.secrets)))
-    else:
-        sent = without(sent, operation.secrets)
-    method, url = operation.method, endpoint.url_for(item.given, own.fields, bare_key)
-    headers = endpoint.dialects_headers(sent, bare_key) | endpoint.own_headers(item.given, own.fields, bare_key)
+        mask = job.ledger.mask(job.items).for_storing()
+        sent = without(sent, with_credentials(operation.secrets))
+        sent = map_strings(lambda text: text if mask.data(text) == text else None, sent)
+    given, fields = (None, None) if operation.chunks else (item.given, own.fields)
+    method, url = operation.method, endpoint.url_for(given, fields, bare_key)
+    headers = endpoint.dialects_headers(sent, bare_key) | endpoint.own_headers(given, fields, bare_key)
     if start:
+        if not key and idempotency.has_placeholder([start.path, start.headers]):
+            raise ConfigError("the Start has {idempotency_key}, so the operation's path or headers must have it too")
         method = (start.method or method).upper()
         url = endpoint.url(idempotency.with_key(start.path, bare_key)) if start.path else url
-        headers |= start.headers
+        headers |= idempotency.with_key(start.headers, bare_key)
     if key and operation.idempotency_header:
         headers[operation.idempotency_header] = key.value
     elif key and start and not (operation.idempotency_field or bare_key in repr([url, headers])):
@@ -60,25 +66,23 @@ def submission_of(job: Job, start: Start | None, key: IdempotencyKey | None) -> 
 
 def _body_of(job: Job, start: Start | None, key: str) -> tuple[Content | Body, Any]:
     """Return the body with the key in it, and what it says, as JSON."""
-    operation, own = job.endpoint.operation, job.items[0].request
+    fields, own = job.endpoint.operation.idempotency_field, job.items[0].request
     assert own
-
-    def keyed(data: Any) -> Any:
-        return idempotency.with_key_in(operation.idempotency_field, data, key)
-
-    if (chunks := operation.chunks) and not start:
+    if (chunks := job.endpoint.operation.chunks) and not start:
         if key:
-            beside, form = idempotency.with_key(chunks.beside, key), idempotency.with_key(chunks.form, key)
-            beside, form = (keyed(beside), form) if chunks.under else (beside, keyed(form))
+            beside, form = idempotency.with_key([chunks.beside, chunks.form], key)
             chunks = attrs.evolve(chunks, beside=beside, form=form)
         requests = [item.request for item in job.items if item.request]
         return chunk_body(chunks, [one.body for one in requests]), chunks.around([one.fields for one in requests])
     body = start.body if start else own.upload
-    if body is None and not operation.idempotency_field:
+    if body is None and not fields:
         return Content(own.body), own.fields
+    if fields and body and body.content is not None:
+        if not (isinstance(body.content, bytes) and body.content_type == "application/json"):
+            raise InvalidItem("the request is no JSON or form, so it has no field for the idempotency key")
+        body = Body(json=json.loads(body.content))  # As a draft's own body is.
     if body is None or body.json is not None:
-        data = keyed(body.json if body else own.fields)
+        data = idempotency.with_key_in(fields, body.json if body else own.fields, key)
         return Body(json=data), data
-    if operation.idempotency_field:
-        body = attrs.evolve(body, data=keyed(body.data if body.content is None else body.content))
-    return body, dict(body.data) or job.sent()
+    form = {**body.data, **dict.fromkeys(fields, key)}
+    return attrs.evolve(body, data=form), form
