@@ -56,6 +56,7 @@ def test_a_name_that_is_only_the_files_column_stops_the_import(run):
     "where",
     [
         'body = { name = "{name}", note = "{note}", jobs = [{ id = "x-{idempotency_key}" }] }',
+        'body = { name = "{name}", note = "{note}", jobs = [{ id = "x-{idempotency_key}", note = "{note}" }] }',
         'constants.jobs = [{ id = "x-{idempotency_key}" }]',
     ],
 )
@@ -63,6 +64,7 @@ def test_a_key_in_the_body_is_repeated_and_a_cell_is_never_taken_for_one(run, wh
     result, sent = run(f'request.path = "/x"\n{where}\n{COLUMNS}', losses=1)
     first, second = (json.loads(one.content) for one in sent if one.method == "POST")
     assert (result.exit_code, first, first["note"], len(first["jobs"][0]["id"])) == (0, second, "{idempotency_key}", 38)
+    assert first["jobs"][0].get("note", first["note"]) == first["note"]
 
 
 def test_a_key_can_be_added_to_an_import_that_is_half_done(run):
@@ -84,6 +86,7 @@ def test_a_column_of_that_name_keeps_its_value(run):
     [
         'request.headers.X-Code = "{code}"\nbody.name = "{name}"',
         'constants.line = "code: {code}"',
+        'body.login = "{name}:{code}"',
     ],
 )
 def test_a_secret_column_stays_secret_wherever_it_goes(run, where):
@@ -100,3 +103,36 @@ def test_a_secret_column_stays_secret_wherever_it_goes(run, where):
 def test_an_empty_cell_in_a_path_is_not_filled_from_elsewhere(run, name):
     result, sent = run(f'request.path = "/x/{{{name}}}"', f"name,{name}\nada,\n")
     assert (result.exit_code, sent) == (1, [])
+
+
+def test_a_cell_beside_the_key_is_still_part_of_its_row(run):
+    profile = 'request.path = "/x"\nbody = { name = "{name}", ref = "{note}:{idempotency_key}" }\n' + COLUMNS
+    run(profile, "name,note\nada,a\n")
+    result, sent = run(profile, "name,note\nada,b\n")
+    assert (result.exit_code, "changed after succeeding" in result.output, sent) == (1, True, [])
+
+
+def test_a_column_replaces_a_constant_that_is_the_key(run):
+    _, [request] = run('request.path = "/x"\nconstants.note = "{idempotency_key}"\n' + COLUMNS, "name,note\nada,mine\n")
+    assert json.loads(request.content)["note"] == "mine"
+
+
+def test_a_cell_that_is_null_is_sent(run):
+    profile = 'request.path = "/x"\nbody = { name = "{name}", more = "{more}" }\n'
+    _, [request] = run(profile + 'columns = { name = {}, more = { type = "json" } }', "name,more\nada,null\n")
+    assert json.loads(request.content) == {"name": "ada", "more": None}
+
+
+def test_the_account_in_a_credential_tells_rows_apart(run):
+    profile = 'request = { path = "/x", headers.Authorization = "{note}:{password}" }\nbody.name = "{name}"\n'
+    for account, code in ("a", 0), ("b", 1):
+        result, _ = run(profile + COLUMNS + "password = {}", f"name,note,password\nada,{account},hunter2\n")
+        assert result.exit_code == code
+
+
+@pytest.mark.parametrize(
+    ("constant", "note"), [('note = "{idempotency_key}"', "mine"), ('a = "{note}-{idempotency_key}"', "")]
+)
+def test_a_row_that_goes_without_the_key_is_not_resent(run, constant, note):
+    result, sent = run(f'request.path = "/x"\nconstants.{constant}\n{COLUMNS}', f"name,note\nada,{note}\n", losses=1)
+    assert (result.exit_code, [one.method for one in sent].count("POST")) == (3, 1)

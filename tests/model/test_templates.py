@@ -54,7 +54,7 @@ def test_escaped_text_is_itself(text):
     assert (fill_json(escaped(text), {}.get), names(escaped(text))) == (text, [])
 
 
-@pytest.mark.parametrize("value", [None, "", "a\r\nX-Admin: 1", "é", {"a": 1}])
+@pytest.mark.parametrize("value", [None, "", "a ", "a\r\nX-Admin: 1", "é", {"a": 1}])
 def test_what_cannot_stand_in_a_header(value):
     with pytest.raises(Unfillable):
         fill_header("x {a}", {"a": value}.get)

@@ -64,18 +64,21 @@ class Endpoint:
         places = [text for text in (operation.path, *self.header_templates) if idempotency.KEY in templates.names(text)]
         if chunks and idempotency.has_placeholder([chunks.beside, chunks.form]):
             places.append("chunk")
-        return [*places, *operation.idempotency_field]
+        return places + (["body"] if callable(operation.idempotency_field) else list(operation.idempotency_field))
 
     @functools.cached_property
     def takes_key(self) -> bool:
         return bool(self.operation.idempotency_header or self.key_places)
 
     def takes_key_for(self, given: Any, fields: Any) -> bool:
-        """An item's own ``idempotency_key`` fills the placeholder, and nobody has said that it makes a resend safe."""
-        operation = self.operation
-        if not self.key_places or operation.idempotency_header or operation.idempotency_field or operation.chunks:
-            return self.takes_key
-        return value_of(idempotency.KEY, fields, given) is None
+        """Whether the key would really go with this item. A value of its own may be there instead."""
+        operation, field = self.operation, self.operation.idempotency_field
+        if operation.idempotency_header or operation.chunks or (field and not callable(field)):
+            return True
+        if callable(field) and field(given, "one") != field(given, "another"):
+            return True
+        is_named = idempotency.KEY in templates.names([operation.path, self.header_templates])
+        return is_named and value_of(idempotency.KEY, fields, given) is None
 
     @functools.cached_property
     def is_plain(self) -> bool:
@@ -116,8 +119,13 @@ class Endpoint:
     def url_for(self, given: Any, fields: Any, key: str | None, path: str | None = None) -> str:
         """Fill in a path, by default the operation's, or raise `InvalidItem`."""
         path = path or self.operation.path
+        if "{" not in path:
+            return self.url(path)
+        values = _values_of(given, fields, key)
         try:
-            return self.url(templates.fill_url(path, _values_of(given, fields, key)) if "{" in path else path)
+            return self.url(
+                templates.fill_url(path, lambda name: None if isinstance(one := values(name), list) else one)
+            )
         except templates.Unfillable as unfillable:
             raise InvalidItem(f"the item has no {unfillable.name.rpartition('.')[2]} that can stand in a URL") from None
 
@@ -280,7 +288,7 @@ def _values_of(given: Any, fields: Any, key: str | None) -> templates.Values:
 
     def value(name: str) -> Any:
         found = value_of(name, fields, given)
-        return key if found is None and name == idempotency.KEY else None if isinstance(found, list) else found
+        return key if found is None and name == idempotency.KEY else found
 
     return value
 

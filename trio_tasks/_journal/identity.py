@@ -51,8 +51,8 @@ class Target:
     """Where a call sends its items, and as whom."""
 
     digest: str
-    #: Format 1 counted the credentials in an operation's path and form as part of the target.
-    format_1_digest: str
+    #: Earlier releases counted ``{idempotency_key}`` as part of the target, and format 1 the credentials too.
+    earlier_digests: tuple[str, str]
     host: str
     #: A digest of the headers that select a tenant.
     tenant: str
@@ -80,12 +80,14 @@ def target_of(base_url: str, base_query: Pairs, headers: Pairs, operation: Opera
     query = sorted(pair for pair in base_query if not says_who_calls(pair[0]))
     path, form = operation.path.lstrip("/"), dict(operation.chunks.form) if operation.chunks else {}
     bare_form = {name: value for name, value in without_key(form).items() if not _is_credential(name, value)}
-    bare_path = path
-    if "?" in path:
-        start, _, rest = path.partition("?")
-        kept = [part for part in rest.split("&") if not _is_credential(*part.partition("=")[::2])]
-        kept = [part for part in kept if not has_placeholder(part)]
-        bare_path = f"{start}?{'&'.join(kept)}" if kept else start
+    start, _, rest = path.partition("?")
+    kept = [part for part in rest.split("&") if not _is_credential(*part.partition("=")[::2])] if "?" in path else []
+
+    def digest_with(pairs: list[str], form: dict[str, str]) -> str:
+        return digest(
+            _canonical([base_url, query, operation.method, f"{start}?{'&'.join(pairs)}" if pairs else start, form])
+        )
+
     telling = sorted(
         (name.lower(), value)
         for name, value in headers
@@ -94,8 +96,8 @@ def target_of(base_url: str, base_query: Pairs, headers: Pairs, operation: Opera
     tenant = [pair for pair in telling if _NAMES_A_TENANT.search(pair[0]) and not is_credential(pair[0])]
     caller = [*telling, *sorted(pair for pair in base_query if pair not in query), *credentials_in(operation)]
     return Target(
-        digest=digest(_canonical([base_url, query, operation.method, bare_path, bare_form])),
-        format_1_digest=digest(_canonical([base_url, query, operation.method, path, form])),
+        digest=digest_with([part for part in kept if not has_placeholder(part)], bare_form),
+        earlier_digests=(digest_with(kept, bare_form), digest_with([rest] if "?" in path else [], form)),
         host=re.sub(r"[^\w.-]", "-", base_url.split("/")[2])[:100],
         tenant=digest(_canonical(tenant)),
         caller=_canonical(caller) if caller else "",
@@ -146,7 +148,7 @@ def _is_an_api_key(name: str, value: Any) -> bool:
 def settings_in(body: Body, mask: Mask, has_secrets: bool) -> Any:
     """Return all that a body says, but for its files' content and the names that they have on disk."""
     files = {field: [file[0], *file[2:]] if isinstance(file, tuple) else None for field, file in body.files.items()}
-    said = {"json": without_key(body.json), "data": without_key(body.data), "files": files}
+    said = {"json": body.json, "data": dict(body.data), "files": files}
     return [without_secrets(said, mask, is_suspect=has_secrets), body.content_type]
 
 

@@ -73,7 +73,7 @@ class Journal:
 
     def _find(self, target: Target, key: str) -> tuple[int, bool]:
         query = """SELECT id, key FROM targets WHERE digest = ? AND EXISTS (SELECT 1 FROM items WHERE target = id)"""
-        for name in target.digest, target.format_1_digest:
+        for name in target.digest, *target.earlier_digests:
             for number, known in self._db.execute(query, (name,)).fetchall():
                 if known != key:
                     raise another_key(self.path, f"{known}, not by {key}")
@@ -137,15 +137,15 @@ class Journal:
 def find_in(folder: Path, target: Target) -> Path:
     """Return the path of a target's own journal in a folder, whether or not it exists yet."""
     path = folder / target.file_name
-    if target.digest == target.format_1_digest or path.exists():
+    if {target.digest} == set(target.earlier_digests) or path.exists():
         return path
     # Format 1 named the file after a credential too, and that may have been replaced since the file was last used.
     for other in sorted(folder.glob(f"trio-tasks-{target.host}-*.journal")):
         with explained("open", str(other)):
             db, version = schema.open_locked(real_path := os.path.realpath(other), str(other))
             try:
-                query = "SELECT 1 FROM targets WHERE digest IN (?, ?)"
-                if version and db.execute(query, (target.digest, target.format_1_digest)).fetchone():
+                query = "SELECT 1 FROM targets WHERE digest IN (?, ?, ?)"
+                if version and db.execute(query, (target.digest, *target.earlier_digests)).fetchone():
                     return other
             finally:
                 schema.close(db, real_path)

@@ -14,7 +14,7 @@ from . import idempotency, templates
 from .body import Body
 from .chunks import Chunks
 from .errors import ConfigError, ProtocolError
-from .expressions import check, expression, search
+from .expressions import check, expression, is_plain_path, search
 from .functions import Draft, FinishedJob, LostJob, Start
 from .secrets import Mask, SecretNames
 from .settings import TOKEN, not_negative, positive, several
@@ -37,14 +37,14 @@ def value_of(name: str, fields: Any, item: Any) -> Any:
     value = getattr(item, attribute, None)
     if rest and isinstance(value, dict):
         value = value.get(rest)
-    return value if isinstance(value, str | int | float) else None
+    return value if isinstance(value, str | int | float | list) else None
 
 
 def sent_value(name: str, fields: Any) -> Any:
     value = fields
     for part in name.split("."):
         value = value.get(part) if isinstance(value, dict) else None
-    if value is None and re.search(r'[\["(]', name):
+    if value is None and not is_plain_path(name):
         with contextlib.suppress(ProtocolError):
             return search(name, fields)
     return value
@@ -78,8 +78,8 @@ def _upper(text: str) -> str:
     return text.upper()
 
 
-def _fields(fields: str | Iterable[str] | None) -> tuple[str, ...]:
-    return several(fields or ())
+def _fields(fields: str | Iterable[str] | Callable[[Any, str], Any] | None) -> Any:
+    return fields if callable(fields) else several(fields or ())
 
 
 def _names(secrets: Iterable[str | Callable[[str], bool]]) -> SecretNames:
@@ -166,7 +166,10 @@ class Operation(Generic[In, Out]):
     #: The header in which the service takes an idempotency key, which makes a resend safe.
     idempotency_header: str | None = attrs.field(default=None, validator=token, kw_only=True)
     #: Or the field of the form or the JSON, with dots for nesting, that takes one. A chunk's is beside its items.
-    idempotency_field: tuple[str, ...] = attrs.field(default=(), converter=_fields, kw_only=True)
+    #: For any other shape, give a function of the item and the key that returns the whole JSON.
+    idempotency_field: tuple[str, ...] | Callable[[In, str], Any] = attrs.field(
+        default=(), converter=_fields, kw_only=True
+    )
     #: Whether the header has the key in double quotes, as the IETF's draft asks. Most services want a bare UUID.
     idempotency_quoted: bool = attrs.field(default=False, kw_only=True)
     #: Seconds for which the service is sure to remember a key.
@@ -198,6 +201,8 @@ class Operation(Generic[In, Out]):
         has_no_fields = not (self.chunks.under or self.chunks.file) if self.chunks else self.sends_no_body
         if self.idempotency_field and has_no_fields and not (self.body or self.prepare):
             raise ConfigError("idempotency_field needs a request with fields; put {idempotency_key} in the path")
+        if callable(self.idempotency_field) and (self.chunks or self.prepare):
+            raise ConfigError("with chunks or prepare, idempotency_field must be a field's name")
         if self.chunks and self.prepare and idempotency.has_placeholder([self.chunks.beside, self.chunks.form]):
             raise ConfigError(
                 "with prepare, the idempotency key goes in the Start; name its field in idempotency_field"
@@ -239,7 +244,7 @@ def check_content_type(headers: Mapping[str, str], operation: Operation[Any, Any
 def with_key_among_chunks(operation: Operation[In, Out]) -> Operation[In, Out]:
     """Spell a chunk's ``idempotency_field`` as a placeholder, which counts in the chunk's size."""
     chunks, fields = operation.chunks, operation.idempotency_field
-    if not (chunks and fields) or operation.prepare:
+    if not (chunks and fields) or operation.prepare or callable(fields):
         return operation
     if chunks.under:
         chunks = attrs.evolve(chunks, beside=idempotency.with_key_in(fields, chunks.beside, idempotency.PLACEHOLDER))

@@ -44,7 +44,7 @@ def is_credential(name: str) -> bool:
 
 def is_secret_header(name: str) -> bool:
     """The same for a header that an item fills in, where ``X-Partition-Key`` holds no secret."""
-    return is_credential_field(name) or is_credential(name.lower().removesuffix("key"))
+    return is_credential(name) and not re.search("(partition|idempotency|routing|object).key", name, re.IGNORECASE)
 
 
 def says_who_calls(name: str) -> bool:

@@ -18,7 +18,7 @@ from .errors import ConfigError
 #: It returns None for a name that has no value.
 Values: TypeAlias = Callable[[str], Any]
 _TOKEN = re.compile(r"""(?P<json>\{(?=\s*(?:"[^"{}]*"\s*:|\})))|\{\{|\{(?P<name>[^{}]+)\}|\}\}?|\{|[^{}]+""")
-_NAME_IN_BRACES = re.compile(r"\{\+?[^\W\d]\w*(\.[^{}]+)?\}")
+_NAME_IN_BRACES = re.compile(r"\{\+?[^\W\d]\w*(-[a-z]+)*(\.[^{}]+)?\}")
 _NOTHING: Any = object()
 
 
@@ -101,7 +101,8 @@ def check(template: Any, where: str, check_name: Callable[[str], None]) -> None:
 
 def is_template(text: str, is_known: Callable[[str], object]) -> bool:
     """A header or a constant is one only if it names something known. Other braces may be JSON's or a query's."""
-    return any(map(is_known, names(text))) and not re.search(r"\w\{\w+\}\}", text)  # As in {user{id}}.
+    is_a_query = parse(text).has_stray_brace and re.search(r"\w\{\w+\}\}", text)  # As {user{id}} is.
+    return any(map(is_known, names(text))) and not is_a_query
 
 
 def has_a_name(header: str) -> bool:
@@ -154,7 +155,7 @@ def fill_header(text: str, values: Values) -> str:
     header = ""
     for part in parse(text).parts:
         header += part if isinstance(part, str) else _in_header(part, values(part.name))
-    return header.strip()
+    return header
 
 
 def _in_header(placeholder: Placeholder, value: Any) -> str:
@@ -163,7 +164,7 @@ def _in_header(placeholder: Placeholder, value: Any) -> str:
         text = _in_text(placeholder, value, ensure_ascii=True)
     elif placeholder.quote == '"':
         text = re.sub(r'["\\]', r"\\\g<0>", text)
-    if not (text.isascii() and text.isprintable()):
+    if not (text.isascii() and text.isprintable()) or (text != text.strip() and not placeholder.quote):
         raise Unfillable(placeholder.name)
     return text
 
@@ -174,13 +175,16 @@ def _required_text(placeholder: Placeholder, value: Any) -> str:
     return _as_text(value)
 
 
-def fill_json(template: Any, values: Values, wanted: Callable[[list[str]], bool] = bool) -> Any:
-    """Return the JSON, or None if nothing is left of it. ``wanted`` can leave out a string, given its placeholders."""
+def fill_json(template: Any, values: Values | Mapping[str, Any], wanted: Callable[[list[str]], bool] = bool) -> Any:
+    """Return the JSON, or None if nothing is left of it. ``wanted`` can leave out a string, given its placeholders.
+
+    In a mapping, None is a value.
+    """
     filled = _fill_json(template, values, wanted)
     return None if filled is _NOTHING else filled
 
 
-def _fill_json(template: Any, values: Values, wanted: Callable[[list[str]], bool]) -> Any:
+def _fill_json(template: Any, values: Values | Mapping[str, Any], wanted: Callable[[list[str]], bool]) -> Any:
     if isinstance(template, str):
         value, named = _fill_string(parse(template), values), names(template)
         return value if value is not _NOTHING and (not named or wanted(named)) else _NOTHING
@@ -194,13 +198,14 @@ def _fill_json(template: Any, values: Values, wanted: Callable[[list[str]], bool
     return kept if isinstance(template, Mapping) else list(kept.values())
 
 
-def _fill_string(template: Template, values: Values) -> Any:
-    found = {placeholder: values(placeholder.name) for placeholder in template.placeholders}
-    given = [value for placeholder in template.placeholders if (value := found[placeholder]) is not None]
+def _fill_string(template: Template, values: Values | Mapping[str, Any]) -> Any:
+    if not isinstance(values, Mapping):
+        values = {one.name: value for one in template.placeholders if (value := values(one.name)) is not None}
+    given = [values[one.name] for one in template.placeholders if one.name in values]
     if len(template.parts) == len(given) == 1:
         return given[0]
     if len(given) == len(template.placeholders):
-        return "".join(part if isinstance(part, str) else _in_text(part, found[part]) for part in template.parts)
+        return "".join(part if isinstance(part, str) else _in_text(part, values[part.name]) for part in template.parts)
     # A name can do without one of its words. "{first}.{last}@corp" would be someone else's address.
     is_only_words = not any(isinstance(part, str) and part.strip() for part in template.parts)
     return " ".join(map(_as_text, given)) if given and is_only_words else _NOTHING

@@ -44,6 +44,8 @@ class Scanner:
     def __init__(self, pieces: Iterator[str], decoder: json.JSONDecoder) -> None:
         self._pieces, self._decoder = pieces, decoder
         self._window, self._at = "", 0
+        #: The characters that have been read since the last element of an array.
+        self._taken = 0
 
     def peek(self) -> str:
         """Return the next character that is no space, or nothing at the end."""
@@ -73,13 +75,18 @@ class Scanner:
 
     def elements(self) -> Iterator[Any]:
         """Yield the values of the array that comes next."""
-        return (self.value() for _ in self._members("[", "]"))
+        for _ in self._members("[", "]"):
+            self._taken = 0
+            yield self.value()
+        self._taken = 0
 
     def names(self) -> Iterator[str]:
         """Yield the names of the object that comes next. The caller must read the value after each."""
         for _ in self._members("{", "}"):
             if self.peek() != '"':
                 raise Malformed("Expecting a name in double quotes")
+            if self._taken > LONGEST_RECORD:
+                raise PastLimit(TOO_LONG)
             name = self.value()
             self._take(":")
             yield name
@@ -106,5 +113,5 @@ class Scanner:
         while added <= min(unread, LONGEST_RECORD + 2 - unread) and (piece := next(self._pieces, None)) is not None:
             parts.append(piece)
             added += len(piece)
-        self._window, self._at = "".join(parts), 0
+        self._window, self._at, self._taken = "".join(parts), 0, self._taken + added
         return added > 0

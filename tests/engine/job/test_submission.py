@@ -63,6 +63,7 @@ PLACES = {
     "field": ({"idempotency_field": "job.id"}, '"job":{"id":"KEY"}'),
     "form": ({"idempotency_field": "token", "body": lambda item: Body(data={"a": "b"})}, "a=b&token=KEY"),
     "start": ({"idempotency_field": "token", "prepare": start_with_json}, '{"upload":7,"token":"KEY"}'),
+    "function": ({"idempotency_field": lambda item, key: [item, key]}, '"KEY"]'),
     "dotted form": ({"idempotency_field": "a.b", "body": lambda item: Body(data={"c": "d"})}, "c=d&a.b=KEY"),
     "draft": ({"idempotency_field": "token", "prepare": start_with_draft}, '"token":"KEY"'),
     "start's header": ({"path": "/{idempotency_key}", "prepare": start_with_header}, "/other s/KEY"),
@@ -258,7 +259,7 @@ async def test_the_key_counts_in_a_chunks_size(autojump_clock):
     assert [len(one.content) for one in service.requests] == [67, 67]
 
 
-@pytest.mark.parametrize("header", ["Authorization", "Private-Token", "X-Api-Key", "Cookie"])
+@pytest.mark.parametrize("header", ["Authorization", "Private-Token", "X-Key", "Cookie"])
 async def test_all_of_a_credential_is_masked_and_may_be_renewed(autojump_clock, journal, header):
     def refuse(request):
         return httpx.Response(409, text=request.headers[header])
@@ -278,3 +279,10 @@ async def test_an_echo_of_an_item_that_was_sent_in_a_form_is_no_status(autojump_
     operation = Operation("POST", "/jobs", body=lambda item: Body(data={"payload": json.dumps(item)}))
     service = Recorder(body={"id": 1, "status": "failed"})
     assert type(await outcome_of(service, {"status": "failed"}, operation, dialect=Http())) is Succeeded
+
+
+async def test_a_lookups_body_may_hold_an_expression(autojump_clock):
+    operation = Operation("POST", "/jobs", lookup=Lookup("/find", 0, body={"q": "{b || a}", "other": "{c}"}))
+    service = Recorder(losses=1, body=[{"a": 1}])
+    assert type(await outcome_of(service, {"a": 1}, operation, dialect=Immediate())) is Succeeded
+    assert json.loads(service.requests[1].content) == {"q": 1}

@@ -147,15 +147,18 @@ class Admission:
         more = await digests_of_sources(request.upload, bool(item.secrets)) if request.upload else []
         unsent = [name for name in self._placeholders if sent_value(name, request.fields) is None]
         more += [value for name in unsent if (value := value_of(name, None, item.given)) is not None]
-        fields = (
-            without_key(request.fields, operation.idempotency_field) if operation.idempotency_field else request.fields
-        )
         settings = self._settings(item, request)
-        item.content, item.own_content = contents_of([fields, more] if more else fields, operation.secrets, settings)
+        item.content, item.own_content = contents_of(
+            [request.fields, more] if more else request.fields, operation.secrets, settings
+        )
 
     def _note_secrets(self, item: Item, fields: Any) -> None:
         names = self.rules.secrets
         secrets = tuple(secrets_in(fields, names)) if names else ()
+        for attribute in getattr(item.given, "_in_templates_", ()):  # A secret may be only a part of a field.
+            secrets += tuple(
+                secrets_in(getattr(item.given, attribute), frozenset(n for n in names if isinstance(n, str)))
+            )
         for name in self._secret_placeholders:
             secrets += tuple(texts_in(value_of(name, fields, item.given)))
         if secrets:

@@ -15,6 +15,7 @@ from ..._journal.history import History
 from ..._journal.identity import Callers, Key, Target, describe, target_of
 from ..._journal.storage import Journal
 from ..._journal.threads import off_thread
+from ..._model import templates
 from ..._model.errors import ConfigError
 from ..._model.operation import Operation
 from ...dialects import Dialect
@@ -72,5 +73,8 @@ class Resuming:
 
 
 def target_for(sender: Sender, dialect: Dialect, operation: Operation[Any, Any]) -> Target:
-    headers = [*sender.caller_headers(), *dialect.submit_headers.items(), *operation.headers.items()]
+    headers = [*sender.caller_headers(), *dialect.submit_headers.items()]
+    for name, text in operation.headers.items():  # One with no placeholder counts as it is sent.
+        is_escaped = templates.has_a_name(text) and not templates.names(text)
+        headers.append((name, templates.fill_json(text, {}) if is_escaped else text))
     return target_of(sender.base_url, sender.base_query, headers, operation)

@@ -26,6 +26,7 @@ from ..ledger import Clock
 from .job import Job
 from .results.pages import get_all
 
+_ANY_KEY: Any = object()
 _EDITED = "it has been edited since, so a lookup cannot tell what became of it"
 
 
@@ -167,9 +168,9 @@ def _judge(job: Job, lookup: Lookup, item: Item, records: list[Any]) -> events.E
     endpoint, error = job.endpoint, Error("a record with this key exists at the service")
     if _may_be_its_own(item):
         sent = without(item.fields, endpoint.operation.secrets)
-        if fields := endpoint.operation.idempotency_field:  # What the item has there is not what was sent.
-            with contextlib.suppress(InvalidItem):  # Its ``body`` may be of another shape.
-                sent = idempotency.without_key(idempotency.with_key_in(fields, sent, idempotency.PLACEHOLDER), fields)
+        if (fields := endpoint.operation.idempotency_field) and not callable(fields):
+            with contextlib.suppress(InvalidItem):  # What the item has there is not what was sent.
+                sent = idempotency.with_key_in(fields, sent, _ANY_KEY)
         try:
             record = _matching(records, sent, lookup)
         except ProtocolError as mismatch:
@@ -211,4 +212,4 @@ def _difference(record: Any, sent: Any, lookup: Lookup) -> list[str] | None:
         return next((path for path in paths if path is not None), None)
     if lookup.ignore_case and isinstance(sent, str) and isinstance(record, str):
         record, sent = record.casefold(), sent.casefold()
-    return None if record == sent else []
+    return None if sent in (record, _ANY_KEY) else []

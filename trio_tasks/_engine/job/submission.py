@@ -74,6 +74,9 @@ def _body_of(job: Job, start: Start | None, key: str) -> tuple[Content | Body, A
             chunks = attrs.evolve(chunks, beside=beside, form=form)
         requests = [item.request for item in job.items if item.request]
         return chunk_body(chunks, [one.body for one in requests]), chunks.around([one.fields for one in requests])
+    if callable(fields):
+        whole = job.endpoint.plain(Body(json=fields(job.items[0].given, key)))
+        return whole, whole.json
     body = start.body if start else own.upload
     if body is None and not fields:
         return Content(own.body), own.fields

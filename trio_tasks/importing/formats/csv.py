@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import attrs
 
-from ..._reader import Malformed, PastLimit
+from ..._reader import LONGEST_RECORD, TOO_LONG, Malformed, PastLimit
 from ..._reader.text import read_cells
 from .headers import HEADER_SEARCH, find_header, kind_of, locate_header
 from .rows import Expected, FileError, Row
@@ -27,6 +27,8 @@ _MOST_PIECES = 20
 def read_csv(lines: Iterator[str], expected: Expected) -> Iterator[Row]:
     known = expected.known
     top = list(itertools.islice(lines, HEADER_SEARCH))
+    if top and len(top[-1]) > LONGEST_RECORD:
+        raise FileError(f"line {len(top)} {TOO_LONG}")
     delimiters = ",;\t|"
     if stated := re.fullmatch(r'"?sep=(.)"?[\s,;]*', top[0] if top else "", re.IGNORECASE):
         delimiters = stated[1]

@@ -80,6 +80,8 @@ class Mapper:
         self._untyped_targets = functools.lru_cache(maxsize=128)(untyped.match)
         self._body, self._constants = values.as_json(profile.body), values.as_json(profile.constants)
         self._takes_key, self._has_templates = bool(profile.key_fields), profile.has_templates
+        self._has_row_id = profile.body is not None or profile.update is not None or profile.names("row_id")
+        self._paths = {target.name: target.path for target in self._declared.values()}
         self._trims = any(column.prefixes or column.escape for column in profile.columns.values())
 
     @property
@@ -208,7 +210,6 @@ class Mapper:
 
     def build(self, row: Row, targets: list[Destination | None]) -> Mapped:
         key, identity, filled = None, None, set()
-        fields: dict[tuple[str, ...], Any] = {}
         columns: dict[str, Any] = {}
         problems = [row.problem] if row.problem else []
         for target, cell in zip(targets, row.cells.values(), strict=True):
@@ -235,7 +236,7 @@ class Mapper:
                 if isinstance(value, dict | list) or "\n" in key or "\r" in key:
                     key = None
                     problems.append(f"{target.name} is not one value on one line; look for a stray quote")
-            columns[target.name] = fields[target.path] = value
+            columns[target.name] = value
         if not row.problem:
             problems += [f"{name} is empty" for name in self._required if name not in filled]
         defaults = [target for target in self._defaults if target.name not in filled]
@@ -243,26 +244,30 @@ class Mapper:
             default = target.column.default
             is_a_word = isinstance(default, str) and default in target.column.values
             columns[target.name] = values.as_json(target.column.values[default] if is_a_word else default)
-            fields[target.path] = columns[target.name]
         if key:
             key = key.encode(errors="backslashreplace").decode()
             identity = unicodedata.normalize("NFC", key)
             identity = identity if self._profile.key_is_case_sensitive else identity.lower()
-        if identity and self._has_templates:
+        if identity and self._has_row_id:
             columns["row_id"] = hashlib.sha256(identity.encode()).hexdigest()[:28]
-        body = self._body_of(columns, fields)
+        body = self.body_of(columns)
         columns = columns if self._has_templates else {}
         return Mapped(body, key, identity, "; ".join(problems) or None, columns, tuple(one.name for one in defaults))
 
-    def _body_of(self, columns: dict[str, Any], fields: dict[tuple[str, ...], Any]) -> dict[str, Any]:
-        """With no body template, ``fields`` go to their paths among the constants."""
-        value_of = (columns | {idempotency.KEY: idempotency.PLACEHOLDER} if self._takes_key else columns).get
+    def body_of(self, columns: dict[str, Any], key: str = "") -> dict[str, Any]:
+        """With no idempotency ``key``, what holds nothing else is left out. That is how a journal knows the row."""
+        known = columns | {idempotency.KEY: key} if self._takes_key else columns
+
+        def wanted(names: list[str]) -> bool:
+            return bool(key) or not self._takes_key or set(names) != {idempotency.KEY}
+
         if self._body is not None:
-            return templates.fill_json(self._body, value_of) or {}
-        constants = {name: templates.fill_json(one, value_of) for name, one in self._constants.items()}
-        body = {name: value for name, value in constants.items() if value is not None}
-        for path, value in fields.items():
-            _put(body, path, value)
+            return templates.fill_json(self._body, known, wanted) or {}
+        constants = {name: templates.fill_json({name: one}, known, wanted) for name, one in self._constants.items()}
+        body = {name: filled[name] for name, filled in constants.items() if filled}
+        for name, value in columns.items():
+            if not (name == "row_id" and self._has_row_id):
+                _put(body, self._paths.get(name, (name,)), value)
         return body
 
 

@@ -191,8 +191,10 @@ class Profile:
             self._check_update(self.update)
         template.check_placeholders("constants", self.constants, self._known)
         template.check_placeholders("request.headers", self._header_templates, self._known)
-        if "row_id" in templates.names(self._templates) and not self.key:
+        if self.names("row_id") and not self.key:
             raise ConfigError("{row_id} is made from the key, and there is none")
+        if self.key_fields and self.request and self.request.idempotency_field:
+            raise ConfigError("request.idempotency_field cannot go with {idempotency_key} in the body")
         if self.key_fields and (self.service or (self.request and self.request.chunks)):
             raise ConfigError("{idempotency_key} is a whole job's, so with chunks it goes in their beside or form")
 
@@ -218,6 +220,9 @@ class Profile:
             found += [request.path, request.lookup and request.lookup.path]
         return [*found, self._header_templates]
 
+    def names(self, placeholder: str) -> bool:
+        return placeholder in templates.names(self._templates)
+
     @property
     def has_templates(self) -> bool:
         return self.body is not None or self.update is not None or bool(templates.names(self._templates))
@@ -231,7 +236,7 @@ class Profile:
     def names_left_as_written(self) -> list[str]:
         """Return what looks like a placeholder in a constant or a header, and is none."""
         texts = [text for _, text in templates.strings([self.constants, self.request and self.request.headers])]
-        return template.seeming_placeholders([templates.fill_json(text, lambda _: None) for text in texts])
+        return template.seeming_placeholders([templates.fill_json(text, {}) for text in texts])
 
     def _check_without_body(self, request: Request) -> None:
         problem = f"request.method: a {request.method.upper()} has no body"
@@ -277,8 +282,12 @@ class Profile:
     def secrets(self, other_fields: Iterable[str] = ()) -> list[str | Callable[[str], bool]]:
         """Say which fields of a body or a result are secret, given those that the file's other columns go to."""
         secret = [name for name in self.columns if self.is_secret(name)]
-        in_headers = templates.names(self._header_templates)
-        also = [*template.fields_holding(self.constants, secret), *(name for name in secret if name in in_headers)]
+        # A column that is no whole field is known by its own name.
+        texts = templates.strings([self.body, self.constants])
+        in_part = templates.names(
+            [self._header_templates, *(text for _, text in texts if templates.parse(text).parts[1:])]
+        )
+        also = [*template.fields_holding(self.constants, secret), *(name for name in secret if name in in_part)]
         return [*also, *self._secrets_of_body(other_fields)]
 
     def _secrets_of_body(self, other_fields: Iterable[str]) -> list[str | Callable[[str], bool]]:

@@ -94,12 +94,20 @@ class Import:
         self.updates: Updates | None = None
         self.file, self.profile, self.worksheet, self.client = file, profile, worksheet, client
         self.operation = profile.make_operation(RowItem)
-        if (body := profile.body) and names_its_tables(body) and not self.operation.chunks:
+        self.mapper = Mapper(profile, options.renames, is_table=not file.is_json)
+        template = profile.body or {}
+        if names_its_tables(template) and not self.operation.chunks:
             # This is done last, so that journals know a row by its body as the template gives it.
             self.operation = attrs.evolve(
-                self.operation, body=lambda item: Body(json=without_absent_tables(body, item.body))
+                self.operation, body=lambda item: Body(json=without_absent_tables(template, item.body))
             )
-        self.mapper = Mapper(profile, options.renames, is_table=not file.is_json)
+        if profile.key_fields:
+            self.operation = attrs.evolve(
+                self.operation,
+                idempotency_field=lambda item, key: without_absent_tables(
+                    template, self.mapper.body_of(item.columns, key)
+                ),
+            )
         #: What the reader chose, such as the sheet.
         self.notes: list[str] = []
         self.journal = options.journal or client.journal_in(file.folder, self.operation)

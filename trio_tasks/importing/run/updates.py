@@ -96,7 +96,7 @@ class Updates:
                 return True
             return False
 
-        body = templates.fill_json(as_json(self._update.body), values.get, wanted)
+        body = templates.fill_json(as_json(self._update.body), values, wanted)
         edited = [name for name in differing if name in now and name in covered]
         problem = None
         if left := [name for name in differing if name in now and name not in covered]:
