@@ -3,6 +3,7 @@
 import json
 import re
 import runpy
+import shutil
 import threading
 from pathlib import Path
 
@@ -156,9 +157,11 @@ async def test_a_job_is_polled_by_the_name_that_was_sent(autojump_clock):
     assert (outcome.value, service.requests[1].url.path) == ([1], f"/jobs/{name}")
 
 
+@pytest.mark.parametrize("has_headers", [False, True])
 @pytest.mark.parametrize("body", [None, lambda item: Body(json={"name": item["name"], "pw": item["password"]})])
-async def test_sent_has_no_secret_for_a_ticket_to_keep(autojump_clock, body):
-    submit = Submitting(remember={"all": "sent"}, headers={"X-Name": "{sent.name}", "X-Json": '{"a": "{b}"}'})
+async def test_sent_has_no_secret_for_a_ticket_to_keep(autojump_clock, body, has_headers):
+    headers = {"X-Name": "{sent.name}" if has_headers else "a b", "X-Json": '{"a": "{b}"}'}
+    submit = Submitting(remember={"all": "sent"}, headers=headers)
     status = Reading(state="body.state", succeeded="done")
     dialect = Described(Description(name="x", submit=submit, poll=Polling(url="/jobs/{sent.name}"), status=status))
     async with connect(service := Recorder(), dialect=dialect) as client:
@@ -286,3 +289,25 @@ async def test_a_lookups_body_may_hold_an_expression(autojump_clock):
     service = Recorder(losses=1, body=[{"a": 1}])
     assert type(await outcome_of(service, {"a": 1}, operation, dialect=Immediate())) is Succeeded
     assert json.loads(service.requests[1].content) == {"q": 1}
+
+
+async def test_a_resend_holds_only_the_items_that_a_lookup_did_not_find(autojump_clock):
+    def serve(request):
+        if request.method == "GET":
+            return httpx.Response(200, json=[{"name": "a"}] if request.url.params["name"] == "a" else [])
+        return service(request)
+
+    operation = Operation("POST", "/jobs", lookup=Lookup("/jobs?name={name}", 0), chunks=chunks())
+    service = Recorder(losses=1)
+    async with connect(serve, dialect=Immediate()) as client:
+        await collect(client, [{"name": "a"}, {"name": "b"}], operation)
+    assert [json.loads(one.content) for one in service.requests] == [[{"name": "a"}, {"name": "b"}], [{"name": "b"}]]
+
+
+async def test_a_journal_from_before_these_were_templates_is_recognised(autojump_clock, journal):
+    """Release 0.2.0 wrote it, for the same path and the header ``{a}``."""
+    shutil.copy(Path(__file__).parents[2] / "fixtures/journal-2-braces.journal", journal)
+    operation = Operation("POST", "/jobs?api_key=abc&id={idempotency_key}", headers={"X-A": "{{a}}"})
+    async with connect(service := Recorder(), dialect=Immediate()) as client:
+        [outcome] = await collect(client, [{"idempotency_key": "mine"}], operation, journal=journal, callers="same")
+    assert (type(outcome), service.requests) == (Succeeded, [])
