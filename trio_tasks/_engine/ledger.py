@@ -63,7 +63,8 @@ class BatchStatistics:
 
 
 def mask_for(items: list[Item], names: SecretNames, credentials: tuple[str, ...]) -> Mask:
-    secrets, public = list(credentials), list[str]()
+    secrets = list(credentials)
+    public: list[str] = []
     for item in items:
         secrets += item.secrets
         public += item.public

@@ -306,7 +306,7 @@ async def test_a_resend_holds_only_the_items_that_a_lookup_did_not_find(autojump
 
 async def test_a_journal_from_before_these_were_templates_is_recognised(autojump_clock, journal):
     """Release 0.2.0 wrote it, for the same path and the header ``{a}``."""
-    shutil.copy(Path(__file__).parents[2] / "fixtures/journal-2-braces.journal", journal)
+    shutil.copy(Path(__file__).parents[2] / "fixtures/format-2-braces.journal", journal)
     operation = Operation("POST", "/jobs?api_key=abc&id={idempotency_key}", headers={"X-A": "{{a}}"})
     async with connect(service := Recorder(), dialect=Immediate()) as client:
         [outcome] = await collect(client, [{"idempotency_key": "mine"}], operation, journal=journal, callers="same")

@@ -156,9 +156,8 @@ class Admission:
         names = self.rules.secrets
         secrets = tuple(secrets_in(fields, names)) if names else ()
         for attribute in getattr(item.given, "_in_templates_", ()):  # A secret may be only a part of a field.
-            secrets += tuple(
-                secrets_in(getattr(item.given, attribute), frozenset(n for n in names if isinstance(n, str)))
-            )
+            by_name = frozenset(name for name in names if isinstance(name, str))
+            secrets += tuple(secrets_in(getattr(item.given, attribute), by_name))
         for name in self._secret_placeholders:
             secrets += tuple(texts_in(value_of(name, fields, item.given)))
         if secrets:

@@ -195,7 +195,8 @@ class Job:
         ``may_be_first`` is for one that comes before any submission. One that ``is_patient`` bears a refusal for a
         while, since that may be a lagging replica's.
         """
-        gate, unreadable, refusals = self.requests.context.gate, list[int](), 0
+        gate, refusals = self.requests.context.gate, 0
+        unreadable: list[int] = []
         for tries in itertools.count(1):
             reply = None
             try:

@@ -31,7 +31,7 @@ async def settle(job: Job, *, is_first_time: bool) -> Send | None:
     """Leave in the job only the items that may be sent now. Return the leave to send them, if there are any."""
     ledger, now = job.ledger, job.ledger.clock.now()
     steps = [ledger.next_step(item, now) for item in job.items]
-    if any(isinstance(step, Find) for step in steps):
+    if Find in map(type, steps):
         await _find(job)
         # What a resumed chunk's job records is replayed on items that come late, so it must not send.
         if isinstance(job.state, Accepted | Finished) or job.is_resumed_chunk:
