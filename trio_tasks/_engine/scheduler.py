@@ -33,10 +33,9 @@ _LAST_LOOK = 60.0  # Seconds for the one more poll that a job gets after a sleep
 class JobLimits:
     #: The most items taken and not delivered.
     items: int
-    # The places that a job must hold.
-    #: For as long as we wait for it.
+    #: A job holds a place in each of these for as long as we wait for it.
     awaited: Sequence[JobLimiter] = ()
-    #: For as long as it is at the service. The last of a chunk's is shared by all the client's calls.
+    #: And in these for as long as it is at the service. The last of a chunk's is shared by all the client's calls.
     unfinished: Sequence[JobLimiter] = ()
 
 
