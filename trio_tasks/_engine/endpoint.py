@@ -295,7 +295,7 @@ def _values_of(given: Any, fields: Any, key: str | None) -> templates.Values:
 
 def _filled(headers: Mapping[str, str], is_one: Callable[[str], bool], values: templates.Values) -> dict[str, str]:
     try:
-        return {name: templates.fill_header(text, values) if is_one(text) else text for name, text in headers.items()}
+        return templates.fill_headers(headers, is_one, values)
     except templates.Unfillable as unfillable:
         raise InvalidItem(f"the item has no {unfillable.name.rpartition('.')[2]} that can stand in a header") from None
 

@@ -150,6 +150,11 @@ def _in_url(placeholder: Placeholder, value: Any) -> str:
         raise Unfillable(placeholder.name) from None
 
 
+def fill_headers(headers: Mapping[str, str], is_template: Callable[[str], bool], values: Values) -> dict[str, str]:
+    """Fill the headers that are templates. The others stay as they are written."""
+    return {name: fill_header(text, values) if is_template(text) else text for name, text in headers.items()}
+
+
 def fill_header(text: str, values: Values) -> str:
     """Return the header's value, or raise `Unfillable`."""
     header = ""

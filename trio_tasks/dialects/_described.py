@@ -301,10 +301,7 @@ def _call(table: Polling | Cancelling, url: str, ticket: Ticket) -> Call:
         return Call(table.method, url)
     scope = {"job": ticket.memory.get("job"), "url": ticket.url}
     try:
-        headers = {
-            name: templates.fill_header(text, lambda name: search(name, scope)) if is_template(text) else text
-            for name, text in table.headers.items()
-        }
+        headers = templates.fill_headers(table.headers, is_template, lambda name: search(name, scope))
     except templates.Unfillable:
         raise BadLink("the service gave a job id that cannot stand in a header") from None
     return Call(table.method, url, _body(table.body, scope), headers)
