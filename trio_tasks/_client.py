@@ -303,7 +303,7 @@ class Client:
         sender.credentials.note(("secret", value) for value in secrets_in(dict(beside), with_credentials(frozenset())))
         if not operation.prepare:
             check_content_type(
-                sender.content_type_header() | {name.lower(): one for name, one in headers.items()}, operation
+                {name.lower(): one for name, one in (*sender.client.headers.items(), *headers.items())}, operation
             )
         in_urls = UrlCredentials([*sender.base_query, *query], sender.is_trusted)
         shared = self._shared(operation.method, operation.path, operation.chunks and operation.chunks.max_jobs)

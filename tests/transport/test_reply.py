@@ -67,7 +67,7 @@ def read_with_ours(method, first, *rest):
         if not reader.is_complete:
             reader.feed(part)
     assert reader.is_complete
-    return reader.status, reader.reason, reader.headers, b"".join(reader.body)
+    return reader.status, reader.reason, reader.headers, bytes(reader.body)
 
 
 @given(

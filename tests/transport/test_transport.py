@@ -15,7 +15,6 @@ import trustme
 
 import trio_tasks
 from trio_tasks import NotSent, Pending, Policy, Succeeded, Transport, Unknown
-from trio_tasks._transport.stream import certificate_refusal
 from trio_tasks.testing import FakeDirectory, faults, serve
 from trio_tasks.users import create_user
 
@@ -236,7 +235,7 @@ async def test_cancellation_at_every_await_never_mixes_up_replies(authority, sec
                     await client.post(url, content=b"1" * size)
                 trio.lowlevel.remove_instrument(instrument)
                 assert (await client.post(url, content=b"second")).text == "second"
-                assert sum(stream._socket._socket.fileno() != -1 for stream in lean._open) == 1
+                assert sum(stream.socket._socket.fileno() != -1 for stream in lean._open) == 1
             if not scope.cancel_called:
                 break
     assert 3 < step < 499
@@ -580,25 +579,6 @@ async def test_a_missing_client_certificate_leaves_items_not_sent_and_stops_the_
     outcomes += batch.unreported
     assert {type(outcome) for outcome in outcomes} == {NotSent}
     assert len(outcomes) < 500
-
-
-async def test_a_refused_certificate_can_be_told_from_the_error_of_httpx_s_transport(nursery, authority):
-    """Only if the request could be written. After a failed write, that transport never reads the alert."""
-    tls, verify = contexts(authority)
-    tls.verify_mode = ssl.CERT_REQUIRED
-
-    def converse(connection):
-        with contextlib.suppress(OSError), connection:
-            with contextlib.suppress(ssl.SSLError):
-                tls.wrap_socket(connection.dup(), server_side=True)
-            while connection.recv(65536):
-                pass
-
-    url = await serve_in_threads(nursery, converse)
-    async with httpx.AsyncClient(verify=verify) as client:
-        with pytest.raises(httpx.ReadError) as caught:
-            await client.post(url, content=b"body")
-    assert "CERTIFICATE_REQUIRED" in certificate_refusal(caught.value)
 
 
 async def test_a_certificate_that_is_refused_after_the_request_was_read_leaves_doubt(nursery, authority):

@@ -96,9 +96,8 @@ class Tries:
         decision = decide_on(
             turn, self._trouble, gate, patience, is_in_the_way=is_in_the_way, has_controls=has_controls
         )
-        if (
-            decision is Decision.BELIEVE_FOR_NOW and feedback is Feedback.NO_ROUTE
-        ):  # It is the service's own answer after all.
+        # Then it is the service's own answer after all.
+        if decision is Decision.BELIEVE_FOR_NOW and feedback is Feedback.NO_ROUTE:
             gate.reaching.forget_troubles()
             gate.breaker.answered(now, now)
         return decision

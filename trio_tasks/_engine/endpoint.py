@@ -92,14 +92,10 @@ class Endpoint:
         of_dialect = [text for name, text in self.dialect.submit_headers.items() if name.lower() not in own]
         return [*filter(is_template, of_dialect), *filter(templates.has_a_name, self.operation.headers.values())]
 
-    @functools.cached_property
-    def _busy(self) -> tuple[str, ...]:
-        return tuple(filter(None, [self.operation.busy, self.dialect.busy]))
-
     def check_busy(self, reply: Reply) -> None:
         """Raise for a reply that means "not acted on, try later"."""
-        chunks = self.operation.chunks
-        classify.check_busy(reply, self._busy, lists_entries=bool(chunks and chunks.matching))
+        chunks, expressions = self.operation.chunks, (self.operation.busy, self.dialect.busy)
+        classify.check_busy(reply, expressions, lists_entries=bool(chunks and chunks.matching))
 
     def first_probe(self) -> Call:
         """Return a request that is harmless and goes where submissions go. An operation's own GET would start a job."""
@@ -108,8 +104,7 @@ class Endpoint:
 
     def recognised(self, error: Error, scope: dict[str, Any]) -> Error:
         """Return the error as `AlreadyExists` if that is what it is."""
-        exists = self.operation.exists
-        if exists and holds(exists, scope | {"error": {"message": error.message, "code": error.code}}):
+        if holds(self.operation.exists, scope | {"error": {"message": error.message, "code": error.code}}):
             return recast(error, AlreadyExists)
         return error
 
@@ -142,10 +137,10 @@ class Endpoint:
         operation = self.operation
         takes: Any = None if operation.takes is Any else operation.takes
         if operation.body or (operation.prepare and not operation.chunks):
-            return self._unstructure(self.converter, given, takes)  # It is not this JSON that is sent.
+            return self._unstructure(given, takes, is_sent=False)
         if isinstance(given, (Path, bytes, Body)):
             raise InvalidItem(f"the item is {type(given).__name__} and would be sent as JSON; {USE_A_BODY}")
-        return self._unstructure(self._sending_converter, given, takes)
+        return self._unstructure(given, takes)
 
     def lookup_call(self, items: list[tuple[Any, Any]]) -> Call:
         """Return the request that looks up these items, each as it was given and as JSON."""
@@ -171,14 +166,10 @@ class Endpoint:
         """Return the body with its ``json`` as plain data, or raise `InvalidItem`."""
         if not isinstance(body, Body):
             raise ConfigError(f"expected a Body, not {type(body).__name__}")
-        return body if body.json is None else Body(json=self._unstructure(self._sending_converter, body.json, None))
+        return body if body.json is None else Body(json=self._unstructure(body.json, None))
 
-    @property
-    def _sending_converter(self) -> cattrs.Converter:
-        return STRICT_FOR_REQUESTS if self.converter is STRICT else self.converter
-
-    @staticmethod
-    def _unstructure(converter: cattrs.Converter, value: Any, kind: Any) -> Any:
+    def _unstructure(self, value: Any, kind: Any, *, is_sent: bool = True) -> Any:
+        converter = STRICT_FOR_REQUESTS if is_sent and self.converter is STRICT else self.converter
         try:
             return converter.unstructure(value, kind)
         except InvalidItem:

@@ -71,6 +71,12 @@ def mask_for(items: list[Item], names: SecretNames, credentials: tuple[str, ...]
     return Mask(names, tuple(secrets), public=tuple(public))
 
 
+def outcome_of(item: Item, mask: Mask, reason: Error | None = None) -> Outcome[Any, Any]:
+    if isinstance(item.state, states.SucceededState):
+        mask = mask.knowing(item.state.data)
+    return decisions.outcome_of(item.state, item.content, reason, item=item.given, index=item.index, mask=mask)
+
+
 class Ledger:
     def __init__(
         self,
@@ -112,15 +118,16 @@ class Ledger:
         if isinstance(state, (states.SucceededState, states.FailedState)):
             if state.content is not None:
                 self._replayed += 1
-            self._finish(item, self._outcome(item, None, self._mask_with_result(item)), is_stored=False)
+            self._finish(item, outcome_of(item, self.mask([item])), is_stored=False)
 
     def advance(self, item: Item, event: events.Event) -> None:
         """Record what happened to an item. If that is the end of it, it gets its outcome."""
         item.state = state = table.advance(item.state, event, self.rules)
         if isinstance(state, (states.SucceededState, states.FailedState)):
-            mask = self._mask_with_result(item)
-            is_stored = table.must_be_stored(event, state) and self._store(item, mask)
-            self._finish(item, self._outcome(item, None, mask), is_stored=is_stored)
+            outcome = outcome_of(item, self.mask([item]))
+            self._finish(
+                item, outcome, is_stored=table.must_be_stored(event, state) and self._store(item, outcome.mask)
+            )
         elif self.journal and table.must_be_stored(event, state):
             self._store(item, _NOTHING_TO_MASK)
 
@@ -129,23 +136,15 @@ class Ledger:
         if item.problem and isinstance(item.state, states.Unsent):  # Its job has come to nothing since it was edited.
             self.advance(item, events.Invalid(item.problem))
             return
-        mask = self.mask([item])
-        outcome = self._outcome(item, reason, mask)
-        is_stored = isinstance(outcome, Pending | Unknown | Failed) and self._store(item, mask, outcome.error)
+        outcome = outcome_of(item, self.mask([item]), reason)
+        is_stored = isinstance(outcome, Pending | Unknown | Failed) and self._store(item, outcome.mask, outcome.error)
         self._finish(item, outcome, is_stored=is_stored, announce=announce)
 
-    def next_step(self, item: Item, now: states.Moment) -> decisions.NextStep:
-        return decisions.next_step(item.state, item.sendable_content, self.rules, now)
+    def next_step(self, item: Item, now: states.Moment | None = None) -> decisions.NextStep:
+        return decisions.next_step(item.state, item.sendable_content, self.rules, now or self.clock.now())
 
     def mask(self, items: list[Item]) -> Mask:
         return mask_for(items, self.rules.secrets, self._credentials())
-
-    def _mask_with_result(self, item: Item) -> Mask:
-        mask = self.mask([item])
-        return mask.knowing(item.state.data) if isinstance(item.state, states.SucceededState) else mask
-
-    def _outcome(self, item: Item, reason: Error | None, mask: Mask) -> Outcome[Any, Any]:
-        return decisions.outcome_of(item.state, item.content, reason, item=item.given, index=item.index, mask=mask)
 
     def _finish(self, item: Item, outcome: Outcome[Any, Any], *, is_stored: bool, announce: bool = True) -> None:
         assert item.outcome is None

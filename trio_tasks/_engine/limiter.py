@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable
 
 import trio
 
@@ -12,16 +13,16 @@ class JobLimiter:
 
     def __init__(self, size: int) -> None:
         self.size = self._free = size
-        #: Rises whenever a job takes a place while another holds one.
-        self.overlaps = 0
+        # Rises whenever a job takes a place while another holds one.
+        self._overlaps = 0
         self._queue: deque[tuple[int, trio.Event]] = deque()
 
     @property
     def is_wanted(self) -> bool:
         return bool(self._queue)
 
-    async def take(self, count: int, *, goes_first: bool = False) -> int:
-        """Wait for so many places. Return the value that ``overlaps`` keeps for as long as the job is alone."""
+    async def take(self, count: int, *, goes_first: bool = False) -> Callable[[], bool]:
+        """Wait for so many places. Return a function that says whether another job has had one at the same time."""
         if self._queue or self._free < count:
             request = count, trio.Event()
             if goes_first:
@@ -38,10 +39,10 @@ class JobLimiter:
                 raise
         else:
             self._free -= count
-        before = self.overlaps
+        before = self._overlaps
         if self._free + count < self.size:
-            self.overlaps += 1
-        return before
+            self._overlaps += 1
+        return lambda: self._overlaps != before
 
     def give_back(self, count: int) -> None:
         self._free += count

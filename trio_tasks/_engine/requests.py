@@ -26,7 +26,8 @@ from .._model.errors import BadLink, Busy, Error, Hopeless, QuotaSpent, TooLarge
 from .._model.policy import Policy
 from .._model.reply import Reply
 from .._model.secrets import Mask
-from ..dialects import Call
+from .._model.ticket import Ticket
+from ..dialects import Call, Step
 from .endpoint import Endpoint
 
 _KEEPS_THE_METHOD = (307, 308)
@@ -107,6 +108,12 @@ class Requests:
             raise error
         assert isinstance(fact, Reply)
         return fact
+
+    async def poll(self, ticket: Ticket) -> tuple[Step, Reply]:
+        """Ask about a job once, outside its schedule."""
+        dialect = self.context.endpoint.dialect
+        reply = await self.ask(dialect.poll(ticket), Kind.POLL)
+        return dialect.read(ticket, reply), reply
 
     async def wait_to_submit(self, turn: Turn) -> None:
         """Wait for the governor's leave, probing the service if it asks for that. The caller must release the turn."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -19,7 +18,7 @@ from .item import Item
 from .job.cancel import abandon
 from .job.collect import collect
 from .job.job import FIRST, BatchContext, Job
-from .job.overdue import Held, Overdue, give_back
+from .job.overdue import Held, give_back, keep_places
 from .job.shared_polls import SharedPolls
 from .job.start import start
 from .job.watch import watch
@@ -62,8 +61,7 @@ class Jobs:
         """The tasks in ``helpers`` serve the jobs, and must be cancelled once those have all ended."""
         self._batch, self._limits, self._nursery, self._only_submits = batch, limits, nursery, only_submits
         self._ledger, self._chunks = batch.ledger, batch.context.endpoint.operation.chunks
-        self._polls = SharedPolls(batch.context, helpers, batch.crashed)
-        self._overdue = Overdue(batch, limits.unfinished, helpers)
+        self._helpers, self._polls = helpers, SharedPolls(batch.context, helpers, batch.crashed)
         self._regrouper = Regrouper(
             self._chunks, lambda items, origin: self.start(items, origin).report, batch.ledger.give_up, batch.abort
         )
@@ -113,7 +111,7 @@ class Jobs:
             if deadline.scope.cancelled_caught:
                 reason = job.gave_up(f"gave up after {deadline.exceeded}")
                 if isinstance(job.state, Accepted) and unfinished:
-                    self._overdue.add(job, unfinished)
+                    self._helpers.start_soon(keep_places, Job(list(job.items), self._batch), unfinished)
                     unfinished = []
         except Error as error:
             reason = error
@@ -143,11 +141,7 @@ class Jobs:
         for limiter in limits:
             is_shared = self._chunks is not None and limiter is self._limits.unfinished[-1]
             count = limiter.size if is_shared and job.report.origin.goes_alone else 1
-            overlaps = await limiter.take(count, goes_first=job.report.origin.after > 0)
+            overlapped = await limiter.take(count, goes_first=job.report.origin.after > 0)
             held.append((limiter, count))
             if is_shared:
-                job.report.overlapped = functools.partial(_has_overlapped_since, limiter, overlaps)
-
-
-def _has_overlapped_since(limiter: JobLimiter, overlaps: int) -> bool:
-    return limiter.overlaps != overlaps
+                job.report.overlapped = overlapped

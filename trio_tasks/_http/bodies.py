@@ -83,9 +83,7 @@ def opened(body: Body, boundary: str | None = None) -> Iterator[Content]:
             file = open_(body.content)
             yield Content(lambda: _read_from_start(file), body.content_type, os.fstat(file.fileno()).st_size)
         elif body.files or body.data:
-            files = [
-                (upload.field, (upload.name, open_(upload.source), upload.content_type)) for upload in body.uploads
-            ]
+            files: Any = {field: (name, open_(source), *kind) for field, (name, source, *kind) in body.uploads.items()}
             headers = {"Content-Type": f"multipart/form-data; boundary={boundary}"} if files and boundary else {}
             request = httpx.Request("POST", "", data=body.data, files=files, headers=headers)
             stream, kind = request.stream, request.headers["content-type"]
@@ -103,7 +101,7 @@ def _read_from_start(file: BinaryIO) -> Iterator[bytes]:
     return iter(lambda: file.read(PIECE), b"")
 
 
-def encode_chunk(chunks: Chunks, bodies: Sequence[bytes]) -> bytes:
+def _encode_chunk(chunks: Chunks, bodies: Sequence[bytes]) -> bytes:
     """Join the items' JSON into the chunk's format."""
     if chunks.format == "json":
         return chunks.array(bodies)
@@ -119,7 +117,7 @@ def encode_chunk(chunks: Chunks, bodies: Sequence[bytes]) -> bytes:
 
 
 def chunk_body(chunks: Chunks, bodies: Sequence[bytes]) -> Body:
-    data, kind = encode_chunk(chunks, bodies), _CHUNK_TYPES[chunks.format]
+    data, kind = _encode_chunk(chunks, bodies), _CHUNK_TYPES[chunks.format]
     if chunks.file:
         return Body(data=chunks.form, files={chunks.file: (f"{chunks.file}.{chunks.format}", data, kind)})
     return Body(content=data, content_type=kind)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping
 
 import httpx
 
+from .._transport.connection import Exchange
 from .._transport.pool import Transport
 from .._transport.reply import ReplyReader
 from .._transport.request import encode_headers
@@ -34,11 +35,9 @@ class Direct:
         headers_for: Callable[[str | None, tuple[tuple[str, str], ...]], httpx.Headers],
     ) -> None:
         """``headers_for`` gives all but a request's length, given its content type and its own headers."""
-        self._client, self._base = client, client.base_url
-        self._fetch = functools.partial(
-            transport._fetch, (self._base.scheme, self._base.raw_host, self._base.port, None)
-        )
-        origin = f"{self._base.scheme}://{self._base.netloc.decode()}"
+        self._client, base = client, client.base_url
+        self._exchange, self._origin = transport._exchange, (base.scheme, base.raw_host, base.port, None)
+        origin = f"{base.scheme}://{base.netloc.decode()}"
         self._target_in = re.compile(re.escape(origin) + _PLAIN_TARGET, re.ASCII).fullmatch
         self._lines = functools.lru_cache(64)(lambda kind, own: _lines_of(headers_for(kind, own)))
 
@@ -56,18 +55,14 @@ class Direct:
             lines += b"Content-Length: %d\r\n" % len(body)
         return b"%b %b HTTP/1.1\r\n%b\r\n%b" % (method.encode(), target[1].encode(), lines, body)
 
-    async def send(self, method: str, url: str, request: bytes, evidence: Evidence, most_bytes: int) -> ReplyReader:
+    async def send(self, method: str, request: bytes, evidence: Evidence, most_bytes: int) -> ReplyReader:
         """Make a request that `encode` gave. Reading stops once the reply's body is past ``most_bytes``."""
-
-        def on_head(reply: ReplyReader) -> None:
-            evidence.answered(reply.status)
-            if b"set-cookie" in [name.lower() for name, _ in reply.headers]:
-                response = httpx.Response(reply.status, headers=reply.headers, request=httpx.Request(method, url))
-                self._client.cookies.extract_cookies(response)
-
         await evidence.leave()
+        extensions = evidence.extensions(_TIMEOUTS)
         try:
-            return await self._fetch(method, request, evidence.extensions(_TIMEOUTS), on_head, most_bytes)
+            return await self._exchange(
+                self._origin, method, extensions, Exchange.fetch, request, evidence.answered, most_bytes
+            )
         except (httpx.ConnectError, httpx.ConnectTimeout):
             evidence.not_connected()
             raise

@@ -62,9 +62,8 @@ def _origin(url: httpx.URL) -> tuple[str, bytes, int | None]:
 def _fields(headers: list[tuple[bytes, bytes]]) -> dict[str, str]:
     fields = {name.lower().decode("latin-1"): value.decode(errors="replace") for name, value in headers}
     if "link" in fields:  # It may come on several lines.
-        fields["link"] = b", ".join(value for name, value in headers if name.lower() == b"link").decode(
-            errors="replace"
-        )
+        lines = [value for name, value in headers if name.lower() == b"link"]
+        fields["link"] = b", ".join(lines).decode(errors="replace")
     return fields
 
 
@@ -94,7 +93,7 @@ class Sender:
     """Makes requests through an httpx client."""
 
     def __init__(self, client: httpx.AsyncClient, trusted_origins: Iterable[str], max_reply_bytes: int) -> None:
-        self._client = client
+        self.client = client
         self._base = base = parse_base_url(client.base_url)
         self.base_url = plain_base(base)
         self.base_query = client.params.multi_items()
@@ -110,17 +109,13 @@ class Sender:
 
     def caller_headers(self) -> list[tuple[str, str]]:
         """Return the headers that go with every request, as far as they can be known beforehand."""
-        headers = self._client.headers.multi_items()
-        if isinstance(auth := self._client.auth or self._url_auth, httpx.BasicAuth):
+        headers = self.client.headers.multi_items()
+        if isinstance(auth := self.client.auth or self._url_auth, httpx.BasicAuth):
             signed = next(auth.auth_flow(httpx.Request("GET", self.base_url)))
             headers.append(("authorization", signed.headers["authorization"]))
         elif isinstance(auth, RenewedToken) and auth.caller:
             headers.append(("(account)", auth.caller))  # Unlike a token it does not rotate, so it counts as a tenant.
         return headers
-
-    def content_type_header(self) -> dict[str, str]:
-        headers = self._client.headers
-        return {"content-type": headers["content-type"]} if "content-type" in headers else {}
 
     def is_trusted(self, url: str) -> bool:
         try:
@@ -153,9 +148,12 @@ class Sender:
                 for hops in range(_MAX_REDIRECTS + 1):
                     direct = None if into else self._direct
                     if direct and (encoded := direct.encode(method, link, content, headers)):
-                        read = await direct.send(method, link, encoded, evidence, self.max_reply_bytes)
+                        read = await direct.send(method, encoded, evidence, self.max_reply_bytes)
                         fields = _fields(read.headers)
-                        body = self._decoded(b"".join(read.body), fields)
+                        if "set-cookie" in fields:
+                            response = httpx.Response(200, headers=read.headers, request=httpx.Request(method, link))
+                            self.client.cookies.extract_cookies(response)
+                        body = self._decoded(bytes(read.body), fields)
                         reply = Reply(read.status, fields, body, method, link, self.base_url, sent=sent)
                     else:
                         target = self._locate(link, BadLink)
@@ -207,7 +205,7 @@ class Sender:
         evidence: Evidence,
     ) -> httpx.Request:
         """Do what ``build_request`` does, but give the client's settings to trusted origins only."""
-        client = self._client
+        client = self.client
         if is_trusted and client.params:
             missing = httpx.QueryParams([pair for pair in client.params.multi_items() if pair[0] not in url.params])
             url = url.copy_with(query=b"&".join(filter(None, [url.query, str(missing).encode()])))
@@ -241,7 +239,7 @@ class Sender:
         sent: object,
         into: Download | None,
     ) -> Reply:
-        client = self._client
+        client = self.client
         auth = (client.auth or self._url_auth) if is_trusted else None
         if into:
             request.headers.update(into.headers())
@@ -268,7 +266,7 @@ class Sender:
     async def _send_watched(
         self, request: httpx.Request, auth: httpx.Auth | None, evidence: Evidence
     ) -> httpx.Response:
-        tracker, sending = RequestTracker(self._client, request, evidence), _sending.set(True)
+        tracker, sending = RequestTracker(self.client, request, evidence), _sending.set(True)
         try:
             return await tracker.send(auth)
         except Exception as error:

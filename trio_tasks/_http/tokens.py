@@ -96,7 +96,8 @@ class RenewedToken(httpx.Auth):
                             await self._renew((yield token_request) if token_request else None, asked_at)
                         finally:
                             self._put_off_renewal(token)
-                    if self._token is token and not (token and token is not refused and _is_valid(token)):
+                    is_usable = token and token is not refused and trio.current_time() < token.expires_at
+                    if self._token is token and not is_usable:
                         raise self._why_none()
             token = self._token
             assert token
@@ -139,10 +140,6 @@ class RenewedToken(httpx.Auth):
 
 def _is_due(token: _Token | None, refused: _Token | None) -> bool:
     return token is None or token is refused or token.renew_at <= trio.current_time()
-
-
-def _is_valid(token: _Token) -> bool:
-    return trio.current_time() < token.expires_at
 
 
 async def _refuses_the_token(response: httpx.Response) -> bool:

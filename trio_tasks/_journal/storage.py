@@ -54,34 +54,34 @@ class Journal:
             with contextlib.suppress(FileExistsError):
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
             self._real_path = os.path.realpath(path)
-            self._db, version = schema.open_locked(self._real_path, self.path)
+            self.db, version = schema.open_locked(self._real_path, self.path)
             try:
                 #: The target's number in the file, and whether an earlier run left anything for it.
                 self.target, self.has_records = self._find(target, key) if version else (0, False)
-                if self.has_records and version >= 2 and not is_trusted(self._db, self.target, target, trusted):
+                if self.has_records and version >= 2 and not is_trusted(self.db, self.target, target, trusted):
                     raise OtherCaller(
                         f"the journal {self.path} has items that were sent with other headers or credentials, "
                         "which may be another tenant's or account's"
                     )
                 if not only_reading:
-                    schema.prepare_for_writing(self._db, self.path, version)
+                    schema.prepare_for_writing(self.db, self.path, version)
                     self._register(target, key, trusted)
             except BaseException:
-                schema.close(self._db, self._real_path)
+                schema.close(self.db, self._real_path)
                 raise
         _open_here.add(self._real_path)
 
     def _find(self, target: Target, key: str) -> tuple[int, bool]:
         query = """SELECT id, key FROM targets WHERE digest = ? AND EXISTS (SELECT 1 FROM items WHERE target = id)"""
         for name in target.digest, *target.earlier_digests:
-            for number, known in self._db.execute(query, (name,)).fetchall():
+            for number, known in self.db.execute(query, (name,)).fetchall():
                 if known != key:
                     raise another_key(self.path, f"{known}, not by {key}")
                 return number, True
         return 0, False
 
     def _register(self, target: Target, key: str, trusted: Callers) -> None:
-        db = self._db
+        db = self.db
         db.execute("BEGIN")
         if self.has_records:
             db.execute("UPDATE OR REPLACE targets SET digest = ? WHERE id = ?", (target.digest, self.target))
@@ -92,9 +92,6 @@ class Journal:
         remember_caller(db, self.target, target, trusted)
         db.commit()
 
-    def copy_to(self, other: sqlite3.Connection) -> None:
-        self._db.backup(other)
-
     def write(self, identity: str, record: Record | None) -> None:
         """Set or remove an item's record. It reaches the disk with the next `commit`."""
         self._unwritten[identity] = record
@@ -104,17 +101,17 @@ class Journal:
         records, self._unwritten = self._unwritten, {}
         with explained("write", self.path):
             # Only the sync goes to the thread, where each statement would have to wait for the GIL.
-            self._db.execute("BEGIN")
+            self.db.execute("BEGIN")
             rows = [self._row(identity, record) for identity, record in records.items() if record]
-            self._db.executemany("INSERT OR REPLACE INTO items VALUES (?, ?, ?, ?, ?)", rows)
+            self.db.executemany("INSERT OR REPLACE INTO items VALUES (?, ?, ?, ?, ?)", rows)
             if gone := [(self.target, identity) for identity, record in records.items() if record is None]:
-                self._db.executemany("DELETE FROM items WHERE target = ? AND identity = ?", gone)
+                self.db.executemany("DELETE FROM items WHERE target = ? AND identity = ?", gone)
             await off_thread(self._sync)
 
     def _sync(self) -> None:
-        self._db.commit()
+        self.db.commit()
         if os.path.getsize(f"{self._real_path}-wal") > _MOST_WAL_BYTES:
-            schema.checkpoint(self._db)
+            schema.checkpoint(self.db)
 
     def _row(self, identity: str, record: Record) -> tuple[object, ...]:
         detail = {name: value for name, value in record.detail.items() if value is not None}
@@ -125,12 +122,12 @@ class Journal:
     def _store_ticket(self, ticket: Ticket) -> str:
         text = ticket.to_json()
         name = digest(text)
-        self._db.execute("INSERT OR IGNORE INTO tickets VALUES (?, ?)", (name, text))
+        self.db.execute("INSERT OR IGNORE INTO tickets VALUES (?, ?)", (name, text))
         return name
 
     def close(self) -> None:
         """Release the file. This blocks."""
-        schema.close(self._db, self._real_path)
+        schema.close(self.db, self._real_path)
         _open_here.discard(self._real_path)
 
 

@@ -4,21 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 
 from .errors import ConfigError
 
 Source: TypeAlias = bytes | Path
-
-
-class Upload(NamedTuple):
-    field: str
-    name: str
-    source: Source
-    #: With None, it is guessed from the name.
-    content_type: str | None = None
 
 
 @attrs.frozen(kw_only=True, repr=False)
@@ -45,12 +37,13 @@ class Body:
             raise ConfigError("a Body's files and content must be a Path or bytes; use Path(name) or text.encode()")
 
     @property
-    def uploads(self) -> list[Upload]:
-        return [
-            Upload(field, *file) if isinstance(file, tuple) else Upload(field, getattr(file, "name", field), file)
+    def uploads(self) -> dict[str, tuple[str, Source] | tuple[str, Source, str]]:
+        """The files, each with its name."""
+        return {
+            field: file if isinstance(file, tuple) else (getattr(file, "name", field), file)
             for field, file in self.files.items()
-        ]
+        }
 
     @property
     def sources(self) -> list[Source]:
-        return [upload.source for upload in self.uploads] if self.content is None else [self.content]
+        return [upload[1] for upload in self.uploads.values()] if self.content is None else [self.content]

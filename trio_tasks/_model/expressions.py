@@ -14,6 +14,8 @@ from jmespath.exceptions import JMESPathError
 
 from .errors import ConfigError, ProtocolError
 
+#: What an expression about a reply sees.
+OF_A_REPLY = ("body", "headers", "code", "url")
 _PLAIN_PATH = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
 
 
@@ -31,7 +33,7 @@ class _Functions(functions.Functions):
 _OPTIONS = jmespath.Options(custom_functions=_Functions())
 
 
-def _walk(names: list[str], data: Any) -> Any:
+def walk(names: list[str], data: Any) -> Any:
     for name in names:
         data = data.get(name) if isinstance(data, dict) else None
     return data
@@ -40,7 +42,7 @@ def _walk(names: list[str], data: Any) -> Any:
 @functools.cache
 def _compile(expression: str) -> Callable[[Any], Any]:
     if _PLAIN_PATH.fullmatch(expression):  # Most are, and the interpreter costs ten times as much.
-        return functools.partial(_walk, expression.split("."))
+        return functools.partial(walk, expression.split("."))
     return functools.partial(jmespath.compile(expression).search, options=_OPTIONS)
 
 
@@ -53,7 +55,7 @@ def search(expression: str | None, data: Any) -> Any:
         raise ProtocolError(f"the reply has the wrong shape for the expression {expression}") from None
 
 
-def holds(expression: str, data: Any) -> bool:
+def holds(expression: str | None, data: Any) -> bool:
     """Whether a condition is true. One that does not fit the data is not."""
     try:
         return bool(search(expression, data))
@@ -98,11 +100,11 @@ def check(expression: str, name: str, roots: tuple[str, ...] = ()) -> None:
         raise ConfigError(f"{name}: {expression!r} is not a JMESPath expression ({reason})") from None
 
 
+def over(*roots: str) -> Callable[[object, attrs.Attribute[Any], str | None], None]:
+    """Return a validator for an expression that sees these names, or any."""
+    return lambda _, field, value: None if value is None else check(value, field.name, roots)
+
+
 def expression(*roots: str, default: Any = None) -> Any:
     """An attrs field that holds an expression, checked when the object is made."""
-
-    def validate(_: object, field: attrs.Attribute[Any], value: str | None) -> None:
-        if value is not None:
-            check(value, field.name, roots)
-
-    return attrs.field(default=default, validator=validate)
+    return attrs.field(default=default, validator=over(*roots))

@@ -14,14 +14,15 @@ from . import idempotency, templates
 from .body import Body
 from .chunks import Chunks
 from .errors import ConfigError, ProtocolError
-from .expressions import check, expression, is_plain_path, search
+from .expressions import OF_A_REPLY, expression, is_plain_path, over, search, walk
 from .functions import Draft, FinishedJob, LostJob, Start
 from .secrets import Mask, SecretNames
-from .settings import TOKEN, not_negative, positive, several
+from .settings import TOKEN, not_negative, positive, several, token
 from .types.shapes import check_secret_names
 
 In = TypeVar("In", default=Any)
 Out = TypeVar("Out", default=Any)
+_IDEMPOTENT = ("GET", "PUT", "DELETE")
 _NOT_JSON = re.compile(
     r"\s*(application/x-www-form-urlencoded|multipart/|text/csv|(text|application)/xml)", re.IGNORECASE
 )
@@ -41,18 +42,11 @@ def value_of(name: str, fields: Any, item: Any) -> Any:
 
 
 def sent_value(name: str, fields: Any) -> Any:
-    value = fields
-    for part in name.split("."):
-        value = value.get(part) if isinstance(value, dict) else None
+    value = walk(name.split("."), fields)
     if value is None and not is_plain_path(name):
         with contextlib.suppress(ProtocolError):
             return search(name, fields)
     return value
-
-
-def token(_: object, field: attrs.Attribute[Any], value: str | None) -> None:
-    if value is not None and not TOKEN.fullmatch(value):
-        raise ConfigError(f"{field.name}: {value!r} is not a name that HTTP allows")
 
 
 def valid_headers(_: object, field: attrs.Attribute[Any], headers: Mapping[str, str]) -> None:
@@ -64,14 +58,6 @@ def valid_headers(_: object, field: attrs.Attribute[Any], headers: Mapping[str, 
 def _relative(_: object, field: attrs.Attribute[Any], path: str) -> None:
     if re.match(r"\w+://", path) or "#" in path or not path.isprintable():
         raise ConfigError(f"{field.name} must be a path below the base URL, such as /users")
-
-
-def _condition(*more_roots: str) -> Callable[[object, attrs.Attribute[Any], str | None], None]:
-    def validate(_: object, field: attrs.Attribute[Any], value: str | None) -> None:
-        if value is not None:
-            check(value, field.name, ("body", "headers", "code", "url", *more_roots))
-
-    return validate
 
 
 def _upper(text: str) -> str:
@@ -87,10 +73,6 @@ def _names(secrets: Iterable[str | Callable[[str], bool]]) -> SecretNames:
     names = [name.lower() for name in given if isinstance(name, str)]
     last_parts = [name.rpartition(".")[2] for name in names]
     return frozenset(name for name in (*names, *last_parts, *(rule for rule in given if callable(rule))) if name)
-
-
-def _has_idempotent_method(operation: Operation[Any, Any]) -> bool:
-    return operation.method in ("GET", "PUT", "DELETE")
 
 
 @attrs.frozen
@@ -162,7 +144,7 @@ class Operation(Generic[In, Out]):
     #: name you may give a function that says of a field's name whether it is secret.
     secrets: SecretNames = attrs.field(default=frozenset(), converter=_names, kw_only=True)
     #: Whether sending twice is harmless. By default that is so for GET, PUT and DELETE.
-    idempotent: bool = attrs.field(default=attrs.Factory(_has_idempotent_method, takes_self=True), kw_only=True)
+    idempotent: bool = attrs.field(default=attrs.Factory(lambda self: self.method in _IDEMPOTENT, True), kw_only=True)
     #: The header in which the service takes an idempotency key, which makes a resend safe.
     idempotency_header: str | None = attrs.field(default=None, validator=token, kw_only=True)
     #: Or the field of the form or the JSON, with dots for nesting, that takes one. A chunk's is beside its items.
@@ -178,7 +160,7 @@ class Operation(Generic[In, Out]):
     #: ``code`` of a refusal or of a failed job's status; for a chunk's entry, ``body`` is the entry. It also sees
     #: ``error``, with the ``message`` and ``code`` that were read from those. Declaring it says that the service
     #: refuses duplicates, which makes a resend safe.
-    exists: str | None = attrs.field(default=None, validator=_condition("error"), kw_only=True)
+    exists: str | None = attrs.field(default=None, validator=over(*OF_A_REPLY, "error"), kw_only=True)
     #: For ``exists``: seconds after which a job whose reply was lost has surely ended. By default it is the lookup's,
     #: or else at least a minute, twice the longest job seen, and until the jobs that began with it have ended. For
     #: ``find``: seconds after which a job that was started is surely listed; a minute by default.
@@ -186,7 +168,7 @@ class Operation(Generic[In, Out]):
         default=None, validator=attrs.validators.optional(not_negative), kw_only=True
     )
     #: An expression that is true of a reply that means "not acted on, try later".
-    busy: str | None = attrs.field(default=None, validator=_condition(), kw_only=True)
+    busy: str | None = attrs.field(default=None, validator=over(*OF_A_REPLY), kw_only=True)
     #: The deadline, for jobs that take longer than `Policy`'s default allows. A policy that states one overrides it.
     give_up_after: float | None = attrs.field(default=None, validator=positive, kw_only=True)
     lookup: Lookup | None = attrs.field(default=None, kw_only=True)

@@ -39,6 +39,11 @@ def not_negative(_: object, field: attrs.Attribute[Any], value: float) -> None:
         raise ConfigError(f"{field.name} must be 0 or more, not {value}")
 
 
+def token(_: object, field: attrs.Attribute[Any], value: str | None) -> None:
+    if value is not None and not TOKEN.fullmatch(value):
+        raise ConfigError(f"{field.name}: {value!r} is not a name that HTTP allows")
+
+
 def several(value: Any) -> tuple[Any, ...]:
     """Accept one value where a list is expected, so that ``"password"`` is not eight names."""
     return (value,) if isinstance(value, str | int) else tuple(value)

@@ -50,10 +50,10 @@ def _secret_names(kinds: tuple[Any, ...], declared: SecretNames) -> frozenset[st
     plain = {plain_name(name) for name in declared if isinstance(name, str)}
     names: set[str] = set()
     for model in filter(is_model, parts_of(*kinds)):
-        for field in fields_of_model(model):
-            is_declared = any(is_secret(name, declared) or plain_name(name) in plain for name in field.names)
-            if is_declared or _holds_secrets(field.kind):
-                names.update(name.lower() for name in field.names)
+        for aliases, kind in fields_of_model(model):
+            is_declared = any(is_secret(name, declared) or plain_name(name) in plain for name in aliases)
+            if is_declared or _holds_secrets(kind):
+                names.update(name.lower() for name in aliases)
     return frozenset(names)
 
 

@@ -27,9 +27,7 @@ class NothingSent(httpx.ConnectError):
 
 def within(seconds: float | None, error: type[httpx.TimeoutException], work: Awaitable[T]) -> Awaitable[T]:
     """Apply one of httpx's timeouts. Most are None, and then this costs no cancel scope."""
-    if seconds is None:
-        return work
-    return _timed(seconds, error, work)
+    return work if seconds is None else _timed(seconds, error, work)
 
 
 async def _timed(seconds: float, error: type[httpx.TimeoutException], work: Awaitable[T]) -> T:
@@ -48,23 +46,21 @@ class Exchange(httpx.AsyncByteStream):
     def __init__(
         self, stream: Stream, method: str, extensions: Mapping[str, Any], release: Callable[[Stream], None]
     ) -> None:
-        self._stream, self._method, self._release = stream, method, release
+        self._stream, self._socket, self._method, self._release = stream, stream.socket, method, release
         timeouts = extensions.get("timeout", {})
         self._read_timeout: float | None = timeouts.get("read")
         self._write_timeout: float | None = timeouts.get("write")
         self._reply: ReplyReader | None = None
         self._is_closed = False
 
-    async def fetch(self, request: bytes, on_head: Callable[[ReplyReader], None], most_bytes: int) -> ReplyReader:
+    async def fetch(self, request: bytes, on_status: Callable[[int], None], most_bytes: int) -> ReplyReader:
         """Send a small request that is encoded already, read the reply to its end or past a size, and close."""
         await self._send_first(request)
         reply = await self._read_head(self._read_timeout)
-        on_head(reply)
-        size, counted = sum(map(len, reply.body)), len(reply.body)
-        while not reply.is_complete and size <= most_bytes:
+        on_status(reply.status)
+        while not reply.is_complete and len(reply.body) <= most_bytes:
             reply.feed(await self._receive(self._read_timeout))
-            size, counted = size + sum(map(len, reply.body[counted:])), len(reply.body)
-        self._close()
+        await self.aclose()
         return reply
 
     async def start(self, request: httpx.Request) -> httpx.Response:
@@ -83,9 +79,9 @@ class Exchange(httpx.AsyncByteStream):
         return within(self._write_timeout, httpx.WriteTimeout, self._stream.send(data))
 
     async def _send_first(self, data: bytes) -> None:
-        before = self._stream.bytes_sent
+        before = self._socket.bytes_sent
         await self._send(data)
-        if not self._stream.is_sending and self._stream.bytes_sent == before:
+        if not self._socket.is_sending and self._socket.bytes_sent == before:
             with contextlib.suppress(httpx.ReadError):
                 await self._receive(self._read_timeout)  # This raises if the server refused our certificate.
             raise NothingSent("the server hung up")
@@ -101,7 +97,7 @@ class Exchange(httpx.AsyncByteStream):
                 async for part in parts:
                     async with sending:
                         await self._send(encoder.encode(part))
-                    if not self._stream.is_sending:
+                    if not self._socket.is_sending:
                         return
             finally:
                 if isinstance(parts, AsyncGenerator):
@@ -112,7 +108,7 @@ class Exchange(httpx.AsyncByteStream):
         async def stop_if_refused() -> None:
             reply = await self._read_head(None)
             if reply.status >= 300:
-                self._stream.stop_sending()
+                self._socket.stop_sending()
                 async with sending:  # To cancel a send would cost us the rest of the reply.
                     nursery.cancel_scope.cancel()
 
@@ -148,20 +144,18 @@ class Exchange(httpx.AsyncByteStream):
             if reply.is_complete:
                 raise StopAsyncIteration
             reply.feed(await self._receive(self._read_timeout))
-        data = b"".join(reply.body)
+        data = bytes(reply.body)
         reply.body.clear()
         return data
 
     async def aclose(self) -> None:
-        if not self._is_closed:
-            self._close()
-
-    def _close(self) -> None:
+        if self._is_closed:
+            return
         self._is_closed = True
         reply = self._reply
         assert reply is not None
         # After a 413 a server may never read the rest of that body, and would hang on the next request.
-        if self._stream.is_sending and reply.is_complete and reply.keep_alive and reply.status != 413:
+        if self._socket.is_sending and reply.is_complete and reply.keep_alive and reply.status != 413:
             self._release(self._stream)
         else:
-            self._stream.close()
+            self._socket.close()

@@ -11,13 +11,12 @@ import ssl
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import httpx
 import trio
 
 from .connection import Exchange, NothingSent, within
-from .reply import ReplyReader
 from .stream import Stream
 
 T = TypeVar("T")
@@ -33,11 +32,6 @@ _Origin: TypeAlias = tuple[str, bytes, int | None, str | None]
 _Extensions: TypeAlias = Mapping[str, Any]
 
 
-class _Idle(NamedTuple):
-    stream: Stream
-    since: float
-
-
 class Transport(httpx.AsyncBaseTransport):
     """A lean HTTP/1.1 transport for ``httpx.AsyncClient`` on Trio. ``verify`` is as in httpx.
 
@@ -47,7 +41,8 @@ class Transport(httpx.AsyncBaseTransport):
 
     def __init__(self, verify: ssl.SSLContext | bool = True) -> None:
         self._verify = verify
-        self._idle: defaultdict[_Origin, deque[_Idle]] = defaultdict(deque)
+        # Each with the time since when it has been idle.
+        self._idle: defaultdict[_Origin, deque[tuple[float, Stream]]] = defaultdict(deque)
         self._open: weakref.WeakSet[Stream] = weakref.WeakSet()
         self._last_sweep = -math.inf
 
@@ -56,17 +51,13 @@ class Transport(httpx.AsyncBaseTransport):
         origin = url.scheme, url.raw_host, url.port, extensions.get("sni_hostname")
         return await self._exchange(origin, request.method, extensions, Exchange.start, request)
 
-    def _fetch(
-        self, origin: _Origin, method: str, request: bytes, extensions: _Extensions, *arguments: Any
-    ) -> Awaitable[ReplyReader]:
-        """For `_http.direct`. The further arguments are those of `Exchange.fetch`."""
-        return self._exchange(origin, method, extensions, Exchange.fetch, request, *arguments)
-
     async def _exchange(
         self, origin: _Origin, method: str, extensions: _Extensions, talk: Callable[..., Awaitable[T]], *arguments: Any
     ) -> T:
+        """``talk`` is a method of `Exchange`, which gets the further arguments. `_http.direct` calls this too."""
+
         def release(stream: Stream) -> None:
-            self._idle[origin].append(_Idle(stream, trio.current_time()))
+            self._idle[origin].append((trio.current_time(), stream))
 
         while stream := self._take_idle(origin, extensions.get(MAX_IDLE, _IDLE_SECONDS)):
             try:
@@ -75,9 +66,9 @@ class Transport(httpx.AsyncBaseTransport):
             except NothingSent:
                 pass
             except BaseException:
-                stream.close()
+                stream.socket.close()
                 raise
-            stream.close()
+            stream.socket.close()
 
         # httpcore's names for these moments, so that one hook can tell on either transport if a request has left.
         trace = extensions.get("trace")
@@ -89,7 +80,7 @@ class Transport(httpx.AsyncBaseTransport):
                 await trace("http11.send_request_headers.started", {"request": arguments[0]})
             return await talk(Exchange(stream, method, extensions, release), *arguments)
         except BaseException:
-            stream.close()
+            stream.socket.close()
             raise
 
     def _take_idle(self, origin: _Origin, max_idle: float) -> Stream | None:
@@ -98,15 +89,13 @@ class Transport(httpx.AsyncBaseTransport):
         if self._last_sweep < now - _IDLE_SECONDS:
             self._close_idle_before(now - _IDLE_SECONDS)
         idle = self._idle.get(origin)
-        if idle and idle[-1].since >= now - max_idle:
-            return idle.pop().stream
-        return None
+        return idle.pop()[1] if idle and idle[-1][0] >= now - max_idle else None
 
     def _close_idle_before(self, cutoff: float) -> None:
         self._last_sweep = trio.current_time()
         for origin, idle in list(self._idle.items()):
-            while idle and idle[0].since < cutoff:
-                idle.popleft().stream.close()
+            while idle and idle[0][0] < cutoff:
+                idle.popleft()[1].socket.close()
             if not idle:
                 del self._idle[origin]
 
@@ -132,5 +121,5 @@ class Transport(httpx.AsyncBaseTransport):
 
     async def aclose(self) -> None:
         for stream in self._open:
-            stream.close()
+            stream.socket.close()
         self._idle.clear()

@@ -27,8 +27,8 @@ class ReplyReader(abc.ABC):
         self.reason = b""
         self.version = b"HTTP/1.1"
         self.headers: list[tuple[bytes, bytes]] = []
-        #: The parts of the body that the caller has not yet removed.
-        self.body: list[bytes] = []
+        #: As much of the body as the caller has not yet removed.
+        self.body = bytearray()
         self.is_complete = False
         #: Once the reply is complete: whether the server will take another request, and has sent nothing more.
         self.keep_alive = False
@@ -103,7 +103,7 @@ class _OrdinaryReader(ReplyReader):
             raise _Unusual
 
     def on_body(self, data: bytes) -> None:
-        self.body.append(data)
+        self.body += data
         self._missing -= len(data)
 
     def on_message_complete(self) -> None:
@@ -132,7 +132,7 @@ class _H11Reader(ReplyReader):
                     self.version = b"HTTP/" + event.http_version
                     self.headers = event.headers.raw_items()
                 case h11.Data():
-                    self.body.append(bytes(event.data))
+                    self.body += event.data
                 case h11.EndOfMessage():
                     excess, hung_up = self._parser.trailing_data
                     self.is_complete = True

@@ -30,16 +30,14 @@ _CERTIFICATE_ALERTS = (
 )
 
 
-def certificate_refusal(error: BaseException) -> str | None:
-    """Say why, if a read failed because the server refused our certificate. It takes httpx's ``ReadError`` too."""
-    cause: BaseException | None = error
-    while cause is not None and not isinstance(cause, trio.BrokenResourceError):
-        cause = cause.__cause__ or cause.__context__
-    if cause is not None and isinstance(cause.__cause__, ssl.SSLError):
-        alert = cause.__cause__.reason or ""
-        if alert.endswith(_CERTIFICATE_ALERTS):
-            return f"the server wants a client certificate that it trusts ({alert})"
-    return None
+def _certificate_refusal(error: BaseException) -> str | None:
+    """Say why, if a read failed because the server refused our certificate."""
+    alert = (error.__cause__.reason if isinstance(error.__cause__, ssl.SSLError) else None) or ""
+    return (
+        f"the server wants a client certificate that it trusts ({alert})"
+        if alert.endswith(_CERTIFICATE_ALERTS)
+        else None
+    )
 
 
 class _Socket(trio.abc.Stream):
@@ -73,6 +71,7 @@ class _Socket(trio.abc.Stream):
             await trio.lowlevel.wait_writable(self._socket)
 
     def stop_sending(self) -> None:
+        """Make a send that is under way return, and drop all later ones."""
         self.is_sending = False
         if self._waiting_to_send is not None:
             self._waiting_to_send.cancel()
@@ -109,8 +108,8 @@ class Stream:
     """One task may send while another receives. Errors are httpx's."""
 
     def __init__(self, tcp: trio.SocketStream) -> None:
-        self._socket = _Socket(tcp)
-        self._stream: trio.abc.Stream = self._socket
+        self.socket = _Socket(tcp)
+        self._stream: trio.abc.Stream = self.socket
         self._awaits_acceptance = False
 
     @classmethod
@@ -129,42 +128,29 @@ class Stream:
     async def _start_tls(self, context: ssl.SSLContext, server_name: str) -> None:
         try:
             # Web servers seldom end TLS properly. HTTP's own framing shows if a reply was cut off.
-            secure = trio.SSLStream(self._socket, context, server_hostname=server_name, https_compatible=True)
+            secure = trio.SSLStream(self.socket, context, server_hostname=server_name, https_compatible=True)
             await secure.do_handshake()
         except BaseException:
-            self.close()
+            self.socket.close()
             raise
         self._stream = secure
         # In TLS 1.3 our side of the handshake ends before the server has judged our certificate, so a refusal comes
         # in place of the first reply. The server reads nothing before it judges, unless we let it ask later.
         self._awaits_acceptance = secure.version() == "TLSv1.3" and not context.post_handshake_auth
 
-    @property
-    def bytes_sent(self) -> int:
-        return self._socket.bytes_sent
-
-    @property
-    def is_sending(self) -> bool:
-        """Whether the system has taken every byte so far, and may take more."""
-        return self._socket.is_sending
-
     async def send(self, data: bytes) -> None:
-        """Send all of it, or leave ``is_sending`` false. After a cancellation the stream can only be closed."""
+        """Send all of it, or end the socket's ``is_sending``. After a cancellation the stream can only be closed."""
         try:
             await self._stream.send_all(data)
         except (trio.BrokenResourceError, trio.ClosedResourceError):
-            self.stop_sending()
-
-    def stop_sending(self) -> None:
-        """Make a `send` that is under way return, and drop all later ones."""
-        self._socket.stop_sending()
+            self.socket.stop_sending()
 
     async def receive(self) -> bytes:
         """Return the next bytes, which are empty at the end. A cancellation loses nothing."""
         try:
             data = await self._stream.receive_some(READ_SIZE)
         except (trio.BrokenResourceError, trio.ClosedResourceError) as error:
-            if self._awaits_acceptance and (refusal := certificate_refusal(error)):
+            if self._awaits_acceptance and (refusal := _certificate_refusal(error)):
                 raise httpx.ConnectError(refusal) from error
             raise httpx.ReadError(str(error.__cause__ or error)) from error
         self._awaits_acceptance = False
@@ -172,22 +158,14 @@ class Stream:
 
     async def is_quiet(self) -> bool:
         """Whether there is nothing to read, not even the end. If there is, the stream can only be closed."""
-        if self._stream is not self._socket and await self._tls_holds_data():
-            return False
-        return self._socket.is_quiet()
-
-    async def _tls_holds_data(self) -> bool:
-        """`trio.SSLStream` may hold records that have already left the socket, and only a read can tell."""
-        self._socket.is_receiving = False
+        if self._stream is self.socket:
+            return self.socket.is_quiet()
+        # `trio.SSLStream` may hold records that have already left the socket, and only a read can tell.
+        self.socket.is_receiving = False
         try:
             await self._stream.receive_some(1)
-        except trio.WouldBlock:
-            return False
-        except (trio.BrokenResourceError, trio.ClosedResourceError):
-            return True
+        except (trio.WouldBlock, trio.BrokenResourceError, trio.ClosedResourceError) as error:
+            return isinstance(error, trio.WouldBlock) and self.socket.is_quiet()
         finally:
-            self._socket.is_receiving = True
-        return True
-
-    def close(self) -> None:
-        self._socket.close()
+            self.socket.is_receiving = True
+        return False

@@ -24,13 +24,7 @@ Reject = tuple[dict[str, Any], str]
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def check_report_path(path: Path, *others: Path) -> None:
-    if path.suffix.lower() not in (".csv", ".jsonl"):
-        raise ConfigError(f"the report's name must end in .csv or .jsonl, and {path} does not")
-    check_output_path(path, "the report", *others)
-
-
-def check_output_path(path: Path, what: str, *others: Path) -> None:
+def check_output_path(path: Path, what: str, suffixes: tuple[str, ...], *others: Path) -> None:
     """Find out before anything is sent that a file could not be written."""
     try:
         for other in others:
@@ -39,6 +33,8 @@ def check_output_path(path: Path, what: str, *others: Path) -> None:
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:
         raise ConfigError(f"cannot write {what} {path}: {error.strerror}") from None
+    if path.suffix.lower() not in suffixes:
+        raise ConfigError(f"the name of {what} must end in {' or '.join(suffixes)}, and {path} does not")
 
 
 @contextlib.contextmanager
@@ -73,15 +69,12 @@ def write_report(path: Path, job: Import) -> None:
 
 
 def _with_ids(job: Import) -> Iterator[tuple[ReportLine, dict[str, object]]]:
-    for line, sent in job.worksheet.report_lines():
-        found = job.profile.id_of(line.result, sent) if line.outcome == "succeeded" else None
-        yield line, {"id": found} if job.profile.id else {}
-
-
-def check_rejects_path(path: Path, *others: Path, is_json: bool) -> None:
-    check_output_path(path, "the rejects", *others)
-    if path.suffix.lower() != (suffix := ".jsonl" if is_json else ".xlsx"):
-        raise ConfigError(f"for this input, the name of the rejects must end in {suffix}, and {path} does not")
+    if not job.profile.id:
+        return ((line, {}) for line in job.worksheet.lines())
+    return (
+        (line, {"id": job.profile.id_of(line.result, item.body) if line.outcome == "succeeded" else None})
+        for line, item in zip(job.worksheet.lines(), job.worksheet.items(), strict=True)
+    )
 
 
 def write_rejects(path: Path, headers: list[str], rejects: Iterable[Reject]) -> None:

@@ -19,7 +19,7 @@ from ..importing.run.disks import TemporaryFolderError
 from ..importing.run.importer import Import, ImportOptions
 from ..importing.run.worksheet import Worksheet
 from ._progress import Progress
-from ._report import check_rejects_path, check_report_path, write_rejects, write_report
+from ._report import check_output_path, write_rejects, write_report
 from ._sending import AllAlike, SendLoop
 from ._summary import explain_other_caller, show_advice, show_dry_run, show_start, show_summary
 from ._terminal import complain, count, err, say
@@ -62,10 +62,12 @@ async def _checked(options: Options, progress: Progress | None = None) -> AsyncI
             job = Import(options, client, worksheet)
             taken = [options.file.path, job.journal]
             if options.report:
-                check_report_path(options.report, *taken)
+                check_output_path(options.report, "the report", (".csv", ".jsonl"), *taken)
                 taken.append(options.report)
             if options.rejects:
-                check_rejects_path(options.rejects, *taken, is_json=options.file.is_json)
+                check_output_path(
+                    options.rejects, "the rejects", (".jsonl" if options.file.is_json else ".xlsx",), *taken
+                )
             with job.tracking_fields(only_reading=progress is None):
                 try:
                     await _check(job, options, sending=progress is not None)
@@ -168,6 +170,6 @@ def _hand_back(job: Import, path: Path | None) -> bool:
     except TemporaryFolderError as error:
         complain(f"cannot write the rejects {path}: {error}")
         return False
-    rows = job.worksheet.count_rejects()
+    rows = sum(1 for _ in job.worksheet.rejects())
     say(f"Rejects: {path} ({count(rows)}). It has any passwords too, so only you can read it.")
     return True

@@ -99,7 +99,7 @@ class SendLoop:
 
         updates.about_to_send(itertools.islice(updates.changes(), limit))
         changes, max_in_flight = itertools.islice(updates.changes(), limit), self._job.profile.limits.max_in_flight
-        await self._drive(client.map(updates.operation(), changes, max_in_flight=max_in_flight), enter)
+        await self._drive(client.map(updates.operation, changes, max_in_flight=max_in_flight), enter)
 
     async def _drive(
         self,

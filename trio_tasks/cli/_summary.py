@@ -110,14 +110,6 @@ def _show_changed(job: Import) -> None:
         say(f"{remedy} If this is someone else, give the row a key of its own.")
 
 
-def _show_existing(job: Import) -> None:
-    for kind, meaning in _EXISTING.items():
-        rows, examples = job.worksheet.failures(kind)
-        if rows:
-            say(f"  {rows:,} {meaning}", "yellow")
-            _show_examples(rows, examples)
-
-
 def show_summary(job: Import, *, with_causes: bool = True) -> None:
     counts = job.worksheet.counts()
     say()
@@ -136,7 +128,11 @@ def show_summary(job: Import, *, with_causes: bool = True) -> None:
         _show_examples(rows, examples)
     if len(causes) > _CAUSES_SHOWN:
         say("  There are more causes; --report lists every row.")
-    _show_existing(job)
+    for kind, meaning in _EXISTING.items():
+        rows, examples = job.worksheet.failures(kind)
+        if rows:
+            say(f"  {rows:,} {meaning}", "yellow")
+            _show_examples(rows, examples)
     _show_changed(job)
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import attrs
@@ -14,7 +13,7 @@ import attrs
 from .._core.replies import words
 from .._model import idempotency, templates
 from .._model.errors import BadLink, ConfigError, JobVanished, ProtocolError, recast
-from .._model.expressions import check, expression, present, search
+from .._model.expressions import OF_A_REPLY, check, expression, present, search
 from .._model.operation import valid_headers
 from .._model.reply import Reply, service_error
 from .._model.settings import build, positive, read_toml, several
@@ -22,7 +21,7 @@ from .._model.ticket import Ticket
 from ._claims import as_warnings, partial_warnings, refused
 from ._steps import NO_LINK, Call, Dialect, Done, Fetch, Poll, Rejected, Step, fraction
 
-_REPLY = ("body", "headers", "code", "url", "job")
+_REPLY = (*OF_A_REPLY, "job")
 _ANSWER = (*_REPLY, "sent")
 _TICKET = ("job", "url")
 _MANY = ("ids", "count")
@@ -136,7 +135,7 @@ class Description:
     """A polling protocol as data. The fields are the keys of a TOML file; see :doc:`/describing`."""
 
     name: str
-    busy: str | None = expression("body", "headers", "code", "url")
+    busy: str | None = expression(*OF_A_REPLY)
     submit: Submitting = Submitting()
     poll: Polling
     status: Reading
@@ -150,33 +149,24 @@ class Description:
                         raise ConfigError(f"{table}.{key}: job.{name} is not under submit.remember")
 
 
+def _derived(read: Callable[[Description], Any]) -> Any:
+    default = attrs.Factory(lambda dialect: read(dialect.description), takes_self=True)
+    return attrs.field(default=default, init=False, eq=False, repr=False)
+
+
 @attrs.frozen
 class Described(Dialect):
     """The dialect that follows a `Description`."""
 
     description: Description
-
-    @functools.cached_property
-    def name(self) -> str:  # type: ignore[override]
-        return self.description.name
-
-    @functools.cached_property
-    def submit_headers(self) -> Mapping[str, str]:  # type: ignore[override]
-        return self.description.submit.headers
-
-    @functools.cached_property
-    def busy(self) -> str | None:  # type: ignore[override]
-        return self.description.busy
-
-    @functools.cached_property
-    def most_polled_together(self) -> int:  # type: ignore[override]
-        many = self.description.poll.many
-        return many.max_jobs if many else 1
+    name: str = _derived(lambda description: description.name)
+    submit_headers: Mapping[str, str] = _derived(lambda description: description.submit.headers)
+    busy: str | None = _derived(lambda description: description.busy)
+    most_polled_together: int = _derived(lambda description: getattr(description.poll.many, "max_jobs", 1))
 
     def start(self, reply: Reply) -> Step:
         submit = self.description.submit
-        scope = _scope(reply, {})
-        scope["sent"] = reply.sent
+        scope: dict[str, Any] = reply.scope | {"job": {}, "sent": reply.sent}
         if reply.status in submit.finished and not present(search(submit.unless, scope)):
             return refused(reply) or Done(reply)
         job = scope["job"] = {name: search(value, scope) for name, value in submit.remember.items()}
@@ -224,7 +214,7 @@ class Described(Dialect):
 
     def read(self, ticket: Ticket, reply: Reply) -> Step:
         status = self.description.status
-        scope = _scope(reply, ticket.memory.get("job"))
+        scope = reply.scope | {"job": ticket.memory.get("job")}
         if status.vanished and present(search(status.vanished, scope)):
             raise recast(reply.error(), JobVanished)
         if "mark" in ticket.memory and search(status.unchanging, scope) not in (None, ticket.memory["mark"]):
@@ -282,10 +272,6 @@ class Described(Dialect):
         if not (cancel and ticket.memory.get("cancel")):
             return super().cancel(ticket)
         return _call(cancel, ticket.memory["cancel"], ticket)
-
-
-def _scope(reply: Reply, job: Any) -> dict[str, Any]:
-    return reply.scope | {"job": job}
 
 
 def _job_id(many: PollingMany, ticket: Ticket) -> Any:

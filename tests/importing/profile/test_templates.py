@@ -61,7 +61,7 @@ def test_values_and_defaults_need_no_template(tmp_path):
     [
         ("{email}", "{emial}", r"body: \{emial\} names no column; did you mean \{email\}"),
         ("{email}", "{email", "stray brace"),
-        ('key = "login"', 'id = "id"', "begin with result or sent"),
+        ('key = "login"', 'id = "id"', "is not one of result, sent; try result.id"),
         ("{email}", "x", "columns.email would not be sent"),
         ("/users", "/users/{team}", r"request: a path: \{team\} names no column"),
         ("email = {}", 'email = { field = "m" }', "cannot go with"),

@@ -20,10 +20,10 @@ ADA = {"username": "a", "mail": "m"}
 
 def earlier(path, profile="users", settings=None, renames=(), hidden=None):
     mapper = Mapper(load_profile(profile, settings or {}), renames)
-    expected = Expected(known=frozenset(mapper.known_names), on_note=print)
+    expected = Expected(known=frozenset(mapper.expected.known), on_note=print)
     then = {row.number: row for row in read_file(path, expected, **OPTIONS, read_sheet=read_sheet_as_at_first)}
     found = []
-    for row in read_rows(path, columns=mapper.known_names, hidden=hidden):
+    for row in read_rows(path, columns=mapper.expected.known, hidden=hidden):
         now, first = mapper.map(row), as_first_mapped(then[row.number], mapper)
         found.append(None if (first.key, first.body) == (now.key, now.body) else (first.key, first.body))
     return found

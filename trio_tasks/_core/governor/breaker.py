@@ -10,7 +10,7 @@ import enum
 import math
 
 from .. import tuning
-from .turns import CLEAR, COSTLY, Feedback, Turn, doubling
+from .turns import CLEAR, COSTLY, REACHED, Feedback, Turn, doubling
 
 
 class BreakerState(enum.Enum):
@@ -48,7 +48,7 @@ TABLE = {
 
 class Breaker:
     def __init__(self, *, has_answered: bool = False) -> None:
-        self.state = BreakerState.UNTRIED
+        self.state, self.is_tripped = BreakerState.UNTRIED, False
         #: Whether any request has had a clear answer. If none has, the URL may be wrong, and waiting is of no use.
         self.has_answered = has_answered
         #: Whether the last trouble left its item in doubt.
@@ -59,10 +59,6 @@ class Breaker:
         self._trials = self._bad_probes = 0
         self._probe_is_good = self._is_the_applications = False
         self._bad_share = 0.0
-
-    @property
-    def is_tripped(self) -> bool:
-        return self.state not in (BreakerState.UNTRIED, BreakerState.CLOSED)
 
     def ready_at(self, turn: Turn) -> float:
         """Return when a submission may go. That is infinite until something else has happened."""
@@ -119,10 +115,7 @@ class Breaker:
         self.active_at = now
         if turn.is_control and (feedback is None or (self.is_tripped and feedback not in COSTLY)):
             self._risked = max(0, self._risked - turn.weight)
-        is_turned_away = (
-            feedback in (Feedback.FORBIDDEN, Feedback.UNAUTHORISED) and self.has_answered
-        )  # Someone is there.
-        if feedback in CLEAR or is_turned_away:
+        if feedback in CLEAR or (feedback in REACHED and self.has_answered):
             self.answered(turn.began, now)
         elif feedback is not None:
             self._went_wrong(turn, feedback, status, now)
@@ -181,6 +174,7 @@ class Breaker:
     def _move(self, event: BreakerEvent, now: float) -> None:
         was, was_tripped = self.state, self.is_tripped
         self.state = TABLE.get((self.state, event), self.state)
+        self.is_tripped = self.state not in (BreakerState.UNTRIED, BreakerState.CLOSED)
         if self.is_tripped and not was_tripped:
             self._tripped_at = self._probe_at = now
             self._risked = self._risked_before = (

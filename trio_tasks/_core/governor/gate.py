@@ -13,7 +13,7 @@ from .breaker import Breaker
 from .congestion import Congestion
 from .limit import Limit
 from .quota import Quota
-from .turns import CLEAR, DEALT_WITH, Feedback, Kind, Turn
+from .turns import CLEAR, DEALT_WITH, REACHED, Feedback, Kind, Turn
 
 
 class Hold(NamedTuple):
@@ -196,7 +196,7 @@ class Gate:
         return self._doubted_blames < 0
 
     def _learn_of_health(self, turn: Turn, feedback: Feedback, status: int | None, now: float) -> None:
-        if feedback in (*CLEAR, Feedback.FORBIDDEN, Feedback.UNAUTHORISED):
+        if feedback in REACHED:
             self.reaching.got_through(turn.began)
         elif feedback is Feedback.NO_ROUTE and not turn.is_retry:
             self.reaching.met(feedback, turn.began)

@@ -34,8 +34,11 @@ class Feedback(enum.Enum):
 
 #: The service has dealt with the request, whatever it said.
 DEALT_WITH = Feedback.SERVED, Feedback.REFUSED
-#: The service itself has answered. And the feedback that leaves a submission in doubt.
+#: The service itself has answered.
 CLEAR = *DEALT_WITH, Feedback.BUSY
+#: Someone is there, though it may be a gateway that checks tokens.
+REACHED = *CLEAR, Feedback.FORBIDDEN, Feedback.UNAUTHORISED
+#: It leaves a submission in doubt.
 COSTLY = Feedback.DOUBT, Feedback.OVERLOADED
 
 

@@ -28,13 +28,13 @@ _CODE_IN_MESSAGE = re.compile(r"([A-Z]+(?:_[A-Z]+)+)($| ?:)")  # As Firebase giv
 _ERROR_FIELDS = words.listed("error errors details extensions")
 
 
-def check_busy(reply: Reply, expressions: tuple[str, ...], *, lists_entries: bool = False) -> None:
+def check_busy(reply: Reply, expressions: tuple[str | None, ...], *, lists_entries: bool = False) -> None:
     """Raise `Busy` if the reply means "not acted on, try later", or `QuotaSpent` if later will not help.
 
     ``lists_entries`` is for a service whose list of errors may be about some of a chunk's items, with the rest done.
     """
     is_refusal = 400 <= reply.status < 500 or (reply.status == 200 and reply.has_only_errors and not lists_entries)
-    if reply.status < 400 and not (expressions or is_refusal):
+    if reply.status < 400 and not (any(expressions) or is_refusal):
         return
     codes = set(_codes(reply)) if is_refusal else set()
     if reply.status == 503:  # With any other code, it may have come after the work.

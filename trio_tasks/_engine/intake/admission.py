@@ -34,6 +34,7 @@ from ..._journal.identity import (
     settings_in,
     without_secrets,
 )
+from ..._journal.storage import another_key
 from ..._model import templates
 from ..._model.errors import ConfigError, InvalidItem, ProtocolError
 from ..._model.idempotency import without_key
@@ -68,19 +69,13 @@ class Admission:
         self, endpoint: Endpoint, resuming: Resuming, history: History | None, ticket: Ticket | None = None
     ) -> None:
         """With a ``ticket``, the call is a ``wait``."""
-        self._endpoint, self._key, self._history, self._ticket = endpoint, resuming.key, history, ticket
+        self._endpoint, self._key, self.history, self._ticket = endpoint, resuming.key, history, ticket
         self.rules, self.clock = resuming.rules(endpoint), Clock()
         operation, secrets = endpoint.operation, with_credentials(endpoint.operation.secrets)
         in_path = templates.names(operation.path)
         in_headers = templates.names(list(filter(templates.has_a_name, operation.headers.values())))
         self._secret_placeholders = [name for name in in_headers if is_secret(name.rpartition(".")[2], secrets)]
         self._placeholders = in_path + [name for name in in_headers if name not in self._secret_placeholders]
-
-    @property
-    def oldest_format(self) -> int | None:
-        if self._history is None or not self._history.has_records:
-            return None
-        return 1 if self._history.has_format_1_records else 2
 
     def _admit_ticket(self, ticket: Ticket, item: Item) -> Admitted:
         """Its item has no request, so it can never be sent."""
@@ -105,25 +100,25 @@ class Admission:
             await self._prepare(item, fields)
         except InvalidItem as error:
             item.problem, item.request, item.content = error.with_traceback(None), None, None
-        if self._history is None:
-            return Admitted(self._failed(item.problem)) if item.problem else _NEW
+        if item.problem and (self.history is None or self._key is None):
+            return Admitted(FailedState(None, item.problem))
+        if self.history is None:
+            return _NEW
         if self._key is None:
-            if item.problem:
-                return Admitted(self._failed(item.problem))
-            return self._resumed(item, *self._recall_by_content(item, fields, self._history))
+            return self._resumed(item, *self._recall_by_content(item, fields, self.history))
 
         try:
             identity = key_of(self._key, item.given, fields)
         except Exception as error:
             if item.problem or isinstance(error, InvalidItem):  # A key function need not cope with an invalid item.
-                return Admitted(self._failed(item.problem or InvalidItem(str(error))))
+                return Admitted(FailedState(None, item.problem or InvalidItem(str(error))))
             raise
-        stored = self._recall(identity, item, fields, self._history)
-        first, count = self._history.meet(identity, item.index)
+        stored = self._recall(identity, item, fields, self.history)
+        first, count = self.history.meet(identity, item.index)
         if count > 1:
-            return Admitted(self._failed(InvalidItem(f"the item has the same key as item {first}")), stored, first)
+            return Admitted(FailedState(None, InvalidItem(f"the item has the same key as item {first}")), stored, first)
         if stored is None and callable(self._key):
-            self._check_key(item, fields, self._history)
+            self._check_key(item, fields, self.history)
         return self._resumed(item, identity, stored)
 
     async def _prepare(self, item: Item, fields: Any) -> None:
@@ -131,7 +126,7 @@ class Admission:
             check_secrets_are_known(fields, self.rules.secrets)
             self._note_secrets(item, fields)
             item.request = self._endpoint.request_for(item.given, fields)
-            if self._history:
+            if self.history:
                 await self._digest(item)
         except OSError as error:
             raise InvalidItem(f"cannot read {error.filename}: {error.strerror}") from None
@@ -197,7 +192,7 @@ class Admission:
         """A record is under the digest that the item had by the rule of its time."""
         assert item.content
         contents = [item.content, item.own_content]
-        if history.has_format_1_records:
+        if history.oldest_format == 1:
             contents.append(format_1_content_of(fields, self.rules.secrets))
         digests = dict.fromkeys(content.rpartition(":")[2] for content in contents)
         counts = [history.meet(f"{rule}:{digest}", item.index)[1] for rule, digest in enumerate(digests)]
@@ -215,7 +210,7 @@ class Admission:
             contents = item.content, item.own_content, format_1_content_of(fields, self.rules.secrets)
             twin = history.unmet_identity_with(contents)
             if twin is not None and is_surely_another_key(self._key, fields, twin):
-                raise history.another_key(twin)
+                raise another_key(history.path, f"another key (it has one of these as {twin!r})")
 
     def _resumed(self, item: Item, identity: str, stored: State | None) -> Admitted:
         item.identity = identity
@@ -223,7 +218,7 @@ class Admission:
         if isinstance(state, SucceededState):
             state = self._with_result(item, state)
         elif isinstance(state, Unsent) and item.problem:
-            state = self._failed(item.problem)
+            state = FailedState(None, item.problem)
         is_restated = item.is_outdated and isinstance(stored, SucceededState | FailedState)
         return Admitted(state, stored, restated=stored if is_restated else None)
 
@@ -241,6 +236,3 @@ class Admission:
             return advance(state, unreadable, self.rules)
         warnings = (*state.warnings, SECRETS_NOT_COMPARED) if item.secrets else state.warnings
         return attrs.evolve(state, value=value, warnings=warnings)
-
-    def _failed(self, problem: InvalidItem) -> State:
-        return advance(Unsent(), events.Invalid(problem), self.rules)

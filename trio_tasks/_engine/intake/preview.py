@@ -13,7 +13,7 @@ from ..._core.item import decisions, states
 from ..._model.outcomes import Outcome
 from ..endpoint import Endpoint
 from ..item import EncodedItem, Item
-from ..ledger import mask_for
+from ..ledger import mask_for, outcome_of
 from .admission import Admission
 
 In = TypeVar("In")
@@ -63,20 +63,17 @@ async def previews(
 ) -> AsyncGenerator[Preview[Any, Any]]:
     async def preview(item: Item) -> Preview[Any, Any]:
         admitted = await admission.admit(item)
-        state, mask = admitted.state, mask_for([item], admission.rules.secrets, endpoint.sender.credentials.values())
-        stored = admitted.stored
+        item.state, stored, rules = admitted.state, admitted.stored, admission.rules
         sent = None if stored is None or isinstance(stored, states.FailedState) else states.content_sent(stored)
-        if isinstance(state, states.SucceededState):
-            mask = mask.knowing(state.data)
         return Preview(
-            _ACTIONS[type(decisions.next_step(state, item.sendable_content, admission.rules, admission.clock.now()))],
-            decisions.outcome_of(state, item.content, None, item=item.given, index=item.index, mask=mask),
+            _ACTIONS[type(decisions.next_step(item.state, item.sendable_content, rules, admission.clock.now()))],
+            outcome_of(item, mask_for([item], rules.secrets, endpoint.sender.credentials.values())),
             "no" if sent is None else "same" if sent == item.content else "different",
             None if sent is None else item.record_format,
             admitted.repeats,
             endpoint.operation.method,
             item.request,
-            oldest_format=admission.oldest_format,
+            oldest_format=admission.history.oldest_format if admission.history else None,
         )
 
     index = 0

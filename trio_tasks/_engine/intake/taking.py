@@ -98,7 +98,7 @@ class Intake:
         self._ledger.begin(item, admitted.state, restated=admitted.restated)
 
     def _place(self, item: Item) -> None:
-        state, step = item.state, self._ledger.next_step(item, self._ledger.clock.now())
+        state, step = item.state, self._ledger.next_step(item)
         if isinstance(state, Accepted | Finished):
             self._resume(item, state.ticket)
         elif isinstance(step, Find) and isinstance(state, InDoubt) and state.attempt.locator:

@@ -60,7 +60,7 @@ def record_answer(job: Job, turn: Turn, evidence: Evidence, fact: Fact, *, repea
         job.tell(events.Refused(error, is_lasting=False))
         return None
     if decision is Decision.BELIEVE and not verdicts.is_worth_waiting(error, repeats_key=repeats_key):
-        job.tell(verdicts.of_refusal(error, job.endpoint.operation.chunks, can_split=job.can_split))
+        job.tell(verdicts.of_refusal(error, job.chunks, can_split=job.can_split))
         return None
     job.tell(events.NotActedOn())
     if decision is Decision.STOP_THE_BATCH:

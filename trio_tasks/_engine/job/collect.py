@@ -80,14 +80,13 @@ async def _confirm(job: Job, links: FreshLinks) -> bool:
 
     def read(reply: Reply) -> Ending | events.Event:
         reply.raise_for_status()
-        now, chunks = job.ledger.clock.now(), endpoint.operation.chunks
         if reply.is_web_page:  # A login page, most likely.
-            return events.Unaccounted(job.mask().error(reply.unexpected("the result")), now)
+            return events.Unaccounted(job.mask().error(reply.unexpected("the result")), job.ledger.clock.now())
         match step := endpoint.dialect.confirm(attrs.evolve(reply, items=sent)):
             case Poll():
                 raise reply.unexpected("the result")
-            case Rejected(error, label):
-                return verdicts.of_failed_job(job.mask().error(error), label, chunks, now, can_split=False)
+            case Rejected():
+                return job.failure(step, reply, can_split=False)
             case Done() if not endpoint.operation.retrieve and endpoint.operation.returns is not None:
                 return endpoint.ending_of(step, reply)
             case _:
@@ -105,7 +104,7 @@ async def _confirm(job: Job, links: FreshLinks) -> bool:
 
 
 async def _read(job: Job, ticket: Ticket, links: FreshLinks) -> None:
-    if job.endpoint.operation.chunks:
+    if job.chunks:
         await _read_chunk(job, ticket, links)
         return
     ending = links.ending
@@ -148,7 +147,7 @@ def _loaded(job: Job, ending: Ending, value: Any, data: Any, warnings: tuple[str
 
 
 async def _read_chunk(job: Job, ticket: Ticket, links: FreshLinks) -> None:
-    chunks = job.endpoint.operation.chunks
+    chunks = job.chunks
     assert chunks
     job.report.has_run = not links.ending.failure
     findings = await findings_of(job, ticket, links)

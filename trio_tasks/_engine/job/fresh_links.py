@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from ..._core.governor.turns import Kind
 from ..._model.errors import Error
 from ..._model.reply import Reply
 from ..._model.ticket import Ending, Ticket
@@ -42,7 +41,12 @@ class FreshLinks:
 
     async def look_again(self) -> bool:
         """Poll once, and return whether the job says anything new of its result."""
-        old, new = self.ending, await self._poll()
+        old, new, self.is_job_forgotten = self.ending, None, False
+        try:
+            if self._ticket.url:
+                new = self._endpoint.ending_to_read(*await self._requests.poll(self._ticket))
+        except Error as error:
+            self.is_job_forgotten = error.status in (404, 410)
         if new is None or new == old or bool(new.failure) != bool(old.failure):
             return False
         if (old.link and not new.link) or (old.value is not None and new.value is None):
@@ -51,17 +55,6 @@ class FreshLinks:
         self._renewed = renewed | {first: renewed.get(link, link) for first, link in self._renewed.items()}
         self.ending = new
         return True
-
-    async def _poll(self) -> Ending | None:
-        endpoint, ticket = self._endpoint, self._ticket
-        if not ticket.url:
-            return None
-        try:
-            reply = await self._requests.ask(endpoint.dialect.poll(ticket), Kind.POLL)
-            self.is_job_forgotten = reply.status in (404, 410)
-            return endpoint.ending_to_read(endpoint.dialect.read(ticket, reply), reply)
-        except Error:
-            return None
 
     def _links(self, ending: Ending) -> Links:
         polled = Reply(200, url=self._ticket.url)

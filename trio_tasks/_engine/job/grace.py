@@ -20,17 +20,14 @@ class Grace:
     def __init__(self, request_timeout: float) -> None:
         self.cancels: set[trio.CancelScope] = set()
         self.ends_at = math.inf
-        self._submissions: set[Evidence] = set()
+        self.submissions: set[Evidence] = set()
         self._tick = min(request_timeout, 1.0)
         self._sleep = trio.CancelScope()
 
     def add(self, submission: Evidence) -> None:
-        self._submissions.add(submission)
+        self.submissions.add(submission)
         if (wake_at := min(trio.current_time() + self._tick, submission.due)) < self._sleep.deadline:
             self._sleep.deadline = wake_at
-
-    def remove(self, submission: Evidence) -> None:
-        self._submissions.remove(submission)
 
     async def keep_time(self, until: trio.Event) -> None:
         """End each submission whose time is up."""
@@ -39,7 +36,7 @@ class Grace:
                 await until.wait()
                 return
             now, self._sleep, planned = trio.current_time(), trio.CancelScope(), self._sleep.deadline
-            for submission in self._submissions:
+            for submission in self.submissions:
                 if now - planned > OVERSLEPT:
                     submission.postpone(now - planned + self._tick)
                 if submission.due <= now:
@@ -50,7 +47,7 @@ class Grace:
     def begin(self, seconds: float) -> None:
         """End every such request within ``seconds``. A later call can shorten that, and cannot lengthen it."""
         self.ends_at = min(self.ends_at, trio.current_time() + seconds)
-        for submission in self._submissions:
+        for submission in self.submissions:
             submission.time_itself(until=self.ends_at)
         for scope in self.cancels:
             scope.deadline = min(scope.deadline, self.ends_at)

@@ -59,11 +59,13 @@ class Job:
         #: Those that have no outcome yet.
         self.items = items
         self.batch, self.endpoint, self.ledger = batch, batch.context.endpoint, batch.ledger
+        self.chunks = self.endpoint.operation.chunks
         self.requests, self.report = Requests(batch.context), JobReport(origin)
         #: The service's word for the job's state at the last poll.
         self.label: str | None = None
         # The items of a resumed chunk may lie anywhere in the input, so what its job learns is kept for the late ones.
-        self._told: list[Callable[[Item], events.Event]] | None = [] if expects_more else None
+        self.is_resumed_chunk = expects_more
+        self._told: list[Callable[[Item], events.Event]] = []
         #: Whether it is known by its locator, and not from the reply to its submission.
         self.was_found = False
         #: Whether its deadline passed while the process slept, so that it gets one more poll.
@@ -82,10 +84,6 @@ class Job:
         return self.items[0].state if self.items else None
 
     @property
-    def is_resumed_chunk(self) -> bool:
-        return self._told is not None
-
-    @property
     def can_split(self) -> bool:
         return self.report.origin.can_split(len(self.items))
 
@@ -102,23 +100,19 @@ class Job:
 
     def keys(self) -> tuple[str | None, ...]:
         """What finds each item among its chunk's entries."""
-        return (
-            tuple(item.request.match_key for item in self.items if item.request)
-            if self.endpoint.operation.chunks
-            else ()
-        )
+        return tuple(item.request.match_key for item in self.items if item.request) if self.chunks else ()
 
     def sent(self) -> object:
         """The JSON of its items, as far as it is known."""
         fields = [item.request.fields for item in self.items if item.request]
-        return fields[0] if fields and not self.endpoint.operation.chunks else fields
+        return fields[0] if fields and not self.chunks else fields
 
     def tell(self, event: events.Event) -> None:
         """Record an event for every item."""
         self.tell_each(lambda _: event)
 
     def tell_each(self, event_for: Callable[[Item], events.Event]) -> None:
-        if self._told is not None:
+        if self.is_resumed_chunk:
             self._told.append(event_for)
         for item in self.items:
             self.ledger.advance(item, event := event_for(item))
@@ -128,11 +122,8 @@ class Job:
 
     def failure(self, step: Rejected, reply: Reply, *, can_split: bool) -> events.Event:
         """Say what the job's having failed means for an item."""
-        error, chunks = (
-            self.mask().error(self.endpoint.recognised(step.error, reply.scope)),
-            self.endpoint.operation.chunks,
-        )
-        return verdicts.of_failed_job(error, step.label, chunks, self.ledger.clock.now(), can_split=can_split)
+        error = self.mask().error(self.endpoint.recognised(step.error, reply.scope))
+        return verdicts.of_failed_job(error, step.label, self.chunks, self.ledger.clock.now(), can_split=can_split)
 
     def refuse(self, error: Error) -> None:
         """End items that cannot be sent. Each fails, unless an earlier attempt is in doubt."""
@@ -148,7 +139,6 @@ class Job:
 
     def join(self, item: Item) -> list[Item]:
         """Bring a late item of a resumed chunk up to date. Return it, in a list, if it needs another job."""
-        assert self._told is not None
         for event_for in self._told:
             if item.outcome is None:
                 self.ledger.advance(item, event_for(item))
@@ -164,9 +154,7 @@ class Job:
         for item in items:
             if item.outcome is not None:
                 continue
-            if reason is None and isinstance(
-                self.ledger.next_step(item, self.ledger.clock.now()), Send | LookUp | Find
-            ):
+            if reason is None and isinstance(self.ledger.next_step(item), Send | LookUp | Find):
                 unfinished.append(item)
             else:
                 self.ledger.give_up(item, reason)

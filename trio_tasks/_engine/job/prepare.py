@@ -44,18 +44,14 @@ class _Requester:
 
 
 class _Draft(_Requester):
-    @property
-    def items(self) -> list[Any]:
-        return [item.given for item in self._job.items]
-
-    @property
-    def fields(self) -> list[Any]:
-        return [item.request.fields for item in self._job.items if item.request]
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.items, self.fields = [item.given for item in job.items], [item.fields for item in job.items]
 
     @functools.cached_property
     def body(self) -> Body:
         parts = [item.request for item in self._job.items if item.request]
-        if chunks := self._job.endpoint.operation.chunks:
+        if chunks := self._job.chunks:
             return chunk_body(chunks, [part.body for part in parts])
         return parts[0].upload or Body(content=parts[0].body, content_type="application/json")
 
@@ -82,7 +78,7 @@ async def prepare(job: Job) -> Start | None:
         return attrs.evolve(start, body=job.endpoint.plain(start.body), remember=remember)
     except Error as found:
         error = job.mask().error(found)
-        is_lone, is_chunk = len(job.items) == 1, job.endpoint.operation.chunks is not None
+        is_lone, is_chunk = len(job.items) == 1, job.chunks is not None
         since, now = job.requests.troubled_since, trio.current_time()
         match decide_on_prepare(error, blame, since, now, is_lone=is_lone, is_chunk=is_chunk):
             case Decision.TRY_AGAIN:  # They are still unsent, and go on in halves.
@@ -111,7 +107,7 @@ async def digest_of(job: Job, start: Start | None) -> str | None:
 
 def stored_form(job: Job, start: Start | None) -> Any:
     """Return a `Start` as JSON for the journal, unless it has files or secrets, or is large."""
-    if start is None or start.body.sources or job.endpoint.operation.chunks:
+    if start is None or start.body.sources or job.chunks:
         return None
     form = {"method": start.method, "path": start.path, "headers": dict(start.headers), "remember": start.remember}
     form |= {"json": start.body.json, "data": dict(start.body.data)}

@@ -32,6 +32,7 @@ async def start(job: Job) -> None:
     """Submit the job's items, again if that is safe, until the service answers or none may be sent."""
     endpoint, context = job.endpoint, job.requests.context
     tries = job.tries = Tries(context.gate)
+    quote = '"' if endpoint.operation.idempotency_quoted else ""
     retry_for: Error | None = None
     unused_key: str | None = None
     prepared: Start | None = None
@@ -58,7 +59,7 @@ async def start(job: Job) -> None:
                 if key and not is_known and key.request != digest:
                     job.tell(events.CannotRepeat())
                     continue
-                unused_key = unused_key or _new_key(job)
+                unused_key = unused_key or f"{quote}{uuid.uuid4()}{quote}"
                 key = key or IdempotencyKey(unused_key, job.ledger.clock.now(), digest, stored_form(job, prepared))
             if submission is None or made_for != (items, key and key.value):
                 try:
@@ -115,10 +116,6 @@ async def _pause(job: Job, error: Error) -> None:
         await requests.probe()
 
 
-def _new_key(job: Job) -> str:
-    return f'"{uuid.uuid4()}"' if job.endpoint.operation.idempotency_quoted else str(uuid.uuid4())
-
-
 async def _attempt(
     job: Job, turn: Turn, submission: Submission, content: Content, key: IdempotencyKey | None, now: Moment
 ) -> Error | None:
@@ -150,7 +147,7 @@ async def _attempt(
             job.tell(events.NotActedOn())
         raise
     finally:
-        job.batch.grace.remove(evidence)
+        job.batch.grace.submissions.remove(evidence)
     retry_for = record_answer(job, turn, evidence, fact, repeats_key=repeats_key)
     try:
         await ledger.on_disk()

@@ -68,7 +68,7 @@ def _body_of(job: Job, start: Start | None, key: str) -> tuple[Content | Body, A
     """Return the body with the key in it, and what it says, as JSON."""
     fields, own = job.endpoint.operation.idempotency_field, job.items[0].request
     assert own
-    if (chunks := job.endpoint.operation.chunks) and not start:
+    if (chunks := job.chunks) and not start:
         if key:
             beside, form = idempotency.with_key([chunks.beside, chunks.form], key)
             chunks = attrs.evolve(chunks, beside=beside, form=form)

@@ -115,18 +115,14 @@ def _record(job: Job, state: Accepted, step: Step, reply: Reply) -> bool:
     if ending:
         job.tell(events.JobEnded(ending))
     elif isinstance(step, Rejected):
-        _record_failure(job, state, step, reply)
+        # An item fails only on an error that it met alone. Some services run jobs together, and fail all for one.
+        was_alone = len(state.ticket.keys) == 1 and not state.attempt.is_inherited and not job.report.overlapped()
+        may_split = job.report.origin.is_control or not was_alone
+        event_if = {can_split: job.failure(step, reply, can_split=can_split) for can_split in (False, True)}
+        job.tell_each(lambda item: event_if[may_split and (item.request is not None or item.problem is not None)])
     elif ticket is not state.ticket:
         job.tell(events.TicketChanged(ticket))
     return ticket is not state.ticket
-
-
-def _record_failure(job: Job, state: Accepted, step: Rejected, reply: Reply) -> None:
-    # An item fails only on an error that it met alone. Some services run jobs together, and fail all of them for one.
-    was_alone = len(state.ticket.keys) == 1 and not state.attempt.is_inherited and not job.report.overlapped()
-    was_alone = was_alone and not job.report.origin.is_control
-    event_if = {can_split: job.failure(step, reply, can_split=can_split) for can_split in (False, True)}
-    job.tell_each(lambda item: event_if[not was_alone and (item.request is not None or item.problem is not None)])
 
 
 def status_of(step: Step, mask: Mask) -> Status:

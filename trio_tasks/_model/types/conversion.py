@@ -22,7 +22,7 @@ from cattrs.strategies import use_class_methods
 from cattrs.v import format_exception
 
 from ..errors import ConfigError, InvalidItem, ProtocolError
-from .pydantic import ModelMismatch, register_model_hooks
+from .pydantic import Mismatch, register_model_hooks
 from .shapes import arguments_of, fields_of
 
 _ARRAYS = (list, tuple, set, frozenset, deque, abc.Sequence, abc.MutableSequence, abc.Set, abc.MutableSet)
@@ -38,10 +38,6 @@ _NAMES = {
 }
 _EXACT_DIGITS = 15  # What a float is sure to keep of a number in JSON.
 _shape_hooks = weakref.WeakSet[Callable[[Any, Any], Any]]()
-
-
-class Mismatch(ValueError):
-    """A value that is wrong for its type. The message never quotes it, since it may be secret."""
 
 
 def _expect(value: object, *kinds: type) -> Any:
@@ -180,7 +176,7 @@ def _parts_of(kind: Any) -> list[Any]:
 def _explain(error: BaseException, kind: type | None) -> str:
     if isinstance(error, cattrs.StructureHandlerNotFoundError):
         return f"the converter has no hook for {error.type_}"
-    return str(error) if isinstance(error, Mismatch | ModelMismatch) else format_exception(error, kind)
+    return str(error) if isinstance(error, Mismatch) else format_exception(error, kind)
 
 
 def structure(converter: cattrs.Converter, data: Any, kind: Any) -> Any:

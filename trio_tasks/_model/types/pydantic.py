@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
-import attrs
 import cattrs
 
 from ..errors import ConfigError, InvalidItem
@@ -20,19 +19,12 @@ from ..secrets import Mask, texts_in
 _ASTERISKS = "*" * 10
 
 
-class ModelMismatch(ValueError):
-    """One of pydantic's messages, with no input in it."""
+class Mismatch(ValueError):
+    """A value that is wrong for its type. The message never quotes it, since it may be secret."""
 
 
 class Revealed(str):
     """The value of a ``SecretStr``, in an item's JSON."""
-
-
-@attrs.frozen
-class ModelField:
-    #: Its name in Python, and those that it has in JSON.
-    names: frozenset[str]
-    kind: Any
 
 
 def is_in_use() -> bool:
@@ -48,12 +40,12 @@ def is_secret_type(kind: Any) -> bool:
     return hasattr(get_origin(kind) or kind, "get_secret_value")
 
 
-def fields_of_model(model: Any) -> Iterator[ModelField]:
+def fields_of_model(model: Any) -> Iterator[tuple[set[str], Any]]:
+    """Yield each field's names, in Python and in JSON, and its type."""
     for name, field in model.model_fields.items():
-        names = {name, field.serialization_alias or name, *_last_names(field.validation_alias)}
-        yield ModelField(frozenset(names), field.annotation)
+        yield {name, field.serialization_alias or name, *_last_names(field.validation_alias)}, field.annotation
     for name, field in model.model_computed_fields.items():
-        yield ModelField(frozenset({name, field.alias or name}), field.return_type)
+        yield {name, field.alias or name}, field.return_type
 
 
 def may_have_other_fields(model: Any) -> bool:
@@ -96,7 +88,7 @@ def _reader(kind: Any) -> Callable[[Any, Any], Any]:
             problems = error.errors()
         mismatches = []
         for problem in problems:
-            mismatches.append(mismatch := ModelMismatch(_message(problem)))
+            mismatches.append(mismatch := Mismatch(_message(problem)))
             if path := _path(problem):
                 mismatch.add_note(cattrs.AttributeValidationNote(path, path, kind))
         raise cattrs.ClassValidationError("the data does not fit its model", mismatches, kind)

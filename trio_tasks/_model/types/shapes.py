@@ -23,7 +23,7 @@ def fields_of(kind: Any) -> dict[str, Any] | None:
     """
     origin = get_origin(kind) or kind
     if is_model(origin):
-        return {name: field.kind for field in fields_of_model(origin) for name in field.names}
+        return {name: kind for names, kind in fields_of_model(origin) for name in names}
     if attrs.has(origin):
         hints = get_type_hints(origin, include_extras=True)
         return {field.name: hints.get(field.name, field.type or Any) for field in attrs.fields(origin)}

@@ -12,8 +12,6 @@ import attrs
 
 from ... import Error
 
-MAX_WORKBOOK_BYTES = 1024**3
-
 Hidden: TypeAlias = Literal["skip", "include"]
 
 
@@ -43,7 +41,7 @@ class Expected:
     known: frozenset[str]
     #: For each column that a row must have, the names that it goes by.
     required: tuple[frozenset[str], ...] = ()
-    on_note: Callable[[str], object]
+    on_note: Callable[[str], object] = lambda note: None
     #: Called with a table's names, whether or not rows follow, and with None for a JSON array, which has no header.
     on_header: Callable[[list[str] | None], object] = lambda names: None
 

@@ -14,7 +14,7 @@ import attrs
 
 from ..._model import idempotency, templates
 from ..formats.headers import kind_of, names_of
-from ..formats.rows import FileError, Formatted, Row, fold
+from ..formats.rows import Expected, FileError, Formatted, Row, fold
 from . import template, values
 from .columns import Destination, Matcher
 from .handed_back import REASON, UNREADABLE, without_reason
@@ -82,17 +82,12 @@ class Mapper:
         self._takes_key, self._has_templates = bool(profile.key_fields), profile.has_templates
         self._has_row_id = profile.body is not None or profile.update is not None or profile.names("row_id")
         self._paths = {target.name: target.path for target in self._declared.values()}
-        self._trims = any(column.prefixes or column.escape for column in profile.columns.values())
 
     @property
-    def known_names(self) -> list[str]:
-        return [*self._declared, *self.matcher.renamed]
-
-    @property
-    def required_names(self) -> tuple[frozenset[str], ...]:
-        """For each required column, the names that it goes by."""
-        targets = (self._declared | self.matcher.renamed).items()
-        return tuple(frozenset(alias for alias, one in targets if one and one.name == name) for name in self._required)
+    def expected(self) -> Expected:
+        targets = self._declared | self.matcher.renamed
+        aliases = ([alias for alias, one in targets.items() if one and one.name == name] for name in self._required)
+        return Expected(known=frozenset(targets), required=tuple(map(frozenset, aliases)))
 
     def note_header(self, names: list[str]) -> None:
         """Match the header of a table that has no rows."""
@@ -127,7 +122,7 @@ class Mapper:
             row = self._with_copies(row)
         targets = self._targets(tuple(row.cells))
         unmarked = self._without_marks(row, targets)
-        trimmed = self._switched(self._trimmed(unmarked, targets), targets)
+        trimmed = self._switched(_without_prefixes(unmarked, targets), targets)
         mapped = self.build(trimmed, targets)
         previous = self._previous(row, targets, is_marked=unmarked is not row)
         if previous and (previous.key, previous.body, previous.columns) != (mapped.key, mapped.body, mapped.columns):
@@ -137,16 +132,13 @@ class Mapper:
     def _previous(self, row: Row, targets: list[Destination | None], *, is_marked: bool) -> Mapped | None:
         """Read the row as release 0.2.0 did, as far as that decides how a journal knows it."""
         if self._profile.key:
-            return self.build(self._switched(self._trimmed(row, targets), targets), targets) if is_marked else None
+            return self.build(self._switched(_without_prefixes(row, targets), targets), targets) if is_marked else None
         # With no key, a row is known by all that it sends.
         if not (is_marked or self._reads_types or any(target and target.switch for target in targets)):
             return None
         targets = list(self._untyped_targets(tuple(row.cells)).values())
-        previous = self.build(self._trimmed(row, targets), targets)
+        previous = self.build(_without_prefixes(row, targets), targets)
         return None if previous.problem else previous
-
-    def _trimmed(self, row: Row, targets: list[Destination | None]) -> Row:
-        return _without_prefixes(row, targets) if self._trims else row
 
     def _without_marks(self, row: Row, targets: list[Destination | None]) -> Row:
         """Return the same row if it has none. Names keep theirs, since some scripts are spelt with joiners."""
@@ -295,7 +287,7 @@ def _without_prefixes(row: Row, targets: list[Destination | None]) -> Row:
     texts = {
         header: (target.column, cell)
         for target, (header, cell) in zip(targets, row.cells.items(), strict=True)
-        if target and isinstance(cell, str)
+        if target and (target.column.prefixes or target.column.escape) and isinstance(cell, str)
     }
     # An export escapes every cell. If no required cell is escaped, the mark is part of a name such as 't Hart.
     is_escaped = any(

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypedDict, cast
 
 import attrs
-import jmespath
 
-from ... import Chunks, ConfigError, Lookup, Operation, Policy, dialects, services
+from ... import Chunks, ConfigError, Lookup, Operation, Policy, ProtocolError, dialects, services
 from ..._model import idempotency, templates
+from ..._model.expressions import expression, search
 from ..._model.secret_names import is_plainly_secret, looks_secret
-from ..._model.settings import TOKEN, require_positive
+from ..._model.settings import TOKEN, require_positive, token
 from ...dialects import Description
 from ..formats.rows import fold
 from . import template
@@ -137,14 +137,14 @@ class Profile:
     description: str = ""
     dialect: str | Description = "tasks"
     final_state_via: Literal["location", "azure-async-operation", "operation-location", "original-uri"] | None = None
-    token_header: str = "Authorization"
+    token_header: str = attrs.field(default="Authorization", validator=token)
     token_scheme: str = "Bearer"
     key: str | None = None
     key_is_case_sensitive: bool = False
     other_columns: Literal["text", "keep", "ignore"] = "text"
     settings: Mapping[str, str] = attrs.field(factory=dict)
     guess_secrets: bool = True
-    id: str | None = None
+    id: str | None = expression("result", "sent")
     service: str | None = None
     body: Mapping[str, Any] | None = None
     update: Update | None = None
@@ -162,8 +162,6 @@ class Profile:
             raise ConfigError("request is missing")
         if self.request and self.request.method.upper() in _WITHOUT_BODY:
             self._check_without_body(self.request)
-        if not TOKEN.fullmatch(self.token_header):
-            raise ConfigError(f"token_header: {self.token_header!r} is not a name that HTTP allows")
         if self.token_scheme and not TOKEN.fullmatch(self.token_scheme):
             raise ConfigError('token_scheme must be one word, such as "Bearer", or ""')
         owners: dict[str, str] = {}
@@ -178,13 +176,6 @@ class Profile:
                     raise ConfigError(f"columns.{other}.field overlaps the field of the column {name}")
         if self.key and self.is_secret(self.key):
             raise ConfigError(f"key: the column {self.key} is secret, and keys are shown in reports")
-        if self.id:
-            try:
-                jmespath.compile(self.id)
-            except ValueError:
-                raise ConfigError(f"id: {self.id!r} is not an expression such as result.id") from None
-            if not re.search(r"\b(result|sent)\b", self.id):
-                raise ConfigError(f"id: begin with result or sent, as in result.{self.id}")
         if self.body is not None:
             self._check_body()
         if self.update:
@@ -274,8 +265,8 @@ class Profile:
 
     def id_of(self, result: Any, sent: Any) -> str | int | None:
         try:
-            found = jmespath.search(self.id, {"result": result, "sent": sent}) if self.id else None
-        except ValueError:  # A function was given a value of another type.
+            found = search(self.id, {"result": result, "sent": sent})
+        except ProtocolError:  # A function was given a value of another type.
             return None
         return found if isinstance(found, str | int) else None
 

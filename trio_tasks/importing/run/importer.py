@@ -35,7 +35,7 @@ from ... import (
 )
 from ..formats.headers import names_of
 from ..formats.read import read_file
-from ..formats.rows import Expected, FileError, Hidden, Row, fold
+from ..formats.rows import FileError, Hidden, Row, fold
 from ..profile.mapping import Mapper
 from ..profile.profile import Profile
 from ..profile.template import names_its_tables, without_absent_tables
@@ -167,13 +167,7 @@ class Import:
         mapper, mask = self.mapper, Mask(self.operation.secrets)
         first_rows: list[Row] = []
         headers: list[list[str] | None] = []
-        expected = Expected(
-            known=frozenset(mapper.known_names),
-            required=mapper.required_names,
-            on_note=self.notes.append,
-            on_header=headers.append,
-        )
-        for row in read(expected):
+        for row in read(attrs.evolve(mapper.expected, on_note=self.notes.append, on_header=headers.append)):
             if len(first_rows) < ROWS_JUDGED:
                 first_rows.append(row)
             mapped = mapper.map(row)
@@ -211,8 +205,8 @@ class Import:
         """Stop if a row looks new only because a journal of format 1 has it as its cells were read then."""
         from .format_1 import items_as_first_read, read_sheet_as_at_first  # openpyxl is slow to import.
 
-        expected = Expected(known=frozenset(self.mapper.known_names), required=self.mapper.required_names, on_note=str)
-        items = items_as_first_read(read(expected, read_sheet=read_sheet_as_at_first), self.mapper, self.worksheet)
+        rows = read(self.mapper.expected, read_sheet=read_sheet_as_at_first)
+        items = items_as_first_read(rows, self.mapper, self.worksheet)
         async with self.client.preview(self.operation, items, **self._resuming) as previews:
             numbers = [preview.outcome.item.number async for preview in previews if preview.journal_format == 1]
         if numbers:
@@ -258,7 +252,7 @@ class Import:
                 self.worksheet.reject(item, f"{self.profile.key} repeats row {number}")
                 return
             case NotSent():
-                plan.add_new_row(item, preview.request if plan.wants_a_request else None, self.operation.chunks)
+                plan.add_new_row(preview, self.operation.chunks)
                 return
             case Succeeded() | Failed():
                 plan.answered += 1

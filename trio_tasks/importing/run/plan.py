@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+from typing import Any
 
 import attrs
 
-from ... import Chunks
+from ... import Chunks, Preview
 from .worksheet import RowItem
 
 _REQUESTS_KEPT = 3
@@ -26,15 +27,12 @@ class Plan:
     _rows_in_job: int = 0
     _bytes_in_job: int = 0
 
-    def add_new_row(self, item: RowItem, request: str | None, chunks: Chunks | None) -> None:
-        if request:
+    def add_new_row(self, preview: Preview[RowItem, Any], chunks: Chunks | None) -> None:
+        item = preview.outcome.item
+        if len(self.requests) < _REQUESTS_KEPT and (request := preview.request):
             self.requests.append((item.number, request))
         size = len(json.dumps(item.body, ensure_ascii=False, separators=(",", ":")).encode()) if chunks else 0
         if not (self.jobs and chunks and chunks.holds(self._rows_in_job + 1, self._bytes_in_job + size)):
             self.jobs, self._rows_in_job, self._bytes_in_job = self.jobs + 1, 0, 0
         self._rows_in_job += 1
         self._bytes_in_job += size
-
-    @property
-    def wants_a_request(self) -> bool:
-        return len(self.requests) < _REQUESTS_KEPT

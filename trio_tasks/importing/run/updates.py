@@ -11,7 +11,7 @@ from typing import Any
 
 import attrs
 
-from ... import ItemChanged, Mask, Operation, Outcome, Preview, Succeeded
+from ... import ItemChanged, Mask, Outcome, Preview, Succeeded
 from ..._model import templates
 from ..profile.profile import Profile
 from ..profile.values import as_json
@@ -45,13 +45,11 @@ class Updates:
     def __init__(self, profile: Profile, digests: Digests, worksheet: Worksheet, *, is_sending: bool) -> None:
         assert profile.update
         self._profile, self._update, self.digests = profile, profile.update, digests
+        self.operation = profile.update.operation(Change, profile.secrets())
         self._worksheet, self._is_sending = worksheet, is_sending
         #: How many rows have an update to send, and how many have had theirs.
         self.planned = self.done = 0
-        self._mask = Mask(Operation("GET", "/", secrets=profile.secrets()).secrets).for_storing()
-
-    def operation(self) -> Operation[Change, Any]:
-        return self._update.operation(Change, self._profile.secrets())
+        self._mask = Mask(self.operation.secrets).for_storing()
 
     def start_afresh(self) -> None:
         """Forget what has been noted, since the rows are to be previewed again."""

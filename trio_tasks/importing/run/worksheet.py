@@ -10,11 +10,11 @@ import json
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, cast
 
 import attrs
 
-from ... import Failed, InvalidItem, NotSent, Outcome, Pending, Succeeded, Unknown
+from ... import InvalidItem, NotSent, Outcome
 from ..profile.handed_back import sealed
 from ..profile.mapping import Mapped
 from .causes import cause_of, cause_of_problem
@@ -26,13 +26,6 @@ FailureKind: TypeAlias = Literal[
     "bad", "refused", "conflict", "own conflict", "edited", "not updated", "existed", "may be ours"
 ]
 _HANDED_BACK = "'bad', 'refused', 'conflict', 'own conflict'"
-_NAMES: dict[type, OutcomeName] = {
-    Succeeded: "succeeded",
-    Failed: "failed",
-    Pending: "pending",
-    NotSent: "not_sent",
-    Unknown: "unknown",
-}
 _JOINED = "rows LEFT JOIN outcomes USING (place)"
 
 
@@ -171,9 +164,6 @@ class Worksheet:
             cells = json.loads(text or "{}")
             yield cells, sealed(error, cells) if kind == "bad" else error
 
-    def count_rejects(self) -> int:
-        return sum(1 for _ in self.rejects())
-
     def reject(self, item: RowItem, problem: str) -> None:
         """Fail a row that cannot be sent."""
         self.mark(item, "failed", error=problem, kind="bad", is_final=True)
@@ -228,11 +218,6 @@ class Worksheet:
         [(count,)] = self._db.execute("SELECT count(*) FROM outcomes WHERE kind = ?", (kind,))
         return count, list(self.lines("place IN (SELECT place FROM outcomes WHERE kind = ? LIMIT 3)", kind))
 
-    def report_lines(self) -> Iterator[tuple[ReportLine, dict[str, Any]]]:
-        """Yield each line with the body that its row is sent as."""
-        bodies = self._db.execute("SELECT body FROM rows ORDER BY place")
-        return ((line, json.loads(body)) for line, (body,) in zip(self.lines(), bodies, strict=True))
-
     def lines(self, condition: str = "1", *parameters: object) -> Iterator[ReportLine]:
         query = f"SELECT number, key, outcome, result, error FROM {_JOINED} WHERE {condition} ORDER BY place"
         for number, key, outcome, result, error in self._db.execute(query, parameters):
@@ -262,4 +247,4 @@ def _columns_of(row: Mapped) -> str:
 
 
 def name_of(outcome: Outcome[Any, Any]) -> OutcomeName:
-    return _NAMES[type(outcome)]
+    return cast(OutcomeName, "not_sent" if isinstance(outcome, NotSent) else type(outcome).__name__.lower())

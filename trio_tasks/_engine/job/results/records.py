@@ -72,8 +72,6 @@ def read_records(
 
 
 def _array(scanner: Scanner) -> Iterator[Any]:
-    if scanner.peek() != "[":
-        raise ProtocolError("expected an array")
     yield from scanner.elements()
     if scanner.peek():
         raise Malformed("More follows the array")

@@ -84,7 +84,7 @@ class Retrieval:
 
     async def _save(self, url: str, file: IO[bytes], headers: Headers, types: Collection[str]) -> Reply:
         """Put a link's content in the file. ``types`` are the content types that such a file may have."""
-        chunks = self._job.endpoint.operation.chunks
+        chunks = self._job.chunks
 
         def check(reply: Reply) -> Reply:
             reply.raise_for_status()

@@ -14,11 +14,12 @@ from openpyxl.utils.cell import get_column_letter
 
 from ...._reader import LONGEST_RECORD, TOO_LONG
 from ..headers import HEADER_SEARCH, find_header, locate_header
-from ..rows import MAX_WORKBOOK_BYTES, Expected, FileError, Hidden, Row, UnreadableCell
+from ..rows import Expected, FileError, Hidden, Row, UnreadableCell
 from ..table import MERGED, Table, is_blank
 from .cells import plain, shown
 from .workbook import Area, Cell, Layout, Sheet, Workbook
 
+MAX_WORKBOOK_BYTES = 1024**3
 _SUM = re.compile(r"(?:SUM\(|SUBTOTAL\(\d+, ?)\$?([A-Z]+)\$?\d+:\$?\1\$?(\d+)\)", re.IGNORECASE)
 
 
