@@ -239,7 +239,7 @@ async def test_nothing_more_is_sent_once_the_disk_is_full(autojump_clock, servic
 
     async def use(client):
         async with client.map(create_user, people(500), journal=journal, max_in_flight=5) as batch:
-            batch._ledger.journal._db.execute("PRAGMA max_page_count = 1")  # No more than it has.
+            batch._ledger.journal.db.execute("PRAGMA max_page_count = 1")  # No more than it has.
             async for outcome in batch:
                 outcomes.append(outcome)
 
@@ -259,7 +259,7 @@ async def test_an_intent_is_synced_before_its_request_and_intents_share_a_commit
 
     async with connect(service, event_hooks={"request": [note]}) as client:
         async with client.map(create_user, people(20), journal=journal) as batch:
-            db = batch._ledger.journal._db
+            db = batch._ledger.journal.db
             assert db.execute("PRAGMA synchronous").fetchone() == (2,)
             db.set_trace_callback(lambda statement: statement == "COMMIT" and log.append(statement))
             await trio.sleep(0.01)

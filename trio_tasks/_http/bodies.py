@@ -18,7 +18,7 @@ from .._model.chunks import Chunks
 from .._model.errors import InvalidItem
 
 PIECE = 64 * 1024
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False).encode
 _CHUNK_TYPES = {"json": "application/json", "jsonl": "application/x-ndjson", "csv": "text/csv"}
 
 

@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote, unquote_plus
 
 import httpx
 
+from .._model.reply import origin_of
 from .._model.secret_names import is_credential
 from .._model.secrets import HIDDEN
 from .._model.templates import map_strings
@@ -67,11 +68,11 @@ class UrlCredentials:
 
     def _hidden_in(self, url: str) -> str:
         if (hidden := _PAIR.sub(self._hide, url)) != url:
-            self._given_to.add(_origin(url))
+            self._given_to.add(origin_of(url))
         return hidden
 
     def restored(self, url: str) -> str:
-        if self._values and HIDDEN in url and (self._is_trusted(url) or _origin(url) in self._given_to):
+        if self._values and HIDDEN in url and (self._is_trusted(url) or origin_of(url) in self._given_to):
             return _PAIR.sub(self._restore, url)
         return url
 
@@ -82,7 +83,3 @@ class UrlCredentials:
     def _restore(self, pair: re.Match[str]) -> str:
         value = self._values.get(unquote(pair[1]))
         return f"{pair[1]}={quote(value, safe='')}" if value and pair[2] == HIDDEN else pair[0]
-
-
-def _origin(url: str) -> str:
-    return "/".join(url.partition("?")[0].split("/")[:3])

@@ -23,6 +23,7 @@ from .httpx_client import TIMEOUT, OwnClient
 
 # Nothing in it needs escaping, and it has no "." or ".." to resolve.
 _PLAIN_TARGET = r"((?:/(?!\.)[\w.~!$&'()*+,;=:@%?-]*+){1,100})"
+_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
 _LONGEST_URL = 8000
 _TIMEOUTS = TIMEOUT.as_dict()
 
@@ -49,11 +50,10 @@ class Direct:
         if client.cookies or not client.may_be_bypassed:
             return None
         lines = self._lines(content.type if content else None, tuple(headers.items()) if headers else ())
-        if lines is None or not (method.isascii() and method.isalpha() and method.isupper()):
+        if lines is None or method not in _METHODS:
             return None
-        if content or method in ("POST", "PUT", "PATCH"):
-            lines += b"Content-Length: %d\r\n" % len(body)
-        return b"%b %b HTTP/1.1\r\n%b\r\n%b" % (method.encode(), target[1].encode(), lines, body)
+        length = f"Content-Length: {len(body)}\r\n" if content or method in ("POST", "PUT", "PATCH") else ""
+        return f"{method} {target[1]} HTTP/1.1\r\n{lines}{length}\r\n".encode("latin-1") + body
 
     async def send(self, method: str, request: bytes, evidence: Evidence, most_bytes: int) -> ReplyReader:
         """Make a request that `encode` gave. Reading stops once the reply's body is past ``most_bytes``."""
@@ -68,6 +68,6 @@ class Direct:
             raise
 
 
-def _lines_of(headers: httpx.Headers) -> bytes | None:
+def _lines_of(headers: httpx.Headers) -> str | None:
     states_a_length = "content-length" in headers or "transfer-encoding" in headers
-    return None if states_a_length else encode_headers(tuple(headers.raw))[0]
+    return None if states_a_length else encode_headers(tuple(headers.raw))[0].decode("latin-1")

@@ -60,7 +60,7 @@ def _origin(url: httpx.URL) -> tuple[str, bytes, int | None]:
 
 
 def _fields(headers: list[tuple[bytes, bytes]]) -> dict[str, str]:
-    fields = {name.lower().decode("latin-1"): value.decode(errors="replace") for name, value in headers}
+    fields = {name.decode("utf-8", "replace").lower(): value.decode("utf-8", "replace") for name, value in headers}
     if "link" in fields:  # It may come on several lines.
         lines = [value for name, value in headers if name.lower() == b"link"]
         fields["link"] = b", ".join(lines).decode(errors="replace")

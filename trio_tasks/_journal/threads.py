@@ -4,14 +4,13 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import trio
-import trio.testing
 
 T = TypeVar("T")
 
 
 async def off_thread(work: Callable[[], T]) -> T:
     """Run blocking work to its end, whether or not this task is cancelled meanwhile."""
-    if isinstance(trio.lowlevel.current_clock(), trio.testing.MockClock):
+    if hasattr(trio.lowlevel.current_clock(), "autojump_threshold"):  # `trio.testing` would import pytest.
         return work()  # While every task waited for a thread, the clock would leap to the next deadline.
     with trio.CancelScope(shield=True):
         result = await trio.to_thread.run_sync(work, limiter=trio.CapacityLimiter(1))

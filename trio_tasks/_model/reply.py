@@ -21,9 +21,14 @@ from .errors import ProtocolError, ServiceError
 _MESSAGE_FIELDS = ("message", "errorMessage", "detail", "description", "error_description", "details", "title")
 _CODE_FIELDS = ("code", "errorCode", "scimType", "error", "type")
 _NEXT_LINK = re.compile(r"""<([^>]*)>[^<]*?;\s*rel\s*=\s*(?:next\b|"(?:[^"]*\s)?next[\s"])""", re.IGNORECASE)
+_ORIGIN = re.compile("([^/?]*//)?[^/?]*")
 _SURELY_A_TIME = 5e8  # A number of seconds that is since 1970, and no wait.
 _NOT_JSON: Any = object()
 _decode = json.JSONDecoder(parse_constant=lambda _: None).decode
+
+
+def origin_of(url: str) -> str:
+    return _ORIGIN.match(url)[0]  # type: ignore[index]
 
 
 def _parse(reply: Reply) -> Any:
@@ -89,7 +94,7 @@ class Reply:
         if not isinstance(reference, str):
             raise self.unexpected("a link")
         if reference[:1] == "/" and reference[:2] != "//":  # The usual case; urljoin is slow.
-            return "/".join(self.url.partition("?")[0].split("/", 3)[:3]) + reference
+            return origin_of(self.url) + reference
         try:
             return urljoin(self.url, reference)
         except ValueError:

@@ -59,10 +59,10 @@ def with_credentials(names: SecretNames) -> SecretNames:
 
 def secret_fields(data: dict[Any, Any], names: SecretNames) -> list[Any]:
     fields = [field for field in data if is_secret(field, names)]
-    if labelled := [field for field in _LABELLED if field in data]:
+    if not data.keys().isdisjoint(_LABELLED):
         labels = (data.get(field) for field in _LABELS)
         if any(isinstance(label, str) and is_secret(label, names) for label in labels):
-            fields += labelled
+            fields += [field for field in _LABELLED if field in data]
     return fields
 
 

@@ -65,6 +65,7 @@ class Exchange(httpx.AsyncByteStream):
 
     async def start(self, request: httpx.Request) -> httpx.Response:
         """Send the request, and read the reply's head."""
+        await trio.lowlevel.checkpoint_if_cancelled()
         encoder = RequestEncoder(request)
         if encoder.content is not None and len(encoder.content) < _SMALL_BODY:
             await self._send_first(encoder.encode(encoder.content) + encoder.end())

@@ -54,7 +54,6 @@ class _Socket(trio.abc.Stream):
         self.is_receiving = True
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
-        await trio.lowlevel.checkpoint_if_cancelled()
         while data and self.is_sending:
             try:
                 count = self._socket.send(data)
@@ -64,7 +63,7 @@ class _Socket(trio.abc.Stream):
                 self.is_sending = False
             else:
                 self.bytes_sent += count
-                data = memoryview(data)[count:]
+                data = memoryview(data)[count:] if count < len(data) else b""
 
     async def wait_send_all_might_not_block(self) -> None:
         with trio.CancelScope() as self._waiting_to_send:

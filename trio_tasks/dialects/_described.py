@@ -239,7 +239,7 @@ class Described(Dialect):
 
     def _ended(self, state: Any, scope: dict[str, Any], reply: Reply) -> Step | None:
         status, word, label = self.description.status, words.word(state), str(state)
-        if word not in (*status.succeeded, *status.failed, *status.partial):
+        if not (word in status.succeeded or word in status.failed or word in status.partial):
             return None
         error = search(status.error, scope)
         warnings = as_warnings(search(status.warnings, scope)) if status.warnings else ()

@@ -65,11 +65,11 @@ class Limit:
                 self._is_probing, self._probe_began = True, now
         # After a bare 503 the breaker may hold it up, and so low a measurement would take long to outgrow.
         least_idle = 2 * (self._length or 0) if self._is_guess else tuning.IDLE
-        if not self.is_shut and now - self._last_began > max(least_idle, tuning.CYCLE / self.rate):
+        if not self.is_shut and now - self._last_began > max(least_idle, tuning.CYCLE / self._meter.rate):
             self._meter.restart(now)
             self._strikes = 0.0
         self.in_flight, self._last_began = self.in_flight + 1, now
-        if self.rate < math.inf:
+        if self._meter.rate < math.inf:
             self._next_at = next_turn(self._next_at, now, self.rate * self.allowed(now))
 
     def served(self, began: float, now: float) -> None:

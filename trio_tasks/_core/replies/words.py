@@ -48,7 +48,8 @@ class Claim(NamedTuple):
 
 def word(state: object) -> str:
     """Spell a state or a field's name one way, so that ``IN_PROGRESS`` is ``inProgress``."""
-    return "".join(str(state).lower().replace("_", "").replace("-", "").split())
+    text = str(state).lower()
+    return text if text.isalpha() else "".join(text.replace("_", "").replace("-", "").split())
 
 
 def claim_of_state(state: object) -> Claim | None:

@@ -124,7 +124,10 @@ async def _result(job: Job, ticket: Ticket, ending: Ending) -> tuple[Any, Any, s
     operation = job.endpoint.operation
     if operation.retrieve:
         value = await operation.retrieve(Retrieval(job, ticket, ending))
-        return value, _storable(job, value) if job.ledger.journal else None, None
+        try:
+            return value, job.ledger.journal and json.loads(json.dumps(job.endpoint.converter.unstructure(value))), None
+        except (TypeError, ValueError) as error:
+            raise ProtocolError(f"the journal cannot store what retrieve returned: {error}") from None
     if operation.returns is None:
         return None, None, None
     data, marker = await result_of(job, ending)
@@ -195,10 +198,3 @@ async def _read_chunk(job: Job, ticket: Ticket, links: FreshLinks) -> None:
                 return unlisted
 
     job.tell_each(event_for)
-
-
-def _storable(job: Job, value: Any) -> Any:
-    try:
-        return json.loads(json.dumps(job.endpoint.converter.unstructure(value)))
-    except (TypeError, ValueError) as error:
-        raise ProtocolError(f"the journal cannot store what retrieve returned: {error}") from None

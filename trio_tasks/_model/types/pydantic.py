@@ -60,18 +60,14 @@ def _last_names(alias: Any) -> list[str]:
 
 
 def register_model_hooks(converter: cattrs.Converter) -> None:
-    converter.register_structure_hook_factory(_is_for_pydantic, _reader)
+    # cattrs cannot choose between the models of a union.
+    converter.register_structure_hook_factory(lambda kind: all(map(is_model, _members(kind))), _reader)
     converter.register_unstructure_hook_factory(is_model, _writer)
 
 
 def _members(kind: Any) -> list[Any]:
     is_union = get_origin(kind) in (Union, UnionType)
     return [member for member in get_args(kind) if member is not NoneType] if is_union else [kind]
-
-
-def _is_for_pydantic(kind: Any) -> bool:
-    """cattrs cannot choose between the models of a union."""
-    return all(map(is_model, _members(kind)))
 
 
 def _reader(kind: Any) -> Callable[[Any, Any], Any]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
+
+import attrs
 
 from ...._core.replies import stand_ins
 from ...._model.errors import ProtocolError, StandIn, TooLarge, recast
@@ -49,9 +51,9 @@ async def result_of(job: Job, ending: Ending) -> tuple[Any, str | None]:
     return data, marker_in(last_page)
 
 
-async def fetch(
+def fetch(
     job: Job, url: str, kind: Any, status: Any, earlier: Any = None, headers: Headers = None
-) -> tuple[Any, Reply]:
+) -> Awaitable[tuple[Any, Reply]]:
     """Return a result as the JSON that converts to ``kind``, and its last page. ``status`` is the job's."""
 
     def read(reply: Reply) -> Any:
@@ -66,7 +68,7 @@ async def fetch(
             raise reply.unexpected("the result")
         return body_as_json(reply, kind)
 
-    return await get_all(job, Call("GET", url, headers=headers or {}), read, earlier)
+    return get_all(job, Call("GET", url, headers=headers or {}), read, earlier)
 
 
 async def get_all(
@@ -79,9 +81,8 @@ async def get_all(
 
     whole, pages, size = earlier, Pages(call.url), 0
     while link := pages.take():
-        reply, page = await job.request(
-            Call(call.method, link, call.json, call.headers), read_page, may_be_first=may_be_first
-        )
+        call = call if link == call.url else attrs.evolve(call, url=link)
+        reply, page = await job.request(call, read_page, may_be_first=may_be_first)
         size += len(reply.content)
         if size > (limit := job.endpoint.sender.max_reply_bytes):
             raise TooLarge(f"the result's pages are larger than {limit:,} bytes; max_reply_bytes sets that limit")
