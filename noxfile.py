@@ -87,6 +87,7 @@ def bench(session):
         "nginx",
         "transfer",
         "large_file",
+        "reading",
         "soak",
     ]:
         session.run("python", "-m", f"benchmarks.{name}")

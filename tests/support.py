@@ -54,12 +54,12 @@ def kinds(outcomes):
 
 
 def on_disk(journal):
-    """Return what a crash at this moment would leave: each item's state and details, by its identity."""
+    """Return what a crash at this moment would leave: the state and details that a rerun goes by."""
     with tempfile.TemporaryDirectory() as folder:
         for path in journal.parent.glob(f"{journal.name}*"):
             shutil.copy(path, folder)
         with contextlib.closing(sqlite3.connect(Path(folder, journal.name))) as db:
-            rows = db.execute("SELECT identity, state, detail FROM items").fetchall()
+            rows = db.execute("SELECT identity, state, detail FROM items WHERE content != ''").fetchall()
     return {identity: {"state": state, **json.loads(detail)} for identity, state, detail in rows}
 
 

@@ -22,9 +22,13 @@ OUTPUTS = {
     "own_description": "cloud-foundry\n",
     "own_operation": "Account(id=1, username='ada')\nfailed: mail is not a valid address\n",
     "paged_result": "",  # tests/engine/job/results/test_whole_results.py runs its operation.
+    "progress_page": "submit {'pending': 2}\ncollect {'failed': 1, 'succeeded': 1}\n"
+    "  bob, in run 2: mail is not a valid address\n",
     "resumed_batch": "100 outcomes, 100 users\n",
     "shared_client": "accepted, created ada\naccepted, created bob\naccepted, the name is reserved\n",
+    "traced_jobs": "job mail is not a valid address ['POST', 'GET']\njob ok ['POST', 'GET', 'GET']\n",
     "two_processes": ADA,
+    "webhook": "ada after 1 poll\n",
 }
 
 
@@ -32,7 +36,7 @@ OUTPUTS = {
     "path", [p for p in sorted(EXAMPLES.glob("*.py")) if not p.match("test_*")], ids=lambda p: p.stem
 )
 def test_an_example_prints_what_it_should(path):
-    result = subprocess.run([sys.executable, "-W", "error", path], capture_output=True, text=True)
+    result = subprocess.run([sys.executable, "-W", "error", path], capture_output=True, text=True, timeout=120)
     assert (result.stderr, result.stdout) == ("", OUTPUTS[path.stem])
 
 

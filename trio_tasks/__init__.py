@@ -3,9 +3,11 @@
 from . import dialects
 from ._client import Client, open_client
 from ._engine.batch import Batch
+from ._engine.cancel_all import Cancellation
 from ._engine.intake.preview import Preview
 from ._engine.ledger import BatchStatistics
 from ._http.tokens import BearerToken, ClientCredentials
+from ._journal.reader import JournalChange, JournalReader, JournalRecord, JournalRun, forget, read_journal
 from ._model.body import Body
 from ._model.chunks import Chunks, Matching
 from ._model.errors import (
@@ -27,7 +29,7 @@ from ._model.errors import (
     Unreachable,
     Unsupported,
 )
-from ._model.events import Event, Polled, Retrying, Settled, Status, Submitted, Waiting
+from ._model.events import Event, JobInfo, Polled, Retrying, Settled, Status, Submitted, Waiting
 from ._model.functions import Draft, FinishedJob, LostJob, Start
 from ._model.operation import Lookup, Operation
 from ._model.outcomes import (
@@ -38,6 +40,7 @@ from ._model.outcomes import (
     JobUnknown,
     NotSent,
     Outcome,
+    OutcomeName,
     Pending,
     Succeeded,
     Unknown,
@@ -58,6 +61,7 @@ __all__ = [
     "BatchStatistics",
     "BearerToken",
     "Body",
+    "Cancellation",
     "Chunks",
     "Client",
     "ClientCredentials",
@@ -72,11 +76,16 @@ __all__ = [
     "InvalidItem",
     "ItemChanged",
     "JobFailed",
+    "JobInfo",
     "JobNotSent",
     "JobPending",
     "JobUnknown",
     "JobVanished",
+    "JournalChange",
     "JournalError",
+    "JournalReader",
+    "JournalRecord",
+    "JournalRun",
     "Learned",
     "Lookup",
     "LostJob",
@@ -87,6 +96,7 @@ __all__ = [
     "Operation",
     "OtherCaller",
     "Outcome",
+    "OutcomeName",
     "Pending",
     "Policy",
     "Polled",
@@ -108,8 +118,10 @@ __all__ = [
     "Unsupported",
     "Waiting",
     "dialects",
+    "forget",
     "make_converter",
     "open_client",
     "printable",
+    "read_journal",
     "read_settings",
 ]

@@ -20,6 +20,7 @@ import trio
 
 from ._core.governor.gate import Gate
 from ._engine.batch import Batch, Order, cancel_submitted, open_batch
+from ._engine.cancel_all import Cancellation, cancel_all
 from ._engine.endpoint import Endpoint
 from ._engine.intake.admission import Admission
 from ._engine.intake.preview import Preview, previews
@@ -30,15 +31,16 @@ from ._engine.ledger import logger
 from ._engine.lengths import Lengths
 from ._engine.limiter import JobLimiter
 from ._engine.requests import CallContext, Requests
+from ._engine.wakes import Wakes
 from ._http.credentials import UrlCredentials
 from ._http.governor import Governor
 from ._http.httpx_client import make_httpx_client, require_httpx
 from ._http.sender import Sender
 from ._journal.identity import credentials_in
-from ._journal.storage import find_in
+from ._journal.targets import find_in
 from ._model import templates
 from ._model.errors import BatchAborted, Error, GaveUp, Unsupported
-from ._model.events import Event, Status
+from ._model.events import AroundJob, Event, Status
 from ._model.operation import Operation, check_content_type, with_key_among_chunks
 from ._model.outcomes import NotSent, Outcome, Pending, unwrap
 from ._model.policy import Policy
@@ -100,6 +102,8 @@ class Client:
     :param rate: The most requests per second, over all calls.
     :param converter: Your own cattrs converter; see `make_converter`.
     :param on_event: A quick, synchronous function that is given each `Event`.
+    :param around_job: Given a `JobInfo`, it returns a context manager, which is entered in the job's own task before
+        its first request and left once its items have their outcomes.
     :param trusted_origins: Origins besides the base URL's that may be sent your credentials, cookies and headers.
     :param max_reply_bytes: The largest reply to read, before and after decompression.
     """
@@ -114,13 +118,14 @@ class Client:
         rate: float | None = None,
         converter: cattrs.Converter | None = None,
         on_event: Callable[[Event], object] | None = None,
+        around_job: AroundJob | None = None,
         trusted_origins: Iterable[str] = (),
         max_reply_bytes: int = MAX_REPLY_BYTES,
     ) -> None:
         require_positive(max_requests=max_requests, rate=rate, max_reply_bytes=max_reply_bytes)
         if not isinstance(dialect, Dialect | None):
             raise TypeError(f"dialect must be an instance such as trio_tasks.dialects.Azure(), not {dialect!r}")
-        self._hooks = _hooks(on_event)
+        self._hooks, self._around_job, self._wakes = _hooks(on_event), around_job, Wakes()
         require_httpx(http=http, transport=getattr(http, "_transport", None))
         self._policy = policy or Policy()
         self._sender = Sender(http, several(trusted_origins), max_reply_bytes)
@@ -157,7 +162,7 @@ class Client:
         on_event: Callable[[Event], object] | None = None,
     ) -> Ticket:
         """Return as soon as the service has accepted the job. Errors and cancellation are as for `run`."""
-        outcome = await self._send_one(self._order(operation, policy, on_event, only_submits=True), item)
+        outcome = await self._send_one(self._order(operation, policy, on_event, goal="ticket"), item)
         if isinstance(outcome, Pending):
             return outcome.ticket
         found = Ending(value=self._converter.unstructure(unwrap(outcome)))  # By a lookup, after the reply was lost.
@@ -208,6 +213,30 @@ class Client:
             raise Unsupported("the job finished when it was submitted, so there is nothing to cancel")
         await self._ask(operation, policy, self._dialect.cancel(ticket), Reply.raise_for_status)
 
+    async def cancel_all(
+        self,
+        operation: Operation[In, Out],
+        journal: str | os.PathLike[str],
+        *,
+        dry_run: bool = False,
+        policy: Policy | None = None,
+        callers: Literal["same tenant", "same", "any"] = "same tenant",
+    ) -> list[Cancellation]:
+        """Poll each unfinished job that a journal has for this operation, and cancel those that still run.
+
+        Their items stay `Pending`, and the next `map` learns how they ended. If this call is cancelled, the journal
+        still says which jobs it was about to cancel. With ``dry_run``, it only polls. ``callers`` is as for `map`.
+        """
+        resuming = Resuming(journal, callers=callers, label="cancel", takes_any_key=True)
+        return await cancel_all(self._endpoint(operation), policy or self._policy, resuming, dry_run=dry_run)
+
+    def wake(self, job: Ticket | str | int) -> None:
+        """Poll a job now, as when a webhook says that it has ended. Call this from Trio's thread.
+
+        :param job: Its ticket, or the service's id for it. If it is not being polled yet, the wake is kept for it.
+        """
+        self._wakes.wake(job)
+
     async def look_up(self, operation: Operation[In, Out], item: In, *, policy: Policy | None = None) -> list[Any]:
         """Make the operation's lookup for an item, once, and return the records as JSON. Errors are as for `status`."""
         endpoint, lookup = self._endpoint(operation), operation.lookup
@@ -233,6 +262,8 @@ class Client:
         resend_unknown: bool = False,
         callers: Literal["same tenant", "same", "any"] = "same tenant",
         masked_results: bool = False,
+        wait: bool = True,
+        label: str = "",
     ) -> AbstractAsyncContextManager[Batch[In, Out]]:
         """Run a job for each item. Use it with ``async with``, and iterate over the `Batch`.
 
@@ -250,12 +281,15 @@ class Client:
             ``"same tenant"`` compares headers such as ``X-Tenant``, and ``"same"`` all headers and credentials.
         :param masked_results: Replay a result that holds secrets as the journal has it, with ``***`` in their place.
             By default it is fetched again.
+        :param wait: With False, an item is `Pending` as soon as its job is accepted, and a later call with the journal
+            collects it. Only a chunk's ``max_jobs`` then limits the jobs at the service.
+        :param label: What the journal calls this run.
         """
         require_positive(max_in_flight=max_in_flight)
-        resuming = Resuming(journal, key, retry_failed, resend_unknown, callers, masked_results)
-        return open_batch(
-            self._order(operation, policy, on_event, max_in_flight=max_in_flight, resuming=resuming), items
-        )
+        resuming = Resuming(journal, key, retry_failed, resend_unknown, callers, masked_results, label)
+        goal = "result" if wait else "no waiting"
+        order = self._order(operation, policy, on_event, max_in_flight=max_in_flight, resuming=resuming, goal=goal)
+        return open_batch(order, items)
 
     @contextlib.asynccontextmanager
     async def preview(
@@ -307,7 +341,9 @@ class Client:
             )
         in_urls = UrlCredentials([*sender.base_query, *query], sender.is_trusted)
         shared = self._shared(operation.method, operation.path, operation.chunks and operation.chunks.max_jobs)
-        return Endpoint(operation, self._dialect, self._converter, sender, self._governor, in_urls, *shared)
+        return Endpoint(
+            operation, self._dialect, self._converter, sender, self._governor, in_urls, self._wakes, *shared
+        )
 
     def _check_ticket(self, operation: Operation[Any, Any], ticket: Ticket) -> None:
         if not isinstance(ticket, Ticket):
@@ -322,7 +358,7 @@ class Client:
         **more: Any,
     ) -> Order:
         endpoint, hooks = self._endpoint(operation), self._hooks + _hooks(on_event)
-        return Order(endpoint=endpoint, policy=policy or self._policy, hooks=hooks, **more)
+        return Order(endpoint=endpoint, policy=policy or self._policy, hooks=hooks, around_job=self._around_job, **more)
 
     @trio.lowlevel.enable_ki_protection
     async def _send_one(self, order: Order, item: Any) -> Outcome[Any, Any]:
@@ -339,7 +375,7 @@ class Client:
                 if not isinstance(left, NotSent):
                     where = left.ticket if isinstance(left, Pending) else type(left).__name__
                     logger.warning("a call was cut short and left a job behind: %s", where)
-                if batch and order.only_submits and isinstance(left, Pending):
+                if batch and order.goal == "ticket" and isinstance(left, Pending):
                     await cancel_submitted(batch, left)
             raise
         return outcomes[0]
@@ -368,6 +404,7 @@ async def open_client(
     rate: float | None = None,
     converter: cattrs.Converter | None = None,
     on_event: Callable[[Event], object] | None = None,
+    around_job: AroundJob | None = None,
     trusted_origins: Iterable[str] = (),
     max_reply_bytes: int = MAX_REPLY_BYTES,
     auth: httpx.Auth | tuple[str, str] | None = None,
@@ -401,6 +438,7 @@ async def open_client(
             rate=rate,
             converter=converter,
             on_event=on_event,
+            around_job=around_job,
             trusted_origins=trusted_origins,
             max_reply_bytes=max_reply_bytes,
         )

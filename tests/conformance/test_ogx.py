@@ -2,10 +2,13 @@
 
 import json
 import random
+import re
+import time
 from collections import Counter
 
 import httpx
 import pytest
+import trio
 
 from ..cli.support import cli, finish, read_report, served, start
 from .conftest import HERE, free_port, installed, running
@@ -16,7 +19,7 @@ COUNT = 2000
 
 class Backend(httpx.AsyncBaseTransport):
     def __init__(self):
-        self.runs = Counter()
+        self.runs, self.delay = Counter(), 0
 
     async def handle_async_request(self, request):
         if request.method == "GET":
@@ -26,6 +29,7 @@ class Backend(httpx.AsyncBaseTransport):
         content = json.loads(request.content)["messages"][-1]["content"]
         question = content if isinstance(content, str) else content[0]["text"]
         self.runs[question.split()[0]] += 1
+        await trio.sleep(self.delay)
         choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": f"re: {question}"}}
         usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
         head = {"id": f"c-{self.runs.total()}", "object": "chat.completion", "created": 0, "model": "stub"}
@@ -137,3 +141,35 @@ def test_anthropic(ogx, tmp_path):
 def test_an_anthropic_start_whose_reply_is_lost_is_not_repeated(ogx, tmp_path, when):
     outcomes = run_through_kills(ogx, tmp_path, "anthropic", [(when, "POST", "/batches")], count=50)
     assert Counter(outcomes.values()) == {"unknown": 50}
+
+
+@pytest.mark.parametrize("vendor", ["openai", "anthropic"])
+def test_a_batch_is_submitted_left_watched_and_collected(ogx, tmp_path, vendor):
+    (url, backend), names = ogx, [f"w{n}" for n in range(40)]
+    backend.runs.clear()
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps(line(vendor, name, "why")) + "\n" for name in names))
+    command = ["import", "a.jsonl", "--url", url, "--profile", vendor]
+    assert cli(*command, "--no-wait", cwd=tmp_path).returncode == 3
+    assert "40 rows: 0 succeeded, 40 pending" in cli("show", cwd=tmp_path).stdout
+    while len(backend.runs) < len(names):  # With no command running.
+        time.sleep(0.1)
+    assert cli(*command, cwd=tmp_path).returncode == 0
+    assert re.search(
+        r"run 1: sent\n.*run 1: pending.*\n.*run 2: succeeded: .*re: w7 why", cli("show", "w7", cwd=tmp_path).stdout
+    )
+    assert backend.runs == Counter(names)
+
+
+@pytest.mark.parametrize("vendor", ["openai", "anthropic"])
+def test_a_batch_that_was_left_is_cancelled(ogx, tmp_path, monkeypatch, vendor):
+    url, backend = ogx
+    backend.runs.clear()
+    monkeypatch.setattr(backend, "delay", 2)
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps(line(vendor, f"c{n}", "why")) + "\n" for n in range(500)))
+    service = ["--url", url, "--profile", vendor]
+    cli("import", "a.jsonl", *service, "--no-wait", cwd=tmp_path)
+    assert "1 job would be cancelled" in cli("cancel", *service, cwd=tmp_path).stdout
+    assert "Asked to cancel 1 job" in cli("cancel", *service, "--yes", cwd=tmp_path).stdout
+    cli("import", "a.jsonl", *service, "--report", "r.jsonl", cwd=tmp_path)
+    outcomes = Counter(row["outcome"] for row in read_report(tmp_path / "r.jsonl"))
+    assert (outcomes["pending"], outcomes["succeeded"] <= len(backend.runs) < 500) == (0, True), outcomes

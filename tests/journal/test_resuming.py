@@ -221,10 +221,10 @@ def execute(path, script):
 
 async def test_a_journal_that_cannot_be_used_is_refused_and_left_alone(autojump_clock, service, journal, tmp_path):
     await again(service, [], journal)
-    execute(journal, "PRAGMA user_version = 3")
+    execute(journal, "PRAGMA user_version = 4")
     execute(foreign := tmp_path / "foreign", "CREATE TABLE precious (x)")
     (text := tmp_path / "text").write_text("username,mail\n" * 100)
-    for path, words in (journal, "format 3"), (foreign, "not a journal"), (text, "not a database"):
+    for path, words in (journal, "format 4"), (foreign, "not a journal"), (text, "not a database"):
         before = path.read_bytes()
         with pytest.raises(JournalError, match=words):
             await again(service, [ADA], path)

@@ -96,8 +96,9 @@ async def test_a_kill_between_any_two_statements_leaves_a_journal_that_opens(
             await collect(client, people(1), journal=tmp_path / "live/j")
         refused = 0
         for folder in tmp_path.glob("kill*"):
-            shutil.copy(folder / "j", folder / "alone")
-            for _ in range(2):  # The first opening folds the -wal file in, and removes it.
+            if (folder / "j").exists():
+                shutil.copy(folder / "j", folder / "alone")
+            for _ in range(2):  # The first must leave it as it was.
                 async with client.preview(create_user, people(1), journal=folder / "j") as previews:
                     assert len([preview async for preview in previews]) == 1
             assert len(kinds(await collect(client, people(1), journal=folder / "j"))) == 1

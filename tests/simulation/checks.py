@@ -1,6 +1,7 @@
 """The promises, held against the service's truth. A message begins with the name of the promise that is broken."""
 
 import time
+from collections import Counter
 
 import trio
 
@@ -15,6 +16,7 @@ from trio_tasks import (
     Submitted,
     Succeeded,
     Unknown,
+    read_journal,
 )
 
 from .service import file_of, parts_of, thing_of
@@ -52,6 +54,7 @@ class Checks:
             machine.is_killed or machine.has_filled or (run.ending and (run.grace <= self._world.latency or run.sleep))
         )
         self._has_been_hard = self._has_been_hard or bool(network.faults or is_cut_off)
+        self._record_is_true(seen)
         if machine.is_killed:
             return
         require(machine.has_filled or not isinstance(seen.error, JournalError), f"locked journal: {seen.error}")
@@ -63,6 +66,38 @@ class Checks:
                 self._may_be_ours.add(name)
             may_be_unknown = self._has_been_hard or self._world.cursed.get(name) == "crash" or name in self._may_be_ours
             require(may_be_unknown or not isinstance(outcome, Unknown), f"needless doubt: {outcome}")
+
+    def _record_is_true(self, seen):
+        service, journal = self._service, self._machine.folder / "journal"
+        if not journal.exists():
+            return
+        reader = read_journal(journal)
+        records = list(reader)
+        require(reader.counts() == Counter(one.outcome for one in records), "record: the counts are not the records'")
+        for run in reader.runs:
+            changed = sum(any(change.run == run.number for change in one.history) for one in records)
+            require(run.counts.total() == changed, f"record: {run} has changed {changed} items")
+            require(not run.is_running, f"record: {run} has ended")
+        for one in seen.cancellations:
+            was_asked = int(one.ticket.url.partition("?")[0].rpartition("/")[2]) in service.asked_to_cancel
+            require(was_asked or one.state != "asked" or self._has_been_hard, f"overstated: {one}")
+        if not self._world.is_keyed:
+            return
+        cancelled = {record.key for record in records if "cancel" in [change.event for change in record.history]}
+        for job in (service.jobs[number] for number in service.asked_to_cancel):
+            require(any(map(job.holds, cancelled)), f"record: nothing says that job {job.number} was cancelled")
+        for record in records:
+            is_made = bool(service.made[record.key])
+            require(is_made or record.outcome != "succeeded", f"overstated: {record}")
+            require(not is_made or record.outcome != "not_sent" or record.key in self.allowed, f"overstated: {record}")
+        is_whole = not (self._machine.is_killed or self._machine.has_filled)
+        for outcomes, found in [*seen.looks, (seen.outcomes, records)] if is_whole else ():
+            by_key = {record.key: record.outcome for record in found}
+            for one in outcomes:
+                said = (
+                    "succeeded" if isinstance(getattr(one, "error", None), ItemChanged) else type(one).__name__.lower()
+                )
+                require(said in (by_key.get(one.item["name"]), "notsent"), f"record: {by_key} after {one}")
 
     def no_duplicates(self):
         for name, made in self._service.made.items():

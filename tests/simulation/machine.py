@@ -42,7 +42,7 @@ class Machine:
 
         def connect_watched(path, **options):
             db = connect(path, **options)
-            if path:  # The others are private and temporary.
+            if path and not options.get("uri"):  # The others are private and temporary, or only read.
                 db.set_trace_callback(lambda statement: self._before(statement, db))
             return db
 

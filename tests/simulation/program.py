@@ -9,7 +9,7 @@ import trio
 
 import trio_tasks
 from trio_tasks import BatchAborted, Body, Chunks, JournalError, Lookup, Matching, Operation, Policy, Start
-from trio_tasks.dialects import Described, Description, Immediate, Polling, Reading
+from trio_tasks.dialects import Cancelling, Described, Description, Immediate, Polling, Reading
 
 from .service import BASE
 from .world import API_KEY, TOKEN
@@ -26,6 +26,7 @@ JOBS = Described(
             result="body.result",
             result_url="{body.link}",
         ),
+        cancel=Cancelling(url="{url}/cancel"),
     )
 )
 
@@ -111,6 +112,9 @@ class Seen:
     error: Exception | None = None
     stopped_at: float | None = None
     most_open: int = 0
+    #: What readers found during the run: each time, the outcomes delivered by then and the journal's records.
+    looks: list = attrs.field(factory=list)
+    cancellations: list = attrs.field(factory=list)
 
     @property
     def outcomes(self):
@@ -166,11 +170,17 @@ async def run_once(world, run, operation, items, network, machine):
             batch.stop()
         else:
             seen.stopped_at = trio.current_time()
-            (outer if run.ending == "cancel" else inner).cancel()
+            (outer if run.ending == "cancel" or (run.cancels and not batch) else inner).cancel()
 
     async def fall_asleep(moment, seconds, steady_clock_stops):
         await trio.sleep(moment)
         machine.sleep(seconds, steady_clock_stops=steady_clock_stops)
+
+    async def read_now_and_then():
+        for _ in range(12):
+            await trio.sleep(run.read_every)
+            if resuming["journal"].exists() and not machine.is_killed:
+                seen.looks.append((list(seen.delivered), list(trio_tasks.read_journal(resuming["journal"]))))
 
     connecting = trio_tasks.open_client(
         BASE,
@@ -189,13 +199,22 @@ async def run_once(world, run, operation, items, network, machine):
                 nursery.start_soon(end)
             if run.sleep:
                 nursery.start_soon(fall_asleep, *run.sleep)
+            if run.read_every:
+                nursery.start_soon(read_now_and_then)
             try:
                 with outer, contextlib.suppress(_Raised):
+                    if (
+                        run.cancels
+                        and resuming["journal"].exists()
+                        and any(trio_tasks.read_journal(resuming["journal"]))
+                    ):
+                        seen.cancellations = await client.cancel_all(operation, resuming["journal"])
                     if run.has_preview:
                         async with client.preview(operation, items, **resuming) as previews:
                             seen.events += [(one.request, one.outcome) async for one in previews]
                     source = (_AsyncInput if run.is_async else _Input)(items, seen)
-                    async with client.map(operation, source, max_in_flight=run.max_in_flight, **resuming) as batch:
+                    options = {"max_in_flight": run.max_in_flight, "wait": run.waits}
+                    async with client.map(operation, source, **options, **resuming) as batch:
                         with inner:
                             async for outcome in batch:
                                 seen.delivered.append(outcome)

@@ -53,6 +53,7 @@ class Service:
         self.jobs = []
         #: By name: each thing that a job has made, with that job.
         self.made = defaultdict(list)
+        self.asked_to_cancel = []
         self._uploads, self._keys = [], {}
         self._tokens, self._filled_at = 3.0, time.time()
         self._window = self._used = 0
@@ -62,6 +63,10 @@ class Service:
         due = [job for job in self.jobs if job.state == "running" and job.ends_at <= (until or time.time())]
         for job in sorted(due, key=lambda job: job.ends_at):
             self._end(job)
+
+    def delete(self, name):
+        """Remove what was made, as an administrator does before forgetting it."""
+        self.made[name] = []
 
     def has_forgotten(self, job):
         return time.time() > job.ends_at + self.world.job_life
@@ -110,6 +115,11 @@ class Service:
                 if self.world.has_key_in_path and query.get("api_key") != API_KEY:
                     return httpx.Response(401, json={"message": "no key"})
                 return httpx.Response(200, json=self._status(job))
+            case "POST", ["jobs", number, "cancel"] if not self.has_forgotten(job := self.jobs[int(number)]):
+                self.asked_to_cancel.append(job.number)
+                if job.state == "running":
+                    job.is_cancelled, job.ends_at = True, time.time()
+                return httpx.Response(204)
             case "GET", ["things"]:
                 return self._look_up(query["name"])
         return httpx.Response(404, json={"message": "there is no such thing"})

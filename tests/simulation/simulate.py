@@ -11,6 +11,8 @@ from pathlib import Path
 import attrs
 import trio
 
+from trio_tasks import forget, read_journal
+
 from .checks import Checks, require
 from .machine import Machine
 from .network import Network
@@ -60,6 +62,20 @@ async def _live(world, runs, draw, machine, logged, story):
         require(network.requests == requests, "outlived: a request was made after the block")
         return checks.undelivered(seen, items)
 
+    def forget_some(count):
+        """Only items that have been settled, since a job that runs would bring back what was deleted."""
+        journal = machine.folder / "journal"
+        if count and journal.exists():
+            settled = [
+                one for one in read_journal(journal) if one.outcome == "succeeded" and one.key not in checks.allowed
+            ]
+            chosen = draw.sample(settled, min(count, len(settled)))
+            story(f"forget {[record.key for record in chosen]}")
+            with machine.process(Run(), None):
+                require(forget(journal, chosen) == len(chosen), "record: not all were forgotten")
+            for record in chosen:
+                service.delete(record.key)
+
     for number, run in enumerate(runs):
         if number:
             for name in draw.choices(list(texts), k=run.edits):
@@ -70,6 +86,7 @@ async def _live(world, runs, draw, machine, logged, story):
                 checks.edited.update(texts)
         if run.resend_unknown:
             checks.allowed.update(texts)
+        forget_some(run.forgets)
         await go(run)
 
     # The faults stop. The service cancels no more jobs, and the same command is run until nothing is owed.

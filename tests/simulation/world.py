@@ -94,6 +94,12 @@ class Run:
     outage: tuple | None = None
     #: When the process sleeps, for how long, and whether its steady clock stands still meanwhile.
     sleep: tuple | None = None
+    waits: bool = True
+    #: The seconds between a reader's looks at the journal during the run, if there is one.
+    read_every: float | None = None
+    #: Before it: how many items are deleted at the service and forgotten, and whether the jobs are cancelled.
+    forgets: int = 0
+    cancels: bool = False
 
 
 def draw_world(draw: random.Random):
@@ -183,4 +189,8 @@ def draw_run(draw: random.Random, world):
         full_at_statement=draw.randint(1, draw.choice([35, 90])) if ending == "disk" else math.inf,
         outage=(outage, moment(), draw.choice([2, 40, 1000])) if chance(0.25) else None,
         sleep=(moment(), draw.choice([70, 2000]), chance(0.3)) if chance(0.15) else None,
+        waits=chance(0.8),
+        read_every=draw.choice([None, None, 0.3, 7]),
+        forgets=draw.choice([0, 0, 0, 0, 1, 3]) if world.is_keyed else 0,
+        cancels=chance(0.2),
     )

@@ -21,7 +21,7 @@ from trio.lowlevel import enable_ki_protection
 from .._journal.history import History
 from .._journal.storage import Journal
 from .._model.errors import BatchAborted, Error, GaveUp, recast
-from .._model.events import Event, Waiting
+from .._model.events import AroundJob, Event, Waiting
 from .._model.outcomes import Outcome, Pending
 from .._model.policy import Policy, states_a_deadline
 from .._model.ticket import Ticket
@@ -34,7 +34,7 @@ from .job.grace import Grace
 from .job.job import BatchContext
 from .ledger import BatchStatistics, Ledger, logger
 from .requests import CallContext
-from .scheduler import Jobs, limits_for
+from .scheduler import Goal, Jobs, limits_for
 
 In = TypeVar("In")
 Out = TypeVar("Out")
@@ -47,11 +47,12 @@ class Order:
     endpoint: Endpoint
     policy: Policy
     hooks: list[Callable[[Event], object]]
+    around_job: AroundJob | None
     #: With None, the call is for one item.
     max_in_flight: int | None = None
     resuming: Resuming = attrs.field(factory=Resuming)
-    #: Whether it ends once its job has been accepted. Or the job that it waits for.
-    only_submits: bool = False
+    goal: Goal = "result"
+    #: The job that it waits for, if it submits none.
     ticket: Ticket | None = None
 
 
@@ -64,7 +65,7 @@ class Batch(Generic[In, Out]):
         if endpoint.operation.give_up_after and not states_a_deadline(order.policy):
             self._policy = attrs.evolve(order.policy, give_up_after=endpoint.operation.give_up_after)
         self._admission = admission = Admission(endpoint, order.resuming, history, order.ticket)
-        self._limits = limits_for(endpoint, order.max_in_flight)
+        self._limits = limits_for(endpoint, order.max_in_flight, order.goal)
         credentials, emit = endpoint.sender.credentials.values, self._emit if order.hooks else None
         self._ledger = Ledger(self._limits.items, admission.rules, admission.clock, journal, credentials, emit)
         self._grace = Grace(self._policy.request_timeout)
@@ -75,7 +76,7 @@ class Batch(Generic[In, Out]):
             endpoint.gate, self._tell_of_waiting, is_patient=is_patient, is_batch=is_batch
         )
         context = CallContext(endpoint, self._policy, flow, functools.partial(self._ledger.mask, []))
-        self._context = BatchContext(context, self._ledger, self._grace, self._abort, self._crashed)
+        self._context = BatchContext(context, self._ledger, self._grace, self._abort, self._crashed, order.around_job)
         self._jobs_scope = trio.CancelScope()
         self._block_scope = trio.CancelScope()
         self._finished = trio.Event()
@@ -161,7 +162,7 @@ class Batch(Generic[In, Out]):
             with self._jobs_scope:
                 async with trio.open_nursery() as helpers:
                     async with trio.open_nursery() as nursery:
-                        jobs = Jobs(self._context, self._limits, nursery, helpers, only_submits=order.only_submits)
+                        jobs = Jobs(self._context, self._limits, nursery, helpers, order.goal, self._admission.history)
                         try:
                             await Intake(self._admission.admit, order.endpoint, ledger, jobs, nursery).run(items)
                         except BaseException as error:

@@ -34,6 +34,7 @@ from ..dialects._described import is_template
 from .item import EncodedItem
 from .lengths import Lengths
 from .limiter import JobLimiter
+from .wakes import Wakes
 
 
 @attrs.frozen
@@ -44,6 +45,7 @@ class Endpoint:
     sender: Sender
     governor: Governor
     url_credentials: UrlCredentials
+    wakes: Wakes
     # All the client's calls of the operation have these in common.
     gate: Gate
     lengths: Lengths
@@ -56,6 +58,10 @@ class Endpoint:
     def submit_headers(self) -> dict[str, str]:
         """As they are written."""
         return {**self.dialect.submit_headers, **self.operation.headers}
+
+    @functools.cached_property
+    def submits_to(self) -> str:
+        return self.url(self.operation.path)
 
     @functools.cached_property
     def key_places(self) -> list[Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 
 from .._core.item.states import State, Unsent
+from .._journal.records import Record
 from .._model.body import Body
 from .._model.errors import InvalidItem
 from .._model.outcomes import Outcome
@@ -51,10 +52,14 @@ class Item:
     is_outdated: bool = False
     #: The format of the journal's record of it, if it has one.
     record_format: int | None = None
+    #: What the journal has for it. From here on the ledger keeps that up to date.
+    record: Record | None = None
 
     # Only the ledger sets these.
     state: State = Unsent()  # noqa: RUF009
     outcome: Outcome[Any, Any] | None = None
+    #: Where it stands in this run's counts, if this run has changed it.
+    counted_as: str | None = None
 
     @property
     def fields(self) -> Any:

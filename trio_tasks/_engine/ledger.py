@@ -24,7 +24,7 @@ import attrs
 import trio
 
 from .._core.item import decisions, events, states, table
-from .._journal.records import to_record
+from .._journal.records import EventName, is_news, to_record
 from .._journal.storage import Journal
 from .._model.errors import Error, JournalError
 from .._model.events import Event, Settled
@@ -43,6 +43,10 @@ class Clock:
 
     def now(self) -> states.Moment:
         return states.Moment(self._epoch + trio.current_time(), time.time())
+
+    def on_trios(self, moment: states.Moment) -> float:
+        """Return a moment as Trio's clock has it."""
+        return moment.steady - self._epoch
 
 
 @attrs.frozen
@@ -116,9 +120,9 @@ class Ledger:
             self._store(item, _NOTHING_TO_MASK)
         item.state = state
         if isinstance(state, (states.SucceededState, states.FailedState)):
-            if state.content is not None:
-                self._replayed += 1
-            self._finish(item, outcome_of(item, self.mask([item])), is_stored=False)
+            outcome, is_invalid = outcome_of(item, self.mask([item])), state.content is None
+            self._replayed += not is_invalid
+            self._finish(item, outcome, is_stored=is_invalid and self._store(item, outcome.mask))
 
     def advance(self, item: Item, event: events.Event) -> None:
         """Record what happened to an item. If that is the end of it, it gets its outcome."""
@@ -129,7 +133,15 @@ class Ledger:
                 item, outcome, is_stored=table.must_be_stored(event, state) and self._store(item, outcome.mask)
             )
         elif self.journal and table.must_be_stored(event, state):
-            self._store(item, _NOTHING_TO_MASK)
+            if isinstance(state, states.InDoubt | states.Conflicted):
+                mask = self.mask([item])
+                self._store(item, mask, mask.error(state.error))
+            else:
+                self._store(item, _NOTHING_TO_MASK, event="sent" if isinstance(state, states.Sending) else None)
+
+    def note_cancelling(self, item: Item, error: Error | None = None) -> None:
+        """Add to an item's history that its job is to be cancelled, or why it was not. Its state stays as it is."""
+        self._store(item, _NOTHING_TO_MASK, error, event="cancel")
 
     def give_up(self, item: Item, reason: Error | None = None, *, announce: bool = True) -> None:
         """Give an item the outcome of where it stands, now that nothing more will be done about it."""
@@ -137,7 +149,10 @@ class Ledger:
             self.advance(item, events.Invalid(item.problem))
             return
         outcome = outcome_of(item, self.mask([item]), reason)
-        is_stored = isinstance(outcome, Pending | Unknown | Failed) and self._store(item, outcome.mask, outcome.error)
+        is_worth_storing = not isinstance(outcome, NotSent) or item.counted_as == "not_sent"
+        is_stored = (
+            is_worth_storing and not isinstance(outcome, Succeeded) and self._store(item, outcome.mask, outcome.error)
+        )
         self._finish(item, outcome, is_stored=is_stored, announce=announce)
 
     def next_step(self, item: Item, now: states.Moment | None = None) -> decisions.NextStep:
@@ -178,10 +193,17 @@ class Ledger:
         self._is_closed = True
         self._writer.unpark()
 
-    def _store(self, item: Item, mask: Mask, error: Error | None = None) -> bool:
+    def _store(self, item: Item, mask: Mask, error: Error | None = None, *, event: EventName | None = None) -> bool:
         if self.journal is None or item.identity is None:
             return False
-        self.journal.write(item.identity, to_record(item.state, mask, error))
+        previous, item.record = item.record, to_record(item.state, mask, error)
+        if event or is_news(item.record, previous):
+            event = event or item.record.state
+            if item.counted_as:
+                self.journal.counts[item.counted_as] -= 1
+            item.counted_as = item.record.state
+            self.journal.counts[item.counted_as] += 1
+        self.journal.write(item.identity, item.record, event)
         if self._next_commit is None:
             self._next_commit = self._last_commit = trio.Event()
             self._writer.unpark()

@@ -27,7 +27,10 @@ class Lengths:
     def stop_watching(self, job: object, *, is_over: bool) -> None:
         began = self._running.pop(job)
         if not is_over:
-            self._left_running.append(began)
+            self.note_left_running(began)
+
+    def note_left_running(self, began: float) -> None:
+        self._left_running.append(began)
 
     def oldest_begun_by(self, moment: float) -> float | None:
         """Return when the oldest job began that is still being polled, if that was by this moment."""

@@ -21,9 +21,12 @@ class JobLimiter:
     def is_wanted(self) -> bool:
         return bool(self._queue)
 
-    async def take(self, count: int, *, goes_first: bool = False) -> Callable[[], bool]:
-        """Wait for so many places. Return a function that says whether another job has had one at the same time."""
-        if self._queue or self._free < count:
+    async def take(self, count: int, *, goes_first: bool = False, at_once: bool = False) -> Callable[[], bool]:
+        """Wait for so many places, or take them ``at_once`` even if there are none.
+
+        Return a function that says whether another job has had one at the same time.
+        """
+        if not at_once and (self._queue or self._free < count):
             request = count, trio.Event()
             if goes_first:
                 self._queue.appendleft(request)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Literal, TypeAlias
 
 import attrs
 import trio
@@ -12,13 +13,15 @@ from trio.lowlevel import enable_ki_protection
 from .._core import tuning
 from .._core.item.states import Accepted, Finished
 from .._core.splits import Origin, Regrouper
-from .._model.errors import Error
+from .._journal.history import History
+from .._model.errors import Error, GaveUp
+from .._model.events import JobInfo
 from .endpoint import Endpoint
 from .item import Item
 from .job.cancel import abandon
 from .job.collect import collect
 from .job.job import FIRST, BatchContext, Job
-from .job.overdue import Held, give_back, keep_places
+from .job.overdue import Held, count_in, give_back, jobs_left_in, keep_places
 from .job.shared_polls import SharedPolls
 from .job.start import start
 from .job.watch import watch
@@ -26,6 +29,9 @@ from .limiter import JobLimiter
 
 _MOST_SLEEPS = 3  # Through a job's deadline. A process that is only very busy looks the same.
 _LAST_LOOK = 60.0  # Seconds for the one more poll that a job gets after a sleep.
+LEFT_TO_RUN = "its job was accepted, and was not waited for"
+#: How far a call takes its jobs: to their results, only to a ticket, or as far as they go without being polled.
+Goal: TypeAlias = Literal["result", "ticket", "no waiting"]
 
 
 @attrs.frozen
@@ -38,14 +44,15 @@ class JobLimits:
     unfinished: Sequence[JobLimiter] = ()
 
 
-def limits_for(endpoint: Endpoint, max_in_flight: int | None) -> JobLimits:
+def limits_for(endpoint: Endpoint, max_in_flight: int | None, goal: Goal) -> JobLimits:
     most = max_in_flight or 2  # For one item, the second slot is for finding that the input has ended.
+    unfinished = [JobLimiter(2 * most)] if goal != "no waiting" and (max_in_flight or endpoint.max_jobs) else []
     if (chunks := endpoint.operation.chunks) and endpoint.max_jobs:
         # One more chunk than may run, so that the next is ready when a job ends. A chunk may be full by its bytes long
         # before its count, so the items do not bound the jobs.
         items = min(most, chunks.max_jobs + 1) * chunks.max_items
-        return JobLimits(items, [JobLimiter(most)], [JobLimiter(2 * most), endpoint.max_jobs])
-    return JobLimits(most, unfinished=[JobLimiter(2 * most)] if max_in_flight else ())
+        return JobLimits(items, [JobLimiter(most)], [*unfinished, endpoint.max_jobs])
+    return JobLimits(most, unfinished=unfinished)
 
 
 class Jobs:
@@ -55,13 +62,16 @@ class Jobs:
         limits: JobLimits,
         nursery: trio.Nursery,
         helpers: trio.Nursery,
-        *,
-        only_submits: bool,
+        goal: Goal,
+        history: History | None,
     ) -> None:
         """The tasks in ``helpers`` serve the jobs, and must be cancelled once those have all ended."""
-        self._batch, self._limits, self._nursery, self._only_submits = batch, limits, nursery, only_submits
+        self._batch, self._limits, self._nursery, self.goal = batch, limits, nursery, goal
         self._ledger, self._chunks = batch.ledger, batch.context.endpoint.operation.chunks
         self._helpers, self._polls = helpers, SharedPolls(batch.context, helpers, batch.crashed)
+        # A call that does not wait takes up none of an earlier run's jobs, but they count towards ``max_jobs``.
+        self._left_earlier = jobs_left_in(history, batch) if history and goal == "no waiting" else None
+        self._counting_in = trio.Lock()
         self._regrouper = Regrouper(
             self._chunks, lambda items, origin: self.start(items, origin).report, batch.ledger.give_up, batch.abort
         )
@@ -71,23 +81,38 @@ class Jobs:
         if self._chunks:
             job.on_accepted = self._regrouper.accepted
         self._regrouper.open_jobs += 1
-        self._nursery.start_soon(self._run, job, name="trio_tasks job")
+        self._nursery.start_soon(self._run_in_hook if self._batch.around_job else self._run, job, name="trio_tasks job")
         return job
 
     async def _steps(self, job: Job) -> None:
         """Each step goes by the state of the job's items, so a job that is resumed or ends at once skips some."""
         if not isinstance(job.state, Accepted | Finished):
             await start(job)
-        if not self._only_submits:
+        if self.goal == "result":
             await watch(job, self._polls)
+        if self.goal != "ticket":
             await collect(job)
         elif isinstance(job.state, Accepted | Finished):
             for item in job.items:
                 job.ledger.give_up(item, announce=False)  # The ticket is what was asked for, so nothing has gone wrong.
 
     @enable_ki_protection
+    async def _run_in_hook(self, job: Job) -> None:
+        assert self._batch.around_job
+        info = JobInfo(job.endpoint.operation, job.indexes)
+        try:
+            with self._batch.around_job(info):
+                try:
+                    await self._run(job)
+                finally:
+                    info.outcomes.extend(item.outcome for item in job.members if item.outcome)
+        except BaseException as error:
+            self._batch.crashed(error)
+
+    @enable_ki_protection
     async def _run(self, job: Job) -> None:
         reason: Error | None = None
+        unwatched: Error | None = None
         deadline, size = job.requests.deadline, len(job.items)
         awaited: Held = []
         unfinished: Held = []
@@ -110,8 +135,13 @@ class Jobs:
                     await self._steps(job)
             if deadline.scope.cancelled_caught:
                 reason = job.gave_up(f"gave up after {deadline.exceeded}")
-                if isinstance(job.state, Accepted) and unfinished:
-                    self._helpers.start_soon(keep_places, Job(list(job.items), self._batch), unfinished)
+            if isinstance(job.state, Accepted) and self.goal != "ticket":
+                if reason is None:
+                    unwatched = GaveUp(LEFT_TO_RUN)
+                    job.endpoint.lengths.note_left_running(job.ledger.clock.on_trios(job.state.attempt.sent_by))
+                if unfinished:
+                    age = deadline.limit if reason else 0.0
+                    self._helpers.start_soon(keep_places, Job(list(job.items), self._batch), unfinished, age)
                     unfinished = []
         except Error as error:
             reason = error
@@ -122,7 +152,7 @@ class Jobs:
             reason = reason and await abandon(job, reason)  # Shielded, and it raises nothing.
             job.requests.job_left(has_ended=False)
             give_back(awaited + unfinished)
-            left = job.close(job.mask().error(reason) if reason else None)
+            left = job.close(job.mask().error(reason) if reason else unwatched)
         self._regrouper.open_jobs -= 1
         # If the batch has been cancelled, the ledger is about to settle all that is left.
         if (left or self._chunks) and trio.current_effective_deadline() > -math.inf:
@@ -141,6 +171,9 @@ class Jobs:
         for limiter in limits:
             is_shared = self._chunks is not None and limiter is self._limits.unfinished[-1]
             count = limiter.size if is_shared and job.report.origin.goes_alone else 1
+            if is_shared and self._left_earlier:
+                async with self._counting_in:
+                    await count_in(self._left_earlier, limiter, self._helpers)
             overlapped = await limiter.take(count, goes_first=job.report.origin.after > 0)
             held.append((limiter, count))
             if is_shared:

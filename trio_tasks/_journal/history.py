@@ -7,31 +7,39 @@ this user can read it, and it is gone when the process ends.
 from __future__ import annotations
 
 import functools
+import itertools
 import json
+import os
 import sqlite3
+from collections.abc import Callable, Iterator
 
-from .._core.item.states import Moment, State
-from .._model.ticket import Ticket
-from .records import Record, from_record
-from .storage import Journal, explained
+from .access import explained, read
+from .records import SENT, Record, load, ticket_named
 
 
 class History:
-    def __init__(self, journal: Journal | None, idempotency_header: str | None) -> None:
-        """Copy the journal as it is now. This blocks."""
-        self.path = journal.path if journal else "of this run"
-        self._target, self.has_records = (journal.target, journal.has_records) if journal else (0, False)
-        self._shared_ticket = functools.lru_cache(maxsize=64)(self._load_ticket)
-        self._idempotency_header = idempotency_header
+    def __init__(self, path: str, find_target: Callable[[sqlite3.Connection, int], int | None]) -> None:
+        """Copy the journal as it is now, if there is one. This blocks."""
+        self.path = path
+        #: The number of the target, if an earlier run sent anything there.
+        self.target: int | None = None
         self._db = sqlite3.connect("", check_same_thread=False)
+        self._shared_ticket = functools.lru_cache(maxsize=64)(functools.partial(ticket_named, self._db))
+
+        def copy(db: sqlite3.Connection, version: int) -> int | None:
+            if (target := find_target(db, version)) is not None:
+                with explained("copy into the temporary folder", path):
+                    db.backup(self._db)
+            return target
+
         try:
-            with explained("copy into the temporary folder", self.path):
-                if journal and journal.has_records:
-                    journal.db.backup(self._db)
+            self.target = read(path, copy) if os.path.exists(path) else None
+            with explained("copy into the temporary folder", path):
                 self._db.execute("CREATE TABLE met (identity TEXT PRIMARY KEY, first, count) WITHOUT ROWID")
         except BaseException:
             self._db.close()
             raise
+        self.has_records = self.target is not None
 
     @functools.cached_property
     def oldest_format(self) -> int | None:
@@ -44,9 +52,9 @@ class History:
         return self._has_any("state IN ('succeeded', 'pending')")
 
     def _has_any(self, condition: str) -> bool:
-        query = f"SELECT 1 FROM items WHERE target = ? AND {condition} LIMIT 1"
+        query = f"SELECT 1 FROM items WHERE target = ? AND {SENT} AND {condition} LIMIT 1"
         with explained("read", self.path):
-            return self.has_records and bool(self._db.execute(query, (self._target,)).fetchone())
+            return self.has_records and bool(self._db.execute(query, (self.target,)).fetchone())
 
     def close(self) -> None:
         self._db.close()
@@ -60,18 +68,25 @@ class History:
             [(first, count)] = self._db.execute("SELECT first, count FROM met WHERE identity = ?", (identity,))
             return first, count
 
-    def recall(self, identity: str, now: Moment) -> State | None:
-        """Return the state in which an earlier run left an item."""
+    def recall(self, identity: str) -> Record | None:
+        """Return what an earlier run left of an item."""
         if not self.has_records:
             return None
         with explained("read", self.path):
             query = "SELECT state, content, detail FROM items WHERE target = ? AND identity = ?"
-            if not (found := self._db.execute(query, (self._target, identity)).fetchone()):
-                return None
-            detail = json.loads(found[2])
-            if ticket := detail.get("ticket"):
-                detail["ticket"] = self._shared_ticket(ticket) if "position" in detail else Ticket.from_json(ticket)
-            return from_record(Record(found[0], found[1], detail), now, self._idempotency_header)
+            found = self._db.execute(query, (self.target, identity)).fetchone()
+            return load(found[0], found[1], found[2], self._shared_ticket) if found else None
+
+    def pending_jobs(self) -> Iterator[list[tuple[str, Record]]]:
+        """Yield the identities and the records of each job's items."""
+        if not self.has_records:
+            return
+        query = """SELECT job_of(identity, detail), identity, content, detail FROM items
+            WHERE target = ? AND state = 'pending' ORDER BY 1, 2"""
+        with explained("read", self.path):
+            self._db.create_function("job_of", 2, _job_of)
+            for _, rows in itertools.groupby(self._db.execute(query, (self.target,)), lambda row: row[0]):
+                yield [(name, load("pending", content, text, self._shared_ticket)) for _, name, content, text in rows]
 
     def unmet_identity_with(self, contents: tuple[str, str, str]) -> str | None:
         """Return the identity of an item that was sent with one of these contents, if this run has not met it."""
@@ -79,9 +94,10 @@ class History:
             self._db.execute("CREATE INDEX IF NOT EXISTS by_content ON items (content)")
             query = """SELECT identity FROM items INDEXED BY by_content WHERE content IN (?, ?, ?) AND target = ?
                 AND state != 'failed' AND identity NOT IN (SELECT identity FROM met)"""
-            found = self._db.execute(query, (*contents, self._target)).fetchone()
+            found = self._db.execute(query, (*contents, self.target)).fetchone()
             return str(found[0]) if found else None
 
-    def _load_ticket(self, name: str) -> Ticket:
-        [text] = self._db.execute("SELECT ticket FROM tickets WHERE digest = ?", (name,)).fetchone() or [""]
-        return Ticket.from_json(text)
+
+def _job_of(identity: str, text: str) -> str:
+    detail = json.loads(text)
+    return f"chunk {detail['ticket']}" if "position" in detail else f"item {identity}"

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, NamedTuple, assert_never
+import json
+import sqlite3
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeAlias, assert_never
 
 import attrs
 
@@ -23,20 +26,27 @@ from .._core.item.states import (
     following,
 )
 from .._model.errors import AlreadyExists, Error, ServiceError
+from .._model.outcomes import OutcomeName
 from .._model.secrets import Mask
+from .._model.ticket import Ticket
 
+#: What a line of an item's history says: an outcome, or that it was sent, asked to be cancelled or forgotten.
+EventName: TypeAlias = Literal[OutcomeName, "sent", "cancel", "forgotten"]
+#: True in SQL of a record that a rerun goes by. The others are only for readers.
+SENT = "content != ''"
 _CRASHED = "an earlier run sent this and did not learn what became of it"
 
 
 class Record(NamedTuple):
-    state: Literal["unknown", "pending", "succeeded", "failed"]
+    state: OutcomeName
+    #: It is empty if the service has nothing of the item, and has given no lasting word on it.
     content: str
     #: JSON, but for ``ticket``, which is a `Ticket`.
     detail: dict[str, Any]
 
 
-def to_record(state: State, mask: Mask, error: Error | None = None) -> Record | None:
-    """Return what to store, or None if the service has nothing of the item. ``error`` is why it was left open."""
+def to_record(state: State, mask: Mask, error: Error | None = None) -> Record:
+    """Return what to store. ``error`` is why the item was left open."""
     match state:
         case Sending(attempt) | InDoubt(attempt):
             locator = {"ticket": attempt.locator, "position": attempt.position} if attempt.locator else {}
@@ -50,16 +60,36 @@ def to_record(state: State, mask: Mask, error: Error | None = None) -> Record | 
             if result != state.data or state.is_masked:  # The ticket can find the real one again.
                 detail |= {"masked": True, "ticket": state.ticket, "position": state.position}
             return Record("succeeded", state.content, detail)
-        case FailedState(str(content), failure) | Conflicted(content, failure):
+        case FailedState(content, failure) | Conflicted(content, failure):
             detail = {"error": _stored_error(mask.error(failure))}
             if isinstance(failure, AlreadyExists):
                 detail["exists"] = "ours" if failure.may_be_ours else "theirs"
                 detail |= {"confirmed": failure.is_confirmed or None, "edited": failure.was_edited or None}
-            return Record("failed", content, detail)
-        case Unsent() | FailedState():
-            return None
+            return Record("failed", content or "", detail)
+        case Unsent():
+            return Record("not_sent", "", {"error": _stored_error(error)} if error else {})
         case _:
             assert_never(state)
+
+
+def is_news(record: Record, previous: Record | None) -> bool:
+    """Whether a record has another outcome than the one before, or gives another reason for it."""
+    if previous is None or previous.state != record.state:
+        return True
+    return "error" in record.detail and record.detail["error"][0] != previous.detail.get("error", [None])[0]
+
+
+def load(state: OutcomeName, content: str, text: str, shared_ticket: Callable[[str], Ticket]) -> Record:
+    """Read a row of the file. The items of a chunk have only the digest of their ticket."""
+    detail = json.loads(text)
+    if ticket := detail.get("ticket"):
+        detail["ticket"] = shared_ticket(ticket) if "position" in detail else Ticket.from_json(ticket)
+    return Record(state, content, detail)
+
+
+def ticket_named(db: sqlite3.Connection, digest: str) -> Ticket:
+    [text] = db.execute("SELECT ticket FROM tickets WHERE digest = ?", (digest,)).fetchone() or [""]
+    return Ticket.from_json(text)
 
 
 def _open_detail(attempt: Attempt, error: Error | None) -> dict[str, Any]:
@@ -80,14 +110,17 @@ def _stored_error(error: Error) -> tuple[str, int | None, str | None]:
     return error.message, error.status, error.code
 
 
-def from_record(record: Record, now: Moment, idempotency_header: str | None) -> State:
-    """Return the state that a record stands for. A result is still JSON."""
+def from_record(record: Record, now: Moment, idempotency_header: str | None) -> State | None:
+    """Return the state that a record stands for, if a rerun must go by it. A result is still JSON."""
     content, detail = record.content, record.detail
+    if not content:
+        return None
     ticket, position = detail.get("ticket"), detail.get("position")
     message, status, code = detail.get("error", (_CRASHED, None, None))
     if record.state == "succeeded":
         result, warnings = detail.get("result"), tuple(detail.get("warnings", ()))
-        return SucceededState(content, result, result, warnings, ticket, position, detail.get("masked", False))
+        is_masked = detail.get("masked", False)
+        return SucceededState(content, result, result, warnings, ticket, position, is_masked, is_replayed=True)
     if "exists" in detail:
         exists = AlreadyExists(message, status=status, code=code)
         exists.may_be_ours, exists.is_confirmed = detail["exists"] == "ours", "confirmed" in detail

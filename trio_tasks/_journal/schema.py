@@ -1,4 +1,4 @@
-"""Opening a journal's file: checking that it is one and is whole, and bringing it up to the current format.
+"""A journal's formats: checking that a file is one and is whole, and bringing it up to the current format.
 
 *A copy without its* ``-wal`` *file must be refused*, since it would have forgotten what was sent last. So while a
 journal is being written, its main file says ``needs_wal = 1``, and a change in the ``-wal`` file takes that back.
@@ -17,7 +17,7 @@ from pathlib import Path
 
 from .._model.errors import JournalError
 
-VERSION = 2
+VERSION = 3
 _APPLICATION_ID = 0x7452494F
 # Each brings a file from the format before to the format of its number.
 _MIGRATIONS = {
@@ -35,24 +35,19 @@ _MIGRATIONS = {
         CREATE TABLE upkeep (needs_wal INTEGER NOT NULL);
         INSERT INTO upkeep VALUES (0);
     """,
+    3: """
+        CREATE TABLE runs (
+            number INTEGER PRIMARY KEY, label TEXT NOT NULL, started_at REAL NOT NULL, ended_at REAL,
+            counts TEXT NOT NULL
+        );
+        ALTER TABLE items ADD COLUMN history TEXT NOT NULL DEFAULT '';
+        ALTER TABLE items ADD COLUMN fields TEXT;
+    """,
 }
 
 
-def open_locked(real_path: str, path: str) -> tuple[sqlite3.Connection, int]:
-    """Take the file for ourselves. Return it and its format, which is 0 if it is new. ``path`` is for messages."""
-    had_wal = os.path.exists(f"{real_path}-wal")
-    db = sqlite3.connect(real_path, timeout=0, isolation_level=None, check_same_thread=False)
-    try:
-        return db, _lock_and_check(db, path, had_wal=had_wal)
-    except BaseException:
-        db.close()
-        if had_wal:
-            _keep_wal(real_path)
-        raise
-
-
-def _lock_and_check(db: sqlite3.Connection, path: str, *, had_wal: bool) -> int:
-    db.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT;")
+def check(db: sqlite3.Connection, path: str, *, has_wal: bool) -> int:
+    """Return the file's format, which is 0 if it has no tables yet. ``path`` is for messages."""
     owner, version, tables = db.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
     ).fetchone()
@@ -63,37 +58,51 @@ def _lock_and_check(db: sqlite3.Connection, path: str, *, had_wal: bool) -> int:
             f"the journal {path} has format {version} and this release reads format {VERSION}; upgrade trio-tasks"
         )
     if version >= 2:
-        [needs_wal] = db.execute("SELECT needs_wal FROM upkeep").fetchone()
-    else:  # Format 1 kept even its tables in the -wal file at first.
-        needs_wal = not tables and db.execute("PRAGMA journal_mode").fetchone() == ("wal",)
-    if needs_wal and not had_wal:
+        [needs_wal] = db.execute("SELECT max(needs_wal) FROM upkeep").fetchone()
+    else:  # Format 1 kept even its tables in the -wal file at first. This byte of the header says "WAL mode".
+        needs_wal = not tables and not has_wal and Path(path).read_bytes()[18:19] == b"\2"
+    if needs_wal and not has_wal:
         raise JournalError(
             f"the journal {path} is incomplete: its last run was cut short, and {os.path.basename(path)}-wal holds "
             "what that run sent; copy that file here too"
         )
-    return int(version)
+    return int(version) if tables else 0
 
 
-def prepare_for_writing(db: sqlite3.Connection, path: str, version: int) -> None:
+def create(real_path: str) -> None:
+    """Make an empty journal. It appears whole or not at all, so that nobody finds half of one."""
+    draft = f"{real_path}-new"
+    for name in real_path, draft:  # SQLite would apply what a deleted journal has left behind to the new one.
+        for suffix in "-wal", "-shm", "-journal":
+            Path(name + suffix).unlink(missing_ok=True)
+    Path(draft).unlink(missing_ok=True)
+    Path(draft).touch(0o600)
+    try:
+        with contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as db:
+            migrate(db, 0)
+        os.replace(draft, real_path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def migrate(db: sqlite3.Connection, version: int) -> None:
+    """Get a file ready for writing. Its format changes in one transaction, and no record is rewritten."""
     db.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;")
-    if version == 0:
-        os.chmod(path, 0o600)
     if version < VERSION:
         steps = "".join(_MIGRATIONS[number] for number in range(version + 1, VERSION + 1))
         db.executescript(f"BEGIN; {steps} PRAGMA user_version = {VERSION}; COMMIT;")
     db.executescript("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 0;")
-    checkpoint(db)
 
 
 def checkpoint(db: sqlite3.Connection) -> None:
-    """Fold the ``-wal`` file into the main one, leaving that marked as needing it."""
+    """Fold the ``-wal`` file into the main one, leaving that marked as needing it. A reader may prevent this."""
     db.executescript(
         "UPDATE upkeep SET needs_wal = 1; PRAGMA wal_checkpoint(TRUNCATE); UPDATE upkeep SET needs_wal = 0;"
     )
 
 
 def close(db: sqlite3.Connection, real_path: str) -> None:
-    """Close a file that `open_locked` has opened."""
+    """Close a file that was open for writing."""
     is_marked = False
     with contextlib.suppress(sqlite3.Error):  # A format before 2 has no mark, and the disk may be full.
         db.rollback()
@@ -101,11 +110,8 @@ def close(db: sqlite3.Connection, real_path: str) -> None:
         if is_marked:
             db.execute("UPDATE upkeep SET needs_wal = 0")
             is_marked = False
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # Closing does that only if nobody is reading.
     db.close()
     if is_marked:
-        _keep_wal(real_path)
-
-
-def _keep_wal(real_path: str) -> None:
-    with contextlib.suppress(OSError):
-        Path(f"{real_path}-wal").touch(0o600)
+        with contextlib.suppress(OSError):
+            Path(f"{real_path}-wal").touch(0o600)

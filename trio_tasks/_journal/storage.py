@@ -1,4 +1,4 @@
-"""The journal's SQLite file: opening it, and writing to it. docs/journal.rst describes its format.
+"""Writing to a journal, as one run. docs/journal.rst describes the format.
 
 Whatever waits for the disk runs in a worker thread, so that a slow sync holds up only the jobs that need it. Only
 one task may use a `Journal`. A run reads from a `History`, which is a private copy, and never waits for a write.
@@ -11,113 +11,115 @@ import functools
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
-from pathlib import Path
+import time
+from collections import Counter
+from collections.abc import Iterable
 
-from .._model.errors import JournalError, OtherCaller, TicketError
 from .._model.ticket import Ticket
 from . import schema
-from .identity import Callers, Target, digest, is_trusted, remember_caller
-from .records import Record
+from .access import WRITERS_PATIENCE, explained, locked, read
+from .identity import digest
+from .records import EventName, Record
 from .threads import off_thread
 
 _MOST_WAL_BYTES = 8 * 1024 * 1024
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-# SQLite says only that a file is locked. This tells whether it is by us.
-_open_here: set[str] = set()
-
-
-@contextlib.contextmanager
-def explained(verb: str, path: str) -> Iterator[None]:
-    """Turn whatever goes wrong with the file into a `JournalError`."""
-    try:
-        yield
-    except (sqlite3.Error, OSError, TicketError, json.JSONDecodeError) as error:
-        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
-            user = "another batch of this process" if os.path.realpath(path) in _open_here else "another process"
-            raise JournalError(f"{user} is using the journal {path}; let it finish first") from None
-        raise JournalError(f"cannot {verb} the journal {path}: {getattr(error, 'strerror', error)}") from None
+# An item's history lies in its own row, so that a change costs no second write. A record of an earlier format has
+# none, and becomes the first line of it, with no run and no time.
+_HISTORY = """iif(history = '', '[null,null,"' || state || '",' || detail || ']' || char(10), history)"""
+_WRITE = f"""
+    INSERT INTO items (target, identity, state, content, detail, history) VALUES (?, ?, ?, ?, ?, ?)
+    ON CONFLICT (target, identity) DO UPDATE SET state = excluded.state, content = excluded.content,
+        detail = excluded.detail, history = iif(excluded.history = '', history, {_HISTORY} || excluded.history)
+"""
+_FORGET = f"""
+    UPDATE items SET state = 'not_sent', content = '', detail = '{{}}', fields = NULL,
+        history = {_HISTORY} || printf('[%d,%.3f,"forgotten",', ?, ?) || detail || ']' || char(10)
+    WHERE target = ? AND identity = ? AND state != 'not_sent'
+"""
 
 
 class Journal:
-    """One target's records in a SQLite file, which this object holds locked until it is closed."""
+    """A journal's file, which no other writer can have until this is closed."""
 
-    def __init__(
-        self, path: str | os.PathLike[str], target: Target, key: str, trusted: Callers, *, only_reading: bool = False
-    ) -> None:
-        """Open or create the file. This blocks."""
-        self.path = os.fspath(path)
-        self._unwritten: dict[str, Record | None] = {}
+    db: sqlite3.Connection
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        """Take the lock, and change nothing yet. This blocks, as all but `write` and `commit` do."""
+        self.path, self._real_path = os.fspath(path), os.path.realpath(path)
+        #: The number in the file of the target that `write` is for, and whether an earlier run left anything for it.
+        self.target, self.has_records = 0, False
+        #: The items that this run has changed, by the outcome that it has left them with.
+        self.counts = Counter[str]()
+        self._unwritten: list[tuple[str, Record, str]] = []
         # All the items of a chunk refer to one copy of its ticket.
         self._share = functools.lru_cache(maxsize=64)(self._store_ticket)
+        self._closing = contextlib.ExitStack()
         with explained("open", self.path):
-            with contextlib.suppress(FileExistsError):
-                os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-            self._real_path = os.path.realpath(path)
-            self.db, version = schema.open_locked(self._real_path, self.path)
-            try:
-                #: The target's number in the file, and whether an earlier run left anything for it.
-                self.target, self.has_records = self._find(target, key) if version else (0, False)
-                if self.has_records and version >= 2 and not is_trusted(self.db, self.target, target, trusted):
-                    raise OtherCaller(
-                        f"the journal {self.path} has items that were sent with other headers or credentials, "
-                        "which may be another tenant's or account's"
-                    )
-                if not only_reading:
-                    schema.prepare_for_writing(self.db, self.path, version)
-                    self._register(target, key, trusted)
-            except BaseException:
-                schema.close(self.db, self._real_path)
-                raise
-        _open_here.add(self._real_path)
+            self._closing.enter_context(locked(self._real_path))
 
-    def _find(self, target: Target, key: str) -> tuple[int, bool]:
-        query = """SELECT id, key FROM targets WHERE digest = ? AND EXISTS (SELECT 1 FROM items WHERE target = id)"""
-        for name in target.digest, *target.earlier_digests:
-            for number, known in self.db.execute(query, (name,)).fetchall():
-                if known != key:
-                    raise another_key(self.path, f"{known}, not by {key}")
-                return number, True
-        return 0, False
+    def begin_run(self, label: str) -> None:
+        """Create or migrate the file. The run's first transaction is left open, for the caller to commit."""
+        version = read(self.path, lambda _, version: version) if os.path.exists(self.path) else 0
+        with explained("open", self.path):
+            if version == 0:
+                schema.create(self._real_path)
+            self.db = sqlite3.connect(
+                self._real_path, timeout=WRITERS_PATIENCE, isolation_level=None, check_same_thread=False
+            )
+            self._closing.callback(schema.close, self.db, self._real_path)
+            schema.migrate(self.db, version or schema.VERSION)
+            self._checkpoint()
+            self.db.execute("BEGIN")
+            values = label.encode(errors="backslashreplace").decode(), time.time()
+            self._run = self.db.execute("INSERT INTO runs VALUES (NULL, ?, ?, NULL, '{}')", values).lastrowid
+            self._closing.callback(self._end_run)
 
-    def _register(self, target: Target, key: str, trusted: Callers) -> None:
-        db = self.db
-        db.execute("BEGIN")
-        if self.has_records:
-            db.execute("UPDATE OR REPLACE targets SET digest = ? WHERE id = ?", (target.digest, self.target))
-        else:
-            added = db.execute("INSERT OR REPLACE INTO targets (digest, key) VALUES (?, ?)", (target.digest, key))
-            self.target = added.lastrowid or 0
-            db.execute("DELETE FROM callers WHERE target = ?", (self.target,))
-        remember_caller(db, self.target, target, trusted)
-        db.commit()
-
-    def write(self, identity: str, record: Record | None) -> None:
-        """Set or remove an item's record. It reaches the disk with the next `commit`."""
-        self._unwritten[identity] = record
+    def write(self, identity: str, record: Record, event: EventName | None) -> None:
+        """Set an item's record, and add the event to its history. It reaches the disk with the next `commit`."""
+        line = ""
+        if event:
+            detail = f",{_encode({'error': record.detail['error']})}" if "error" in record.detail else ""
+            line = f'[{self._run},{time.time():.3f},"{event}"{detail}]\n'
+        self._unwritten.append((identity, record, line))
 
     async def commit(self) -> None:
         """Put all that was written on the disk, with one sync, or raise `JournalError`. This cannot be cancelled."""
-        records, self._unwritten = self._unwritten, {}
+        records, self._unwritten = self._unwritten, []
         with explained("write", self.path):
             # Only the sync goes to the thread, where each statement would have to wait for the GIL.
             self.db.execute("BEGIN")
-            rows = [self._row(identity, record) for identity, record in records.items() if record]
-            self.db.executemany("INSERT OR REPLACE INTO items VALUES (?, ?, ?, ?, ?)", rows)
-            if gone := [(self.target, identity) for identity, record in records.items() if record is None]:
-                self.db.executemany("DELETE FROM items WHERE target = ? AND identity = ?", gone)
+            self.db.executemany(_WRITE, [self._row(*one) for one in records])
+            self._store_counts()
             await off_thread(self._sync)
+
+    def forget(self, items: Iterable[tuple[int, str]]) -> int:
+        """Let these items, by target and identity, be sent again. It is a whole run, done whole or not at all."""
+        with explained("write", self.path):
+            rows = ((self._run, time.time(), *item) for item in items)
+            self.counts["not_sent"] = self.db.executemany(_FORGET, rows).rowcount
+            self._store_counts()
+            self.db.commit()
+        return self.counts["not_sent"]
+
+    def _store_counts(self) -> None:
+        self.db.execute("UPDATE runs SET counts = ? WHERE number = ?", (_encode(+self.counts), self._run))
 
     def _sync(self) -> None:
         self.db.commit()
-        if os.path.getsize(f"{self._real_path}-wal") > _MOST_WAL_BYTES:
-            schema.checkpoint(self.db)
+        if os.path.getsize(f"{self._real_path}-wal") > self._checkpoint_at:
+            self._checkpoint()
 
-    def _row(self, identity: str, record: Record) -> tuple[object, ...]:
+    def _checkpoint(self) -> None:
+        schema.checkpoint(self.db)
+        # If a reader was in the way, waiting for it again at each commit would hold up the run.
+        self._checkpoint_at = os.path.getsize(f"{self._real_path}-wal") + _MOST_WAL_BYTES
+
+    def _row(self, identity: str, record: Record, line: str) -> tuple[object, ...]:
         detail = {name: value for name, value in record.detail.items() if value is not None}
         if ticket := detail.get("ticket"):
             detail["ticket"] = self._share(ticket) if "position" in detail else ticket.to_json()
-        return self.target, identity, record.state, record.content, _encode(detail)
+        return self.target, identity, record.state, record.content, _encode(detail), line
 
     def _store_ticket(self, ticket: Ticket) -> str:
         text = ticket.to_json()
@@ -125,32 +127,10 @@ class Journal:
         self.db.execute("INSERT OR IGNORE INTO tickets VALUES (?, ?)", (name, text))
         return name
 
+    def _end_run(self) -> None:
+        with contextlib.suppress(sqlite3.Error):  # The disk may be full. The run then looks cut short, as it was.
+            self.db.rollback()
+            self.db.execute("UPDATE runs SET ended_at = ? WHERE number = ?", (time.time(), self._run))
+
     def close(self) -> None:
-        """Release the file. This blocks."""
-        schema.close(self.db, self._real_path)
-        _open_here.discard(self._real_path)
-
-
-def find_in(folder: Path, target: Target) -> Path:
-    """Return the path of a target's own journal in a folder, whether or not it exists yet."""
-    path = folder / target.file_name
-    if {target.digest} == set(target.earlier_digests) or path.exists():
-        return path
-    # Format 1 named the file after a credential too, and that may have been replaced since the file was last used.
-    for other in sorted(folder.glob(f"trio-tasks-{target.host}-*.journal")):
-        with explained("open", str(other)):
-            db, version = schema.open_locked(real_path := os.path.realpath(other), str(other))
-            try:
-                query = "SELECT 1 FROM targets WHERE digest IN (?, ?, ?)"
-                if version and db.execute(query, (target.digest, *target.earlier_digests)).fetchone():
-                    return other
-            finally:
-                schema.close(db, real_path)
-    return path
-
-
-def another_key(path: str, key: str) -> JournalError:
-    return JournalError(
-        f"the journal {path} knows items by {key}, so it would not recognise them; "
-        "use the same key, or another journal to send everything again"
-    )
+        self._closing.close()

@@ -1,13 +1,16 @@
-"""What a client tells its ``on_event`` hook."""
+"""What a client tells its ``on_event`` and ``around_job`` hooks."""
 
 from __future__ import annotations
 
 import datetime
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, Literal, TypeAlias
 
 import attrs
 
 from .errors import Error
+from .operation import Operation
 from .outcomes import Outcome
 from .ticket import Ticket
 
@@ -83,3 +86,17 @@ class Settled:
 
 
 Event: TypeAlias = Submitted | Polled | Retrying | Waiting | Settled
+
+
+@attrs.frozen(eq=False)
+class JobInfo:
+    """What a client's ``around_job`` is given."""
+
+    operation: Operation[Any, Any]
+    #: The `index` of each item that the job begins with.
+    indexes: tuple[int, ...]
+    #: It is filled just before the context manager is left. An item that goes on to another job is told there.
+    outcomes: list[Outcome[Any, Any]] = attrs.field(factory=list)
+
+
+AroundJob: TypeAlias = Callable[[JobInfo], AbstractContextManager[object]]

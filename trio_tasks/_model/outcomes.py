@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Generic, TypeAlias, TypeVar, assert_never
+from typing import Generic, Literal, TypeAlias, TypeVar, assert_never
 
 import attrs
 
@@ -12,6 +12,8 @@ from .ticket import Ticket
 
 In = TypeVar("In")
 Out = TypeVar("Out")
+#: The outcomes as reports and journals spell them.
+OutcomeName: TypeAlias = Literal["succeeded", "failed", "pending", "not_sent", "unknown"]
 
 
 @attrs.frozen(kw_only=True, repr=False)
@@ -35,6 +37,8 @@ class Succeeded(_Outcome[In], Generic[In, Out]):
 
     value: Out
     warnings: tuple[str, ...] = ()
+    #: Whether the journal remembered it from an earlier run, so that no request was made.
+    replayed: bool = attrs.field(default=False, kw_only=True, eq=False)
 
 
 @attrs.frozen(repr=False)

@@ -24,7 +24,7 @@ from ..importing.profile.profile import Limits
 from ..importing.run.disks import TemporaryFolderError, is_disk_full
 from ..importing.run.source import Source
 from ..testing import FakeDirectory
-from . import _embedded, _run
+from . import _cancel, _embedded, _records, _run
 from ._terminal import complain, err, out, say
 from ._tokens import TokenOptions, credentials
 
@@ -88,10 +88,6 @@ _FILE_OPTIONS = [
         type=click.Choice(["csv", "tsv", "xlsx", "json", "jsonl"]),
         help="In place of FILE's suffix. FILE may be - for a pipe.",
     ),
-    click.option("--url", required=True, metavar="URL", help="The service's base URL."),
-    click.option("--profile", default="users", metavar="NAME|FILE.toml", help="The service.  [default: users]"),
-    click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="A setting of the profile."),
-    click.option("--key", metavar="COLUMN", help="The column that identifies a row.  [default: the profile's]"),
     click.option("--report", type=_FILE, help="Write every row's outcome to this .csv or .jsonl file."),
     click.option("--rejects", type=_FILE, help="Write the rows that need correcting to this .xlsx or .jsonl file."),
     click.option("--journal", type=_FILE, help="The journal.  [default: beside FILE, named after the URL]"),
@@ -106,6 +102,12 @@ _FILE_OPTIONS = [
         metavar="'HEADER=COLUMN'",
         help="This header is that column of the profile. The column - leaves it out.",
     ),
+]
+_SERVICE_OPTIONS = [
+    click.option("--url", required=True, metavar="URL", help="The service's base URL."),
+    click.option("--profile", default="users", metavar="NAME|FILE.toml", help="The service.  [default: users]"),
+    click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="A setting of the profile."),
+    click.option("--key", metavar="COLUMN", help="The column that identifies a row.  [default: the profile's]"),
     click.option("--token-url", metavar="URL", help="Get and renew tokens there, by client credentials."),
     click.option(
         "--token-field",
@@ -121,32 +123,38 @@ _FILE_OPTIONS = [
     ),
     click.option("--token-command", metavar="CMD", help="A shell command that prints a new token."),
 ]
+_REQUEST_OPTIONS = [
+    click.option(
+        "--header", "header_lines", multiple=True, metavar="'NAME: VALUE'", help="Add a header to each request."
+    ),
+    click.option("--trust-origin", "trusted_origins", multiple=True, metavar="URL", help="Send credentials there too."),
+    click.option("--max-requests", type=_COUNT, metavar="N", help="The most requests at once.  [default: 50]"),
+    click.option("--rate", type=_POSITIVE, metavar="PER_SECOND", help="The most requests per second."),
+]
+_JOURNAL_OPTION = click.option("--journal", type=_FILE, help="The journal.  [default: the one in this folder]")
 
 
-def _file_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_FILE_OPTIONS):
-        command = option(command)
-    return command
+def _with(*options: Callable[[Any], Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return lambda command: functools.reduce(lambda decorated, option: option(decorated), reversed(options), command)
 
 
-def _options(
-    profile: str,
-    settings: tuple[str, ...],
-    key: str | None,
-    header_lines: tuple[str, ...] = (),
-    *,
-    needs_secret: bool,
-    **options: Any,
-) -> _run.Options:
+def _take_service(given: dict[str, Any], *, needs_secret: bool) -> _run.Service:
+    """Take the options that say where requests go out of ``given``."""
+    settings = given.pop("settings")
     if not all("=" in setting for setting in settings):
         raise ConfigError("--set takes NAME=VALUE")
-    loaded = load_profile(profile, dict(setting.split("=", 1) for setting in settings), key)
-    limits = {name: value for name in attrs.fields_dict(Limits) if (value := options.pop(name, None)) is not None}
-    loaded = attrs.evolve(loaded, limits=attrs.evolve(loaded.limits, **limits))
-    tokens = TokenOptions(**{name: options.pop(name) for name in attrs.fields_dict(TokenOptions)})
-    headers, auth = credentials(tokens, header_lines, loaded, needs_secret=needs_secret)
-    source = Source(options.pop("file"), options.pop("format"))
-    return _run.Options(file=source, profile=loaded, tokens=tokens, headers=headers, auth=auth, **options)
+    profile = load_profile(given.pop("profile"), dict(one.split("=", 1) for one in settings), given.pop("key"))
+    limits = {name: value for name in attrs.fields_dict(Limits) if (value := given.pop(name, None)) is not None}
+    profile = attrs.evolve(profile, limits=attrs.evolve(profile.limits, **limits))
+    tokens = TokenOptions(**{name: given.pop(name) for name in attrs.fields_dict(TokenOptions)})
+    headers, auth = credentials(tokens, given.pop("header_lines", ()), profile, needs_secret=needs_secret)
+    url, origins = given.pop("url"), given.pop("trusted_origins", ())
+    return _run.Service(url=url, profile=profile, headers=headers, auth=auth, tokens=tokens, trusted_origins=origins)
+
+
+def _options(*, needs_secret: bool, **given: Any) -> _run.Options:
+    service, source = _take_service(given, needs_secret=needs_secret), Source(given.pop("file"), given.pop("format"))
+    return _run.Options(file=source, service=service, profile=service.profile, **given)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -162,13 +170,9 @@ def main() -> None:
 
 
 @main.command("import")
-@_file_options
+@_with(*_SERVICE_OPTIONS, *_FILE_OPTIONS, *_REQUEST_OPTIONS)
 @click.option("--dry-run", is_flag=True, help="Check the file and show what would be sent. Send nothing.")
-@click.option("--header", "header_lines", multiple=True, metavar="'NAME: VALUE'", help="Add a header to each request.")
-@click.option("--trust-origin", "trusted_origins", multiple=True, metavar="URL", help="Send credentials there too.")
 @click.option("--max-in-flight", type=_COUNT, metavar="N", help="The most unfinished jobs.  [default: 50]")
-@click.option("--max-requests", type=_COUNT, metavar="N", help="The most requests at once.  [default: 50]")
-@click.option("--rate", type=_POSITIVE, metavar="PER_SECOND", help="The most requests per second.")
 @click.option("--give-up-after", type=_POSITIVE, metavar="SECONDS", help="Each job's deadline.  [default: 900]")
 @click.option("--max-polls", type=_COUNT, metavar="N", help="The most polls for each job.")
 @click.option("--retry-failed", is_flag=True, help="Send failed rows again, even if they are unchanged.")
@@ -176,6 +180,7 @@ def main() -> None:
 @click.option("--keep-going", is_flag=True, help="Do not stop when the first rows all fail alike.")
 @click.option("--limit", type=_COUNT, metavar="N", help="Send only the next N rows, and show the first reply.")
 @click.option("--update", is_flag=True, help="Also send the edited cells of rows that were imported before.")
+@click.option("--no-wait", is_flag=True, help="Submit, and leave the jobs for the same command to collect later.")
 @click.option("-q", "--quiet", is_flag=True, help="Print nothing unless something needs attention.")
 @click.option("-v", "--verbose", count=True, help="Log retries; twice, every poll and outcome too.")
 @_exits
@@ -212,7 +217,7 @@ def import_(dry_run: bool, verbose: int, **given: Any) -> int:
 
 
 @main.command()
-@_file_options
+@_with(*_SERVICE_OPTIONS, *_FILE_OPTIONS)
 @_exits
 def status(**given: Any) -> int:
     """Show what the journal knows about FILE, without sending anything.
@@ -222,6 +227,55 @@ def status(**given: Any) -> int:
       trio-tasks status users.csv --url https://directory.example.org --report report.csv
     """
     return trio.run(_run.status, _options(needs_secret=False, **given))
+
+
+@main.command()
+@click.argument("keys", metavar="[KEY]...", nargs=-1)
+@_JOURNAL_OPTION
+@click.option("--run", type=_COUNT, metavar="N", help="Only what this run changed.")
+@click.option("--report", type=_FILE, help="Write the rows to this .csv or .jsonl file.")
+@_exits
+def show(keys: tuple[str, ...], journal: Path | None, run: int | None, report: Path | None) -> int:
+    """Show a journal's runs and counts, or the history of some rows. It needs nothing else, and works during a run.
+
+    \b
+    Examples:
+      trio-tasks show
+      trio-tasks show ada bob
+      trio-tasks show --run 3 --report run-3.csv
+    """
+    return _records.show(journal or _records.the_journal_here(), keys, run, report)
+
+
+@main.command()
+@click.argument("keys", metavar="[KEY]...", nargs=-1)
+@_JOURNAL_OPTION
+@click.option("--run", type=_COUNT, metavar="N", help="The rows of this run, unless a later one has sent them again.")
+@click.option("--yes", is_flag=True, help="Do it. Without this, the rows are only listed.")
+@_exits
+def forget(keys: tuple[str, ...], journal: Path | None, run: int | None, yes: bool) -> int:
+    """Let rows be sent again, as after deleting them at the service. Nothing is deleted there.
+
+    \b
+    Examples:
+      trio-tasks forget ada bob --yes
+      trio-tasks forget --run 1
+    """
+    return _records.forget_rows(journal or _records.the_journal_here(), keys, run, yes=yes)
+
+
+@main.command()
+@_with(*_SERVICE_OPTIONS, _JOURNAL_OPTION, *_REQUEST_OPTIONS)
+@click.option("--yes", is_flag=True, help="Do it. Without this, the jobs are only polled and listed.")
+@_exits
+def cancel(journal: Path | None, yes: bool, **given: Any) -> int:
+    """Ask the service to cancel a journal's jobs that still run. Give the options that the import had.
+
+    \b
+    Example:
+      trio-tasks cancel --url https://api.openai.com --profile openai --yes
+    """
+    return trio.run(functools.partial(_cancel.cancel, _take_service(given, needs_secret=True), journal, yes=yes))
 
 
 @main.command()

@@ -15,7 +15,7 @@ from .. import ConfigError
 from ..importing.profile.load import load_profile
 from ..importing.run.source import Source
 from ..testing import FakeDirectory, faults, serve
-from ._run import OK, UNSETTLED, Options, run
+from ._run import OK, UNSETTLED, Options, Service, run
 from ._terminal import count, say
 
 _DEMO_FILE = Path(__file__).with_name("demo.csv")
@@ -27,7 +27,9 @@ async def demo() -> int:
         async with serve(service) as url:
             say(f"Importing a sample file, with some mistakes in it, into a fake service at {url}", "bold")
             profile, journal = load_profile("users", {}), Path(folder, "demo.journal")
-            options = Options(file=Source(_DEMO_FILE), url=url, profile=profile, journal=journal)
+            options = Options(
+                file=Source(_DEMO_FILE), service=Service(url=url, profile=profile), profile=profile, journal=journal
+            )
             code = await run(options, advise=False)
     if code >= UNSETTLED:
         return code

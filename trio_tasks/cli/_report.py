@@ -1,4 +1,4 @@
-"""The files that an import writes: the report, with a line for each row, and the rejects, to correct and import."""
+"""The files that the commands write: a report, with a line for each row, and the rejects, to correct and import."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from .. import ConfigError, printable
 from ..importing.profile.handed_back import REASON
 from ..importing.run.disks import TemporaryFolderError
 from ..importing.run.importer import Import
-from ..importing.run.worksheet import ReportLine
+from ..importing.run.worksheet import ReportLine, RowItem
 
 _LONGEST_CELL = 32_000  # Excel breaks a row at a cell of 32,768 characters.
 Reject = tuple[dict[str, Any], str]
@@ -47,34 +47,37 @@ def replacing(path: Path) -> Iterator[Path]:
         os.replace(draft, path)
 
 
-def _cell(text: str | None) -> str:
+def _cell(name: str, value: Any) -> int | str:
     """A spreadsheet would run a cell that starts like a formula."""
-    text = printable(text or "")[:_LONGEST_CELL]
+    if name in ("row", "run") and value is not None:
+        return int(value)
+    if name == "result" and value is not None:
+        value = json.dumps(value, ensure_ascii=False)
+    text = printable("" if value is None else str(value))[:_LONGEST_CELL]
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def write_report(path: Path, job: Import) -> None:
+def write_table(path: Path, names: Sequence[str], lines: Iterable[Sequence[Any]]) -> None:
+    """Write a report as CSV or as JSON Lines, by its suffix."""
     is_csv = path.suffix.lower() == ".csv"
     encoding = "utf-8-sig" if is_csv else "utf-8"  # Excel reads UTF-8 only after a byte order mark.
     with replacing(path) as draft, draft.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
-        if not is_csv:
-            file.writelines(json.dumps(line._asdict() | more) + "\n" for line, more in _with_ids(job))
-            return
-        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow([*ReportLine._fields, *(["id"] if job.profile.id else [])])
-        for (row, key, outcome, result, error), more in _with_ids(job):
-            shown = None if result is None else json.dumps(result, ensure_ascii=False)
-            ids = [_cell(None if one is None else str(one)) for one in more.values()]
-            writer.writerow([row, _cell(key), outcome, _cell(shown), _cell(error), *ids])
+        if is_csv:
+            writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+            writer.writerow(names)
+            writer.writerows(map(_cell, names, line) for line in lines)
+        else:
+            file.writelines(json.dumps(dict(zip(names, line, strict=True))) + "\n" for line in lines)
 
 
-def _with_ids(job: Import) -> Iterator[tuple[ReportLine, dict[str, object]]]:
-    if not job.profile.id:
-        return ((line, {}) for line in job.worksheet.lines())
-    return (
-        (line, {"id": job.profile.id_of(line.result, item.body) if line.outcome == "succeeded" else None})
-        for line, item in zip(job.worksheet.lines(), job.worksheet.items(), strict=True)
-    )
+def write_report(path: Path, job: Import) -> None:
+    def with_id(line: ReportLine, item: RowItem) -> tuple[Any, ...]:
+        return *line, job.profile.id_of(line.result, item.body) if line.outcome == "succeeded" else None
+
+    if job.profile.id:
+        write_table(path, [*ReportLine._fields, "id"], map(with_id, job.worksheet.lines(), job.worksheet.items()))
+    else:
+        write_table(path, ReportLine._fields, job.worksheet.lines())
 
 
 def write_rejects(path: Path, headers: list[str], rejects: Iterable[Reject]) -> None:

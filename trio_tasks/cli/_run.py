@@ -15,6 +15,7 @@ import httpx
 import trio
 
 from .. import Client, Error, JournalError, open_client
+from ..importing.profile.profile import Profile
 from ..importing.run.disks import TemporaryFolderError
 from ..importing.run.importer import Import, ImportOptions
 from ..importing.run.worksheet import Worksheet
@@ -29,35 +30,43 @@ OK, SOME_FAILED, NOTHING_SENT, UNSETTLED = 0, 1, 2, 3
 
 
 @attrs.frozen(kw_only=True)
-class Options(ImportOptions):
+class Service:
+    """Where requests go, and as whom."""
+
     url: str = attrs.field(repr=False)
-    report: Path | None = None
+    profile: Profile
     headers: dict[str, str] = attrs.field(factory=dict, repr=False)
     auth: httpx.Auth | None = None
     tokens: TokenOptions = attrs.field(factory=TokenOptions)
     trusted_origins: tuple[str, ...] = ()
+
+
+@attrs.frozen(kw_only=True)
+class Options(ImportOptions):
+    service: Service
+    report: Path | None = None
     keep_going: bool = False
     limit: int | None = None
     quiet: bool = False
 
 
-def _connect(
-    options: Options, progress: Progress | None, **changes: Any
+def connect(
+    service: Service, progress: Progress | None = None, **changes: Any
 ) -> contextlib.AbstractAsyncContextManager[Client]:
     return open_client(
-        options.url,
-        headers=options.headers,
-        auth=options.auth,
-        trusted_origins=options.trusted_origins,
+        service.url,
+        headers=service.headers,
+        auth=service.auth,
+        trusted_origins=service.trusted_origins,
         on_event=progress.on_event if progress else None,
-        **options.profile.client_options() | changes,
+        **service.profile.client_options() | changes,
     )
 
 
 @contextlib.asynccontextmanager
 async def _checked(options: Options, progress: Progress | None = None) -> AsyncIterator[Import]:
     """Do all that comes before the first request. A dry run does exactly this, with no ``progress`` to show."""
-    async with _connect(options, progress) as client:
+    async with connect(options.service, progress) as client:
         with contextlib.closing(Worksheet()) as worksheet:
             job = Import(options, client, worksheet)
             taken = [options.file.path, job.journal]
@@ -71,7 +80,7 @@ async def _checked(options: Options, progress: Progress | None = None) -> AsyncI
             with job.tracking_fields(only_reading=progress is None):
                 try:
                     await _check(job, options, sending=progress is not None)
-                    show_start(job, options.url, sending=progress is not None)
+                    show_start(job, options.service.url, sending=progress is not None)
                     yield job
                 except sqlite3.Error as error:  # Only the worksheet raises these, and it cannot be trusted afterwards.
                     complain(f"{TemporaryFolderError.of(error)}. Then run the same command; nothing will be sent twice")
@@ -119,13 +128,14 @@ async def run(options: Options, *, advise: bool = True) -> int:
             if job.profile.update and job.updates and job.updates.planned and not (sending.aborted or sending.received):
                 new_rows = job.worksheet.size - counts.total() - job.updates.planned
                 limit = None if options.limit is None else max(0, options.limit - new_rows)
-                async with _connect(options, progress, dialect=job.profile.update.make_dialect()) as client:
+                async with connect(options.service, progress, dialect=job.profile.update.make_dialect()) as client:
                     await sending.send_updates(job.updates, client, limit)
             aborted = sending.aborted
             is_alike = isinstance(aborted, AllAlike)
-            code = _finish(job, options, with_causes=not aborted or is_alike or progress.counts["unknown"] > 0)
+            with_causes = not aborted or is_alike or progress.counts["unknown"] > 0
+            code = _finish(job, options, with_causes=with_causes, has_run=True)
         if aborted and aborted.status in (401, 403):
-            complain(f"stopped early: {aborted}; check {options.tokens.what_to_check}")
+            complain(f"stopped early: {aborted}; check {options.service.tokens.what_to_check}")
         elif aborted and JournalError in (type(aborted), type(aborted.__cause__)):
             complain(
                 f"stopped early: {aborted}; check that there is room on the disk of {job.journal.resolve().parent}"
@@ -133,13 +143,13 @@ async def run(options: Options, *, advise: bool = True) -> int:
         elif aborted:
             complain(f"stopped early: {aborted}")
         if advise:
-            show_advice(job, "the same command", suspect_setup=is_alike)
+            show_advice(job, "the same command", suspect_setup=is_alike, no_wait=options.no_wait)
     if sending.received:
         return 128 + sending.received[0]
     return UNSETTLED if aborted else code
 
 
-def _finish(job: Import, options: Options, *, with_causes: bool = True) -> int:
+def _finish(job: Import, options: Options, *, with_causes: bool = True, has_run: bool = False) -> int:
     report, counts = options.report, job.worksheet.counts()
     code = OK if counts["succeeded"] == job.worksheet.size else SOME_FAILED
     if counts["succeeded"] + counts["failed"] < job.worksheet.size:
@@ -150,7 +160,7 @@ def _finish(job: Import, options: Options, *, with_causes: bool = True) -> int:
     except OSError as error:
         complain(f"cannot write the report {report}: {error.strerror}; `trio-tasks status --report` can write it later")
         report, code = None, UNSETTLED
-    show_summary(job, with_causes=with_causes)
+    show_summary(job, with_causes=with_causes, has_run=has_run)
     if report:
         say(f"Report:  {report}")
     return code if _hand_back(job, options.rejects) else UNSETTLED

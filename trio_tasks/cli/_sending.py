@@ -37,8 +37,8 @@ class FirstRows:
         self._causes: list[str] = []
         self._is_cleared = trio.Event()
 
-    async def hold_back(self, items: Iterable[RowItem]) -> AsyncGenerator[RowItem]:
-        for number, item in enumerate(items):
+    async def hold_back(self, items: Iterable[RowItem], skipped: int) -> AsyncGenerator[RowItem]:
+        for number, item in enumerate(items, -skipped):
             if number == JUDGED:
                 with trio.move_on_after(_HEAD_START):
                     await self._is_cleared.wait()
@@ -67,9 +67,13 @@ class SendLoop:
     async def send_rows(self, limit: int | None, *, keep_going: bool) -> None:
         job, shows_reply = self._job, limit is not None
         first_rows = None if keep_going or job.plan.has_successes else FirstRows()
+        # These have their outcomes already. They go first, and only to be recorded.
+        invalid = sum(1 for _ in job.worksheet.invalid_rows())
 
         def enter(outcome: Outcome[RowItem, Any], batch: Batch[RowItem, Any]) -> None:
             nonlocal shows_reply
+            if outcome.index < invalid:
+                return
             self._progress.counts[job.enter(outcome, outcome.item)] += 1
             if shows_reply:
                 show_first_reply(outcome)
@@ -77,14 +81,14 @@ class SendLoop:
             if isinstance(outcome, Failed) and kind_of(outcome) == "refused":
                 cause = outcome.item.cause_of(str(outcome.error))
                 self._progress.note_failure(cause, str(outcome.error))
-            if first_rows and outcome.index < JUDGED:
+            if first_rows and outcome.index < invalid + JUDGED:
                 any_succeeded = batch.statistics().succeeded > 0
                 if first_rows.all_fail_alike(cause, any_succeeded=any_succeeded):
                     raise AllAlike(f"the first {JUDGED} rows all failed in the same way")
 
-        items = job.worksheet.to_send(limit)
+        items = itertools.chain(job.worksheet.invalid_rows(), job.worksheet.to_send(limit))
         # Chunks cost few requests however many rows they have, so theirs need not be held back.
-        held_back = first_rows.hold_back(items) if first_rows and not job.operation.chunks else None
+        held_back = first_rows.hold_back(items, invalid) if first_rows and not job.operation.chunks else None
         try:
             await self._drive(job.send(held_back or items), enter)
         finally:

@@ -45,7 +45,7 @@ def show_start(job: Import, url: str, *, sending: bool) -> None:
     else:
         say(f"Journal: {job.journal} ({'new' if sending else 'none yet'})")
     if sending:
-        say("         To start afresh and send every row again, delete it or name another with --journal.", "dim")
+        say("         `trio-tasks show` reads it, and `trio-tasks forget` lets rows be sent again.", "dim")
 
 
 def show_dry_run(job: Import) -> None:
@@ -110,13 +110,16 @@ def _show_changed(job: Import) -> None:
         say(f"{remedy} If this is someone else, give the row a key of its own.")
 
 
-def show_summary(job: Import, *, with_causes: bool = True) -> None:
+def show_summary(job: Import, *, with_causes: bool = True, has_run: bool = False) -> None:
     counts = job.worksheet.counts()
     say()
     if not job.worksheet.size:
         say("The file has no rows, so there is nothing to do.")
         return
     out.print(Text.assemble((f"{count(job.worksheet.size)}: ", "bold"), tally(dict(counts.items()))))
+    if has_run and (remembered := job.worksheet.remembered_counts()):
+        out.print(Text.assemble("  This run:   ", tally(dict((counts - remembered).items()))))
+        out.print(Text.assemble("  Remembered: ", tally(dict(remembered.items()))))
     if job.updates and job.updates.done:
         say(f"  {job.updates.done:,} updated")
     causes = job.worksheet.causes(_CAUSES_SHOWN + 1) if with_causes else []
@@ -136,9 +139,11 @@ def show_summary(job: Import, *, with_causes: bool = True) -> None:
     _show_changed(job)
 
 
-def show_advice(job: Import, command: str, *, suspect_setup: bool = False) -> None:
+def show_advice(job: Import, command: str, *, suspect_setup: bool = False, no_wait: bool = False) -> None:
     counts = job.worksheet.counts()
-    if counts["pending"] or counts["not_sent"]:
+    if counts["pending"] and no_wait:
+        say(f"To collect the results, run {command} without --no-wait. Nothing will be sent twice.")
+    elif counts["pending"] or counts["not_sent"]:
         say(f"To resume, run {command} again. Nothing will be sent twice.")
     if not counts["succeeded"] and any(job.worksheet.lines("status IN (404, 405)")):
         say(f"Check --url: it is the service's base URL, and the profile adds {_path(job)} to it.")

@@ -144,7 +144,9 @@ def outcome_of(
             return outcomes.Failed(changed, item=item, index=index, mask=mask)
         case SucceededState():
             warnings = tuple(map(mask.line, state.warnings))
-            return outcomes.Succeeded(state.value, warnings, item=item, index=index, mask=mask)
+            return outcomes.Succeeded(
+                state.value, warnings, replayed=state.is_replayed, item=item, index=index, mask=mask
+            )
         case FailedState() | Conflicted():
             return outcomes.Failed(mask.error(state.error), item=item, index=index, mask=mask)
         case Unsent():

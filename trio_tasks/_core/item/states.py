@@ -163,8 +163,9 @@ class SucceededState:
     #: Where the result can be had again.
     ticket: Ticket | None = None
     position: int | None = None
-    #: Whether this is a journal's copy, and masking has altered it.
+    #: Whether masking has altered a journal's copy, and whether this is such a copy at all.
     is_masked: bool = False
+    is_replayed: bool = False
 
 
 @attrs.frozen

@@ -176,9 +176,7 @@ def must_be_stored(event: events.Event, state: State) -> bool:
 
     For the others, a rerun learns the same again without any risk: from the item itself, or by asking the service.
     """
-    if isinstance(state, FailedState):
-        return not isinstance(event, events.Invalid)
-    return not isinstance(event, _LEARNED_AGAIN)
+    return isinstance(state, FailedState) or not isinstance(event, _LEARNED_AGAIN)
 
 
 _LEARNED_AGAIN = (

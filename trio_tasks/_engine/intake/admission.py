@@ -34,7 +34,8 @@ from ..._journal.identity import (
     settings_in,
     without_secrets,
 )
-from ..._journal.storage import another_key
+from ..._journal.records import from_record
+from ..._journal.targets import another_key
 from ..._model import templates
 from ..._model.errors import ConfigError, InvalidItem, ProtocolError
 from ..._model.idempotency import without_key
@@ -178,7 +179,8 @@ class Admission:
         return without_secrets(without_key(chunks.beside), mask, is_suspect=False) if chunks else None
 
     def _recall(self, identity: str, item: Item, fields: Any, history: History) -> State | None:
-        stored = history.recall(identity, self.clock.now())
+        item.record = record = history.recall(identity)
+        stored = from_record(record, self.clock.now(), self._endpoint.operation.idempotency_header) if record else None
         sent = content_sent(stored) if stored else None
         item.record_format = None if sent is None else format_of(sent)
         if stored and item.content:
@@ -201,7 +203,7 @@ class Admission:
             stored = self._recall(identity, item, fields, history)
             if stored and content_sent(stored) == item.content:
                 return identity, stored
-        item.record_format = None
+        item.record = item.record_format = None
         return identities[0], None
 
     def _check_key(self, item: Item, fields: Any, history: History) -> None:

@@ -11,12 +11,14 @@ import attrs
 
 from ..._core.item.decisions import Rules
 from ..._http.sender import Sender
+from ..._journal import targets
+from ..._journal.access import explained
 from ..._journal.history import History
 from ..._journal.identity import Callers, Key, Target, describe, target_of
 from ..._journal.storage import Journal
 from ..._journal.threads import off_thread
 from ..._model import templates
-from ..._model.errors import ConfigError
+from ..._model.errors import ConfigError, JournalError
 from ..._model.operation import Operation
 from ...dialects import Dialect
 from ..endpoint import Endpoint
@@ -30,6 +32,9 @@ class Resuming:
     resend_unknown: bool = False
     callers: Callers = "same tenant"
     masked_results: bool = False
+    label: str = ""
+    #: Whether the call has no items of its own, and takes the journal's under whatever key they have.
+    takes_any_key: bool = False
 
     def __attrs_post_init__(self) -> None:
         if self.callers not in get_args(Callers):
@@ -59,17 +64,31 @@ class Resuming:
         if self.path is None:
             yield None, None
             return
-        operation, target = endpoint.operation, target_for(endpoint.sender, endpoint.dialect, endpoint.operation)
-        path, key, journal = self.path, describe(self.key, operation.secrets), None
-        if not only_reading or os.path.exists(path):  # noqa: ASYNC240
-            journal = await off_thread(lambda: Journal(path, target, key, self.callers, only_reading=only_reading))
+        closing = contextlib.ExitStack()
         try:
-            history = await off_thread(lambda: History(journal, operation.idempotency_header))
-            with contextlib.closing(history):
-                yield journal, history
+            yield await off_thread(lambda: self._open(endpoint, closing, only_reading=only_reading))
         finally:
-            if journal:
-                await off_thread(journal.close)
+            await off_thread(closing.close)
+
+    def _open(
+        self, endpoint: Endpoint, closing: contextlib.ExitStack, *, only_reading: bool
+    ) -> tuple[Journal | None, History]:
+        """A journal that this call may not use is refused before anything in it changes."""
+        path, target = os.fspath(self.path or ""), target_for(endpoint.sender, endpoint.dialect, endpoint.operation)
+        key = None if self.takes_any_key else describe(self.key, endpoint.operation.secrets)
+        if self.takes_any_key and not targets.has_target(path, target):
+            raise JournalError(f"the journal {path} has nothing that was sent to this URL with this operation")
+        journal = None if only_reading else closing.enter_context(contextlib.closing(Journal(path)))
+        history = History(path, lambda db, version: targets.find(db, version, path, target, key, self.callers))
+        closing.callback(history.close)
+        if journal is None or (self.takes_any_key and not history.has_records):
+            return None, history
+        journal.begin_run(self.label)
+        with explained("open", path):
+            journal.target = targets.register(journal.db, history.target, target, key, self.callers)
+            journal.db.commit()
+        journal.has_records = history.has_records
+        return journal, history
 
 
 def target_for(sender: Sender, dialect: Dialect, operation: Operation[Any, Any]) -> Target:

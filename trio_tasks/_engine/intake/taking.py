@@ -14,13 +14,13 @@ import trio
 from ..._core.item.decisions import Find, LookUp, Send
 from ..._core.item.states import Accepted, Attempt, Finished, InDoubt
 from ..._model.chunks import Chunks
-from ..._model.errors import JournalError, TicketError
+from ..._model.errors import GaveUp, JournalError, TicketError
 from ..._model.ticket import Ticket
 from ..endpoint import Endpoint
 from ..item import Item
 from ..job.job import Job
 from ..ledger import Ledger
-from ..scheduler import Jobs
+from ..scheduler import LEFT_TO_RUN, Jobs
 from .admission import Admitted
 
 _RESUMED_CHUNKS = 64  # An item of one that has been dropped since costs a poll and a fetch of its own.
@@ -99,7 +99,12 @@ class Intake:
 
     def _place(self, item: Item) -> None:
         state, step = item.state, self._ledger.next_step(item)
-        if isinstance(state, Accepted | Finished):
+        if isinstance(state, Accepted | Finished) and self._jobs.goal == "no waiting":
+            if isinstance(state, Accepted):
+                self._endpoint.lengths.note_left_running(self._ledger.clock.on_trios(state.attempt.sent_by))
+            item.identity = None  # Its record stays as it is.
+            self._ledger.give_up(item, GaveUp(LEFT_TO_RUN))
+        elif isinstance(state, Accepted | Finished):
             self._resume(item, state.ticket)
         elif isinstance(step, Find) and isinstance(state, InDoubt) and state.attempt.locator:
             self._resume(item, state.attempt.locator)

@@ -22,7 +22,7 @@ from ..._core.splits import JobReport, Origin
 from ..._http.downloads import Download
 from ..._model.body import Body
 from ..._model.errors import Busy, Error, GaveUp, StandIn, recast
-from ..._model.events import Retrying
+from ..._model.events import AroundJob, Retrying
 from ..._model.reply import Reply
 from ..._model.secrets import Mask
 from ...dialects import Call, Rejected
@@ -47,6 +47,7 @@ class BatchContext:
     abort: Callable[[Error], None]
     #: Takes an exception from the caller's own code.
     crashed: Callable[[BaseException], None]
+    around_job: AroundJob | None = None
 
 
 class Job:
@@ -58,6 +59,8 @@ class Job:
     ) -> None:
         #: Those that have no outcome yet.
         self.items = items
+        #: All that it has had, if a hook is to be told their outcomes.
+        self.members = items.copy() if batch.around_job else []
         self.batch, self.endpoint, self.ledger = batch, batch.context.endpoint, batch.ledger
         self.chunks = self.endpoint.operation.chunks
         self.requests, self.report = Requests(batch.context), JobReport(origin)
@@ -139,6 +142,8 @@ class Job:
 
     def join(self, item: Item) -> list[Item]:
         """Bring a late item of a resumed chunk up to date. Return it, in a list, if it needs another job."""
+        if self.members and not self._is_over:
+            self.members.append(item)
         for event_for in self._told:
             if item.outcome is None:
                 self.ledger.advance(item, event_for(item))

@@ -1,34 +1,66 @@
-"""Jobs that we have stopped waiting for, and that still take up places at the service.
+"""Jobs that we do not wait for, or no longer, and that still take up places at the service.
 
 Their items are ``Pending`` already. If their places went to new jobs at once, a slow service would be given ever more.
 """
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import TypeAlias
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
+from ..._core import tuning
 from ..._core.item import events, verdicts
 from ..._core.item.states import Accepted
+from ..._journal.history import History
+from ..._journal.records import from_record
 from ..._model.errors import Error, GaveUp
-from ...dialects import Done, Fetch, Poll
+from ..._model.reply import Reply
+from ...dialects import Done, Fetch, Poll, Step
+from ..item import Item
 from ..limiter import JobLimiter
 from ..requests import Requests
 from .collect import keep_ending
-from .job import Job
+from .job import BatchContext, Job
 
 Held: TypeAlias = list[tuple[JobLimiter, int]]
 
 
+def jobs_left_in(history: History, batch: BatchContext) -> Iterator[Job]:
+    """Yield the journal's jobs that are not known to have ended. Of their items there are only the records."""
+    endpoint, now = batch.context.endpoint, batch.ledger.clock.now()
+    for records in history.pending_jobs():
+        items = []
+        for identity, record in records:
+            if isinstance(state := from_record(record, now, endpoint.operation.idempotency_header), Accepted):
+                endpoint.check_ticket(state.ticket)
+                items.append(Item(identity, 0, is_only_a_ticket=True, identity=identity, record=record, state=state))
+        if items:
+            yield Job(items, batch)
+
+
+async def count_in(jobs: Iterator[Job], limiter: JobLimiter, nursery: trio.Nursery) -> None:
+    """Give a place to each of these jobs that still runs, whether or not there is one."""
+    for job in jobs:
+        if not await _has_ended(job):
+            await limiter.take(1, at_once=True)
+            nursery.start_soon(keep_places, job, [(limiter, 1)], 0.0)
+
+
 @enable_ki_protection
-async def keep_places(job: Job, held: Held) -> None:
-    """Poll the job now and then while another wants a place. Give them back when it has ended, or on cancellation."""
+async def keep_places(job: Job, held: Held, waited: float) -> None:
+    """Poll the job now and then while another wants a place. Give them back when it has ended, or on cancellation.
+
+    ``waited`` is the seconds for which it has been waited for so far. The longer that is, the less often it is polled.
+    """
     limit, gate, unwanted_at = job.requests.policy.give_up_after, job.endpoint.gate, trio.current_time()
     try:
         while True:
-            await trio.sleep(min(limit / 10, 60))
+            await trio.sleep(delay := min(max(waited / 4, tuning.FIRST_WAIT), limit / 10, 60))
+            waited += delay
             if not (full := [limiter.size for limiter, _ in held if limiter.is_wanted]):
                 unwanted_at = trio.current_time()
             elif await _has_ended(job):
@@ -53,15 +85,27 @@ async def _has_ended(job: Job) -> bool:
     try:
         with requests.deadline.scope:
             step, reply = await requests.poll(state.ticket)
-            if isinstance(step, Done | Fetch):  # This look may have used up the status, so the journal keeps it.
-                ending = job.endpoint.ending_of(step, reply)
-                for item in job.items:
-                    job.ledger.advance(item, events.JobEnded(ending))
-                keep_ending(job, state.ticket, ending)
+            await keep_unread(job, requests, step, reply)
             return not isinstance(step, Poll)
     except Error as error:
         return verdicts.is_forgotten(error) and not job.endpoint.gate.has_no_routes
     return False
+
+
+async def keep_unread(job: Job, requests: Requests, step: Step, reply: Reply) -> None:
+    """If a poll has seen a result that is left for a later run, store it, since that may have used the status up."""
+    state = job.state
+    assert isinstance(state, Accepted)
+    if not (isinstance(step, Done | Fetch) and job.ledger.journal):
+        return
+    if job.items[0].is_only_a_ticket:  # Their secrets are not known, so the status is stored only if it must be.
+        with contextlib.suppress(Error):
+            await requests.poll(state.ticket)
+            return
+    ending = job.endpoint.ending_of(step, reply)
+    for item in job.items:
+        job.ledger.advance(item, events.JobEnded(ending))
+    keep_ending(job, state.ticket, ending)
 
 
 def give_back(held: Held) -> None:

@@ -69,7 +69,7 @@ async def _let_lost_jobs_end(job: Job, lost: list[Attempt]) -> None:
     operation, clock = job.endpoint.operation, job.ledger.clock
     stated = operation.lookup.settles_after if operation.lookup else None
     stated = stated if operation.settles_after is None else operation.settles_after
-    sent_at = trio.current_time() - (clock.now().steady - max(attempt.sent_by.steady for attempt in lost))
+    sent_at = max(clock.on_trios(attempt.sent_by) for attempt in lost)
     began, deadline = trio.current_time(), job.requests.deadline
     wait = sent_at + (_LEAST_WAIT if stated is None else stated) - began
     if wait > 0 and isinstance(state := job.state, InDoubt | Vanished):  # So that whoever watches knows why.
@@ -145,9 +145,7 @@ async def _find(job: Job) -> None:
 def _record_found(job: Job, locator: Ticket, found: Any) -> None:
     endpoint = job.endpoint
     if not isinstance(found, Reply):
-        found = Reply(
-            200, {}, encode_json(found), "POST", endpoint.url(endpoint.operation.path), endpoint.sender.base_url
-        )
+        found = Reply(200, {}, encode_json(found), "POST", endpoint.submits_to, endpoint.sender.base_url)
     job.requests.heard = found.data
     step = endpoint.dialect.start(found)
     if isinstance(step, Poll):

@@ -19,6 +19,7 @@ from ..._model.schedule import POLL_COST, Learned, length_of_most
 from ..._model.secrets import Mask
 from ...dialects import Poll, Rejected, Step
 from ..ledger import logger
+from ..wakes import Sleeper
 from .job import Job
 from .shared_polls import SharedPolls
 
@@ -40,14 +41,15 @@ async def watch(job: Job, shared: SharedPolls) -> None:
     is_age_known = not (state.attempt.is_inherited or job.was_found or job.report.was_watched)
     times = PollTimes(job, is_age_known=is_age_known, is_shared=shared.is_on)
     job.report.was_watched = True
-    age = 0.0 if is_age_known else job.ledger.clock.now().steady - state.attempt.sent_by.steady
-    began = math.inf if job.items[0].is_only_a_ticket else trio.current_time() - age
+    began = trio.current_time() if is_age_known else job.ledger.clock.on_trios(state.attempt.sent_by)
+    began = math.inf if job.items[0].is_only_a_ticket else began
     lengths.watch(job, began)
+    job.endpoint.wakes.add(sleeper := Sleeper(state.ticket, job.endpoint.submits_to))
     has_ended = False
     try:
         for polls in itertools.count(1):
             try:
-                has_ended = await _poll(job, shared, times)
+                has_ended = await _poll(job, shared, times, sleeper)
             except Error as error:
                 if (delay := await requests.delay_after_query(error)) is None:
                     if not verdicts.is_forgotten(error):
@@ -71,20 +73,29 @@ async def watch(job: Job, shared: SharedPolls) -> None:
             if polls == requests.policy.max_polls:
                 await requests.deadline.end_now("1 poll" if polls == 1 else f"{polls} polls")
     finally:
+        job.endpoint.wakes.remove(sleeper)
         lengths.stop_watching(job, is_over=not isinstance(job.state, Accepted))
         requests.job_left(has_ended=has_ended)
 
 
-async def _poll(job: Job, shared: SharedPolls, times: PollTimes) -> bool:
+async def _poll(job: Job, shared: SharedPolls, times: PollTimes, sleeper: Sleeper) -> bool:
     """Poll once, when it is time. Record what was learned, and return whether the job has ended."""
     state, context = job.state, job.requests.context
     assert isinstance(state, Accepted)
+    if state.ticket is not sleeper.ticket:
+        sleeper.ticket = state.ticket
+        job.endpoint.wakes.add(sleeper)
     reply = None
-    if shared.is_on:
-        reply = await shared.poll(state.ticket, times.earliest, times.due)
-        job.requests.deadline.turn_at = trio.current_time()
-    if reply is None and times.due > trio.current_time():
-        await trio.sleep_until(times.due)
+    if not sleeper.is_woken and (shared.is_on or times.due > trio.current_time()):
+        with trio.CancelScope() as sleeper.scope:
+            if shared.is_on:
+                reply = await shared.poll(state.ticket, times.earliest, times.due)
+                job.requests.deadline.turn_at = trio.current_time()
+            if reply is None and times.due > trio.current_time():
+                sleeper.scope.deadline = times.due
+                await trio.sleep_forever()
+    if reply is None:  # A shared poll may have left before the wake came.
+        sleeper.is_woken = False
     call = job.endpoint.dialect.poll(state.ticket)
     is_own_request = reply is None
     reply = reply or await job.requests.ask(call, Kind.POLL)

@@ -9,13 +9,15 @@ import tempfile
 
 from ... import Error, JournalError
 
+_NO_ROOM = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE
+
 
 def is_disk_full(error: BaseException | None) -> bool:
     """Whether this error, or one that it was raised for, is a write that found no room."""
     if isinstance(error, OSError):
         return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     if isinstance(error, sqlite3.Error):  # To SQLite, a quota or a limit on a file's size is a failed write.
-        return getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
+        return getattr(error, "sqlite_errorcode", None) in _NO_ROOM
     return error is not None and is_disk_full(error.__cause__ or error.__context__)
 
 
@@ -33,7 +35,8 @@ class TemporaryFolderError(Error):
 
 
 def blame_temporary_folder(error: Error) -> Error:
-    """Reword a `JournalError` from reading a journal. All that is written for that is a temporary copy."""
-    if isinstance(error, JournalError) and error.__context__ and is_disk_full(error):
+    """Reword a `JournalError` from reading a journal. That writes a temporary copy, and perhaps a ``-shm`` file."""
+    is_about_shm = getattr(error.__context__, "sqlite_errorcode", None) == sqlite3.SQLITE_IOERR_SHMSIZE
+    if isinstance(error, JournalError) and error.__context__ and is_disk_full(error) and not is_about_shm:
         return TemporaryFolderError.of(error.__context__)
     return error

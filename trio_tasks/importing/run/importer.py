@@ -28,6 +28,7 @@ from ... import (
     NotSent,
     OtherCaller,
     Outcome,
+    OutcomeName,
     Pending,
     Preview,
     Succeeded,
@@ -45,7 +46,7 @@ from .missing_columns import ROWS_JUDGED, check_columns
 from .plan import Plan
 from .source import Source
 from .updates import Updates, result_of
-from .worksheet import FailureKind, OutcomeName, RowItem, Worksheet, name_of
+from .worksheet import FailureKind, RowItem, Worksheet, name_of
 
 _LOOKUPS_TRIED = 3
 _PERHAPS_OURS = ("may be ours", "own conflict")
@@ -79,6 +80,7 @@ class ImportOptions:
     retry_failed: bool = False
     resend_unknown: bool = False
     update: bool = False
+    no_wait: bool = False
     #: Where the rows that need correcting go. Their cells are kept for that.
     rejects: Path | None = None
 
@@ -247,6 +249,7 @@ class Import:
         match outcome:
             case Failed(InvalidItem() as error):
                 self.worksheet.reject(item, error.message)
+                self.worksheet.note_invalid(item)
                 return
             case NotSent() if number := self.worksheet.look_alike_of(item):
                 self.worksheet.reject(item, f"{self.profile.key} repeats row {number}")
@@ -260,7 +263,10 @@ class Import:
             case Pending() | Unknown():
                 plan.open += 1
         # With no key, equal rows are told apart by how many came before, so a run must be given them all.
-        self.enter(outcome, item, is_final=preview.action == "nothing" and self.profile.key is not None)
+        name = self.enter(outcome, item, is_final=preview.action == "nothing" and self.profile.key is not None)
+        is_left_alone = preview.action == "nothing" or (preview.action == "wait" and self._options.no_wait)
+        if is_left_alone and not (name == "failed" and item.is_edited):  # That it has been edited is this run's news.
+            self.worksheet.remember(item, name)
 
     async def check_lookup(self) -> str | None:
         """Try the lookup now. A mistake in it would otherwise show only once a reply had been lost.
@@ -286,8 +292,9 @@ class Import:
     def send(
         self, items: Iterable[RowItem] | AsyncIterable[RowItem]
     ) -> AbstractAsyncContextManager[Batch[RowItem, Any]]:
-        max_in_flight = self.profile.limits.max_in_flight
-        return self.client.map(self.operation, items, max_in_flight=max_in_flight, **self._resuming)
+        most, wait = self.profile.limits.max_in_flight, not self._options.no_wait
+        label = f"import {self.file}" + ("" if wait else " --no-wait")
+        return self.client.map(self.operation, items, max_in_flight=most, wait=wait, label=label, **self._resuming)
 
     def enter(self, outcome: Outcome[RowItem, Any], item: RowItem, *, is_final: bool = False) -> OutcomeName:
         """Write a row's outcome into the worksheet."""

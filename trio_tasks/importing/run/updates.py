@@ -11,12 +11,12 @@ from typing import Any
 
 import attrs
 
-from ... import ItemChanged, Mask, Outcome, Preview, Succeeded
+from ... import ItemChanged, Mask, Outcome, OutcomeName, Preview, Succeeded
 from ..._model import templates
 from ..profile.profile import Profile
 from ..profile.values import as_json
 from .digests import UNSURE, UNSURE_IF_THERE, Digests, Known, digest_of
-from .worksheet import FailureKind, OutcomeName, RowItem, Worksheet, name_of
+from .worksheet import FailureKind, RowItem, Worksheet, name_of
 
 _NO_DIGESTS = "it has changed, and its fields were not noted when it was sent; undo the edit, run once, and redo it"
 

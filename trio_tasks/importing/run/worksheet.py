@@ -14,12 +14,11 @@ from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, cast
 
 import attrs
 
-from ... import InvalidItem, NotSent, Outcome
+from ... import InvalidItem, NotSent, Outcome, OutcomeName
 from ..profile.handed_back import sealed
 from ..profile.mapping import Mapped
 from .causes import cause_of, cause_of_problem
 
-OutcomeName: TypeAlias = Literal["succeeded", "failed", "pending", "not_sent", "unknown"]
 #: "bad" could not be sent, and "refused" was. A "conflict" may be with the row's own record or with someone else's.
 #: For an "own conflict", that record may be the work of an interrupted attempt. Only those four are handed back.
 FailureKind: TypeAlias = Literal[
@@ -91,6 +90,8 @@ class Worksheet:
                 place INTEGER PRIMARY KEY, outcome TEXT, result TEXT, error TEXT, cause TEXT, is_final INTEGER,
                 kind TEXT, status INTEGER
             );
+            CREATE TABLE remembered (place INTEGER PRIMARY KEY, outcome TEXT);
+            CREATE TABLE invalid (place INTEGER PRIMARY KEY);
             CREATE TABLE changes (place INTEGER PRIMARY KEY, result TEXT);
             CREATE TABLE previous_readings (place INTEGER PRIMARY KEY, identity TEXT, body TEXT, columns TEXT);
             CREATE TABLE marked_keys (identity TEXT PRIMARY KEY, number INTEGER);
@@ -146,8 +147,17 @@ class Worksheet:
         return attrs.evolve(item, is_edited=True, is_comparable=is_comparable)
 
     def forget_outcomes(self) -> None:
-        self._db.execute("DELETE FROM outcomes")
-        self._db.execute("DELETE FROM changes")
+        for table in "outcomes", "changes", "remembered", "invalid":
+            self._db.execute(f"DELETE FROM {table}")
+
+    def remember(self, item: RowItem, outcome: OutcomeName) -> None:
+        """Note that a row has this outcome from the journal, and that this run will make no request for it."""
+        self._db.execute("INSERT INTO remembered VALUES (?, ?)", (item.place, outcome))
+
+    def remembered_counts(self) -> Counter[OutcomeName]:
+        query = """SELECT outcome, count(*) FROM remembered JOIN outcomes USING (place, outcome)
+            WHERE place NOT IN (SELECT place FROM changes) GROUP BY 1"""
+        return Counter(dict(self._db.execute(query)))
 
     def add_change(self, item: RowItem, result: Any) -> None:
         """Note a row that has an update to send, and what its import returned."""
@@ -167,6 +177,14 @@ class Worksheet:
     def reject(self, item: RowItem, problem: str) -> None:
         """Fail a row that cannot be sent."""
         self.mark(item, "failed", error=problem, kind="bad", is_final=True)
+
+    def note_invalid(self, item: RowItem) -> None:
+        """Note a rejected row that the client itself would not send, and that can therefore be given to it."""
+        self._db.execute("INSERT INTO invalid VALUES (?)", (item.place,))
+
+    def invalid_rows(self) -> Iterator[RowItem]:
+        """Yield those that have a key, so that the journal can say why they were not sent."""
+        return self.items("identity NOT NULL AND place IN (SELECT place FROM invalid)")
 
     def mark(
         self,

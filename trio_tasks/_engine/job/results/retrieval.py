@@ -41,7 +41,7 @@ class Retrieval:
         self.headers: Mapping[str, str] = {}
         self.has_fetched = self.has_met_an_empty_file = False
         self._job = job
-        self._polled = Reply(200, url=ticket.url or job.endpoint.url(job.endpoint.operation.path))
+        self._polled = Reply(200, url=ticket.url or job.endpoint.submits_to)
 
     async def get(self, url: str | None, returns: Any, *, headers: Headers = None) -> Any:
         link, self.has_fetched = self._link(url), True

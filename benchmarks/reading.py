@@ -1,0 +1,73 @@
+"""Time and peak memory of `show`, and of iterating over a journal, at two sizes."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import trio
+
+from trio_tasks._journal.records import Record
+from trio_tasks._journal.storage import Journal
+
+from .harness import table
+
+SIZES, ROUNDS = (1000, 1_000_000), 5
+ITERATE = "import sys, trio_tasks; assert sum(1 for _ in trio_tasks.read_journal(sys.argv[1])) == int(sys.argv[2])"
+
+
+async def write(path, rows):
+    """Through the real writer, with the three changes that a row has. Importing a million would take much longer."""
+    journal = Journal(path)
+    journal.begin_run("benchmark")
+    journal.db.executescript("INSERT INTO targets VALUES (0, '', '')")
+    for number in range(rows):
+        key = f"user{number * 7919 % rows}"
+        record = Record(
+            "succeeded", "2:all:" + "0" * 32, {"result": {"id": number, "username": key, "mail": "a@b.org"}}
+        )
+        for event in "sent", "pending", "succeeded":
+            journal.write(key, record, event)
+        if number % 1000 == 999:
+            await journal.commit()
+    journal.close()
+
+
+def measure(*arguments):
+    start = time.perf_counter()
+    child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    assert status == 0
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def main():
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        paths = {rows: Path(folder, f"{rows}.journal") for rows in SIZES}
+        for rows, path in paths.items():
+            trio.run(write, path, rows)
+
+        def show(*keys):
+            command = ["-m", "trio_tasks", "show", *keys, "--journal"]
+            rounds = [[measure(*command, path)[0] for path in paths.values()] for _ in range(ROUNDS)]
+            return list(map(statistics.median, zip(*rounds, strict=True)))
+
+        seconds, peaks = zip(*(measure("-c", ITERATE, path, rows) for rows, path in paths.items()), strict=True)
+        figures = {
+            "show one row, seconds": show("user567"),
+            "show the counts, seconds": show(),
+            "iterate, seconds": seconds,
+            "iterate, peak MiB": peaks,
+        }
+    table(
+        "Reading a journal",
+        ["", *(f"{rows:,} rows" for rows in SIZES), "ratio"],
+        [[name, f"{small:.2f}", f"{large:.2f}", f"{large / small:.2f}"] for name, (small, large) in figures.items()],
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+import math
+
+import pytest
+import trio
+
+from trio_tasks import Failed, JournalError, Operation, OtherCaller, Succeeded, Unsupported, read_journal
+from trio_tasks.testing import faults
+from trio_tasks.users import create_user
+
+from ..bulk import CHUNKED, DIALECT, ONE, Bulk, named
+from ..support import collect, connect, kinds, people
+
+
+@pytest.fixture
+def bulk():
+    return Bulk()
+
+
+@pytest.fixture
+async def client(bulk):
+    async with connect(bulk, dialect=DIALECT) as client:
+        yield client
+
+
+async def leave(client, count, journal, operation=ONE):
+    await collect(client, named(count), operation, journal=journal, key="name", wait=False, max_in_flight=1)
+
+
+def states(cancellations):
+    return [one.state for one in cancellations]
+
+
+async def test_only_jobs_that_still_run_and_are_still_ours_are_cancelled(autojump_clock, bulk, client, journal):
+    await leave(client, 4, journal)
+    bulk.finish(1)
+    bulk.jobs[2], bulk.jobs[3]["began"] = {}, "after a restart"
+    before = journal.read_bytes()
+    assert states(await client.cancel_all(ONE, journal, dry_run=True)) == ["running", "ended", "gone", "gone"]
+    assert (bulk.cancelled, journal.read_bytes()) == ([], before)
+    assert states(await client.cancel_all(ONE, journal)) == ["asked", "ended", "gone", "gone"]
+    reader = read_journal(journal)
+    assert (bulk.cancelled, reader.counts(), reader.runs[-1].label) == (["j0"], {"pending": 4}, "cancel")
+    assert [record.history[-1].event for record in reader] == ["cancel", "pending", "pending", "pending"]
+    assert kinds(await collect(client, named(2), ONE, journal=journal, key="name")) == [Failed, Succeeded]
+
+
+async def test_a_chunk_is_cancelled_once(autojump_clock, bulk, client, journal):
+    await leave(client, 4, journal, CHUNKED)
+    assert [one.keys for one in await client.cancel_all(CHUNKED, journal)] == [("n0", "n1"), ("n2", "n3")]
+    assert sorted(bulk.cancelled) == ["j0", "j1"]
+
+
+@pytest.mark.parametrize("tells_once", [False, True])
+async def test_a_status_is_stored_only_if_the_look_has_used_it_up(autojump_clock, bulk, client, journal, tells_once):
+    await leave(client, 1, journal)
+    bulk.finish(0)
+    bulk.tells_once = tells_once
+    await client.cancel_all(ONE, journal)
+    assert bool(next(iter(read_journal(journal))).ticket.ending) == tells_once
+    assert [one.value for one in await collect(client, named(1), ONE, journal=journal, key="name")] == ["j0"]
+
+
+async def test_a_passing_fault_is_borne_and_a_refusal_is_recorded(autojump_clock, bulk, client, journal):
+    await leave(client, 1, journal)
+    bulk.inject("poll", faults.bad_gateway())
+    bulk.inject("fetch", faults.reply(404, {"message": "too late"}))
+    [one] = await client.cancel_all(ONE, journal)
+    [record] = read_journal(journal)
+    assert (one.state, one.error.message, record.history[-1].error.message) == ("error", "too late", "too late")
+
+
+async def test_the_record_says_so_before_the_request_leaves(autojump_clock, bulk, client, journal):
+    await leave(client, 1, journal)
+    bulk.inject("fetch", faults.stall(), times=math.inf)
+    with trio.move_on_after(5):
+        await client.cancel_all(ONE, journal)
+    assert next(iter(read_journal(journal))).history[-1].event == "cancel"
+
+
+async def test_a_dialect_that_cannot_cancel_says_so(autojump_clock, service, journal):
+    async with connect(service) as client:
+        await collect(client, people(1), journal=journal, wait=False)
+        [one] = await client.cancel_all(create_user, journal, dry_run=True)
+    assert (one.state, type(one.error)) == ("error", Unsupported)
+
+
+async def test_a_journal_of_other_work_is_refused(autojump_clock, bulk, client, journal, tmp_path):
+    async with connect(bulk, dialect=DIALECT, headers={"X-Tenant": "theirs"}) as other:
+        await leave(other, 1, journal)
+    with pytest.raises(OtherCaller):
+        await client.cancel_all(ONE, journal)
+    with pytest.raises(JournalError, match="nothing that was sent to this URL"):
+        await client.cancel_all(Operation("POST", "/other"), journal)
+    with pytest.raises(JournalError, match="No such file"):
+        await client.cancel_all(ONE, tmp_path / "mistyped")
+    assert (bulk.requests, [path.name for path in tmp_path.iterdir()]) == ({"submit": 1}, [journal.name])

@@ -1,0 +1,110 @@
+"""Asking the service to cancel the jobs that a journal has left unfinished.
+
+Each is polled first: to cancel a job that has ended may delete its result, and its id may be another job's by now.
+No item's state changes, since the service may finish a job all the same.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Literal
+
+import attrs
+import trio
+
+from .._core.item import verdicts
+from .._core.item.states import Accepted
+from .._model.errors import Error, GaveUp
+from .._model.policy import Policy
+from .._model.reply import Reply
+from .._model.ticket import Ticket
+from ..dialects import Poll
+from .endpoint import Endpoint
+from .intake.resuming import Resuming
+from .job.grace import Grace
+from .job.job import BatchContext, Job
+from .job.overdue import jobs_left_in, keep_unread
+from .ledger import Clock, Ledger
+from .requests import CallContext
+
+_AT_ONCE = 50
+
+
+@attrs.frozen
+class Cancellation:
+    """What `Client.cancel_all` did about one job."""
+
+    ticket: Ticket
+    #: Those of its items.
+    keys: tuple[str, ...]
+    #: ``asked``: the service took the request to cancel it. ``running``: it would be asked, but for ``dry_run``.
+    #: ``ended``: it has a result or an error to collect. ``gone``: the service has forgotten it, or given its id to
+    #: another. ``error``: it could not be polled or cancelled, and may still run.
+    state: Literal["asked", "running", "ended", "gone", "error"]
+    error: Error | None = None
+
+
+async def cancel_all(endpoint: Endpoint, policy: Policy, resuming: Resuming, *, dry_run: bool) -> list[Cancellation]:
+    done: list[Cancellation] = []
+    raised: list[BaseException] = []
+
+    def stop(error: BaseException) -> None:
+        raised.append(error)  # To leave bare, and not in the nursery's group.
+        workers.cancel_scope.cancel()
+
+    async def work(jobs: Iterator[Job]) -> None:
+        try:
+            for job in jobs:
+                done.append(await _deal_with(job, dry_run=dry_run))
+        except Exception as error:
+            stop(error)
+
+    async with resuming.open(endpoint, only_reading=dry_run) as (journal, history):
+        assert history
+        ledger = Ledger(0, resuming.rules(endpoint), Clock(), journal, endpoint.sender.credentials.values, None)
+        flow = endpoint.governor.open_flow(endpoint.gate, lambda _: None, is_batch=True)
+        context = CallContext(endpoint, policy, flow, functools.partial(ledger.mask, []))
+        batch = BatchContext(context, ledger, Grace(policy.request_timeout), stop, stop)
+        jobs = jobs_left_in(history, batch)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(ledger.keep, stop)
+            try:
+                async with trio.open_nursery() as workers:
+                    for _ in range(_AT_ONCE):
+                        workers.start_soon(work, jobs)
+            finally:
+                ledger.close(GaveUp("stopped"))
+    if raised:
+        raise raised[0]
+    return sorted(done, key=lambda one: one.keys)
+
+
+async def _deal_with(job: Job, *, dry_run: bool) -> Cancellation:
+    assert isinstance(job.state, Accepted)
+    ticket, keys, dialect = job.state.ticket, tuple(item.given for item in job.items), job.endpoint.dialect
+    was_noted = False
+    try:
+        with job.requests.deadline.scope:
+            step, reply = await job.request(
+                dialect.poll(ticket), lambda reply: (dialect.read(ticket, reply), reply), may_be_first=True
+            )
+            if not isinstance(step, Poll):
+                await keep_unread(job, job.requests, step, reply)
+                return Cancellation(ticket, keys, "ended")
+            call = dialect.cancel(ticket)
+            if dry_run:
+                return Cancellation(ticket, keys, "running")
+            for item in job.items:
+                job.ledger.note_cancelling(item)
+            await job.ledger.on_disk()
+            was_noted = True
+            await job.request(call, Reply.raise_for_status, is_patient=False)
+            return Cancellation(ticket, keys, "asked")
+        raise job.gave_up(f"gave up after {job.requests.deadline.exceeded}")
+    except Error as found:
+        error = job.mask().error(found)
+        for item in job.items if was_noted else ():
+            job.ledger.note_cancelling(item, error)
+        is_gone = verdicts.is_forgotten(error) and not was_noted
+        return Cancellation(ticket, keys, "gone" if is_gone else "error", error)

@@ -1,0 +1,239 @@
+"""The journal as a record that anyone can read, in any of its formats and while it is being written."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import functools
+import json
+import os
+import sqlite3
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any, Self, get_args
+
+import attrs
+
+from .._model.errors import Error, JournalError
+from .._model.outcomes import OutcomeName
+from .._model.secret_names import looks_secret
+from .._model.secrets import Mask, printable
+from .._model.ticket import Ticket
+from .access import damaged, is_locked, read
+from .identity import format_of
+from .records import EventName, load, ticket_named
+from .storage import Journal
+
+# For one query, which the writer may have to wait for.
+_ROWS_READ, _ROWS_COUNTED, _BYTES_READ = 250, 20_000, 1024 * 1024
+_AFTER = "(target, identity) > (?, ?)"
+_NO_ERROR_STORED = {
+    "unknown": "it was sent, and no answer has been recorded",
+    "forgotten": "it was forgotten on request, so it may be sent again",
+}
+
+
+@attrs.frozen
+class JournalChange:
+    """A line of an item's history."""
+
+    #: An outcome's name, or ``sent``, ``cancel`` (the service was asked to) or ``forgotten``.
+    event: EventName
+    #: The number of the run that made it, and when. Both are None if it is from a journal of format 1 or 2.
+    run: int | None
+    at: datetime.datetime | None
+    result: Any = None
+    error: Error | None = None
+
+
+@attrs.frozen(kw_only=True)
+class JournalRecord:
+    """What has become of one item. Its secrets were masked before it was stored."""
+
+    #: With no ``key``, it is a digest of the item.
+    key: str
+    #: ``succeeded``, ``failed``, ``pending``, ``not_sent`` or ``unknown``, as a submission on its way also is.
+    outcome: OutcomeName
+    #: For `Client.wait`, if it is pending.
+    ticket: Ticket | None
+    #: As JSON.
+    result: Any
+    warnings: tuple[str, ...]
+    error: Error | None
+    #: Those of its last change, or None if they are not known.
+    run: int | None
+    changed_at: datetime.datetime | None
+    #: Oldest first.
+    history: tuple[JournalChange, ...] = attrs.field(repr=False)
+    #: A number for its service and operation, since one journal may be used for several.
+    target: int
+
+
+@attrs.frozen
+class JournalRun:
+    """One call or command that has written to the journal."""
+
+    #: From 1.
+    number: int
+    label: str
+    started_at: datetime.datetime
+    #: It is None while the run goes on, and if it was killed.
+    ended_at: datetime.datetime | None
+    is_running: bool
+    #: The items that it changed, by the outcome that it left them with. Those that it only replayed are not counted.
+    counts: Counter[OutcomeName]
+
+
+class JournalReader:
+    """What `read_journal` returns. Iterate over it for a `JournalRecord` of each item, in the order of their keys.
+
+    Each call reads the file anew, a few rows at a time, so during a run it shows each item once, as it was then.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.fspath(path)
+        if not read(self.path, lambda _, version: version):
+            raise JournalError(f"{self.path} is empty, and is not a journal; name another file")
+        self._shared_ticket = functools.lru_cache(maxsize=64)(self._ticket_named)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._shared_ticket.cache_clear()
+
+    def __iter__(self) -> Iterator[JournalRecord]:
+        last = -1, ""
+        while rows := self._rows(_AFTER, last):
+            last = rows[-1][:2]
+            yield from map(self._record, rows)
+
+    def find(self, key: str) -> list[JournalRecord]:
+        """Return the records with this key: one for each target that has it."""
+        stored = key.encode(errors="backslashreplace").decode()
+        return list(map(self._record, self._rows("target IN (SELECT id FROM targets) AND identity = ?", (stored,))))
+
+    def counts(self) -> Counter[OutcomeName]:
+        """Count the items by outcome."""
+
+        def count_some(db: sqlite3.Connection, _: int) -> tuple[list[Any], Any]:
+            some = f"FROM items WHERE {_AFTER} ORDER BY target, identity LIMIT"
+            end = db.execute(f"SELECT target, identity {some} 1 OFFSET {_ROWS_COUNTED - 1}", last).fetchone()
+            until = " AND (target, identity) <= (?, ?)" if end else ""
+            query = f"SELECT state, count(*) FROM items WHERE {_AFTER}{until} GROUP BY state"
+            return db.execute(query, (*last, *(end or ()))).fetchall(), end
+
+        counts, last = Counter[OutcomeName](), (-1, "")
+        while last:
+            found, last = read(self.path, count_some)
+            counts.update(dict(found))
+        return counts
+
+    @property
+    def runs(self) -> list[JournalRun]:
+        """Oldest first. Formats 1 and 2 recorded none."""
+        query = "SELECT number, label, started_at, ended_at, counts FROM runs ORDER BY number"
+        has_a_writer = is_locked(self.path)
+        rows = read(self.path, lambda db, version: db.execute(query).fetchall() if version >= 3 else [])
+        has_a_writer = has_a_writer or is_locked(self.path)  # One may have begun or ended meanwhile.
+        runs = []
+        with self._decoding():
+            for number, label, started_at, ended_at, counts in rows:
+                is_running = has_a_writer and ended_at is None and number == rows[-1][0]
+                times = _time(started_at), ended_at and _time(ended_at)
+                runs.append(JournalRun(number, label, *times, is_running, Counter(json.loads(counts))))
+        return runs
+
+    def _rows(self, condition: str, values: tuple[object, ...]) -> list[Any]:
+        def some(db: sqlite3.Connection, version: int) -> list[Any]:
+            query = f"""SELECT target, identity, state, content, detail, {"history" if version >= 3 else "''"}
+                FROM items WHERE {condition} ORDER BY target, identity LIMIT {_ROWS_READ}"""
+            rows, size = [], 0
+            with contextlib.closing(db.execute(query, values)) as found:
+                for row in found:
+                    rows.append(row)
+                    if (size := size + len(row[4])) > _BYTES_READ and condition == _AFTER:
+                        break
+            return rows
+
+        with self._decoding():
+            return read(self.path, some)
+
+    def _ticket_named(self, digest: str) -> Ticket:
+        return read(self.path, lambda db, _: ticket_named(db, digest))
+
+    def _record(self, row: Any) -> JournalRecord:
+        target, key, outcome, content, text, lines = row
+        with self._decoding():
+            if outcome not in get_args(OutcomeName):
+                raise ValueError(outcome)
+            detail = load(outcome, content, text, self._shared_ticket).detail
+            entries = [json.loads(line) for line in lines.split("\n") if line] or [[None, None, outcome, detail]]
+            history = _history(entries, detail, is_format_1=bool(content) and format_of(content) == 1)
+            last, ticket = history[-1], detail["ticket"] if outcome == "pending" else None
+            why = _NO_ERROR_STORED.get("forgotten" if last.event == "forgotten" else outcome)
+            return JournalRecord(
+                key=key,
+                outcome=outcome,
+                ticket=ticket and attrs.evolve(ticket, position=detail.get("position", 0)),
+                result=last.result,
+                warnings=tuple(map(Mask().line, detail.get("warnings", ()))),
+                error=_error(detail) or (Error(why) if why else None),
+                run=last.run,
+                changed_at=last.at,
+                history=history,
+                target=target,
+            )
+
+    @contextlib.contextmanager
+    def _decoding(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError, LookupError, AttributeError, OverflowError):
+            raise damaged(self.path, "a record cannot be read") from None
+
+
+def _history(entries: list[Any], detail: dict[str, Any], *, is_format_1: bool) -> tuple[JournalChange, ...]:
+    """A result is stored once: in the record, or in the line that says that it was forgotten."""
+    changes: list[JournalChange] = []
+    for run, at, event, *more in reversed(entries):
+        own = more[0] if more else {}
+        result = detail.get("result") if event == "succeeded" else None
+        if is_format_1 or (run is None and changes):  # The format of an earlier life is not known.
+            result = Mask(frozenset({looks_secret}), in_urls=False).data(result)  # Format 1 knew fewer secrets.
+        changes.append(
+            JournalChange(event, run, at and _time(at), result, None if event == "forgotten" else _error(own))
+        )
+        if event == "forgotten":
+            detail = own
+    return tuple(reversed(changes))
+
+
+def _error(detail: dict[str, Any]) -> Error | None:
+    if "error" not in detail:
+        return None
+    message, status, code = detail["error"]
+    return Error(printable(Mask().text(message)), status=status, code=code)
+
+
+def _time(seconds: float) -> datetime.datetime:
+    return datetime.datetime.fromtimestamp(seconds, datetime.UTC)
+
+
+def read_journal(path: str | os.PathLike[str]) -> JournalReader:
+    """Open a journal to read it. That needs no Trio, client or input, changes nothing, and works during a run.
+
+    A file that is missing, damaged, newer or no journal raises `JournalError`, here or when the damage is reached.
+    """
+    return JournalReader(path)
+
+
+def forget(path: str | os.PathLike[str], records: Iterable[JournalRecord]) -> int:
+    """Let these items be sent again, under new idempotency keys, and return how many there were. Their history stays.
+
+    Whatever the service still has of them will then be done twice. This raises `JournalError` during a run.
+    """
+    read_journal(path)
+    with contextlib.closing(Journal(path)) as journal:
+        journal.begin_run("forget")
+        return journal.forget((record.target, record.key) for record in records)

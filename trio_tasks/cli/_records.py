@@ -1,0 +1,198 @@
+"""The commands that need only a journal: ``show`` and ``forget``."""
+
+from __future__ import annotations
+
+import datetime
+import json
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.text import Text
+
+from .. import (
+    ConfigError,
+    JournalChange,
+    JournalReader,
+    JournalRecord,
+    JournalRun,
+    OutcomeName,
+    forget,
+    printable,
+    read_journal,
+)
+from ._report import check_output_path, write_table
+from ._run import OK, SOME_FAILED, UNSETTLED
+from ._terminal import STYLES, complain, count, out, say, tally
+
+_RUNS_SHOWN = 20
+_COLUMNS = "key", "outcome", "result", "error", "run", "changed_at"
+_NOT_KNOWN = "not known"
+_WORDS = {"cancel": "asked to cancel its job", "not_sent": "not sent"}
+
+
+def the_journal_here() -> Path:
+    found = sorted(Path().glob("*.journal"))
+    if not found:
+        raise ConfigError(
+            "there is no journal in this folder; name one with --journal. It lies beside the imported file"
+        )
+    if len(found) > 1:
+        raise ConfigError(f"this folder has several journals; name one with --journal: {', '.join(map(str, found))}")
+    return found[0]
+
+
+def show(path: Path, keys: Sequence[str], run: int | None, report: Path | None) -> int:
+    with read_journal(path) as journal:
+        if report:
+            check_output_path(report, "the report", (".csv", ".jsonl"), path)
+        runs = [_numbered(journal, run)] if run else []
+        named, missing = _find(journal, keys)
+        if run:
+            missing += [record.key for record in named if not _changes_by(run, record)]
+
+        def chosen() -> Iterator[JournalRecord]:
+            return (record for record in (named if keys else journal) if not run or _changes_by(run, record))
+
+        try:
+            if report:  # Before anything is printed, which a closed pipe could cut short.
+                write_table(report, _COLUMNS, map(_report_line, chosen()))
+        except OSError as error:
+            complain(f"cannot write the report {report}: {error.strerror}")
+            return UNSETTLED
+        if keys:
+            for record in chosen():
+                _show_history(record, _changes_by(run, record) if run else record.history)
+        elif run:
+            _show_runs(runs)
+            for record in () if report else chosen():
+                _list(record)
+        else:
+            _show_all(journal)
+    if report:
+        say(f"Report: {report}")
+    for key in missing:
+        complain(f"{f'run {run} did nothing' if run else 'the journal has nothing'} under the key {key!r}")
+    return SOME_FAILED if missing else OK
+
+
+def forget_rows(path: Path, keys: Sequence[str], run: int | None, *, yes: bool) -> int:
+    if not (keys or run):
+        raise ConfigError("say which rows to forget: give their keys, or --run N. `trio-tasks show` lists the runs")
+    with read_journal(path) as journal:
+        if run:
+            _numbered(journal, run)
+
+        def chosen() -> Iterator[JournalRecord]:
+            named, missing = _find(journal, keys)
+            if missing:
+                raise ConfigError(f"the journal has nothing under the key {missing[0]!r}, so nothing was forgotten")
+            if not run and len({record.target for record in named}) > 1:
+                raise ConfigError("these keys were sent to several services or operations; add --run N to choose one")
+            for record in named if keys else journal:
+                if record.outcome != "not_sent" and (not run or _is_the_work_of(run, record)):
+                    yield record
+
+        counts = Counter[OutcomeName]()
+        for record in chosen():
+            counts[record.outcome] += 1
+            _list(record)
+        if not counts:
+            say("There is nothing to forget.")
+        elif yes:
+            say(f"Forgot {count(forget(path, chosen()))}. The next import sends them again.")
+        else:
+            say(f"Nothing was changed. With --yes, the next import would send {count(counts.total())} again.")
+    if unsettled := counts["pending"] + counts["unknown"]:
+        say(f"{count(unsettled)} may still be done at the service, and would then be there twice.", "yellow")
+    return OK
+
+
+def _numbered(journal: JournalReader, number: int) -> JournalRun:
+    runs = {run.number: run for run in journal.runs}
+    if number not in runs:
+        known = f"its last is {max(runs)}" if runs else "an earlier release wrote it, and recorded none"
+        raise ConfigError(f"the journal {journal.path} has no run {number}; {known}")
+    return runs[number]
+
+
+def _find(journal: JournalReader, keys: Sequence[str]) -> tuple[list[JournalRecord], list[str]]:
+    """Return the records, and the keys that have none. Most profiles store a key in lower case."""
+    records: dict[tuple[int, str], JournalRecord] = {}
+    missing = []
+    for key in keys:
+        spelt = unicodedata.normalize("NFC", key.strip())
+        found = journal.find(key) or journal.find(spelt) or journal.find(spelt.lower())
+        records |= {(record.target, record.key): record for record in found}
+        if not found:
+            missing.append(key)
+    return list(records.values()), missing
+
+
+def _changes_by(run: int, record: JournalRecord) -> list[JournalChange]:
+    return [change for change in record.history if change.run == run]
+
+
+def _is_the_work_of(run: int, record: JournalRecord) -> bool:
+    """It is not, if a later run has sent the row again."""
+    is_superseded = any(change.event == "sent" and (change.run or 0) > run for change in record.history)
+    return bool(_changes_by(run, record)) and not is_superseded
+
+
+def _show_all(journal: JournalReader) -> None:
+    runs, counts = journal.runs, journal.counts()
+    say(f"Journal: {journal.path}")
+    if not runs:
+        say(f"Its runs and times are {_NOT_KNOWN}, since an earlier release wrote it.")
+    if len(runs) > _RUNS_SHOWN:
+        say(f"These are the last {_RUNS_SHOWN} runs; --run N shows any.", "dim")
+    _show_runs(runs[-_RUNS_SHOWN:])
+    out.print(Text.assemble((f"{count(counts.total())}: ", "bold"), tally(dict(counts.items()))))
+
+
+def _show_runs(runs: Iterable[JournalRun]) -> None:
+    for run in runs:
+        end = (
+            f"to {_local(run.ended_at)}" if run.ended_at else "and still running" if run.is_running else "and cut short"
+        )
+        say(f"Run {run.number}: {run.label or 'no label'}, from {_local(run.started_at)} {end}")
+        if run.label in ("cancel", "forget"):
+            say(f"  {count(run.counts.total())}")
+        else:
+            out.print(Text.assemble("  ", tally(dict(run.counts.items())) if run.counts else "no change"))
+
+
+def _show_history(record: JournalRecord, changes: Iterable[JournalChange]) -> None:
+    say(f"{record.key}: {record.outcome.replace('_', ' ')}", STYLES[record.outcome])
+    for change in changes:
+        when = f"{_local(change.at)}, run {change.run}" if change.at else f"time and run {_NOT_KNOWN}"
+        what = "could not cancel its job" if change.event == "cancel" and change.error else change.event
+        say(f"  {when}: {_with_reason(_WORDS.get(what, what), change.result, change.error)}")
+    for warning in record.warnings:
+        say(f"  warning: {warning}", "yellow")
+    if record.ticket and record.ticket.url:
+        say(f"  its job: {record.ticket!r}")
+
+
+def _list(record: JournalRecord) -> None:
+    """There may be a million, and rich is slow."""
+    click.echo(printable(f"  {record.key}: {_with_reason(record.outcome.replace('_', ' '), None, record.error)}"))
+
+
+def _with_reason(words: str, result: Any, error: object) -> str:
+    if error:
+        return f"{words}: {error}"
+    return words if result is None else f"{words}: {json.dumps(result, ensure_ascii=False)}"
+
+
+def _report_line(record: JournalRecord) -> tuple[Any, ...]:
+    error = str(record.error) if record.error else "; ".join(record.warnings) or None
+    at = record.changed_at and record.changed_at.isoformat(timespec="seconds")
+    return record.key, record.outcome, record.result, error, record.run, at
+
+
+def _local(moment: datetime.datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
