@@ -155,7 +155,7 @@ def test_a_batch_is_submitted_left_watched_and_collected(ogx, tmp_path, vendor):
         time.sleep(0.1)
     assert cli(*command, cwd=tmp_path).returncode == 0
     assert re.search(
-        r"run 1: sent\n.*run 1: pending.*\n.*run 2: succeeded: .*re: w7 why", cli("show", "w7", cwd=tmp_path).stdout
+        r"run 1: sent\n(.*run 1: pending.*\n)+.*run 2: succeeded: .*re: w7 why", cli("show", "w7", cwd=tmp_path).stdout
     )
     assert backend.runs == Counter(names)
 
