@@ -432,11 +432,12 @@ def as_format_1(journal):
     """Leave the records as 0.1.0 wrote them."""
     with contextlib.closing(sqlite3.connect(journal)) as db:
         db.executescript("UPDATE items SET content = substr(content, 3); DROP TABLE callers; DROP TABLE upkeep")
-        db.executescript(
-            "DROP TABLE runs; ALTER TABLE items RENAME TO later; CREATE TABLE items (target, identity, state, content,"
-            "detail, PRIMARY KEY (target, identity)); INSERT INTO items SELECT target, identity, state, content, detail"
-            " FROM later; DROP TABLE later; PRAGMA user_version = 1"
-        )
+        for table, columns in ("items", "target, identity, state, content, detail"), ("targets", "id, digest, key"):
+            key = "target, identity" if table == "items" else "id"
+            db.executescript(f"""ALTER TABLE {table} RENAME TO later;
+                CREATE TABLE {table} ({columns}, PRIMARY KEY ({key}));
+                INSERT INTO {table} SELECT {columns} FROM later; DROP TABLE later""")
+        db.executescript("DROP TABLE runs; PRAGMA user_version = 1")
 
 
 @pytest.mark.parametrize("column", ["A", "C"])

@@ -50,9 +50,9 @@ def test_show_needs_only_the_journal(command, offline, service):
     command(service, "import", "a.csv")
     Path("a.csv").unlink()
     assert timeless(offline("show"))[1:] == [
-        "Run 1: import a.csv, from TIME to TIME",
+        "Run 1: import a.csv into service.test, from TIME to TIME",
         "  1 succeeded, 2 failed",
-        "Run 2: import a.csv, from TIME to TIME",
+        "Run 2: import a.csv into service.test, from TIME to TIME",
         "  1 succeeded",
         "3 rows: 2 succeeded, 1 failed",
     ]
@@ -95,7 +95,7 @@ def test_what_is_shown_is_masked_and_stays_text(command, offline, service):
     for arguments in ["=1+1\x1b[2J", "[bold]x"], ["--run", 1]:
         output = offline("show", *arguments).output
         assert ("\x1b" in output, "hunter2" in output, "[bold]x" in output) == (False, False, True)
-    for name in "r.csv", "r.jsonl":
+    for name in ["r.csv", "r.jsonl"] * 2:
         assert offline("show", "--report", name).exit_code == 0
         assert Path(name).stat().st_mode & 0o077 == 0
     row = next(csv.DictReader(Path("r.csv").read_text("utf-8-sig").splitlines()))
@@ -119,6 +119,7 @@ def test_what_an_earlier_release_did_not_record_is_not_known(offline):
         ([], ["forget", "x", "--yes", "--journal", "a.csv"], "a.csv is not a journal"),
         (["a"], ["show", "--run", 1], "has no run 1"),
         (["a"], ["show", "--report", "a.journal"], "would overwrite"),
+        (["a"], ["show", "--report", "a.csv"], "would overwrite a.csv, which is no report"),
         (["a"], ["forget", "--yes"], "say which rows"),
         (["a"], ["forget", "nobody", "--yes"], "nothing under the key 'nobody'"),
     ],
@@ -152,6 +153,7 @@ def test_forgetting_a_run_spares_what_a_later_run_sent(command, offline, service
     command(service, "import", "a.csv")
     sheet("ada,a@b", "bob,b@b", "cyd,c@b")
     command(service, "import", "a.csv")
+    assert "nothing to forget" in offline("forget", "--run", 2, "--yes").output  # It only collected.
     offline("forget", "--run", 1, "--yes")
     command(service, "import", "a.csv")
     assert names(service) == ["ada", "ada", "bob", "bob", "cyd"]
@@ -208,3 +210,25 @@ def test_another_process_is_watched_and_not_written_to(tmp_path, monkeypatch, nu
             process.send_signal(number)
             finish(process)
     assert words in cli("show").stdout
+
+
+def test_a_key_in_other_letter_case_is_another_key_where_the_profile_says_so(command, offline, service):
+    sheet("abc,a@b")
+    Path("p.toml").write_text('key = "username"\nkey_is_case_sensitive = true\nrequest.path = "/users"')
+    command(service, "import", "a.csv", "--profile", "p.toml")
+    assert [offline("forget", key, "--yes").exit_code for key in ("ABC", "abc")] == [2, 0]
+
+
+def test_forgetting_is_done_though_nobody_reads_what_it_prints(command, service):
+    sheet("ada,a@b")
+    command(service, "import", "a.csv")
+    with start("forget", "--run", 1, "--yes") as process:
+        process.stdout.close()
+        assert "Traceback" not in process.stderr.read()
+    assert read_journal(next(Path().glob("*.journal"))).counts() == {"not_sent": 1}
+
+
+def test_rows_that_cannot_be_sent_do_not_hide_that_the_first_rows_all_fail_alike(command, service):
+    sheet(*(f"bad{n}," for n in range(25)), *(f"u{n},nowhere" for n in range(40)))
+    result = command(service, "import", "a.csv")
+    assert ("the first 20 rows all failed" in result.stderr, len(service.jobs) < 40) == (True, True)

@@ -3,7 +3,7 @@ import math
 import pytest
 import trio
 
-from trio_tasks import Failed, JournalError, Operation, OtherCaller, Succeeded, Unsupported, read_journal
+from trio_tasks import BatchAborted, Failed, JournalError, Operation, OtherCaller, Succeeded, Unsupported, read_journal
 from trio_tasks.testing import faults
 from trio_tasks.users import create_user
 
@@ -94,3 +94,14 @@ async def test_a_journal_of_other_work_is_refused(autojump_clock, bulk, client, 
     with pytest.raises(JournalError, match="No such file"):
         await client.cancel_all(ONE, tmp_path / "mistyped")
     assert (bulk.requests, [path.name for path in tmp_path.iterdir()]) == ({"submit": 1}, [journal.name])
+
+
+@pytest.mark.parametrize("fault", [faults.reply(503), faults.throttle(5), faults.refuse(), faults.reply(401)])
+async def test_a_service_that_answers_no_poll_is_soon_given_up_on(autojump_clock, bulk, journal, fault):
+    async with connect(bulk, dialect=DIALECT) as client:
+        await leave(client, 200, journal)
+    bulk.inject("poll", fault, times=math.inf)
+    async with connect(bulk, dialect=DIALECT) as client:
+        with pytest.raises(BatchAborted, match="no job could be polled"):
+            await client.cancel_all(ONE, journal)
+    assert trio.current_time() < 100

@@ -164,3 +164,24 @@ async def test_so_is_one_that_waits_for_a_shared_poll(autojump_clock):
 
     async with connect(answer, dialect=Meilisearch(), policy=SELDOM) as client:
         assert await seconds_to_run(client, lambda _: client.wake(4), Operation("POST", "/documents")) == 10
+
+
+async def test_a_wake_does_not_throw_away_a_shared_poll_that_is_on_its_way(autojump_clock):
+    uids = iter(range(2))
+
+    async def answer(request):
+        if request.method == "POST":
+            return httpx.Response(202, json={"taskUid": next(uids)})
+        if request.url.path != "/tasks":  # Each status can be read once.
+            return httpx.Response(404, json={"message": "no such task"})
+        client.wake(0)
+        await trio.sleep(1)
+        return httpx.Response(200, json={"results": [{"uid": uid, "status": "succeeded"} for uid in (0, 1)]})
+
+    async with connect(answer, dialect=Meilisearch(), policy=SELDOM) as client:
+        assert kinds(await collect(client, named(2), ONE)) == [Succeeded] * 2
+
+
+async def test_wakes_use_up_none_of_a_jobs_polls(autojump_clock):
+    async with connect(Bulk(100), dialect=DIALECT, policy=attrs.evolve(SELDOM, max_polls=1)) as client:
+        assert await seconds_to_run(client, lambda _: client.wake("j0")) == 610

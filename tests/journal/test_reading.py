@@ -6,13 +6,15 @@ import math
 import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 import time
 
 import attrs
 import pytest
 import trio
 
-from trio_tasks import JournalError, NotSent, Operation, Policy, Succeeded, forget, read_journal
+from trio_tasks import BatchAborted, JournalError, NotSent, Operation, Policy, Succeeded, forget, read_journal
 from trio_tasks._journal import access
 from trio_tasks.testing import FakeDirectory, faults
 from trio_tasks.users import NewUser, create_user
@@ -153,8 +155,7 @@ async def test_another_program_that_keeps_reading_is_not_waited_for_at_each_comm
     async with connect(service) as client:
         async with client.map(create_user, people(100), journal=journal, max_in_flight=1) as batch:
             batch._ledger.journal.db.set_trace_callback(statements.append)
-            with contextlib.closing(sqlite3.connect(journal)) as other:
-                other.executescript("BEGIN; SELECT count(*) FROM items;")
+            with held_open(journal):
                 assert kinds([outcome async for outcome in batch]) == [Succeeded] * 100
     assert 0 < sum("wal_checkpoint" in statement for statement in statements) < statements.count("COMMIT") / 20
 
@@ -199,6 +200,8 @@ SPOILT = {
     "is damaged": lambda path: execute(path, "UPDATE items SET detail = '[1'"),
     "damaged .a record": lambda path: execute(path, "UPDATE items SET history = '[1]'"),
     "a record cannot": lambda path: execute(path, "UPDATE items SET state = 'done'"),
+    "record cannot be": lambda path: execute(path, "UPDATE runs SET started_at = 1e17"),
+    "cannot be read": lambda path: execute(path, """UPDATE runs SET counts = '{"pending": "a"}'"""),
 }
 
 
@@ -207,7 +210,7 @@ async def test_a_file_that_cannot_be_read_raises_one_kind_of_error(autojump_cloc
     await run(service, people(3), journal)
     SPOILT[words](journal)
     with pytest.raises(JournalError, match=words):
-        list(read_journal(journal))
+        _ = (reader := read_journal(journal)).counts(), reader.runs, list(reader)
     assert set(os.listdir(journal.parent)) <= {journal.name}
 
 
@@ -247,3 +250,81 @@ async def test_a_journal_that_was_deleted_after_a_kill_starts_afresh(autojump_cl
     journal.with_name(f"{journal.name}-wal").write_bytes(left)
     await run(service, people(1), journal)
     assert read_journal(journal).counts() == {"succeeded": 1}
+
+
+async def test_a_record_that_has_changed_since_it_was_read_is_not_forgotten(autojump_clock, service, journal):
+    await run(service, [NewUser("ada", "nowhere")], journal)
+    failed = list(read_journal(journal))
+    await run(service, [ADA], journal)
+    assert (forget(journal, failed), read_journal(journal).counts()) == (0, {"succeeded": 1})
+
+
+async def test_an_edit_that_cannot_be_sent_does_not_erase_a_failure(autojump_clock, service, journal):
+    for extra in {}, {"x": math.nan}, {}:
+        await run(service, [NewUser("ada", "nowhere", extra=extra)], journal)
+    assert len(service.jobs) == 1
+
+
+@contextlib.contextmanager
+def held_open(journal):
+    with contextlib.closing(sqlite3.connect(journal)) as other:
+        other.executescript("BEGIN; SELECT count(*) FROM items;")
+        yield
+
+
+async def test_a_copy_is_refused_if_a_reader_kept_the_run_from_folding_its_wal_in(
+    autojump_clock, service, journal, tmp_path
+):
+    with contextlib.ExitStack() as reading:
+        async with connect(service) as client, client.map(create_user, people(3), journal=journal) as batch:
+            await trio.sleep(0.5)
+            reading.enter_context(held_open(journal))
+            assert len([outcome async for outcome in batch]) == 3
+        shutil.copy(journal, tmp_path / "copy")
+    with pytest.raises(JournalError, match="incomplete"):
+        read_journal(tmp_path / "copy")
+    assert read_journal(journal).counts() == {"succeeded": 3}
+
+
+async def test_no_run_begins_until_the_file_is_marked_as_needing_its_wal(autojump_clock, service, journal, monkeypatch):
+    monkeypatch.setattr("trio_tasks._journal.storage._TRIES_TO_MARK", 2)
+    await run(service, people(1), journal)
+    with held_open(journal), pytest.raises(JournalError, match="is using the journal"):
+        await run(service, people(2), journal)
+    assert len(service.jobs) == 1
+
+
+async def test_a_run_whose_lock_is_deleted_stops_once_another_has_begun(autojump_clock, service, journal):
+    async with connect(service) as client:
+        with pytest.raises(BatchAborted, match="taken over the journal"):  # noqa: PT012
+            async with client.map(create_user, people(6), journal=journal, key="username", max_in_flight=2) as batch:
+                await trio.sleep(0.1)
+                os.unlink(f"{journal}-lock")
+                code = f"import trio_tasks; trio_tasks.forget({str(journal)!r}, [])"
+                subprocess.run([sys.executable, "-c", code], check=True)  # noqa: ASYNC221
+                async for _ in batch:
+                    pass
+    assert len(service.jobs) == 2
+
+
+def test_of_many_processes_that_come_and_go_only_one_has_the_lock(tmp_path):
+    code = """if True:
+        import os, sqlite3, sys
+        from trio_tasks._journal.access import locked
+        held = 0
+        while held < 300:
+            try:
+                with locked(os.path.abspath("j")):
+                    os.mkdir("inside"), os.sched_yield(), os.rmdir("inside")
+                held += 1
+            except sqlite3.OperationalError:
+                pass
+    """
+    processes = [subprocess.Popen([sys.executable, "-c", code], cwd=tmp_path) for _ in range(4)]
+    assert [process.wait() for process in processes] == [0] * 4
+
+
+async def test_creating_a_journal_removes_no_other(autojump_clock, service, tmp_path):
+    for name in "staff-new", "staff-lock", "staff":
+        await run(service, [ADA], tmp_path / name)
+    assert [read_journal(path).counts() for path in tmp_path.iterdir()] == [{"succeeded": 1}] * 3

@@ -7,16 +7,18 @@ No item's state changes, since the service may finish a job all the same.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import Literal
 
 import attrs
 import trio
 
+from .._core import tuning
 from .._core.item import verdicts
 from .._core.item.states import Accepted
-from .._model.errors import Error, GaveUp
-from .._model.policy import Policy
+from .._model.errors import BatchAborted, Error, GaveUp, recast
+from .._model.policy import Policy, states_a_deadline
 from .._model.reply import Reply
 from .._model.ticket import Ticket
 from ..dialects import Poll
@@ -29,6 +31,7 @@ from .ledger import Clock, Ledger
 from .requests import CallContext
 
 _AT_ONCE = 50
+_PATIENCE = 30.0  # Seconds for each job, unless the policy states a deadline. Someone is waiting for this.
 
 
 @attrs.frozen
@@ -57,6 +60,9 @@ async def cancel_all(endpoint: Endpoint, policy: Policy, resuming: Resuming, *, 
         try:
             for job in jobs:
                 done.append(await _deal_with(job, dry_run=dry_run))
+                is_down = endpoint.gate.served_from == -math.inf and len(done) >= tuning.CONTROLS
+                if is_down and done[-1].state == "error" and done[-1].error:
+                    raise recast(done[-1].error, BatchAborted, f"no job could be polled: {done[-1].error.message}")
         except Exception as error:
             stop(error)
 
@@ -64,6 +70,7 @@ async def cancel_all(endpoint: Endpoint, policy: Policy, resuming: Resuming, *, 
         assert history
         ledger = Ledger(0, resuming.rules(endpoint), Clock(), journal, endpoint.sender.credentials.values, None)
         flow = endpoint.governor.open_flow(endpoint.gate, lambda _: None, is_batch=True)
+        policy = policy if states_a_deadline(policy) else attrs.evolve(policy, give_up_after=_PATIENCE)
         context = CallContext(endpoint, policy, flow, functools.partial(ledger.mask, []))
         batch = BatchContext(context, ledger, Grace(policy.request_timeout), stop, stop)
         jobs = jobs_left_in(history, batch)

@@ -196,8 +196,11 @@ class Ledger:
     def _store(self, item: Item, mask: Mask, error: Error | None = None, *, event: EventName | None = None) -> bool:
         if self.journal is None or item.identity is None:
             return False
-        previous, item.record = item.record, to_record(item.state, mask, error)
-        if event or is_news(item.record, previous):
+        previous, record = item.record, to_record(item.state, mask, error)
+        if previous and previous.content and previous.state == record.state == "failed" and not record.content:
+            return False  # The service's word on it must outlast an edit that cannot be sent.
+        item.record = record
+        if event or is_news(record, previous):
             event = event or item.record.state
             if item.counted_as:
                 self.journal.counts[item.counted_as] -= 1

@@ -27,6 +27,8 @@ class Sleeper:
         self.submitted_to = submitted_to
         #: Whether it has been woken since its last poll began.
         self.is_woken = False
+        #: The polls that wakes have caused, which do not count towards its limit.
+        self.extra_polls = 0
         #: Set while it waits for its next poll.
         self.scope: trio.CancelScope | None = None
 

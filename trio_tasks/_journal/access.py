@@ -7,12 +7,13 @@ folding the ``-wal`` file in. Nor does it create that file, whose absence is how
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 
 from .._model.errors import JournalError, TicketError
 from . import schema
@@ -20,8 +21,7 @@ from . import schema
 T = TypeVar("T")
 #: Seconds that a writer waits for a reader's query to end, and that a reader waits for a writer to open or close.
 WRITERS_PATIENCE, _READERS_PATIENCE = 0.25, 5.0
-# SQLite says only that a file is locked. This tells whether it is by us.
-_locked_here: set[str] = set()
+_locked_here: dict[str, object] = {}
 
 
 @contextlib.contextmanager
@@ -32,13 +32,16 @@ def explained(verb: str, path: str) -> Iterator[None]:
     except (sqlite3.Error, OSError, TicketError, json.JSONDecodeError) as error:
         code = getattr(error, "sqlite_errorcode", None)
         if code == sqlite3.SQLITE_BUSY:
-            user = "another batch of this process" if os.path.realpath(path) in _locked_here else "another process"
-            raise JournalError(f"{user} is using the journal {path}; let it finish first") from None
+            raise in_use(path) from None
         if code == sqlite3.SQLITE_NOTADB:
             raise JournalError(f"{path} is not a journal ({error}); name another file") from None
         if code == sqlite3.SQLITE_CORRUPT:
             raise damaged(path, error) from None
         raise JournalError(f"cannot {verb} the journal {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def in_use(path: str, user: str = "another process") -> JournalError:
+    return JournalError(f"{user} is using the journal {path}; let it finish first")
 
 
 def damaged(path: str, why: object) -> JournalError:
@@ -75,30 +78,34 @@ def _signs_of_writing(real_path: str) -> tuple[bool, int, int, int]:
 @contextlib.contextmanager
 def locked(real_path: str) -> Iterator[None]:
     """Be the one writer. The lock is on an empty file beside the journal, since SQLite's own would bar readers too."""
-    lock = Path(f"{real_path}-lock")
-    while True:
-        with contextlib.suppress(FileExistsError):  # To open and close one that we hold would release it.
-            lock.touch(0o600, exist_ok=False)
-        before = _inode(lock)
-        with contextlib.closing(sqlite3.connect(lock, timeout=WRITERS_PATIENCE, check_same_thread=False)) as db:
-            db.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE;")
-            if before is None or _inode(lock) != before:
-                continue  # The last writer has removed the file meanwhile.
-            _locked_here.add(real_path)
-            try:
-                yield
-            finally:
-                _locked_here.discard(real_path)
-                with contextlib.suppress(OSError):
-                    lock.unlink()
-            return
-
-
-def _inode(path: Path) -> int | None:
+    lock, claim = Path(f"{real_path}-lock"), object()
+    if _locked_here.setdefault(real_path, claim) is not claim:  # To open that file and close it would release it.
+        raise in_use(real_path, "another batch of this process")
     try:
-        return path.stat().st_ino
+        while True:
+            with (
+                open(lock, "ab", opener=functools.partial(os.open, mode=0o600)) as file,
+                contextlib.closing(sqlite3.connect(lock, timeout=WRITERS_PATIENCE, check_same_thread=False)) as db,
+            ):
+                db.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE;")
+                if not _is_still_there(file, lock):  # The last writer has removed it meanwhile.
+                    continue
+                try:
+                    yield
+                finally:
+                    with contextlib.suppress(OSError):
+                        if _is_still_there(file, lock) and file.tell() == 0:
+                            lock.unlink()
+                return
+    finally:
+        del _locked_here[real_path]
+
+
+def _is_still_there(file: IO[bytes], path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
     except FileNotFoundError:
-        return None
+        return False
 
 
 def is_locked(path: str) -> bool:

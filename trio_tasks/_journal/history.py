@@ -9,37 +9,46 @@ from __future__ import annotations
 import functools
 import itertools
 import json
-import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from .access import explained, read
 from .records import SENT, Record, load, ticket_named
 
+_ROWS_COPIED = 100
+_TABLES = """
+    PRAGMA journal_mode = OFF;
+    CREATE TABLE items (identity TEXT PRIMARY KEY, state TEXT, content TEXT, detail TEXT) WITHOUT ROWID;
+    CREATE TABLE tickets (digest TEXT PRIMARY KEY, ticket TEXT);
+    CREATE TABLE met (identity TEXT PRIMARY KEY, first, count) WITHOUT ROWID;
+"""
+
 
 class History:
-    def __init__(self, path: str, find_target: Callable[[sqlite3.Connection, int], int | None]) -> None:
-        """Copy the journal as it is now, if there is one. This blocks."""
-        self.path = path
-        #: The number of the target, if an earlier run sent anything there.
-        self.target: int | None = None
+    def __init__(self, path: str, target: int | None) -> None:
+        """Copy the records of the target with this number, if earlier runs have sent anything there. This blocks."""
+        self.path, self.has_records = path, target is not None
         self._db = sqlite3.connect("", check_same_thread=False)
         self._shared_ticket = functools.lru_cache(maxsize=64)(functools.partial(ticket_named, self._db))
-
-        def copy(db: sqlite3.Connection, version: int) -> int | None:
-            if (target := find_target(db, version)) is not None:
-                with explained("copy into the temporary folder", path):
-                    db.backup(self._db)
-            return target
-
         try:
-            self.target = read(path, copy) if os.path.exists(path) else None
             with explained("copy into the temporary folder", path):
-                self._db.execute("CREATE TABLE met (identity TEXT PRIMARY KEY, first, count) WITHOUT ROWID")
+                self._db.executescript(_TABLES)
+            if target is not None:
+                read(path, lambda db, _: self._copy(db, target))
         except BaseException:
             self._db.close()
             raise
-        self.has_records = self.target is not None
+
+    def _copy(self, source: sqlite3.Connection, target: int) -> None:
+        """Each query is short, since another run may be writing. A ticket is there before the items that name it."""
+        items = f"SELECT identity, state, content, detail FROM items WHERE target = {target} AND identity > ?"
+        for table, query in ("items", items), ("tickets", "SELECT digest, ticket FROM tickets WHERE digest > ?"):
+            last = ""
+            while rows := source.execute(f"{query} ORDER BY 1 LIMIT {_ROWS_COPIED}", (last,)).fetchall():
+                last, places = rows[-1][0], ", ".join("?" * len(rows[0]))
+                with explained("copy into the temporary folder", self.path):
+                    self._db.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({places})", rows)
+                    self._db.commit()
 
     @functools.cached_property
     def oldest_format(self) -> int | None:
@@ -52,9 +61,9 @@ class History:
         return self._has_any("state IN ('succeeded', 'pending')")
 
     def _has_any(self, condition: str) -> bool:
-        query = f"SELECT 1 FROM items WHERE target = ? AND {SENT} AND {condition} LIMIT 1"
+        query = f"SELECT 1 FROM items WHERE {SENT} AND {condition} LIMIT 1"
         with explained("read", self.path):
-            return self.has_records and bool(self._db.execute(query, (self.target,)).fetchone())
+            return bool(self._db.execute(query).fetchone())
 
     def close(self) -> None:
         self._db.close()
@@ -73,28 +82,26 @@ class History:
         if not self.has_records:
             return None
         with explained("read", self.path):
-            query = "SELECT state, content, detail FROM items WHERE target = ? AND identity = ?"
-            found = self._db.execute(query, (self.target, identity)).fetchone()
+            query = "SELECT state, content, detail FROM items WHERE identity = ?"
+            found = self._db.execute(query, (identity,)).fetchone()
             return load(found[0], found[1], found[2], self._shared_ticket) if found else None
 
     def pending_jobs(self) -> Iterator[list[tuple[str, Record]]]:
         """Yield the identities and the records of each job's items."""
-        if not self.has_records:
-            return
         query = """SELECT job_of(identity, detail), identity, content, detail FROM items
-            WHERE target = ? AND state = 'pending' ORDER BY 1, 2"""
+            WHERE state = 'pending' ORDER BY 1, 2"""
         with explained("read", self.path):
             self._db.create_function("job_of", 2, _job_of)
-            for _, rows in itertools.groupby(self._db.execute(query, (self.target,)), lambda row: row[0]):
+            for _, rows in itertools.groupby(self._db.execute(query), lambda row: row[0]):
                 yield [(name, load("pending", content, text, self._shared_ticket)) for _, name, content, text in rows]
 
     def unmet_identity_with(self, contents: tuple[str, str, str]) -> str | None:
         """Return the identity of an item that was sent with one of these contents, if this run has not met it."""
         with explained("read", self.path):
             self._db.execute("CREATE INDEX IF NOT EXISTS by_content ON items (content)")
-            query = """SELECT identity FROM items INDEXED BY by_content WHERE content IN (?, ?, ?) AND target = ?
+            query = """SELECT identity FROM items INDEXED BY by_content WHERE content IN (?, ?, ?)
                 AND state != 'failed' AND identity NOT IN (SELECT identity FROM met)"""
-            found = self._db.execute(query, (*contents, self.target)).fetchone()
+            found = self._db.execute(query, contents).fetchone()
             return str(found[0]) if found else None
 
 

@@ -8,6 +8,7 @@ import functools
 import json
 import os
 import sqlite3
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, Self, get_args
@@ -26,6 +27,7 @@ from .storage import Journal
 
 # For one query, which the writer may have to wait for.
 _ROWS_READ, _ROWS_COUNTED, _BYTES_READ = 250, 20_000, 1024 * 1024
+_OUTCOMES: dict[str, OutcomeName] = {name: name for name in get_args(OutcomeName)}
 _AFTER = "(target, identity) > (?, ?)"
 _NO_ERROR_STORED = {
     "unknown": "it was sent, and no answer has been recorded",
@@ -50,7 +52,7 @@ class JournalChange:
 class JournalRecord:
     """What has become of one item. Its secrets were masked before it was stored."""
 
-    #: With no ``key``, it is a digest of the item.
+    #: As text. With no ``key``, it is a digest of the item.
     key: str
     #: ``succeeded``, ``failed``, ``pending``, ``not_sent`` or ``unknown``, as a submission on its way also is.
     outcome: OutcomeName
@@ -108,10 +110,15 @@ class JournalReader:
             last = rows[-1][:2]
             yield from map(self._record, rows)
 
-    def find(self, key: str) -> list[JournalRecord]:
-        """Return the records with this key: one for each target that has it."""
-        stored = key.encode(errors="backslashreplace").decode()
-        return list(map(self._record, self._rows("target IN (SELECT id FROM targets) AND identity = ?", (stored,))))
+    def find(self, key: object) -> list[JournalRecord]:
+        """Return the records with this key: one for each target that has it. An import's may ignore letter case."""
+        exact = str(key).encode(errors="backslashreplace").decode()
+        folded = unicodedata.normalize("NFC", exact).lower()
+        found = []
+        for target, ignores_case in read(self.path, _targets):
+            rows = self._rows("target = ? AND identity = ?", (target, exact))
+            found += rows or (self._rows("target = ? AND identity = ?", (target, folded)) if ignores_case else [])
+        return list(map(self._record, found))
 
     def counts(self) -> Counter[OutcomeName]:
         """Count the items by outcome."""
@@ -126,7 +133,8 @@ class JournalReader:
         counts, last = Counter[OutcomeName](), (-1, "")
         while last:
             found, last = read(self.path, count_some)
-            counts.update(dict(found))
+            with self._decoding():
+                counts += _as_counts(found)
         return counts
 
     @property
@@ -141,7 +149,7 @@ class JournalReader:
             for number, label, started_at, ended_at, counts in rows:
                 is_running = has_a_writer and ended_at is None and number == rows[-1][0]
                 times = _time(started_at), ended_at and _time(ended_at)
-                runs.append(JournalRun(number, label, *times, is_running, Counter(json.loads(counts))))
+                runs.append(JournalRun(number, label, *times, is_running, _as_counts(json.loads(counts).items())))
         return runs
 
     def _rows(self, condition: str, values: tuple[object, ...]) -> list[Any]:
@@ -152,7 +160,7 @@ class JournalReader:
             with contextlib.closing(db.execute(query, values)) as found:
                 for row in found:
                     rows.append(row)
-                    if (size := size + len(row[4])) > _BYTES_READ and condition == _AFTER:
+                    if (size := size + len(row[4])) > _BYTES_READ:
                         break
             return rows
 
@@ -165,8 +173,6 @@ class JournalReader:
     def _record(self, row: Any) -> JournalRecord:
         target, key, outcome, content, text, lines = row
         with self._decoding():
-            if outcome not in get_args(OutcomeName):
-                raise ValueError(outcome)
             detail = load(outcome, content, text, self._shared_ticket).detail
             entries = [json.loads(line) for line in lines.split("\n") if line] or [[None, None, outcome, detail]]
             history = _history(entries, detail, is_format_1=bool(content) and format_of(content) == 1)
@@ -174,7 +180,7 @@ class JournalReader:
             why = _NO_ERROR_STORED.get("forgotten" if last.event == "forgotten" else outcome)
             return JournalRecord(
                 key=key,
-                outcome=outcome,
+                outcome=_OUTCOMES[outcome],
                 ticket=ticket and attrs.evolve(ticket, position=detail.get("position", 0)),
                 result=last.result,
                 warnings=tuple(map(Mask().line, detail.get("warnings", ()))),
@@ -189,8 +195,18 @@ class JournalReader:
     def _decoding(self) -> Iterator[None]:
         try:
             yield
-        except (ValueError, TypeError, LookupError, AttributeError, OverflowError):
+        except (ValueError, TypeError, LookupError, AttributeError, OverflowError, OSError):
             raise damaged(self.path, "a record cannot be read") from None
+
+
+def _targets(db: sqlite3.Connection, version: int) -> list[Any]:
+    """Return each one's number, and whether its keys ignore case. Earlier formats did not say, and most imports' do."""
+    stated = "ignores_case" if version >= 3 else "NULL"
+    return db.execute(f"SELECT id, ifnull({stated}, key LIKE 'the column %') FROM targets ORDER BY id").fetchall()
+
+
+def _as_counts(pairs: Iterable[tuple[Any, Any]]) -> Counter[OutcomeName]:
+    return Counter({_OUTCOMES[name]: int(count) for name, count in pairs})
 
 
 def _history(entries: list[Any], detail: dict[str, Any], *, is_format_1: bool) -> tuple[JournalChange, ...]:
@@ -231,9 +247,10 @@ def read_journal(path: str | os.PathLike[str]) -> JournalReader:
 def forget(path: str | os.PathLike[str], records: Iterable[JournalRecord]) -> int:
     """Let these items be sent again, under new idempotency keys, and return how many there were. Their history stays.
 
-    Whatever the service still has of them will then be done twice. This raises `JournalError` during a run.
+    Whatever the service still has of them will then be done twice. One that has changed since its record was read
+    is left alone. This raises `JournalError` during a run.
     """
     read_journal(path)
     with contextlib.closing(Journal(path)) as journal:
         journal.begin_run("forget")
-        return journal.forget((record.target, record.key) for record in records)
+        return journal.forget((record.target, record.key, len(record.history)) for record in records)

@@ -40,6 +40,7 @@ _MIGRATIONS = {
             number INTEGER PRIMARY KEY, label TEXT NOT NULL, started_at REAL NOT NULL, ended_at REAL,
             counts TEXT NOT NULL
         );
+        ALTER TABLE targets ADD COLUMN ignores_case INTEGER;
         ALTER TABLE items ADD COLUMN history TEXT NOT NULL DEFAULT '';
         ALTER TABLE items ADD COLUMN fields TEXT;
     """,
@@ -71,7 +72,7 @@ def check(db: sqlite3.Connection, path: str, *, has_wal: bool) -> int:
 
 def create(real_path: str) -> None:
     """Make an empty journal. It appears whole or not at all, so that nobody finds half of one."""
-    draft = f"{real_path}-new"
+    draft = f"{real_path}.trio-tasks-draft"
     for name in real_path, draft:  # SQLite would apply what a deleted journal has left behind to the new one.
         for suffix in "-wal", "-shm", "-journal":
             Path(name + suffix).unlink(missing_ok=True)
@@ -94,11 +95,15 @@ def migrate(db: sqlite3.Connection, version: int) -> None:
     db.executescript("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 0;")
 
 
-def checkpoint(db: sqlite3.Connection) -> None:
-    """Fold the ``-wal`` file into the main one, leaving that marked as needing it. A reader may prevent this."""
-    db.executescript(
-        "UPDATE upkeep SET needs_wal = 1; PRAGMA wal_checkpoint(TRUNCATE); UPDATE upkeep SET needs_wal = 0;"
-    )
+def checkpoint(db: sqlite3.Connection) -> bool:
+    """Fold the ``-wal`` file into the main one, leaving that marked. Return False if a reader was in the way.
+
+    The mark is then as it was, since SQLite folds in no page that has changed since that reader began.
+    """
+    db.execute("UPDATE upkeep SET needs_wal = 1")
+    _, frames, folded = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    db.execute("UPDATE upkeep SET needs_wal = 0")
+    return bool(frames == folded)
 
 
 def close(db: sqlite3.Connection, real_path: str) -> None:
@@ -106,11 +111,10 @@ def close(db: sqlite3.Connection, real_path: str) -> None:
     is_marked = False
     with contextlib.suppress(sqlite3.Error):  # A format before 2 has no mark, and the disk may be full.
         db.rollback()
+        if checkpoint(db):  # Closing folds the file in only if nobody is reading.
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    with contextlib.suppress(sqlite3.Error):
         [is_marked] = db.execute("SELECT needs_wal FROM upkeep").fetchone()
-        if is_marked:
-            db.execute("UPDATE upkeep SET needs_wal = 0")
-            is_marked = False
-        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # Closing does that only if nobody is reading.
     db.close()
     if is_marked:
         with contextlib.suppress(OSError):

@@ -15,14 +15,16 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 
+from .._model.errors import JournalError
 from .._model.ticket import Ticket
 from . import schema
-from .access import WRITERS_PATIENCE, explained, locked, read
+from .access import WRITERS_PATIENCE, explained, in_use, locked, read
 from .identity import digest
 from .records import EventName, Record
 from .threads import off_thread
 
 _MOST_WAL_BYTES = 8 * 1024 * 1024
+_TRIES_TO_MARK = 20
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 # An item's history lies in its own row, so that a change costs no second write. A record of an earlier format has
 # none, and becomes the first line of it, with no run and no time.
@@ -36,6 +38,7 @@ _FORGET = f"""
     UPDATE items SET state = 'not_sent', content = '', detail = '{{}}', fields = NULL,
         history = {_HISTORY} || printf('[%d,%.3f,"forgotten",', ?, ?) || detail || ']' || char(10)
     WHERE target = ? AND identity = ? AND state != 'not_sent'
+        AND max(1, length(history) - length(replace(history, char(10), ''))) = ?
 """
 
 
@@ -64,13 +67,16 @@ class Journal:
         with explained("open", self.path):
             if version == 0:
                 schema.create(self._real_path)
+            elif not os.access(self._real_path, os.W_OK):  # SQLite would leave a -shm file that is read-only too.
+                raise JournalError(f"cannot write the journal {self.path}: it is read-only")
             self.db = sqlite3.connect(
                 self._real_path, timeout=WRITERS_PATIENCE, isolation_level=None, check_same_thread=False
             )
             self._closing.callback(schema.close, self.db, self._real_path)
             schema.migrate(self.db, version or schema.VERSION)
-            self._checkpoint()
-            self.db.execute("BEGIN")
+            if not any(self._checkpoint() for _ in range(_TRIES_TO_MARK)):
+                raise in_use(self.path)
+            self.db.execute("BEGIN IMMEDIATE")
             values = label.encode(errors="backslashreplace").decode(), time.time()
             self._run = self.db.execute("INSERT INTO runs VALUES (NULL, ?, ?, NULL, '{}')", values).lastrowid
             self._closing.callback(self._end_run)
@@ -89,12 +95,12 @@ class Journal:
         with explained("write", self.path):
             # Only the sync goes to the thread, where each statement would have to wait for the GIL.
             self.db.execute("BEGIN")
-            self.db.executemany(_WRITE, [self._row(*one) for one in records])
             self._store_counts()
+            self.db.executemany(_WRITE, [self._row(*one) for one in records])
             await off_thread(self._sync)
 
-    def forget(self, items: Iterable[tuple[int, str]]) -> int:
-        """Let these items, by target and identity, be sent again. It is a whole run, done whole or not at all."""
+    def forget(self, items: Iterable[tuple[int, str, int]]) -> int:
+        """Let items be sent again, all or none. Each is a target, an identity, and the length of its history."""
         with explained("write", self.path):
             rows = ((self._run, time.time(), *item) for item in items)
             self.counts["not_sent"] = self.db.executemany(_FORGET, rows).rowcount
@@ -103,17 +109,22 @@ class Journal:
         return self.counts["not_sent"]
 
     def _store_counts(self) -> None:
-        self.db.execute("UPDATE runs SET counts = ? WHERE number = ?", (_encode(+self.counts), self._run))
+        """Only the latest run may write. That holds even if someone deletes the lock, and a second writer begins."""
+        query = "UPDATE runs SET counts = ? WHERE number = ? AND number = (SELECT max(number) FROM runs)"
+        if not self.db.execute(query, (_encode(+self.counts), self._run)).rowcount:
+            self.db.rollback()
+            raise JournalError(f"another process has taken over the journal {self.path}, whose lock was deleted")
 
     def _sync(self) -> None:
         self.db.commit()
         if os.path.getsize(f"{self._real_path}-wal") > self._checkpoint_at:
             self._checkpoint()
 
-    def _checkpoint(self) -> None:
-        schema.checkpoint(self.db)
+    def _checkpoint(self) -> bool:
+        is_done = schema.checkpoint(self.db)
         # If a reader was in the way, waiting for it again at each commit would hold up the run.
         self._checkpoint_at = os.path.getsize(f"{self._real_path}-wal") + _MOST_WAL_BYTES
+        return is_done
 
     def _row(self, identity: str, record: Record, line: str) -> tuple[object, ...]:
         detail = {name: value for name, value in record.detail.items() if value is not None}

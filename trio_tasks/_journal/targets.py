@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .._model.errors import JournalError, OtherCaller
 from .access import read
-from .identity import Callers, Target, is_trusted, remember_caller
+from .identity import Callers, Key, Target, is_trusted, remember_caller
 from .records import SENT
 
 
@@ -42,6 +42,11 @@ def register(db: sqlite3.Connection, number: int | None, target: Target, key: st
         db.execute("UPDATE OR REPLACE targets SET digest = ? WHERE id = ?", (target.digest, number))
     remember_caller(db, number, target, callers)
     return number
+
+
+def note_case(db: sqlite3.Connection, number: int, key: Key) -> None:
+    """The importer's key says whether it gives its values in lower case, so that a reader can find them as typed."""
+    db.execute("UPDATE targets SET ignores_case = ? WHERE id = ?", (getattr(key, "ignores_case", False), number))
 
 
 def has_target(path: str, target: Target) -> bool:

@@ -6,7 +6,7 @@ import shlex
 from collections import Counter
 from pathlib import Path
 
-from .. import Cancellation, OtherCaller, read_journal
+from .. import BatchAborted, Cancellation, OtherCaller, read_journal
 from ..importing.run.worksheet import RowItem
 from ._records import the_journal_here
 from ._run import NOTHING_SENT, OK, UNSETTLED, Service, connect
@@ -17,7 +17,7 @@ _WORDS = {
     "running": "still running",
     "ended": "ended already, and left to be collected",
     "gone": "no longer known to the service, and left alone",
-    "error": "could not be cancelled",
+    "error": "cannot be cancelled",
 }
 
 
@@ -32,11 +32,15 @@ async def cancel(service: Service, named: Path | None, *, yes: bool) -> int:
         except OtherCaller as error:
             complain(f"{error}; if it is this account's, add --journal {shlex.quote(str(path))}")
             return NOTHING_SENT
+        except BatchAborted as error:
+            complain(f"{error}; no job was cancelled")
+            return UNSETTLED
     for job in jobs:
         say(f"  {_rows_of(job)}: {_WORDS[job.state]}" + (f": {job.error}" if job.error else ""))
     counts = Counter(job.state for job in jobs)
     if counts["asked"]:
-        say(f"Asked to cancel {count(counts['asked'], 'job')}. Run the import again to learn how they ended.")
+        say(f"Asked to cancel {count(counts['asked'], 'job')}.")
+        say("Run the import again to learn how they ended. After that, --retry-failed sends their rows again.")
     elif counts["running"]:
         say(f"Nothing was changed. With --yes, {count(counts['running'], 'job')} would be cancelled.")
     elif not counts["error"]:

@@ -250,7 +250,7 @@ def show(keys: tuple[str, ...], journal: Path | None, run: int | None, report: P
 @main.command()
 @click.argument("keys", metavar="[KEY]...", nargs=-1)
 @_JOURNAL_OPTION
-@click.option("--run", type=_COUNT, metavar="N", help="The rows of this run, unless a later one has sent them again.")
+@click.option("--run", type=_COUNT, metavar="N", help="The rows that this run was the last to send.")
 @click.option("--yes", is_flag=True, help="Do it. Without this, the rows are only listed.")
 @_exits
 def forget(keys: tuple[str, ...], journal: Path | None, run: int | None, yes: bool) -> int:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
+import itertools
 import json
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -19,6 +20,7 @@ from .. import (
     JournalReader,
     JournalRecord,
     JournalRun,
+    Mask,
     OutcomeName,
     forget,
     printable,
@@ -49,6 +51,7 @@ def show(path: Path, keys: Sequence[str], run: int | None, report: Path | None) 
     with read_journal(path) as journal:
         if report:
             check_output_path(report, "the report", (".csv", ".jsonl"), path)
+            _check_is_no_input(report)
         runs = [_numbered(journal, run)] if run else []
         named, missing = _find(journal, keys)
         if run:
@@ -93,22 +96,31 @@ def forget_rows(path: Path, keys: Sequence[str], run: int | None, *, yes: bool) 
             if not run and len({record.target for record in named}) > 1:
                 raise ConfigError("these keys were sent to several services or operations; add --run N to choose one")
             for record in named if keys else journal:
-                if record.outcome != "not_sent" and (not run or _is_the_work_of(run, record)):
+                if record.outcome != "not_sent" and (not run or _last_sent_by(record) == run):
                     yield record
 
         counts = Counter[OutcomeName]()
         for record in chosen():
             counts[record.outcome] += 1
-            _list(record)
+            if not yes:  # A pipe that closes must not keep the work from being done.
+                _list(record)
         if not counts:
-            say("There is nothing to forget.")
+            say("There is nothing to forget" + (f": no such row was last sent by run {run}." if run else "."))
         elif yes:
-            say(f"Forgot {count(forget(path, chosen()))}. The next import sends them again.")
+            say(f"Forgot {count(forget(path, chosen()))}, which the next import will send again.")
         else:
             say(f"Nothing was changed. With --yes, the next import would send {count(counts.total())} again.")
     if unsettled := counts["pending"] + counts["unknown"]:
         say(f"{count(unsettled)} may still be done at the service, and would then be there twice.", "yellow")
+        say("`trio-tasks cancel` can stop a job only before its rows are forgotten.", "yellow")
     return OK
+
+
+def _check_is_no_input(report: Path) -> None:
+    """Here nobody says which file was imported, so only an earlier report is replaced."""
+    with contextlib.suppress(OSError), report.open("rb") as file:
+        if (first := file.readline(100_000)) and b'"outcome"' not in first:
+            raise ConfigError(f"the report would overwrite {report}, which is no report; give it another name")
 
 
 def _numbered(journal: JournalReader, number: int) -> JournalRun:
@@ -120,12 +132,11 @@ def _numbered(journal: JournalReader, number: int) -> JournalRun:
 
 
 def _find(journal: JournalReader, keys: Sequence[str]) -> tuple[list[JournalRecord], list[str]]:
-    """Return the records, and the keys that have none. Most profiles store a key in lower case."""
+    """Return the records, and the keys that have none."""
     records: dict[tuple[int, str], JournalRecord] = {}
     missing = []
     for key in keys:
-        spelt = unicodedata.normalize("NFC", key.strip())
-        found = journal.find(key) or journal.find(spelt) or journal.find(spelt.lower())
+        found = journal.find(key) or journal.find(key.strip())
         records |= {(record.target, record.key): record for record in found}
         if not found:
             missing.append(key)
@@ -136,10 +147,8 @@ def _changes_by(run: int, record: JournalRecord) -> list[JournalChange]:
     return [change for change in record.history if change.run == run]
 
 
-def _is_the_work_of(run: int, record: JournalRecord) -> bool:
-    """It is not, if a later run has sent the row again."""
-    is_superseded = any(change.event == "sent" and (change.run or 0) > run for change in record.history)
-    return bool(_changes_by(run, record)) and not is_superseded
+def _last_sent_by(record: JournalRecord) -> int | None:
+    return next((change.run for change in reversed(record.history) if change.event == "sent"), None)
 
 
 def _show_all(journal: JournalReader) -> None:
@@ -151,6 +160,8 @@ def _show_all(journal: JournalReader) -> None:
         say(f"These are the last {_RUNS_SHOWN} runs; --run N shows any.", "dim")
     _show_runs(runs[-_RUNS_SHOWN:])
     out.print(Text.assemble((f"{count(counts.total())}: ", "bold"), tally(dict(counts.items()))))
+    if counts["unknown"] and runs and runs[-1].is_running:
+        say("A row counts as unknown while its request is on its way.", "dim")
 
 
 def _show_runs(runs: Iterable[JournalRun]) -> None:
@@ -162,19 +173,21 @@ def _show_runs(runs: Iterable[JournalRun]) -> None:
         if run.label in ("cancel", "forget"):
             say(f"  {count(run.counts.total())}")
         else:
-            out.print(Text.assemble("  ", tally(dict(run.counts.items())) if run.counts else "no change"))
+            out.print(Text.assemble("  ", tally(dict(run.counts.items())) if run.counts else "nothing recorded"))
 
 
-def _show_history(record: JournalRecord, changes: Iterable[JournalChange]) -> None:
+def _show_history(record: JournalRecord, changes: Sequence[JournalChange]) -> None:
     say(f"{record.key}: {record.outcome.replace('_', ' ')}", STYLES[record.outcome])
-    for change in changes:
+    for change, following in itertools.zip_longest(changes, changes[1:]):
+        if following and (following.run, following.event) == (change.run, change.event) and not change.error:
+            continue  # The next line says the same, and why.
         when = f"{_local(change.at)}, run {change.run}" if change.at else f"time and run {_NOT_KNOWN}"
         what = "could not cancel its job" if change.event == "cancel" and change.error else change.event
         say(f"  {when}: {_with_reason(_WORDS.get(what, what), change.result, change.error)}")
     for warning in record.warnings:
         say(f"  warning: {warning}", "yellow")
     if record.ticket and record.ticket.url:
-        say(f"  its job: {record.ticket!r}")
+        say(f"  its job: {Mask().line(record.ticket.url)}")
 
 
 def _list(record: JournalRecord) -> None:

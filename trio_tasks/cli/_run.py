@@ -119,12 +119,14 @@ async def run(options: Options, *, advise: bool = True) -> int:
     async with _checked(options, progress) as job:
         if problem := await job.check_lookup():
             say(f"Warning: {problem}.", "yellow")
+        if options.no_wait and (chunks := job.operation.chunks) and job.plan.jobs > chunks.max_jobs:
+            say(f"Only {count(chunks.max_jobs, 'job')} may run at once, so this waits until the last is submitted.")
         counts = job.worksheet.counts(only_final=True)
         del counts["not_sent"]  # Updates, which are counted once they are sent.
         progress.begin(job.worksheet.size, counts)
         with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
             sending = SendLoop(job, progress, signals)
-            await sending.send_rows(options.limit, keep_going=options.keep_going)
+            await sending.send_rows(options.limit, _label(options), keep_going=options.keep_going)
             if job.profile.update and job.updates and job.updates.planned and not (sending.aborted or sending.received):
                 new_rows = job.worksheet.size - counts.total() - job.updates.planned
                 limit = None if options.limit is None else max(0, options.limit - new_rows)
@@ -147,6 +149,13 @@ async def run(options: Options, *, advise: bool = True) -> int:
     if sending.received:
         return 128 + sending.received[0]
     return UNSETTLED if aborted else code
+
+
+def _label(options: Options) -> str:
+    """What ``show`` calls the run. The URL's path and query may hold a token."""
+    flags = {"--no-wait": options.no_wait, "--update": options.update}
+    host = httpx.URL(options.service.url).netloc.decode()
+    return " ".join([f"import {options.file} into {host}", *filter(flags.get, flags)])
 
 
 def _finish(job: Import, options: Options, *, with_causes: bool = True, has_run: bool = False) -> int:

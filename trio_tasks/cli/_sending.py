@@ -64,7 +64,7 @@ class SendLoop:
         self.aborted: Error | None = None
         self._has_begun = False
 
-    async def send_rows(self, limit: int | None, *, keep_going: bool) -> None:
+    async def send_rows(self, limit: int | None, label: str, *, keep_going: bool) -> None:
         job, shows_reply = self._job, limit is not None
         first_rows = None if keep_going or job.plan.has_successes else FirstRows()
         # These have their outcomes already. They go first, and only to be recorded.
@@ -90,7 +90,7 @@ class SendLoop:
         # Chunks cost few requests however many rows they have, so theirs need not be held back.
         held_back = first_rows.hold_back(items, invalid) if first_rows and not job.operation.chunks else None
         try:
-            await self._drive(job.send(held_back or items), enter)
+            await self._drive(job.send(held_back or items, label), enter)
         finally:
             if held_back:
                 await held_back.aclose()

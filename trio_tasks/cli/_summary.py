@@ -152,6 +152,8 @@ def show_advice(job: Import, command: str, *, suspect_setup: bool = False, no_wa
     elif wrong := job.worksheet.failures("bad")[0] + job.worksheet.failures("refused")[0]:
         which = "the failed rows" if wrong == counts["failed"] else f"the {count(wrong, 'invalid or refused row')}"
         say(f"Correct {which} in the file and run {command} again; only those will be sent.")
+        if job.worksheet.failures("refused")[0]:
+            say("To send a row again as it is, as after a cancellation, add --retry-failed.")
     if conflicts := job.worksheet.failures("conflict")[0] + job.worksheet.failures("own conflict")[0]:
         say(
             f"{count(conflicts)} clashed with a record at the service, which may be the row's own or someone else's. "

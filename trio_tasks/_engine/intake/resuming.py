@@ -12,7 +12,7 @@ import attrs
 from ..._core.item.decisions import Rules
 from ..._http.sender import Sender
 from ..._journal import targets
-from ..._journal.access import explained
+from ..._journal.access import explained, read
 from ..._journal.history import History
 from ..._journal.identity import Callers, Key, Target, describe, target_of
 from ..._journal.storage import Journal
@@ -79,16 +79,25 @@ class Resuming:
         if self.takes_any_key and not targets.has_target(path, target):
             raise JournalError(f"the journal {path} has nothing that was sent to this URL with this operation")
         journal = None if only_reading else closing.enter_context(contextlib.closing(Journal(path)))
-        history = History(path, lambda db, version: targets.find(db, version, path, target, key, self.callers))
-        closing.callback(history.close)
-        if journal is None or (self.takes_any_key and not history.has_records):
-            return None, history
-        journal.begin_run(self.label)
-        with explained("open", path):
-            journal.target = targets.register(journal.db, history.target, target, key, self.callers)
-            journal.db.commit()
-        journal.has_records = history.has_records
-        return journal, history
+
+        def find() -> int | None:
+            if not os.path.exists(path):
+                return None
+            return read(path, lambda db, version: targets.find(db, version, path, target, key, self.callers))
+
+        number = find()
+        if self.takes_any_key and number is None:
+            journal = None
+        if journal:
+            journal.begin_run(self.label)
+            with explained("open", path):
+                journal.target = targets.register(journal.db, number, target, key, self.callers)
+                if not self.takes_any_key:
+                    targets.note_case(journal.db, journal.target, self.key)
+                journal.db.commit()
+            number = find()  # From here on no other run can write, even one that has lost its lock.
+            journal.has_records = number is not None
+        return journal, closing.enter_context(contextlib.closing(History(path, number)))
 
 
 def target_for(sender: Sender, dialect: Dialect, operation: Operation[Any, Any]) -> Target:

@@ -19,7 +19,7 @@ from ..._journal.history import History
 from ..._journal.records import from_record
 from ..._model.errors import Error, GaveUp
 from ..._model.reply import Reply
-from ...dialects import Done, Fetch, Poll, Step
+from ...dialects import Poll, Step
 from ..item import Item
 from ..limiter import JobLimiter
 from ..requests import Requests
@@ -96,13 +96,12 @@ async def keep_unread(job: Job, requests: Requests, step: Step, reply: Reply) ->
     """If a poll has seen a result that is left for a later run, store it, since that may have used the status up."""
     state = job.state
     assert isinstance(state, Accepted)
-    if not (isinstance(step, Done | Fetch) and job.ledger.journal):
+    if not (job.ledger.journal and (ending := job.endpoint.ending_to_read(step, reply))):
         return
     if job.items[0].is_only_a_ticket:  # Their secrets are not known, so the status is stored only if it must be.
         with contextlib.suppress(Error):
             await requests.poll(state.ticket)
             return
-    ending = job.endpoint.ending_of(step, reply)
     for item in job.items:
         job.ledger.advance(item, events.JobEnded(ending))
     keep_ending(job, state.ticket, ending)

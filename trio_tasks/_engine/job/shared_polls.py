@@ -20,13 +20,13 @@ from ..._core.item import verdicts
 from ..._model.errors import Error, ProtocolError
 from ..._model.reply import Reply
 from ..._model.secrets import Mask
-from ..._model.ticket import Ticket
 from ..requests import CallContext, Requests
+from ..wakes import Sleeper
 
 
 @attrs.define(eq=False)
 class _Wish:
-    ticket: Ticket
+    sleeper: Sleeper
     earliest: float
     due: float
     #: This job's part of the reply, or why there is none. None means that the job must ask by itself.
@@ -42,9 +42,9 @@ class SharedPolls:
         self._wishes: dict[_Wish, None] = {}
         self._sleep: trio.CancelScope | None = None
 
-    async def poll(self, ticket: Ticket, earliest: float, due: float) -> Reply | None:
+    async def poll(self, sleeper: Sleeper, earliest: float, due: float) -> Reply | None:
         """Return the job's status from a request made between the two times, or None if it must now ask by itself."""
-        wish = _Wish(ticket, earliest, due)
+        wish = _Wish(sleeper, earliest, due)
         self._wishes[wish] = None
         if self._sleep is None:
             self._sleep = trio.CancelScope()
@@ -73,14 +73,16 @@ class SharedPolls:
             self._sleep = None
 
     def _choose(self, now: float) -> list[_Wish]:
-        ready = [wish for wish in self._wishes if wish.earliest <= now]
+        ready = [wish for wish in self._wishes if wish.earliest <= now and not wish.sleeper.is_woken]
         chosen = heapq.nsmallest(self._endpoint.dialect.most_polled_together, ready, key=lambda wish: wish.due)
         return chosen if chosen and chosen[0].due <= now else []
 
     async def _ask(self, wishes: list[_Wish]) -> None:
         answers: list[Reply | Error | None] = [None] * len(wishes)
         if self.is_on and len(wishes) > 1:
-            dialect, tickets = self._endpoint.dialect, [wish.ticket for wish in wishes]
+            dialect, tickets = self._endpoint.dialect, [wish.sleeper.ticket for wish in wishes]
+            for wish in wishes:
+                wish.sleeper.scope = None  # A wake must not cut this short, since a status may be readable only once.
             requests = Requests(self._context)
             requests.deadline.limit = math.inf  # Each job has its own.
             try:

@@ -70,8 +70,8 @@ async def watch(job: Job, shared: SharedPolls) -> None:
                 if job.is_last_look:
                     await requests.deadline.end_now()
                 times.still_running()
-            if polls == requests.policy.max_polls:
-                await requests.deadline.end_now("1 poll" if polls == 1 else f"{polls} polls")
+            if (most := requests.policy.max_polls) == polls - sleeper.extra_polls:
+                await requests.deadline.end_now("1 poll" if most == 1 else f"{most} polls")
     finally:
         job.endpoint.wakes.remove(sleeper)
         lengths.stop_watching(job, is_over=not isinstance(job.state, Accepted))
@@ -86,16 +86,15 @@ async def _poll(job: Job, shared: SharedPolls, times: PollTimes, sleeper: Sleepe
         sleeper.ticket = state.ticket
         job.endpoint.wakes.add(sleeper)
     reply = None
-    if not sleeper.is_woken and (shared.is_on or times.due > trio.current_time()):
+    if shared.is_on and not sleeper.is_woken:
         with trio.CancelScope() as sleeper.scope:
-            if shared.is_on:
-                reply = await shared.poll(state.ticket, times.earliest, times.due)
-                job.requests.deadline.turn_at = trio.current_time()
-            if reply is None and times.due > trio.current_time():
-                sleeper.scope.deadline = times.due
-                await trio.sleep_forever()
-    if reply is None:  # A shared poll may have left before the wake came.
-        sleeper.is_woken = False
+            reply = await shared.poll(sleeper, times.earliest, times.due)
+        job.requests.deadline.turn_at = trio.current_time()
+    if reply is None and not sleeper.is_woken and times.due > trio.current_time():
+        with trio.CancelScope(deadline=times.due) as sleeper.scope:
+            await trio.sleep_forever()
+    if reply is None and sleeper.is_woken:  # A shared poll may have left before the wake came.
+        sleeper.is_woken, sleeper.extra_polls = False, sleeper.extra_polls + 1
     call = job.endpoint.dialect.poll(state.ticket)
     is_own_request = reply is None
     reply = reply or await job.requests.ask(call, Kind.POLL)

@@ -60,6 +60,7 @@ _NOT_COMPARABLE = (
 @attrs.frozen(repr=False)
 class _ColumnKey:
     column: str
+    ignores_case: bool
 
     def __call__(self, item: RowItem) -> str | None:
         return item.identity
@@ -116,7 +117,7 @@ class Import:
         self.plan = Plan()
         self._resuming: dict[str, Any] = {
             "journal": self.journal,
-            "key": _ColumnKey(profile.key) if profile.key else None,
+            "key": _ColumnKey(profile.key, not profile.key_is_case_sensitive) if profile.key else None,
             "retry_failed": options.retry_failed,
             "resend_unknown": options.resend_unknown,
             # Whoever names a journal vouches for it.
@@ -290,10 +291,9 @@ class Import:
         raise ConfigError(problem)
 
     def send(
-        self, items: Iterable[RowItem] | AsyncIterable[RowItem]
+        self, items: Iterable[RowItem] | AsyncIterable[RowItem], label: str
     ) -> AbstractAsyncContextManager[Batch[RowItem, Any]]:
         most, wait = self.profile.limits.max_in_flight, not self._options.no_wait
-        label = f"import {self.file}" + ("" if wait else " --no-wait")
         return self.client.map(self.operation, items, max_in_flight=most, wait=wait, label=label, **self._resuming)
 
     def enter(self, outcome: Outcome[RowItem, Any], item: RowItem, *, is_final: bool = False) -> OutcomeName:
