@@ -105,3 +105,13 @@ async def test_a_service_that_answers_no_poll_is_soon_given_up_on(autojump_clock
         with pytest.raises(BatchAborted, match="no job could be polled"):
             await client.cancel_all(ONE, journal)
     assert trio.current_time() < 100
+
+
+async def test_ctrl_c_arrives_bare(autojump_clock, bulk, client, journal):
+    async def interrupt(request, serve):
+        raise KeyboardInterrupt
+
+    await leave(client, 2, journal)
+    bulk.inject("poll", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        await client.cancel_all(ONE, journal)

@@ -50,41 +50,40 @@ class Cancellation:
 
 async def cancel_all(endpoint: Endpoint, policy: Policy, resuming: Resuming, *, dry_run: bool) -> list[Cancellation]:
     done: list[Cancellation] = []
-    raised: list[BaseException] = []
-
-    def stop(error: BaseException) -> None:
-        raised.append(error)  # To leave bare, and not in the nursery's group.
-        workers.cancel_scope.cancel()
 
     async def work(jobs: Iterator[Job]) -> None:
-        try:
-            for job in jobs:
-                done.append(await _deal_with(job, dry_run=dry_run))
-                is_down = endpoint.gate.served_from == -math.inf and len(done) >= tuning.CONTROLS
-                if is_down and done[-1].state == "error" and done[-1].error:
-                    raise recast(done[-1].error, BatchAborted, f"no job could be polled: {done[-1].error.message}")
-        except Exception as error:
-            stop(error)
+        for job in jobs:
+            done.append(last := await _deal_with(job, dry_run=dry_run))
+            is_down = endpoint.gate.served_from == -math.inf and len(done) >= tuning.CONTROLS
+            if is_down and last.state == "error" and last.error:
+                raise recast(last.error, BatchAborted, f"no job could be polled: {last.error.message}")
 
     async with resuming.open(endpoint, only_reading=dry_run) as (journal, history):
         assert history
         ledger = Ledger(0, resuming.rules(endpoint), Clock(), journal, endpoint.sender.credentials.values, None)
-        flow = endpoint.governor.open_flow(endpoint.gate, lambda _: None, is_batch=True)
+        flow = endpoint.governor.open_flow(endpoint.gate, _ignore, is_batch=True)
         policy = policy if states_a_deadline(policy) else attrs.evolve(policy, give_up_after=_PATIENCE)
         context = CallContext(endpoint, policy, flow, functools.partial(ledger.mask, []))
-        batch = BatchContext(context, ledger, Grace(policy.request_timeout), stop, stop)
-        jobs = jobs_left_in(history, batch)
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(ledger.keep, stop)
-            try:
-                async with trio.open_nursery() as workers:
-                    for _ in range(_AT_ONCE):
-                        workers.start_soon(work, jobs)
-            finally:
-                ledger.close(GaveUp("stopped"))
-    if raised:
-        raise raised[0]
+        jobs = jobs_left_in(history, BatchContext(context, ledger, Grace(policy.request_timeout), _ignore, _ignore))
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(ledger.keep, _ignore)  # Each job learns of a failed write by itself.
+                try:
+                    async with trio.open_nursery() as workers:
+                        for _ in range(_AT_ONCE):
+                            workers.start_soon(work, jobs)
+                finally:
+                    ledger.close(GaveUp("stopped"))
+        except BaseExceptionGroup as group:
+            first: BaseException = group.split(trio.Cancelled)[1] or group
+            while isinstance(first, BaseExceptionGroup):
+                first = first.exceptions[0]
+            raise first from first.__cause__
     return sorted(done, key=lambda one: one.keys)
+
+
+def _ignore(_: object) -> None:
+    pass
 
 
 async def _deal_with(job: Job, *, dry_run: bool) -> Cancellation:

@@ -1,7 +1,7 @@
 """Who may use a journal's file: one writer, and any number of readers.
 
-*A reader leaves no trace.* It is connected only for the length of one short query, so it cannot keep the writer from
-folding the ``-wal`` file in. Nor does it create that file, whose absence is how an incomplete copy is noticed.
+*A reader leaves no trace.* It holds the file only for the length of one short query, so it cannot keep the writer
+from folding the ``-wal`` file in. Nor does it create that file, whose absence shows a copy to be incomplete.
 """
 
 from __future__ import annotations
