@@ -1,6 +1,5 @@
 """Time and peak memory of `show`, and of iterating over a journal, at two sizes."""
 
-import os
 import statistics
 import subprocess
 import sys
@@ -16,14 +15,19 @@ from trio_tasks._journal.storage import Journal
 from .harness import table
 
 SIZES, ROUNDS = (1000, 1_000_000), 5
-ITERATE = "import sys, trio_tasks; assert sum(1 for _ in trio_tasks.read_journal(sys.argv[1])) == int(sys.argv[2])"
+# The peak is the child's own: the one that getrusage gives would begin at its parent's.
+ITERATE = """
+import re, sys, trio_tasks
+assert sum(1 for _ in trio_tasks.read_journal(sys.argv[1])) == int(sys.argv[2])
+print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+"""
 
 
 async def write(path, rows):
     """Through the real writer, with the three changes that a row has. Importing a million would take much longer."""
     journal = Journal(path)
     journal.begin_run("benchmark")
-    journal.db.executescript("INSERT INTO targets VALUES (0, '', '')")
+    journal.db.executescript("INSERT INTO targets VALUES (0, '', '', 0)")
     for number in range(rows):
         key = f"user{number * 7919 % rows}"
         record = Record(
@@ -38,10 +42,8 @@ async def write(path, rows):
 
 def measure(*arguments):
     start = time.perf_counter()
-    child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    output = subprocess.check_output([sys.executable, *map(str, arguments)])
+    return time.perf_counter() - start, output
 
 
 def main():
@@ -60,7 +62,7 @@ def main():
             "show one row, seconds": show("user567"),
             "show the counts, seconds": show(),
             "iterate, seconds": seconds,
-            "iterate, peak MiB": peaks,
+            "iterate, peak MiB": [int(peak) / 1024 for peak in peaks],
         }
     table(
         "Reading a journal",

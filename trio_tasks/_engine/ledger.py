@@ -102,9 +102,9 @@ class Ledger:
         self._taken = self._replayed = 0
         self._counts = Counter[type]()
         self._is_closed = False
-        # The commit that is gathering: what is set once it is done, and the outcomes that wait for it.
-        self._next_commit: trio.Event | None = None
-        self._last_commit: trio.Event | None = None
+        # The tasks that wait for the commit which is gathering, and for the latest one that is not done.
+        self._next_commit: list[trio.lowlevel.Task] | None = None
+        self._last_commit: list[trio.lowlevel.Task] | None = None
         self._awaiting_commit: list[Item] = []
         self._writer = trio.lowlevel.ParkingLot()
 
@@ -208,15 +208,15 @@ class Ledger:
             self.journal.counts[item.counted_as] += 1
         self.journal.write(item.identity, item.record, event)
         if self._next_commit is None:
-            self._next_commit = self._last_commit = trio.Event()
+            self._next_commit = self._last_commit = []
             self._writer.unpark()
         return True
 
     async def on_disk(self) -> None:
         """Wait until all that has been recorded is on disk, or raise `JournalError`. This cannot be cancelled."""
-        if self._last_commit is not None and not self._last_commit.is_set():
-            with trio.CancelScope(shield=True):
-                await self._last_commit.wait()
+        if self._last_commit is not None:  # A shield and an event would cost more than the write does.
+            self._last_commit.append(trio.lowlevel.current_task())
+            await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
         if self.journal_error:
             raise JournalError(self.journal_error.message)
 
@@ -228,7 +228,7 @@ class Ledger:
                     await self._writer.park()
                     continue
                 assert self.journal
-                committed, self._next_commit = self._next_commit, None
+                waiting, self._next_commit = self._next_commit, None
                 items, self._awaiting_commit = self._awaiting_commit, []
                 try:
                     if self.journal_error is None:
@@ -237,7 +237,10 @@ class Ledger:
                     reason = str(error) if isinstance(error, JournalError) else f"cannot write the journal: {error}"
                     self.journal_error = JournalError(reason)
                     on_error(self.journal_error)
-                committed.set()
+                if self._last_commit is waiting:
+                    self._last_commit = None
+                for task in waiting:
+                    trio.lowlevel.reschedule(task)
                 for item in items:
                     self._send_channel.send_nowait(item)
 

@@ -54,7 +54,7 @@ class Journal:
         self.target, self.has_records = 0, False
         #: The items that this run has changed, by the outcome that it has left them with.
         self.counts = Counter[str]()
-        self._unwritten: list[tuple[str, Record, str]] = []
+        self._unwritten: list[tuple[str, Record, EventName | None]] = []
         # All the items of a chunk refer to one copy of its ticket.
         self._share = functools.lru_cache(maxsize=64)(self._store_ticket)
         self._closing = contextlib.ExitStack()
@@ -83,20 +83,17 @@ class Journal:
 
     def write(self, identity: str, record: Record, event: EventName | None) -> None:
         """Set an item's record, and add the event to its history. It reaches the disk with the next `commit`."""
-        line = ""
-        if event:
-            detail = f",{_encode({'error': record.detail['error']})}" if "error" in record.detail else ""
-            line = f'[{self._run},{time.time():.3f},"{event}"{detail}]\n'
-        self._unwritten.append((identity, record, line))
+        self._unwritten.append((identity, record, event))
 
     async def commit(self) -> None:
         """Put all that was written on the disk, with one sync, or raise `JournalError`. This cannot be cancelled."""
         records, self._unwritten = self._unwritten, []
+        run_and_time = f"{self._run},{time.time():.3f}"
         with explained("write", self.path):
             # Only the sync goes to the thread, where each statement would have to wait for the GIL.
             self.db.execute("BEGIN")
             self._store_counts()
-            self.db.executemany(_WRITE, [self._row(*one) for one in records])
+            self.db.executemany(_WRITE, [self._row(run_and_time, *one) for one in records])
             await off_thread(self._sync)
 
     def forget(self, items: Iterable[tuple[int, str, int]]) -> int:
@@ -126,10 +123,12 @@ class Journal:
         self._checkpoint_at = os.path.getsize(f"{self._real_path}-wal") + _MOST_WAL_BYTES
         return is_done
 
-    def _row(self, identity: str, record: Record, line: str) -> tuple[object, ...]:
+    def _row(self, run_and_time: str, identity: str, record: Record, event: EventName | None) -> tuple[object, ...]:
         detail = {name: value for name, value in record.detail.items() if value is not None}
         if ticket := detail.get("ticket"):
             detail["ticket"] = self._share(ticket) if "position" in detail else ticket.to_json()
+        error = f",{_encode({'error': detail['error']})}" if "error" in detail else ""
+        line = f'[{run_and_time},"{event}"{error}]\n' if event else ""
         return self.target, identity, record.state, record.content, _encode(detail), line
 
     def _store_ticket(self, ticket: Ticket) -> str:
