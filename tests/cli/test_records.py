@@ -95,6 +95,7 @@ def test_what_is_shown_is_masked_and_stays_text(command, offline, service):
     for arguments in ["=1+1\x1b[2J", "[bold]x"], ["--run", 1]:
         output = offline("show", *arguments).output
         assert ("\x1b" in output, "hunter2" in output, "[bold]x" in output) == (False, False, True)
+        assert "=1+1\\x1b[2j: failed" in output
     for name in ["r.csv", "r.jsonl"] * 2:
         assert offline("show", "--report", name).exit_code == 0
         assert Path(name).stat().st_mode & 0o077 == 0

@@ -71,10 +71,15 @@ async def test_a_passing_fault_is_borne_and_a_refusal_is_recorded(autojump_clock
 
 async def test_the_record_says_so_before_the_request_leaves(autojump_clock, bulk, client, journal):
     await leave(client, 1, journal)
-    bulk.inject("fetch", faults.stall(), times=math.inf)
-    with trio.move_on_after(5):
-        await client.cancel_all(ONE, journal)
-    assert next(iter(read_journal(journal))).history[-1].event == "cancel"
+    last = []
+
+    async def look(request, serve):
+        last.append(next(iter(read_journal(journal))).history[-1].event)
+        return serve()
+
+    bulk.inject("fetch", look)
+    await client.cancel_all(ONE, journal)
+    assert last == ["cancel"]
 
 
 async def test_a_dialect_that_cannot_cancel_says_so(autojump_clock, service, journal):

@@ -75,3 +75,20 @@ async def test_a_lost_job_is_not_repeated_while_those_beside_it_may_still_run(au
     async with connect(service) as client:
         outcomes = await collect(client, people(3), attrs.evolve(create_user, exists="code == `409`"), wait=False)
     assert (kinds(outcomes).count(Unknown), len(service.jobs)) == (1, 3)
+
+
+async def test_nor_by_the_next_call_that_does_not_wait(autojump_clock, journal):
+    service, operation = FakeDirectory(duration=500, unique=True), attrs.evolve(create_user, exists="code == `409`")
+    service.inject("submit", faults.drop())
+    for _ in range(2):
+        async with connect(service) as client:
+            await collect(client, people(3), operation, journal=journal, wait=False)
+    assert len(service.jobs) == 3
+
+
+async def test_the_record_of_a_job_that_is_left_again_stays_as_it_is(autojump_clock, journal):
+    service = Bulk()
+    await run(service, 1, journal, policy=Policy(max_polls=1))
+    await run(service, 1, journal, wait=False)
+    [record] = read_journal(journal)
+    assert (record.run, "gave up after 1 poll" in str(record.error)) == (1, True)
