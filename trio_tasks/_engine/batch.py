@@ -23,7 +23,7 @@ from .._journal.storage import Journal
 from .._model.errors import BatchAborted, Error, GaveUp, recast
 from .._model.events import AroundJob, Event, Waiting
 from .._model.outcomes import Outcome, Pending
-from .._model.policy import Policy, states_a_deadline
+from .._model.policy import Policy, states_a_deadline, with_default_deadline
 from .._model.ticket import Ticket
 from .endpoint import Endpoint
 from .intake.admission import Admission
@@ -61,9 +61,7 @@ class Batch(Generic[In, Out]):
 
     def __init__(self, order: Order, journal: Journal | None, history: History | None) -> None:
         endpoint, is_batch = order.endpoint, order.max_in_flight is not None
-        self._order, self._policy = order, order.policy
-        if endpoint.operation.give_up_after and not states_a_deadline(order.policy):
-            self._policy = attrs.evolve(order.policy, give_up_after=endpoint.operation.give_up_after)
+        self._order, self._policy = order, with_default_deadline(order.policy, endpoint.operation.give_up_after)
         self._admission = admission = Admission(endpoint, order.resuming, history, order.ticket)
         self._limits = limits_for(endpoint, order.max_in_flight, order.goal)
         credentials, emit = endpoint.sender.credentials.values, self._emit if order.hooks else None

@@ -18,7 +18,7 @@ from .._core import tuning
 from .._core.item import verdicts
 from .._core.item.states import Accepted
 from .._model.errors import BatchAborted, Error, GaveUp, recast
-from .._model.policy import Policy, states_a_deadline
+from .._model.policy import Policy, with_default_deadline
 from .._model.reply import Reply
 from .._model.ticket import Ticket
 from ..dialects import Poll
@@ -62,7 +62,7 @@ async def cancel_all(endpoint: Endpoint, policy: Policy, resuming: Resuming, *, 
         assert history
         ledger = Ledger(0, resuming.rules(endpoint), Clock(), journal, endpoint.sender.credentials.values, None)
         flow = endpoint.governor.open_flow(endpoint.gate, _ignore, is_batch=True)
-        policy = policy if states_a_deadline(policy) else attrs.evolve(policy, give_up_after=_PATIENCE)
+        policy = with_default_deadline(policy, _PATIENCE)
         context = CallContext(endpoint, policy, flow, functools.partial(ledger.mask, []))
         jobs = jobs_left_in(history, BatchContext(context, ledger, Grace(policy.request_timeout), _ignore, _ignore))
         try:

@@ -38,3 +38,9 @@ class Policy:
 
 def states_a_deadline(policy: Policy) -> bool:
     return not isinstance(policy.give_up_after, _Unstated)
+
+
+def with_default_deadline(policy: Policy, seconds: float | None) -> Policy:
+    if seconds and not states_a_deadline(policy):
+        return attrs.evolve(policy, give_up_after=seconds)
+    return policy
