@@ -36,6 +36,17 @@ class Backend(httpx.AsyncBaseTransport):
         return httpx.Response(200, json={**head, "choices": [choice], "usage": usage})
 
 
+class Half(httpx.AsyncByteStream):
+    """The first half of a body, and then a kill. With `content=`, httpx would hide the generator from `serve`."""
+
+    def __init__(self, content, kill):
+        self.content, self.kill = content, kill
+
+    async def __aiter__(self):
+        yield self.content[: len(self.content) // 2]
+        self.kill()
+
+
 class Killer(httpx.AsyncBaseTransport):
     """Passes requests on to ogx, and kills the import at the first whose method and path fit `moment`."""
 
@@ -43,30 +54,28 @@ class Killer(httpx.AsyncBaseTransport):
         self.upstream, self.moment, self.process, self.polled = upstream, None, None, set()
 
     async def handle_async_request(self, request):
-        when, method, path = self.moment or (None, None, None)
+        # Both chunks may be due at once, and the slower must not kill the next run.
+        process, (when, method, path) = self.process, self.moment or (None, None, None)
+
+        def kill():
+            process.kill()
+            raise httpx.ReadError("killed")
+
         is_due = request.method == method and path in request.url.path
         if is_due and when == "once both are polled":
             self.polled.add(request.url.path)
             is_due, when = len(self.polled) == 2, "before"
         if is_due and when == "before":
-            self.kill()
+            kill()
         async with httpx.AsyncClient(base_url=self.upstream, timeout=120, verify=False, trust_env=False) as http:
             headers = {"content-type": request.headers.get("content-type", "application/json")}
             path = request.url.raw_path.decode()
             reply = await http.request(request.method, path, content=request.content, headers=headers)
         if is_due and when == "after":
-            self.kill()
-
-        async def half():
-            yield reply.content[: len(reply.content) // 2]
-            self.kill()
-
-        return httpx.Response(reply.status_code, content=half() if is_due else reply.content)
-
-    def kill(self):
-        self.moment = None
-        self.process.kill()
-        raise httpx.ReadError("killed")
+            kill()
+        if is_due:
+            return httpx.Response(reply.status_code, stream=Half(reply.content, kill))
+        return httpx.Response(reply.status_code, content=reply.content)
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +116,7 @@ def run_through_kills(ogx, folder, vendor, moments, count=COUNT):
             assert result.returncode == -9, result.stdout + result.stderr
             questions[f"r{number}"] = "edited"
         write()
+        killer.moment = None
         cli(*command)
     report = read_report(folder / "report.jsonl")
     assert (len(report), max(backend.runs.values(), default=1)) == (count, 1)

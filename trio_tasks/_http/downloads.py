@@ -16,6 +16,7 @@ import httpx
 import trio
 
 from .._model.errors import NetworkError, ProtocolError
+from .._transport.connection import parts_of
 from .bodies import PIECE
 
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,18})-\d+/(\d{1,18}|\*)")
@@ -107,9 +108,10 @@ class Download:
         if response.is_stream_consumed:
             self._received += file.write(response.content)
             return
-        async for piece in response.aiter_raw():
-            self._received += file.write(piece)
-            on_progress()
+        async with parts_of(response.stream) as parts:
+            async for part in parts:
+                self._received += file.write(part)
+                on_progress()
 
 
 async def _unpack(packed: IO[bytes], file: IO[bytes], on_progress: Callable[[], None]) -> None:

@@ -17,6 +17,7 @@ import httpx
 from .._model.errors import BadLink, Busy, Error, NetworkError, ProtocolError, TooLarge, Unreachable
 from .._model.reply import Reply
 from .._model.secrets import bare_urls
+from .._transport.connection import parts_of
 from .bodies import PIECE, Content, Uploading
 from .compression import inflate
 from .credentials import Credentials
@@ -282,14 +283,12 @@ class Sender:
             _sending.reset(sending)
 
     async def _read(self, response: httpx.Response) -> bytes:
-        assert isinstance(response.stream, httpx.AsyncByteStream)
         body = bytearray()
-        parts = aiter(response.stream)
-        async for part in parts:
-            body += part
-            if len(body) > self.max_reply_bytes:
-                await getattr(parts, "aclose", response.aclose)()
-                break
+        async with parts_of(response.stream) as parts:
+            async for part in parts:
+                body += part
+                if len(body) > self.max_reply_bytes:
+                    break
         return bytes(body)
 
     def _decoded(self, body: bytes, fields: Mapping[str, str]) -> bytes:

@@ -7,7 +7,7 @@ is closed, so that no request can be given another's reply.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, Self, TypeVar
 
 import httpx
@@ -34,6 +34,18 @@ async def _timed(seconds: float, error: type[httpx.TimeoutException], work: Awai
     with trio.move_on_after(seconds):
         return await work
     raise error(f"no progress for {seconds:g} s")
+
+
+@contextlib.asynccontextmanager
+async def parts_of(body: httpx.SyncByteStream | httpx.AsyncByteStream) -> AsyncIterator[AsyncIterator[bytes]]:
+    """Read a body, and perhaps not to its end. Most of httpx's are generators, which must not be left half read."""
+    assert isinstance(body, httpx.AsyncByteStream)
+    parts = aiter(body)
+    try:
+        yield parts
+    finally:
+        if isinstance(parts, AsyncGenerator):
+            await parts.aclose()
 
 
 class Exchange(httpx.AsyncByteStream):
@@ -92,17 +104,12 @@ class Exchange(httpx.AsyncByteStream):
         sending = trio.Lock()
 
         async def send_body() -> None:
-            assert isinstance(request.stream, httpx.AsyncByteStream)
-            parts = aiter(request.stream)
-            try:
+            async with parts_of(request.stream) as parts:
                 async for part in parts:
                     async with sending:
                         await self._send(encoder.encode(part))
                     if not self._socket.is_sending:
                         return
-            finally:
-                if isinstance(parts, AsyncGenerator):
-                    await parts.aclose()
             async with sending:
                 await self._send(encoder.end())
 

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import math
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 
 import h11
 import httpx
@@ -74,17 +74,26 @@ async def _converse(
                 headers=list(head.headers),
                 content=bytes(body),
             )
-            response = await service.handle_async_request(request)
-            start = h11.Response(
-                status_code=response.status_code, headers=response.headers.raw, reason=response.reason_phrase
-            )
-            data = connection.send(start)
-            if isinstance(response.stream, httpx.ByteStream):
-                data += connection.send(h11.Data(b"".join(response.stream))) if head.method != b"HEAD" else b""
-            else:
-                assert isinstance(response.stream, httpx.AsyncByteStream)
-                async for part in response.stream:
-                    await stream.send_all(data + connection.send(h11.Data(part)))
-                    data = b""
-            await stream.send_all(data + connection.send(h11.EndOfMessage()))
+            async with contextlib.aclosing(await service.handle_async_request(request)) as response:
+                await _reply(stream, connection, response, is_head=head.method == b"HEAD")
             connection.start_next_cycle()
+
+
+async def _reply(
+    stream: trio.abc.Stream, connection: h11.Connection, response: httpx.Response, *, is_head: bool
+) -> None:
+    start = h11.Response(status_code=response.status_code, headers=response.headers.raw, reason=response.reason_phrase)
+    data = connection.send(start)
+    if isinstance(response.stream, httpx.ByteStream):
+        data += b"" if is_head else connection.send(h11.Data(b"".join(response.stream)))
+    else:
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        parts = aiter(response.stream)
+        try:
+            async for part in parts:
+                await stream.send_all(data + connection.send(h11.Data(part)))
+                data = b""
+        finally:
+            if isinstance(parts, AsyncGenerator):  # The client may have hung up with it half read.
+                await parts.aclose()
+    await stream.send_all(data + connection.send(h11.EndOfMessage()))
