@@ -191,6 +191,17 @@ def test_jobs_are_left_then_cancelled_then_collected(command, offline, monkeypat
     assert "  TIME, run 4: asked to cancel its job" in timeless(offline("show", "n0"))
 
 
+def test_an_import_says_that_a_pending_row_has_left_the_file(command, service):
+    sheet("ada,a@b", "bob,b@b")
+    assert "other pending" not in command(service, "import", "a.csv", "--no-wait").output
+    sheet("bob,b@b")
+    result = command(service, "import", "a.csv")
+    assert (result.exit_code, "The journal has 1 other pending row," in result.output) == (0, True)
+    sheet("ada,a@b")
+    assert "other pending" not in command(service, "import", "a.csv").output
+    assert (names(service), read_journal(next(Path().glob("*.journal"))).counts()) == (["ada", "bob"], {"succeeded": 2})
+
+
 def test_no_wait_exits_with_0_once_all_has_succeeded(command, service):
     sheet("ada,a@b")
     assert [command(service, "import", "a.csv", *more).exit_code for more in (["--no-wait"], []) * 2] == [3, 0, 0, 0]

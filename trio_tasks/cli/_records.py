@@ -26,7 +26,7 @@ from .. import (
     printable,
     read_journal,
 )
-from ._report import check_output_path, write_table
+from ._report import REPORT_SUFFIXES, check_output_path, write_table
 from ._run import OK, SOME_FAILED, UNSETTLED
 from ._terminal import STYLES, complain, count, out, say, tally
 
@@ -50,7 +50,7 @@ def the_journal_here() -> Path:
 def show(path: Path, keys: Sequence[str], run: int | None, report: Path | None) -> int:
     with read_journal(path) as journal:
         if report:
-            check_output_path(report, "the report", (".csv", ".jsonl"), path)
+            check_output_path(report, "the report", REPORT_SUFFIXES, path)
             _check_is_no_input(report)
         runs = [_numbered(journal, run)] if run else []
         named, missing = _find(journal, keys)

@@ -19,6 +19,7 @@ from ..importing.run.disks import TemporaryFolderError
 from ..importing.run.importer import Import
 from ..importing.run.worksheet import ReportLine, RowItem
 
+REPORT_SUFFIXES = ".csv", ".jsonl"
 _LONGEST_CELL = 32_000  # Excel breaks a row at a cell of 32,768 characters.
 Reject = tuple[dict[str, Any], str]
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")

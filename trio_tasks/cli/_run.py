@@ -20,9 +20,9 @@ from ..importing.run.disks import TemporaryFolderError
 from ..importing.run.importer import Import, ImportOptions
 from ..importing.run.worksheet import Worksheet
 from ._progress import Progress
-from ._report import check_output_path, write_rejects, write_report
+from ._report import REPORT_SUFFIXES, check_output_path, write_rejects, write_report
 from ._sending import AllAlike, SendLoop
-from ._summary import explain_other_caller, show_advice, show_dry_run, show_start, show_summary
+from ._summary import explain_other_caller, show_advice, show_dry_run, show_other_pending_rows, show_start, show_summary
 from ._terminal import complain, count, err, say
 from ._tokens import TokenOptions
 
@@ -71,7 +71,7 @@ async def _checked(options: Options, progress: Progress | None = None) -> AsyncI
             job = Import(options, client, worksheet)
             taken = [options.file.path, job.journal]
             if options.report:
-                check_output_path(options.report, "the report", (".csv", ".jsonl"), *taken)
+                check_output_path(options.report, "the report", REPORT_SUFFIXES, *taken)
                 taken.append(options.report)
             if options.rejects:
                 check_output_path(
@@ -144,6 +144,7 @@ async def run(options: Options, *, advise: bool = True) -> int:
             )
         elif aborted:
             complain(f"stopped early: {aborted}")
+        show_other_pending_rows(job)
         if advise:
             show_advice(job, "the same command", suspect_setup=is_alike, no_wait=options.no_wait)
     if sending.received:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import re
@@ -13,7 +14,7 @@ from typing import Any
 import httpx
 from rich.text import Text
 
-from .. import Error, Mask, Outcome, Succeeded
+from .. import Error, JournalError, Mask, Outcome, Succeeded, read_journal
 from ..importing.run.importer import Import
 from ..importing.run.worksheet import FailureKind, ReportLine, RowItem
 from ._terminal import STYLES, complain, count, err, out, say, tally
@@ -137,6 +138,15 @@ def show_summary(job: Import, *, with_causes: bool = True, has_run: bool = False
             say(f"  {rows:,} {meaning}", "yellow")
             _show_examples(rows, examples)
     _show_changed(job)
+
+
+def show_other_pending_rows(job: Import) -> None:
+    """A row that has left the file is never polled, and the service may forget what was paid for."""
+    with contextlib.suppress(JournalError):  # The run has said what is wrong with it.
+        others = read_journal(job.journal).counts()["pending"] - job.worksheet.counts()["pending"]
+        if others > 0:
+            say(f"The journal has {count(others, 'other pending row')}, which this import does not collect.", "yellow")
+            say("Import the file that has them. `trio-tasks show --report` writes every row's key and outcome.")
 
 
 def show_advice(job: Import, command: str, *, suspect_setup: bool = False, no_wait: bool = False) -> None:
