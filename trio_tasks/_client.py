@@ -21,7 +21,7 @@ import trio
 from ._core.governor.gate import Gate
 from ._engine.batch import Batch, Order, cancel_submitted, open_batch
 from ._engine.cancel_all import Cancellation, cancel_all
-from ._engine.endpoint import Endpoint
+from ._engine.endpoint import Endpoint, KeptFindings
 from ._engine.intake.admission import Admission
 from ._engine.intake.preview import Preview, previews
 from ._engine.intake.resuming import Resuming, target_for
@@ -65,8 +65,10 @@ def _hooks(on_event: Callable[[Event], object] | None) -> list[Callable[[Event],
     return [on_event] if on_event else []
 
 
-def _shared_by_calls(method: str, path: str, max_jobs: int | None) -> tuple[Any, ...]:
-    """Make the last fields of an `Endpoint`."""
+def _shared_by_calls(
+    method: str, path: str, max_jobs: int | None
+) -> tuple[Gate, Lengths, KeptFindings, JobLimiter | None]:
+    """Make the last fields of an `Endpoint`. The method and the path only tell operations apart, for a cache."""
     return (
         Gate(),
         Lengths(),

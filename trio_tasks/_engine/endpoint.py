@@ -6,7 +6,7 @@ import base64
 import functools
 from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 import attrs
 import cattrs
@@ -36,6 +36,8 @@ from .lengths import Lengths
 from .limiter import JobLimiter
 from .wakes import Wakes
 
+KeptFindings: TypeAlias = Callable[[Hashable], tuple[trio.Lock, list[Finding]]]
+
 
 @attrs.frozen
 class Endpoint:
@@ -50,7 +52,7 @@ class Endpoint:
     gate: Gate
     lengths: Lengths
     #: What was read of the last few chunks that were waited for.
-    kept_findings: Callable[[Hashable], tuple[trio.Lock, list[Finding]]]
+    kept_findings: KeptFindings
     #: Caps the unfinished jobs, where the operation takes chunks.
     max_jobs: JobLimiter | None
 

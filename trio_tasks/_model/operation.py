@@ -144,7 +144,9 @@ class Operation(Generic[In, Out]):
     #: name you may give a function that says of a field's name whether it is secret.
     secrets: SecretNames = attrs.field(default=frozenset(), converter=_names, kw_only=True)
     #: Whether sending twice is harmless. By default that is so for GET, PUT and DELETE.
-    idempotent: bool = attrs.field(default=attrs.Factory(lambda self: self.method in _IDEMPOTENT, True), kw_only=True)
+    idempotent: bool = attrs.field(
+        default=attrs.Factory(lambda self: self.method in _IDEMPOTENT, takes_self=True), kw_only=True
+    )
     #: The header in which the service takes an idempotency key, which makes a resend safe.
     idempotency_header: str | None = attrs.field(default=None, validator=token, kw_only=True)
     #: Or the field of the form or the JSON, with dots for nesting, that takes one. A chunk's is beside its items.

@@ -88,8 +88,12 @@ class Transport(httpx.AsyncBaseTransport):
         now = trio.current_time()
         if self._last_sweep < now - _IDLE_SECONDS:
             self._close_idle_before(now - _IDLE_SECONDS)
-        idle = self._idle.get(origin)
-        return idle.pop()[1] if idle and idle[-1][0] >= now - max_idle else None
+        if idle := self._idle.get(origin):
+            since, stream = idle[-1]
+            if since >= now - max_idle:
+                idle.pop()
+                return stream
+        return None
 
     def _close_idle_before(self, cutoff: float) -> None:
         self._last_sweep = trio.current_time()

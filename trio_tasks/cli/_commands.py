@@ -135,7 +135,12 @@ _JOURNAL_OPTION = click.option("--journal", type=_FILE, help="The journal.  [def
 
 
 def _with(*options: Callable[[Any], Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    return lambda command: functools.reduce(lambda decorated, option: option(decorated), reversed(options), command)
+    def add_options(command: Callable[..., None]) -> Callable[..., None]:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return add_options
 
 
 def _take_service(given: dict[str, Any], *, needs_secret: bool) -> _run.Service:

@@ -3,10 +3,12 @@
 import time
 
 import attrs
+import httpx
 import pytest
 import trio
 
 from trio_tasks import AlreadyExists, ConfigError, Failed, Lookup, Operation, Pending, Policy, Succeeded, Unknown
+from trio_tasks.dialects import Http
 from trio_tasks.testing import FakeDirectory, faults
 from trio_tasks.users import NewUser, create_user
 
@@ -26,6 +28,16 @@ def gist(outcome):
     if isinstance(outcome, Failed) and isinstance(outcome.error, AlreadyExists):
         return "ours" if outcome.error.may_be_ours else "theirs"
     return type(outcome)
+
+
+async def test_a_duplicate_is_known_in_a_failure_that_a_303_leads_to(autojump_clock):
+    def answer(request):
+        if request.method == "POST":
+            return httpx.Response(303, headers={"Location": "/out"})
+        return httpx.Response(200, json={"status": "failed", "error": {"code": "taken", "message": "it is in use"}})
+
+    operation = attrs.evolve(create_user, exists="error.code == 'taken'")
+    assert gist(await outcome_of(answer, operation=operation, dialect=Http())) == "theirs"
 
 
 async def test_a_key_that_existed_is_not_ours(autojump_clock, service, journal):

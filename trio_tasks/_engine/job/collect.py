@@ -124,10 +124,7 @@ async def _result(job: Job, ticket: Ticket, ending: Ending) -> tuple[Any, Any, s
     operation = job.endpoint.operation
     if operation.retrieve:
         value = await operation.retrieve(Retrieval(job, ticket, ending))
-        try:
-            return value, job.ledger.journal and json.loads(json.dumps(job.endpoint.converter.unstructure(value))), None
-        except (TypeError, ValueError) as error:
-            raise ProtocolError(f"the journal cannot store what retrieve returned: {error}") from None
+        return value, _storable(job, value) if job.ledger.journal else None, None
     if operation.returns is None:
         return None, None, None
     data, marker = await result_of(job, ending)
@@ -137,6 +134,13 @@ async def _result(job: Job, ticket: Ticket, ending: Ending) -> tuple[Any, Any, s
         if data is None:
             raise ProtocolError(NO_RESULT) from None
         raise
+
+
+def _storable(job: Job, value: Any) -> Any:
+    try:
+        return json.loads(json.dumps(job.endpoint.converter.unstructure(value)))
+    except (TypeError, ValueError) as error:
+        raise ProtocolError(f"the journal cannot store what retrieve returned: {error}") from None
 
 
 def _warnings(job: Job, ending: Ending) -> tuple[str, ...]:

@@ -6,8 +6,6 @@ leaves no more jobs in doubt than there were requests in flight.
 
 from __future__ import annotations
 
-import uuid
-
 import attrs
 import trio
 
@@ -19,54 +17,38 @@ from ..._http.bodies import PIECE, Content, opened
 from ..._http.evidence import Evidence
 from ..._http.governor import too_long_to_wait
 from ..._model.errors import Busy, Error, Hopeless, InvalidItem, JournalError, recast
-from ..._model.functions import Start
 from ..._model.ticket import Ticket
 from .answers import record_answer
 from .job import Job
-from .prepare import digest_of, from_stored_form, prepare, stored_form
 from .settle import settle
-from .submission import Submission, submission_of
+from .submission import Submission, Submissions
 
 
 async def start(job: Job) -> None:
     """Submit the job's items, again if that is safe, until the service answers or none may be sent."""
     endpoint, context = job.endpoint, job.requests.context
     tries = job.tries = Tries(context.gate)
-    quote = '"' if endpoint.operation.idempotency_quoted else ""
+    submissions = Submissions(job)
     retry_for: Error | None = None
-    unused_key: str | None = None
-    prepared: Start | None = None
-    submission: Submission | None = None
-    prepared_for = made_for = None
     is_first_time = True
     try:
         while leave := await settle(job, is_first_time=is_first_time):
             is_first_time = False
             if retry_for:
                 await _pause(job, retry_for)
-            key, items = leave.idempotency_key, job.items.copy()
-            if job.was_found and not key:  # The search failed, so the next one could take that job for this one.
-                job.was_found, prepared_for = False, None
-            if endpoint.operation.prepare and prepared_for != items:
-                prepared = from_stored_form(key.start) if key and key.start else await prepare(job)
-                if prepared is None:
-                    return
-                prepared_for, made_for = items, None
-            if key or (endpoint.takes_key and endpoint.takes_key_for(items[0].given, items[0].fields)):
-                digest = await digest_of(job, prepared)
-                # A journal may have a header's key with no digest.
-                is_known = key and (key.start or (key.request is None and endpoint.operation.idempotency_header))
-                if key and not is_known and key.request != digest:
-                    job.tell(events.CannotRepeat())
-                    continue
-                unused_key = unused_key or f"{quote}{uuid.uuid4()}{quote}"
-                key = key or IdempotencyKey(unused_key, job.ledger.clock.now(), digest, stored_form(job, prepared))
-            if submission is None or made_for != (items, key and key.value):
-                try:
-                    submission, made_for = submission_of(job, prepared, key), (items, key and key.value)
-                except InvalidItem as error:
-                    job.refuse(error)
-                    return
+            key, first = leave.idempotency_key, job.items[0]
+            if endpoint.operation.prepare and not await submissions.prepare(key):
+                return
+            if key and not await submissions.can_repeat(key):
+                job.tell(events.CannotRepeat())
+                continue
+            if not key and endpoint.takes_key and endpoint.takes_key_for(first.given, first.fields):
+                key = await submissions.new_key()
+            try:
+                submission = submissions.under(key)
+            except InvalidItem as error:
+                job.refuse(error)
+                return
 
             turn = tries.next_turn(endpoint.operation)
             try:
@@ -90,7 +72,7 @@ async def start(job: Job) -> None:
             if retry_for is None:
                 return
             if turn.feedback in COSTLY:
-                unused_key = None
+                submissions.spend_key()
     except trio.Cancelled:
         deadline = job.requests.deadline
         trouble = job.requests.trouble = job.requests.trouble or context.gate.trouble

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,7 +17,9 @@ from ..._model.errors import ConfigError, InvalidItem
 from ..._model.functions import Start
 from ..._model.secrets import with_credentials, without
 from ..._model.templates import map_strings
+from ..item import Item
 from .job import Job
+from .prepare import digest_of, from_stored_form, prepare, stored_form
 
 
 @attrs.frozen(repr=False)
@@ -32,8 +35,53 @@ class Submission:
     remember: Mapping[str, Any] | None = None
 
 
-def submission_of(job: Job, start: Start | None, key: IdempotencyKey | None) -> Submission:
-    """Raise `InvalidItem` if the items leave a header without a value, or the body without a place for the key."""
+class Submissions:
+    """Makes a job's submission, and makes it anew only when its items, its `Start` or its key have changed."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._start: Start | None = None
+        self._prepared_for: list[Item] | None = None
+        self._submission: Submission | None = None
+        self._made_for: tuple[list[Item], str | None] | None = None
+        self._unused_key: str | None = None
+
+    async def prepare(self, key: IdempotencyKey | None) -> bool:
+        """Have a `Start` for the items, which is the one kept with ``key`` if there is one. Return False if none."""
+        job = self._job
+        if job.was_found and not key:  # The search failed, so the next one could take that job for this one.
+            job.was_found, self._prepared_for = False, None
+        if self._prepared_for != job.items:
+            self._prepared_for, self._submission = job.items.copy(), None
+            self._start = from_stored_form(key.start) if key and key.start else await prepare(job)
+        return self._start is not None
+
+    async def can_repeat(self, key: IdempotencyKey) -> bool:
+        """Whether the request would be the one that was first sent with this key."""
+        digest = await digest_of(self._job, self._start)
+        has_no_digest = key.request is None and self._job.endpoint.operation.idempotency_header  # As a journal's may.
+        return bool(key.start or has_no_digest or key.request == digest)
+
+    async def new_key(self) -> IdempotencyKey:
+        """Its value stays the same until `spend_key`."""
+        job, digest = self._job, await digest_of(self._job, self._start)
+        quote = '"' if job.endpoint.operation.idempotency_quoted else ""
+        self._unused_key = self._unused_key or f"{quote}{uuid.uuid4()}{quote}"
+        return IdempotencyKey(self._unused_key, job.ledger.clock.now(), digest, stored_form(job, self._start))
+
+    def spend_key(self) -> None:
+        """Note that the service may remember the last new key."""
+        self._unused_key = None
+
+    def under(self, key: IdempotencyKey | None) -> Submission:
+        """Raise `InvalidItem` if the items leave a header without a value, or the body without a place for the key."""
+        wanted = self._job.items.copy(), key.value if key else None
+        if self._submission is None or self._made_for != wanted:
+            self._submission, self._made_for = _submission_of(self._job, self._start, key), wanted
+        return self._submission
+
+
+def _submission_of(job: Job, start: Start | None, key: IdempotencyKey | None) -> Submission:
     endpoint, item = job.endpoint, job.items[0]
     operation, own = endpoint.operation, item.request
     assert own
