@@ -228,7 +228,7 @@ class Client:
 
         Their items stay `Pending`, and the next `map` learns how they ended. If this call is cancelled, the journal
         still says which jobs it was about to cancel. With ``dry_run``, it only polls. ``callers`` is as for `map`.
-        If the service answers no poll at all, this raises `BatchAborted`.
+        If four jobs are in error before any poll has been answered, this raises `BatchAborted`.
         """
         resuming = Resuming(journal, callers=callers, label="cancel", takes_any_key=True)
         return await cancel_all(self._endpoint(operation), policy or self._policy, resuming, dry_run=dry_run)

@@ -191,6 +191,17 @@ def test_jobs_are_left_then_cancelled_then_collected(command, offline, monkeypat
     assert "  TIME, run 4: asked to cancel its job" in timeless(offline("show", "n0"))
 
 
+@pytest.mark.parametrize(
+    ("name", "other"), [("r.csv", '"key","outcome"\n"a","won"\n'), ("r.jsonl", '{"key": "a", "outcome": "won"}\n')]
+)
+def test_show_replaces_a_report_and_no_file_that_is_like_one(command, offline, service, name, other):
+    sheet("ada,a@b")
+    command(service, "import", "a.csv", "--report", name)
+    assert [offline("show", "--report", name).exit_code for _ in range(2)] == [0, 0]
+    Path(name).write_text(other)
+    assert (offline("show", "--report", name).exit_code, Path(name).read_text()) == (2, other)
+
+
 def test_an_import_says_that_a_pending_row_has_left_the_file(command, service):
     sheet("ada,a@b", "bob,b@b")
     assert "other pending" not in command(service, "import", "a.csv", "--no-wait").output

@@ -1,9 +1,14 @@
 import math
+import signal
 
+import attrs
+import httpx
 import pytest
 import trio
 
 from trio_tasks import BatchAborted, Failed, JournalError, Operation, OtherCaller, Succeeded, Unsupported, read_journal
+from trio_tasks._journal.storage import Journal
+from trio_tasks.dialects import Cancelling, Described, Description, Polling, Reading
 from trio_tasks.testing import faults
 from trio_tasks.users import create_user
 
@@ -120,3 +125,72 @@ async def test_ctrl_c_arrives_bare(autojump_clock, bulk, client, journal):
     bulk.inject("poll", interrupt)
     with pytest.raises(KeyboardInterrupt):
         await client.cancel_all(ONE, journal)
+
+
+@pytest.mark.timeout(60)
+def test_ctrl_c_in_the_midst_of_a_commit_ends_the_call(bulk, journal, monkeypatch):
+    store = Journal._store_counts
+
+    async def main():
+        async with connect(bulk, dialect=DIALECT) as client:
+            await leave(client, 2, journal)
+            monkeypatch.setattr(
+                Journal, "_store_counts", lambda self: signal.raise_signal(signal.SIGINT) or store(self)
+            )
+            await client.cancel_all(ONE, journal)
+
+    with pytest.raises(KeyboardInterrupt):
+        trio.run(main)
+    assert read_journal(journal).runs[-1].ended_at
+
+
+async def test_a_job_whose_status_is_a_303_has_ended(autojump_clock, journal):
+    def answer(request):
+        asked.append(f"{request.method} {request.url.path}")
+        status, link = (202, "/jobs/1") if request.method == "POST" else (303, "/made/1")
+        return (
+            httpx.Response(200, json={}) if "made" in asked[-1] else httpx.Response(status, headers={"Location": link})
+        )
+
+    asked, status = [], Reading(state="code", succeeded=[303], result_url="{headers.location}")
+    polling, cancelling = Polling(url="{headers.location}"), Cancelling(url="{url}", method="DELETE")
+    async with connect(
+        answer, dialect=Described(Description(name="a", poll=polling, status=status, cancel=cancelling))
+    ) as client:
+        await leave(client, 1, journal)
+        assert states(await client.cancel_all(ONE, journal)) == ["ended"]
+    assert set(asked) == {"POST /jobs", "GET /jobs/1"}
+
+
+async def test_the_next_run_is_told_where_a_job_has_moved(autojump_clock, bulk, journal):
+    dialect = Described(attrs.evolve(DIALECT.description, poll=Polling(url="/jobs/{job.id}", moves_to="{body.next}")))
+    bulk.inject("poll", faults.reply(200, {"state": "running", "began": 0, "next": "/jobs/j7"}))
+    async with connect(bulk, dialect=dialect) as client:
+        await leave(client, 1, journal)
+        await client.cancel_all(ONE, journal)
+    [record] = read_journal(journal)
+    assert (bulk.cancelled, record.ticket.url.endswith("/jobs/j7")) == (["j0"], True)
+
+
+@pytest.mark.parametrize(("lost", "expected"), [({"j0", "j1"}, ["error", "error"]), ({"j0"}, ["gone", "asked"])])
+async def test_a_bare_404_is_believed_only_if_other_polls_get_through(autojump_clock, bulk, journal, lost, expected):
+    async def proxy(request, serve):
+        return httpx.Response(404, text="page not found") if request.url.path.split("/")[2] in lost else serve()
+
+    async with connect(bulk, dialect=DIALECT) as client:
+        await leave(client, 2, journal)
+    bulk.inject("poll", proxy, times=math.inf)
+    async with connect(bulk, dialect=DIALECT) as client:
+        assert states(await client.cancel_all(ONE, journal)) == expected
+
+
+async def test_a_passing_fault_is_not_taken_for_a_status_that_is_used_up(autojump_clock, bulk, client, journal):
+    async def no_fault(request, serve):
+        return serve()
+
+    await leave(client, 1, journal)
+    bulk.finish(0)
+    bulk.inject("poll", no_fault)
+    bulk.inject("poll", faults.bad_gateway())
+    assert states(await client.cancel_all(ONE, journal)) == ["ended"]
+    assert next(iter(read_journal(journal))).ticket.ending is None

@@ -2,19 +2,22 @@
 
 Each is polled first: to cancel a job that has ended may delete its result, and its id may be another job's by now.
 No item's state changes, since the service may finish a job all the same.
+
+As in a batch, Ctrl-C arrives only at a checkpoint of the caller's task, so that the ledger is always closed.
 """
 
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterator
 from typing import Literal
 
 import attrs
 import trio
+from trio.lowlevel import enable_ki_protection
 
 from .._core import tuning
+from .._core.governor.turns import Feedback
 from .._core.item import verdicts
 from .._core.item.states import Accepted
 from .._model.errors import BatchAborted, Error, GaveUp, recast
@@ -48,13 +51,16 @@ class Cancellation:
     error: Error | None = None
 
 
+@enable_ki_protection
 async def cancel_all(endpoint: Endpoint, policy: Policy, resuming: Resuming, *, dry_run: bool) -> list[Cancellation]:
     done: list[Cancellation] = []
+    began = trio.current_time()
 
+    @enable_ki_protection
     async def work(jobs: Iterator[Job]) -> None:
         for job in jobs:
-            done.append(last := await _deal_with(job, dry_run=dry_run))
-            is_down = endpoint.gate.served_from == -math.inf and len(done) >= tuning.CONTROLS
+            done.append(last := await _deal_with(job, began, dry_run=dry_run))
+            is_down = endpoint.gate.served_from < began and len(done) >= tuning.CONTROLS
             if is_down and last.state == "error" and last.error:
                 raise recast(last.error, BatchAborted, f"no job could be polled: {last.error.message}")
 
@@ -86,19 +92,18 @@ def _ignore(_: object) -> None:
     pass
 
 
-async def _deal_with(job: Job, *, dry_run: bool) -> Cancellation:
+async def _deal_with(job: Job, began: float, *, dry_run: bool) -> Cancellation:
     assert isinstance(job.state, Accepted)
-    ticket, keys, dialect = job.state.ticket, tuple(item.given for item in job.items), job.endpoint.dialect
+    ticket, keys = job.state.ticket, tuple(item.given for item in job.items)
     was_noted = False
     try:
         with job.requests.deadline.scope:
-            step, reply = await job.request(
-                dialect.poll(ticket), lambda reply: (dialect.read(ticket, reply), reply), may_be_first=True
-            )
+            step, reply = await job.poll(ticket, may_be_first=True)
+            await keep_unread(job, step, reply)
             if not isinstance(step, Poll):
-                await keep_unread(job, job.requests, step, reply)
                 return Cancellation(ticket, keys, "ended")
-            call = dialect.cancel(ticket)
+            ticket = job.endpoint.polled_at(ticket, step)
+            call = job.endpoint.dialect.cancel(ticket)
             if dry_run:
                 return Cancellation(ticket, keys, "running")
             for item in job.items:
@@ -112,5 +117,7 @@ async def _deal_with(job: Job, *, dry_run: bool) -> Cancellation:
         error = job.mask().error(found)
         for item in job.items if was_noted else ():
             job.ledger.note_cancelling(item, error)
-        is_gone = verdicts.is_forgotten(error) and not was_noted
+        # A 404 that is not in the service's own JSON may be a proxy's, unless other requests get through.
+        may_be_a_proxys = job.requests.last_feedback is Feedback.NO_ROUTE and job.endpoint.gate.served_from < began
+        is_gone = verdicts.is_forgotten(error) and not (was_noted or may_be_a_proxys)
         return Cancellation(ticket, keys, "gone" if is_gone else "error", error)

@@ -220,6 +220,7 @@ class Ledger:
         if self.journal_error:
             raise JournalError(self.journal_error.message)
 
+    @trio.lowlevel.enable_ki_protection  # Nothing else wakes those who wait for a commit.
     async def keep(self, on_error: Callable[[Error], None]) -> None:
         """Commit what is recorded, until the ledger is closed. All that gathers during one sync shares the next."""
         with trio.CancelScope(shield=True), self._send_channel:

@@ -58,9 +58,9 @@ class Requests:
         self.heard: Any = None
         #: When the first of the failures in a row came, and when the last request that was served began.
         self.troubled_since, self.served_from = math.inf, -math.inf
+        self.last_feedback: Feedback | None = None
         self._troubling: Any = None
         self._failures = 0
-        self._last_feedback: Feedback | None = None
         self._job_turn: Turn | None = None
         self._is_believable = False
         self._refused_since: float | None = None
@@ -157,7 +157,7 @@ class Requests:
 
     def report(self, turn: Turn, evidence: Evidence, fact: Fact, feedback: Feedback, error: Error | None) -> None:
         """Say what a request showed, as soon as that is known."""
-        self._last_feedback, gate, governor = feedback, self.context.gate, self.context.governor
+        self.last_feedback, gate, governor = feedback, self.context.gate, self.context.governor
         if feedback is Feedback.SERVED:
             self.served_from = turn.began
         if not turn.is_submission:
@@ -206,7 +206,7 @@ class Requests:
                     self._refused_since, self._is_believable = trio.current_time(), False
                 elif self._is_believed(trio.current_time() - self._refused_since):
                     return None
-                if self._last_feedback is Feedback.NO_ROUTE and not self._is_believable:
+                if self.last_feedback is Feedback.NO_ROUTE and not self._is_believable:
                     await self._try_a_control(self._refused_since)
                 return min(self.delay_after(error), max(self.policy.patience / 2, 0.05))
             case verdicts.Query.GIVE_UP:
@@ -215,7 +215,7 @@ class Requests:
     def _is_believed(self, seconds: float) -> bool:
         """A 404 from something in between says nothing of the job, unless other requests get through meanwhile."""
         gate = self.context.gate
-        if self._last_feedback is Feedback.NO_ROUTE and gate.breaker.has_answered and not self._is_believable:
+        if self.last_feedback is Feedback.NO_ROUTE and gate.breaker.has_answered and not self._is_believable:
             return not gate.has_no_routes and seconds >= max(self.policy.patience, tuning.LONE_PATIENCE)
         return seconds >= self.policy.patience
 

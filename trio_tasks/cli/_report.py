@@ -20,6 +20,8 @@ from ..importing.run.importer import Import
 from ..importing.run.worksheet import ReportLine, RowItem
 
 REPORT_SUFFIXES = ".csv", ".jsonl"
+#: Those of an import's report, without and with the id.
+IMPORT_COLUMNS = ReportLine._fields, (*ReportLine._fields, "id")
 _LONGEST_CELL = 32_000  # Excel breaks a row at a cell of 32,768 characters.
 Reject = tuple[dict[str, Any], str]
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -71,14 +73,26 @@ def write_table(path: Path, names: Sequence[str], lines: Iterable[Sequence[Any]]
             file.writelines(json.dumps(dict(zip(names, line, strict=True))) + "\n" for line in lines)
 
 
+def columns_of(path: Path) -> tuple[str, ...]:
+    """Return the names that `write_table` would have been given to write this file, if it could have."""
+    with (
+        path.open(encoding="utf-8-sig", errors="replace") as file,
+        contextlib.suppress(ValueError, TypeError, RecursionError, csv.Error),
+    ):
+        first = file.readline()
+        return tuple(next(csv.reader([first])) if path.suffix.lower() == ".csv" else json.loads(first))
+    return ()
+
+
 def write_report(path: Path, job: Import) -> None:
     def with_id(line: ReportLine, item: RowItem) -> tuple[Any, ...]:
         return *line, job.profile.id_of(line.result, item.body) if line.outcome == "succeeded" else None
 
+    without_id, with_an_id = IMPORT_COLUMNS
     if job.profile.id:
-        write_table(path, [*ReportLine._fields, "id"], map(with_id, job.worksheet.lines(), job.worksheet.items()))
+        write_table(path, with_an_id, map(with_id, job.worksheet.lines(), job.worksheet.items()))
     else:
-        write_table(path, ReportLine._fields, job.worksheet.lines())
+        write_table(path, without_id, job.worksheet.lines())
 
 
 def write_rejects(path: Path, headers: list[str], rejects: Iterable[Reject]) -> None:

@@ -25,7 +25,8 @@ from ..._model.errors import Busy, Error, GaveUp, StandIn, recast
 from ..._model.events import AroundJob, Retrying
 from ..._model.reply import Reply
 from ..._model.secrets import Mask
-from ...dialects import Call, Rejected
+from ..._model.ticket import Ticket
+from ...dialects import Call, Rejected, Step
 from ..item import Item
 from ..ledger import Ledger, logger
 from ..requests import CallContext, Requests
@@ -182,6 +183,7 @@ class Job:
         into: Download | None = None,
         may_be_first: bool = False,
         is_patient: bool = True,
+        follow_303: bool = True,
     ) -> T:
         """The one retry loop. Repeat a harmless request until ``read`` takes the reply, or another try is of no use.
 
@@ -194,7 +196,7 @@ class Job:
             reply = None
             try:
                 fresh = call if self.links is None else self.links.current_call(call)
-                reply = await self.requests.ask(fresh, follow_303=True, body=body, into=into)
+                reply = await self.requests.ask(fresh, follow_303=follow_303, body=body, into=into)
                 value = read(reply)
             except Error as error:
                 # A page of HTML, a 202 or an empty body may pass. The same wrong content again and again will not.
@@ -225,6 +227,17 @@ class Job:
                 refusals += 1
                 await self.links.renew(call.url, refusals)
         return value
+
+    async def poll(self, ticket: Ticket, *, may_be_first: bool = False, is_patient: bool = True) -> tuple[Step, Reply]:
+        """Ask about the job outside its schedule, as a `request`. A 303 is for the dialect to read."""
+        dialect = self.endpoint.dialect
+        return await self.request(
+            dialect.poll(ticket),
+            lambda reply: (dialect.read(ticket, reply), reply),
+            may_be_first=may_be_first,
+            is_patient=is_patient,
+            follow_303=False,
+        )
 
     def report_retry(self, error: Error, delay: float) -> None:
         emit = self.ledger.emit

@@ -85,22 +85,25 @@ async def _has_ended(job: Job) -> bool:
     try:
         with requests.deadline.scope:
             step, reply = await requests.poll(state.ticket)
-            await keep_unread(job, requests, step, reply)
+            await keep_unread(job, step, reply)
             return not isinstance(step, Poll)
     except Error as error:
         return verdicts.is_forgotten(error) and not job.endpoint.gate.has_no_routes
     return False
 
 
-async def keep_unread(job: Job, requests: Requests, step: Step, reply: Reply) -> None:
-    """If a poll has seen a result that is left for a later run, store it, since that may have used the status up."""
+async def keep_unread(job: Job, step: Step, reply: Reply) -> None:
+    """Store what a later run may not be told again: where the job has moved to, or its result."""
     state = job.state
     assert isinstance(state, Accepted)
+    if isinstance(step, Poll) and (moved := job.endpoint.polled_at(state.ticket, step)) is not state.ticket:
+        for item in job.items:
+            job.ledger.advance(item, events.TicketChanged(moved))
     if not (job.ledger.journal and (ending := job.endpoint.ending_to_read(step, reply))):
         return
     if job.items[0].is_only_a_ticket:  # Their secrets are not known, so the status is stored only if it must be.
-        with contextlib.suppress(Error):
-            await requests.poll(state.ticket)
+        with trio.move_on_after(job.requests.policy.patience), contextlib.suppress(Error):
+            await job.poll(state.ticket, is_patient=False)
             return
     for item in job.items:
         job.ledger.advance(item, events.JobEnded(ending))
