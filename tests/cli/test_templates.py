@@ -123,6 +123,18 @@ def test_a_cell_that_is_null_is_sent(run):
     assert json.loads(request.content) == {"name": "ada", "more": None}
 
 
+@pytest.mark.parametrize("where", ["", 'body = { name = "{name}", card = "{note}" }', "guess_secrets = false"])
+def test_a_column_that_is_sent_as_a_credential_is_secret(run, command, where):
+    profile = f'request = {{ path = "/x", headers.Authorization = "Bearer {{note}}" }}\n{where}\n{COLUMNS}'
+    Path("p.toml").write_text(TOP + profile)
+    Path("a.csv").write_text("name,note\nada,hunter2\n")
+    shown = command(httpx.MockTransport(print), "import", "a.csv", "--profile", "p.toml", "--dry-run").output
+    assert ("hunter2" in shown, "note -> note (text, secret)" in shown) == (False, True)
+    for note in "hunter2", "renewed":
+        result, sent = run(profile, f"name,note\nada,{note}\n")
+    assert (result.exit_code, sent) == (0, [])
+
+
 def test_the_account_in_a_credential_tells_rows_apart(run):
     profile = 'request = { path = "/x", headers.Authorization = "{note}:{password}" }\nbody.name = "{name}"\n'
     for account, code in ("a", 0), ("b", 1):

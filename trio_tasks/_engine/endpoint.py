@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import base64
 import functools
+import re
+import uuid
 from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias, cast
@@ -24,9 +26,10 @@ from .._model import idempotency, templates
 from .._model.body import Body
 from .._model.errors import AlreadyExists, ConfigError, Error, InvalidItem, ProtocolError, TicketError, recast
 from .._model.expressions import holds, search
+from .._model.header_secrets import HeaderSecrets, secrets_in_headers
 from .._model.operation import Operation, check_content_type, value_of
 from .._model.reply import Reply
-from .._model.secrets import HIDDEN, texts_in
+from .._model.secrets import HIDDEN, is_secret, texts_in, with_credentials
 from .._model.ticket import Ending, Ticket
 from .._model.types.conversion import STRICT, STRICT_FOR_REQUESTS, USE_A_BODY, structure
 from ..dialects import Call, Dialect, Done, Fetch, Poll, Rejected, Step
@@ -66,17 +69,33 @@ class Endpoint:
         return self.url(self.operation.path)
 
     @functools.cached_property
-    def key_places(self) -> list[Any]:
-        """Where a submission carries an idempotency key, apart from ``idempotency_header``."""
+    def header_secrets(self) -> HeaderSecrets:
+        names = with_credentials(self.operation.secrets)
+        return secrets_in_headers(self.operation.headers, self.operation.path, lambda field: is_secret(field, names))
+
+    @functools.cached_property
+    def _fixed_key_places(self) -> list[str]:
         operation, chunks = self.operation, self.operation.chunks
-        places = [text for text in (operation.path, *self.header_templates) if idempotency.KEY in templates.names(text)]
-        if chunks and idempotency.has_placeholder([chunks.beside, chunks.form]):
-            places.append("chunk")
-        return places + (["body"] if callable(operation.idempotency_field) else list(operation.idempotency_field))
+        texts = re.split("[?&]", operation.path)  # Each part on its own, since another may be a credential.
+        texts += [f"{name.lower()}: {text}" for name, text in self.header_templates.items()]
+        if operation.idempotency_header:
+            texts.append(f"{operation.idempotency_header.lower()}: {idempotency.PLACEHOLDER}")
+        places = [text for text in texts if idempotency.KEY in templates.names(text)]
+        if chunks:
+            places += idempotency.fields_with(idempotency.PLACEHOLDER, [chunks.beside, chunks.form])
+        return places if callable(operation.idempotency_field) else [*places, *operation.idempotency_field]
+
+    def key_places(self, given: Any) -> list[str]:
+        """Say where an item's submission carries its idempotency key. The service would not know it anywhere else."""
+        places, field = self._fixed_key_places, self.operation.idempotency_field
+        if callable(field):
+            key = str(uuid.uuid4())
+            places = places + idempotency.fields_with(key, field(given, key))
+        return sorted(places)
 
     @functools.cached_property
     def takes_key(self) -> bool:
-        return bool(self.operation.idempotency_header or self.key_places)
+        return bool(self.operation.idempotency_field or self._fixed_key_places)
 
     def takes_key_for(self, given: Any, fields: Any) -> bool:
         """Whether the key would really go with this item. A value of its own may be there instead."""
@@ -95,10 +114,12 @@ class Endpoint:
         return not (operation.chunks or operation.body or operation.prepare or self.takes_key or self.header_templates)
 
     @functools.cached_property
-    def header_templates(self) -> list[str]:
-        own = set(map(str.lower, self.operation.headers))
-        of_dialect = [text for name, text in self.dialect.submit_headers.items() if name.lower() not in own]
-        return [*filter(is_template, of_dialect), *filter(templates.has_a_name, self.operation.headers.values())]
+    def header_templates(self) -> dict[str, str]:
+        own = self.operation.headers
+        replaced = set(map(str.lower, own))
+        of_dialect = {name: text for name, text in self.dialect.submit_headers.items() if name.lower() not in replaced}
+        found = {name: text for name, text in of_dialect.items() if is_template(text)}
+        return found | {name: text for name, text in own.items() if templates.has_a_name(text)}
 
     def check_busy(self, reply: Reply) -> None:
         """Raise for a reply that means "not acted on, try later"."""
@@ -136,8 +157,8 @@ class Endpoint:
         """Fill in the operation's headers, or raise `InvalidItem`."""
         return _filled(self.operation.headers, templates.has_a_name, _values_of(given, fields, key))
 
-    def dialects_headers(self, sent: Any, key: str) -> dict[str, str]:
-        scope = {"sent": sent, idempotency.KEY: key}
+    def dialects_headers(self, given: Any, fields: Any, key: str, sent: Any) -> dict[str, str]:
+        scope = {"sent": sent, idempotency.KEY: _values_of(given, fields, key)(idempotency.KEY)}
         return _filled(self.dialect.submit_headers, is_template, lambda name: search(name, scope))
 
     def fields_of(self, given: Any) -> Any:

@@ -42,6 +42,8 @@ class Item:
     #: The values of its secret fields, and those of its other fields that happen to contain one.
     secrets: tuple[str, ...] = ()
     public: tuple[str, ...] = ()
+    #: Values of its headers that may be secret. They are hidden in messages only.
+    suspects: tuple[str, ...] = ()
     #: What the journal knows it by. With None, the journal is left as it is.
     identity: str | None = None
     #: A digest of the item without its secrets, or "" with no journal. None if the item is invalid.

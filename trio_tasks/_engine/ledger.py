@@ -69,10 +69,13 @@ class BatchStatistics:
 def mask_for(items: list[Item], names: SecretNames, credentials: tuple[str, ...]) -> Mask:
     secrets = list(credentials)
     public: list[str] = []
+    suspects: list[str] = []
     for item in items:
         secrets += item.secrets
         public += item.public
-    return Mask(names, tuple(secrets), public=tuple(public))
+        suspects += item.suspects
+    heard = Mask(values=tuple(suspects), in_urls=False) if suspects else None
+    return Mask(names, tuple(secrets), public=tuple(public), heard=heard)
 
 
 def outcome_of(item: Item, mask: Mask, reason: Error | None = None) -> Outcome[Any, Any]:

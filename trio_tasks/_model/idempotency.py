@@ -17,6 +17,11 @@ def has_placeholder(data: Any) -> bool:
     return any(PLACEHOLDER in text for _, text in strings(data))
 
 
+def fields_with(key: str, data: Any) -> list[str]:
+    """Return the dotted names of the fields that hold this key."""
+    return [".".join(map(str, path)) for path, text in strings(data) if key in text]
+
+
 def with_key(data: Any, key: str) -> Any:
     """Replace every placeholder. That is for settings only, since an item's own text may look like one."""
     return map_strings(lambda text: text.replace(PLACEHOLDER, key), data)

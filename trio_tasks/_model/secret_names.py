@@ -42,9 +42,15 @@ def is_credential(name: str) -> bool:
     return bool(_IN_A_REQUEST.search(name))
 
 
-def is_secret_header(name: str) -> bool:
+def may_be_credential_header(name: str) -> bool:
     """The same for a header that an item fills in, where ``X-Partition-Key`` holds no secret."""
     return is_credential(name) and not re.search("(partition|idempotency|routing|object).key", name, re.IGNORECASE)
+
+
+def is_credential_header(name: str) -> bool:
+    """Whether a header is surely one, as ``X-Project-Key`` and ``X-Session-Id`` are not."""
+    bare = name.lower().removeprefix("x-")
+    return bare == "cookie" or says_who_calls(bare) or is_credential_field(bare)
 
 
 def says_who_calls(name: str) -> bool:

@@ -126,7 +126,7 @@ class Mask:
     in_urls: bool = True
     #: Values that were sent in the open, such as a username that is also the password. A field may hold one whole.
     public: tuple[str, ...] = ()
-    # Hides, in messages only, the secrets of a reply that they may have been made from.
+    # Hides, in messages only, the secrets of a reply that they may have been made from, and what is only suspect.
     heard: Mask | None = attrs.field(default=None, kw_only=True)
     # A mask that has the same ``values``, and so can lend its index of them.
     _base: Mask | None = attrs.field(default=None, kw_only=True, eq=False)

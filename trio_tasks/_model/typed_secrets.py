@@ -1,4 +1,4 @@
-"""The secrets that an operation's pydantic models and its headers imply, beyond the names in its ``secrets``."""
+"""The secrets that an operation's pydantic models imply, beyond the names in its ``secrets``."""
 
 from __future__ import annotations
 
@@ -9,10 +9,8 @@ import attrs
 
 from . import templates
 from .errors import InvalidItem
-from .idempotency import KEY
 from .operation import Operation
-from .secret_names import is_secret_header
-from .secrets import SecretNames, is_secret, with_credentials, without
+from .secrets import SecretNames, is_secret, without
 from .types.pydantic import Revealed, fields_of_model, is_in_use, is_model, is_secret_type
 from .types.shapes import arguments_of, parts_of, plain_name
 
@@ -20,15 +18,7 @@ AnyOperation = TypeVar("AnyOperation", bound=Operation[Any, Any])
 
 
 def with_implied_secrets(operation: AnyOperation) -> AnyOperation:
-    """Add what goes into a credential, each field of a type such as ``SecretStr``, and every secret field's aliases."""
-    hidden: set[str] = set()
-    for header, text in operation.headers.items():
-        if is_secret_header(header) and templates.has_a_name(text):
-            named = {name.rpartition(".")[2] for name in templates.names(text)} - {KEY}
-            # In "{account}:{password}" it is clear which is the secret.
-            hidden |= {name for name in named if is_secret(name, with_credentials(operation.secrets))} or named
-    if hidden:
-        operation = attrs.evolve(operation, secrets=operation.secrets | {frozenset(hidden).__contains__})
+    """Add each field of a type such as ``SecretStr``, and every secret field's aliases."""
     if not is_in_use():
         return operation
     kinds: tuple[Any, Any] = operation.takes, operation.returns

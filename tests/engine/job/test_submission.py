@@ -1,6 +1,7 @@
 """Templates in a submission, and an idempotency key wherever the service takes it."""
 
 import json
+import math
 import re
 import runpy
 import shutil
@@ -240,12 +241,95 @@ async def test_a_chunk_never_goes_under_the_key_of_one_of_its_items(autojump_clo
     assert UUID.fullmatch(service.requests[0].url.path[1:])
 
 
-@pytest.mark.parametrize("then", [{"idempotency_header": "X-Request"}, {"idempotency_field": "other"}])
-async def test_a_key_that_has_moved_makes_no_resend_safe(autojump_clock, journal, then):
-    for options, losses in (then, 1000), ({"idempotency_field": "token"}, 0):
-        service, operation = Recorder(losses), Operation("POST", "/jobs", **options)
-        assert type(await outcome_of(service, ITEM, operation, dialect=Immediate(), journal=journal)) is Unknown
-    assert service.requests == []
+async def start_as_it_is(draft):
+    return Start(body=Body(json=draft.fields[0]))
+
+
+KEY_PLACES = {
+    "query": lambda name: {"path": f"/jobs?{name}={{idempotency_key}}"},
+    "header": lambda name: {"idempotency_header": name},
+    "template": lambda name: {"headers": {name: "{idempotency_key}"}},
+    "field": lambda name: {"idempotency_field": name},
+    "function": lambda name: {"idempotency_field": lambda item, key: item | {name: key}},
+    "start": lambda name: {"idempotency_header": name, "prepare": start_as_it_is},
+}
+
+
+@pytest.mark.parametrize(("before", "after"), [*zip(KEY_PLACES, KEY_PLACES, strict=True), ("field", "header")])
+async def test_a_key_that_has_moved_makes_no_resend_safe(autojump_clock, journal, before, after):
+    async def run(place, name, losses=0):
+        service, operation = Recorder(losses), Operation("POST", **{"path": "/jobs"} | KEY_PLACES[place](name))
+        outcome = await outcome_of(service, ITEM, operation, dialect=Immediate(), journal=journal)
+        return type(outcome), any(request.method == "POST" for request in service.requests)
+
+    assert await run(before, "one", losses=math.inf) == (Unknown, True)
+    assert await run(after, "other") == (Unknown, False)
+    assert await run(before, "one") == (Succeeded, True)
+
+
+async def test_an_items_own_key_fills_a_dialects_header(autojump_clock):
+    submit = Submitting(headers={"Request-Id": "{idempotency_key}"}, finished=[200])
+    status = Reading(state="body.state", succeeded="done")
+    dialect = Described(Description(name="a", submit=submit, poll=Polling(url="/jobs/1"), status=status))
+    await outcome_of(service := Recorder(), {"idempotency_key": "mine"}, Operation("POST", "/jobs"), dialect=dialect)
+    assert [one.headers["request-id"] for one in service.requests] == ["mine"]
+
+
+@pytest.mark.parametrize(
+    ("path", "header", "first", "second"),
+    [
+        ("/jobs", {"X-Project-Key": "{project}"}, {"project": "alpha"}, {"project": "beta"}),
+        ("/jobs", {"X-Session-Id": "{chat}"}, {"chat": "alpha"}, {"chat": "beta"}),
+        ("/{device}", {"X-Device-Token": "{device}"}, {"device": "alpha"}, {"device": "beta"}),
+        ("/jobs", {"Authorization": "{a.value}"}, *({"a": {"value": "tok-1"}, "b": {"value": n}} for n in "12")),
+        ("/jobs", {"Authorization": "{code}"}, *({"code": "tok-1", "zip": {"code": n}} for n in "12")),
+        ("/jobs", {"Authorization": "{user}:{pin}"}, *({"user": name, "pin": name} for name in ("ada", "bob"))),
+    ],
+)
+async def test_only_a_credential_itself_may_change_unnoticed(autojump_clock, journal, path, header, first, second):
+    service, operation = Recorder(), Operation("POST", path, headers=header)
+    for item in first, second, first:
+        assert type(await outcome_of(service, item, operation, dialect=Immediate(), journal=journal)) is Succeeded
+    assert len(service.requests) == 2
+
+
+@pytest.mark.parametrize(
+    ("header", "name", "is_renewable"),
+    [
+        ({"Authorization": "AWS {access_key}:{signature}"}, "signature", True),
+        ({"Authorization": "Token {access_key}:{pin}"}, "pin", True),
+        ({"Authorization": "Token {access_key}:{badge}"}, "badge", False),
+        ({"X-Functions-Key": "{badge}"}, "badge", False),
+    ],
+)
+async def test_no_part_of_a_credential_is_shown_or_stored(autojump_clock, journal, header, name, is_renewable):
+    def refuse(request):
+        return httpx.Response(422, json={"message": "hunter-1 is wrong"})
+
+    operation, options = Operation("POST", "/jobs", headers=header), {"dialect": Immediate(), "journal": journal}
+    outcome = await outcome_of(refuse, {"access_key": "AKIA", name: "hunter-1"}, operation, **options)
+    assert (outcome.error.message, b"hunter" in journal.read_bytes()) == ("*** is wrong", False)
+    for secret in "hunter-2", "hunter-3":
+        await outcome_of(service := Recorder(), {"access_key": "AKIA", "n": 2, name: secret}, operation, **options)
+    assert (service.requests == []) == is_renewable
+
+
+async def test_a_credential_is_in_no_stored_result_and_is_no_key(autojump_clock, journal):
+    operation = Operation("POST", "/jobs", returns=dict, headers={"Authorization": "Bearer {badge}"})
+    item = {"badge": "hunter-1"}
+    await outcome_of(Recorder(body={"echo": "hunter-1"}), item, operation, dialect=Immediate(), journal=journal)
+    assert b"hunter" not in journal.read_bytes()
+    async with connect(Recorder()) as client:
+        with pytest.raises(ConfigError, match="the key 'badge' is secret"):
+            await collect(client, [item], operation, journal=journal, key="badge")
+
+
+async def test_a_description_does_not_see_a_credential_in_what_was_sent(autojump_clock):
+    status = Reading(state="body.state", succeeded="done")
+    dialect = Described(Description(name="a", poll=Polling(url=["/{sent.badge}", "/none"]), status=status))
+    operation = Operation("POST", "/jobs", headers={"Authorization": "Bearer {badge}"})
+    await outcome_of(service := Recorder(body={"state": "done"}), {"badge": "hunter-1"}, operation, dialect=dialect)
+    assert service.requests[-1].url.path == "/none"
 
 
 async def test_an_edit_is_noticed_in_text_that_looks_like_the_key(autojump_clock, journal):

@@ -38,9 +38,10 @@ from ..._journal.records import from_record
 from ..._journal.targets import another_key
 from ..._model import templates
 from ..._model.errors import ConfigError, InvalidItem, ProtocolError
+from ..._model.header_secrets import without_fields
 from ..._model.idempotency import without_key
 from ..._model.operation import sent_value, value_of
-from ..._model.secrets import Mask, is_secret, secrets_in, texts_in, with_credentials, without
+from ..._model.secrets import Mask, secrets_in, texts_in, without
 from ..._model.ticket import Ticket
 from ..._model.typed_secrets import check_secrets_are_known
 from ..endpoint import Endpoint
@@ -72,11 +73,10 @@ class Admission:
         """With a ``ticket``, the call is a ``wait``."""
         self._endpoint, self._key, self.history, self._ticket = endpoint, resuming.key, history, ticket
         self.rules, self.clock = resuming.rules(endpoint), Clock()
-        operation, secrets = endpoint.operation, with_credentials(endpoint.operation.secrets)
-        in_path = templates.names(operation.path)
-        in_headers = templates.names(list(filter(templates.has_a_name, operation.headers.values())))
-        self._secret_placeholders = [name for name in in_headers if is_secret(name.rpartition(".")[2], secrets)]
-        self._placeholders = in_path + [name for name in in_headers if name not in self._secret_placeholders]
+        self._credentials, self._suspects = endpoint.header_secrets
+        in_headers = templates.names(list(filter(templates.has_a_name, endpoint.operation.headers.values())))
+        self._placeholders = templates.names(endpoint.operation.path)
+        self._placeholders += [name for name in in_headers if name not in self._credentials]
 
     def _admit_ticket(self, ticket: Ticket, item: Item) -> Admitted:
         """Its item has no request, so it can never be sent."""
@@ -144,9 +144,8 @@ class Admission:
         unsent = [name for name in self._placeholders if sent_value(name, request.fields) is None]
         more += [value for name in unsent if (value := value_of(name, None, item.given)) is not None]
         settings = self._settings(item, request)
-        item.content, item.own_content = contents_of(
-            [request.fields, more] if more else request.fields, operation.secrets, settings
-        )
+        fields = without_fields(request.fields, self._credentials)
+        item.content, item.own_content = contents_of([fields, more] if more else fields, operation.secrets, settings)
 
     def _note_secrets(self, item: Item, fields: Any) -> None:
         names = self.rules.secrets
@@ -154,13 +153,14 @@ class Admission:
         for attribute in getattr(item.given, "_in_templates_", ()):  # A secret may be only a part of a field.
             by_name = frozenset(name for name in names if isinstance(name, str))
             secrets += tuple(secrets_in(getattr(item.given, attribute), by_name))
-        for name in self._secret_placeholders:
+        for name in self._credentials:
             secrets += tuple(texts_in(value_of(name, fields, item.given)))
+        for name in self._suspects:
+            item.suspects += tuple(texts_in(value_of(name, fields, item.given)))
         if secrets:
+            others = texts_in(without(without_fields(fields, self._credentials), names))
             item.secrets = secrets
-            item.public = tuple(
-                text for text in texts_in(without(fields, names)) if any(secret in text for secret in secrets)
-            )
+            item.public = tuple(text for text in others if any(secret in text for secret in secrets))
 
     def _settings(self, item: Item, request: EncodedItem) -> Any:
         """Return the fields that are sent with the item and are not its own, such as the format to convert it to."""

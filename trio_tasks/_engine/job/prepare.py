@@ -91,18 +91,16 @@ async def prepare(job: Job) -> Start | None:
         raise
 
 
-async def digest_of(job: Job, start: Start | None) -> str | None:
-    """Tell one request from another, where the item does not: by its chunk's items, its key's place and its `Start`."""
-    operation = job.endpoint.operation
-    places = [] if operation.idempotency_header else job.endpoint.key_places
-    indexes = [*job.indexes, *places] if operation.chunks else places or None
+async def digest_of(job: Job, start: Start | None) -> str:
+    """Tell one request from another, where the item does not: by its key's place, its chunk's items and its `Start`."""
+    around = [job.endpoint.key_places(job.items[0].given), job.indexes if job.chunks else None]
     if start is None:
-        return digest(repr(indexes)) if indexes else None
+        return digest(json.dumps(around))
     mask = job.ledger.mask(job.items)
     where = without_secrets([start.method, start.path, dict(start.headers)], mask, is_suspect=False)
     has_secrets = any(item.secrets for item in job.items)
     what = [settings_in(start.body, mask, has_secrets), await digests_of_sources(start.body, has_secrets)]
-    return digest(json.dumps([indexes, where, what], sort_keys=True))
+    return digest(json.dumps([around, where, what], sort_keys=True))
 
 
 def stored_form(job: Job, start: Start | None) -> Any:

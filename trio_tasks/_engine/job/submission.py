@@ -15,6 +15,7 @@ from ..._model import idempotency
 from ..._model.body import Body
 from ..._model.errors import ConfigError, InvalidItem
 from ..._model.functions import Start
+from ..._model.header_secrets import without_fields
 from ..._model.secrets import with_credentials, without
 from ..._model.templates import map_strings
 from ..item import Item
@@ -58,9 +59,9 @@ class Submissions:
 
     async def can_repeat(self, key: IdempotencyKey) -> bool:
         """Whether the request would be the one that was first sent with this key."""
-        digest = await digest_of(self._job, self._start)
-        has_no_digest = key.request is None and self._job.endpoint.operation.idempotency_header  # As a journal's may.
-        return bool(key.start or has_no_digest or key.request == digest)
+        if key.request is None:  # Formats 1 and 2 stored none, and knew a key only in a header.
+            return self._job.endpoint.operation.idempotency_header is not None
+        return key.request == await digest_of(self._job, self._start)
 
     async def new_key(self) -> IdempotencyKey:
         """Its value stays the same until `spend_key`."""
@@ -91,14 +92,14 @@ def _submission_of(job: Job, start: Start | None, key: IdempotencyKey | None) ->
 
     bare_key = key.value.strip('"') if key else ""
     body, sent = _body_of(job, start, bare_key)
-    sent = without(sent, operation.secrets)
+    sent = without(without_fields(sent, endpoint.header_secrets.credentials), operation.secrets)
     if operation.body or start or operation.chunks:  # These may have secrets under names of their own.
         mask = job.ledger.mask(job.items).for_storing()
         sent = without(sent, with_credentials(operation.secrets))
         sent = map_strings(lambda text: text if mask.data(text) == text else None, sent)
     given, fields = (None, None) if operation.chunks else (item.given, own.fields)
     method, url = operation.method, endpoint.url_for(given, fields, bare_key)
-    headers = endpoint.dialects_headers(sent, bare_key) | endpoint.own_headers(given, fields, bare_key)
+    headers = endpoint.dialects_headers(given, fields, bare_key, sent) | endpoint.own_headers(given, fields, bare_key)
     if start:
         if not key and idempotency.has_placeholder([start.path, start.headers]):
             raise ConfigError("the Start has {idempotency_key}, so the operation's path or headers must have it too")

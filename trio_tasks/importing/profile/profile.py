@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypedDict, cast
@@ -11,6 +12,7 @@ import attrs
 from ... import Chunks, ConfigError, Lookup, Operation, Policy, ProtocolError, dialects, services
 from ..._model import idempotency, templates
 from ..._model.expressions import expression, search
+from ..._model.header_secrets import secrets_in_headers
 from ..._model.secret_names import is_plainly_secret, looks_secret
 from ..._model.settings import TOKEN, require_positive, token
 from ...dialects import Description
@@ -283,7 +285,7 @@ class Profile:
 
     def _secrets_of_body(self, other_fields: Iterable[str]) -> list[str | Callable[[str], bool]]:
         if not self.guess_secrets and self.body is None:
-            return [column.field or name for name, column in self.columns.items() if column.secret]
+            return [column.field or name for name, column in self.columns.items() if self.is_secret(name)]
         if self.body is not None:
             hidden = template.fields_holding(self.body, [name for name in self.columns if self.is_secret(name)])
             shown = template.fields_holding(self.body, [name for name in self.columns if not self.is_secret(name)])
@@ -303,7 +305,16 @@ class Profile:
         return [*names, *filter(is_plainly_secret, other_fields), is_secret_field]
 
     def is_secret(self, name: str) -> bool:
-        """A column that looks like a password is one, unless the profile says otherwise."""
+        """A column that looks like a password or is sent as a credential is one, unless the profile says otherwise."""
+        is_unstated = self.columns.get(name, Column()).secret is None
+        return (is_unstated and name in self._credentials) or self._is_secret_by_name(name)
+
+    @functools.cached_property
+    def _credentials(self) -> list[str]:
+        path = self.request.path if self.request else ""
+        return secrets_in_headers(self._header_templates, path, self._is_secret_by_name).credentials
+
+    def _is_secret_by_name(self, name: str) -> bool:
         column = self.columns.get(name, Column())
         if column.secret is not None or not self.guess_secrets:
             return bool(column.secret)
