@@ -11,7 +11,8 @@ from trio_tasks.users import NewUser, create_user
 def print_progress(path):
     """This could be another process, at any time."""
     with trio_tasks.read_journal(path) as journal:
-        print(journal.runs[-1].label, dict(journal.counts()))
+        runs = journal.runs  # There are none for a moment, as the first begins.
+        print(runs[-1].label if runs else "starting", dict(journal.counts()))
         for record in journal:
             if record.outcome == "failed":
                 print(f"  {record.key}, in run {record.run}: {record.error}")

@@ -202,6 +202,37 @@ def test_show_replaces_a_report_and_no_file_that_is_like_one(command, offline, s
     assert (offline("show", "--report", name).exit_code, Path(name).read_text()) == (2, other)
 
 
+def test_a_mistyped_key_leaves_an_earlier_report_alone(command, offline, service):
+    sheet("ada,a@b")
+    command(service, "import", "a.csv", "--report", "r.csv")
+    before = Path("r.csv").read_bytes()
+    result = offline("show", "aad", "--report", "r.csv")
+    assert (result.exit_code, "Report:" in result.output, Path("r.csv").read_bytes()) == (1, False, before)
+
+
+def test_a_hint_names_a_journal_that_is_not_the_one_here_and_so_does_forget(command, offline, service):
+    sheet("ada,a@b")
+    assert "`trio-tasks forget` lets" in command(service, "import", "a.csv").output
+    Path("trial").mkdir()
+    shutil.copy("a.csv", "trial")
+    assert "`trio-tasks forget --journal trial/trio-tasks-" in command(service, "import", "trial/a.csv").output
+    assert (
+        "`trio-tasks forget --journal b.journal`"
+        in command(service, "import", "a.csv", "--journal", "b.journal").output
+    )
+    for more in [], ["--yes"]:
+        output = offline("forget", "--run", 1, "--journal", "b.journal", *more).output
+        assert "Journal: b.journal\nRun 1: import a.csv into service.test" in output
+
+
+def test_a_job_that_has_expired_is_not_blamed_on_the_url(command, service):
+    sheet("ada,a@b")
+    command(service, "import", "a.csv", "--no-wait")
+    service.inject("poll", faults.reply(404, {"message": "no such job"}), times=math.inf)
+    output = command(service, "import", "a.csv", "--give-up-after", 0.5).output
+    assert ("Check --url" in output, "may have forgotten some pending jobs" in output) == (False, True)
+
+
 def test_an_import_says_that_a_pending_row_has_left_the_file(command, service):
     sheet("ada,a@b", "bob,b@b")
     assert "other pending" not in command(service, "import", "a.csv", "--no-wait").output

@@ -135,6 +135,31 @@ def test_a_column_that_is_sent_as_a_credential_is_secret(run, command, where):
     assert (result.exit_code, sent) == (0, [])
 
 
+@pytest.mark.parametrize("text", ["{idempotency-key}", "{{idempotency_key}}", "x-{IdempotencyKey}"])
+@pytest.mark.parametrize("where", ["request.headers.Idempotency-Key", "constants.id"])
+def test_a_misspelt_key_is_refused(run, where, text):
+    result, sent = run(f'request.path = "/x"\n{where} = "{text}"\n{COLUMNS}')
+    assert (result.exit_code, "did you mean {idempotency_key}?" in result.output, sent) == (2, True, [])
+
+
+def test_a_column_that_is_named_in_other_letter_case_gets_advice_that_works(run):
+    result, sent = run('request.path = "/x"\nconstants.a = "{Note}"\n' + COLUMNS)
+    assert (result.exit_code, "write {note}" in result.output, sent) == (2, True, [])
+
+
+@pytest.mark.parametrize(
+    ("where", "may_settle"),
+    [
+        ('path = "/x"', False),
+        ('path = "/x?id={idempotency_key}"', True),
+        ('path = "/x", idempotency_header = "A"', True),
+    ],
+)
+def test_a_rerun_is_advised_for_an_unknown_row_that_has_a_key(run, where, may_settle):
+    result, _ = run(f"request = {{ {where} }}\nlimits.give_up_after = 1\n{COLUMNS}", losses=1000)
+    assert ("1 unknown" in result.output, "again may settle" in result.output) == (True, may_settle)
+
+
 def test_the_account_in_a_credential_tells_rows_apart(run):
     profile = 'request = { path = "/x", headers.Authorization = "{note}:{password}" }\nbody.name = "{name}"\n'
     for account, code in ("a", 0), ("b", 1):

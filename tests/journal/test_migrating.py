@@ -79,6 +79,14 @@ async def test_a_migration_survives_a_kill_between_any_two_statements(autojump_c
     assert next(numbers) > 15
 
 
+def test_forget_says_that_it_takes_records_and_not_keys(tmp_path):
+    journal = restore("format-2-killed", tmp_path)
+    before = facts(journal)
+    with pytest.raises(TypeError, match="takes records"):
+        forget(journal, [*read_journal(journal), "succeeded"])
+    assert facts(journal) == before
+
+
 def test_a_forgotten_record_of_an_earlier_format_keeps_its_result(tmp_path):
     journal = restore("format-2-killed", tmp_path)
     reader = read_journal(journal)

@@ -94,7 +94,8 @@ class Jobs:
             await collect(job)
         elif isinstance(job.state, Accepted | Finished):
             for item in job.items:
-                job.ledger.give_up(item, announce=False)  # The ticket is what was asked for, so nothing has gone wrong.
+                # The ticket is what was asked for, so nothing has gone wrong.
+                job.ledger.give_up(item, GaveUp(LEFT_TO_RUN), announce=False)
 
     @enable_ki_protection
     async def _run_in_hook(self, job: Job) -> None:

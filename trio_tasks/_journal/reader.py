@@ -250,7 +250,13 @@ def forget(path: str | os.PathLike[str], records: Iterable[JournalRecord]) -> in
     Whatever the service still has of them will then be done twice. One that has changed since its record was read
     is left alone. This raises `JournalError` during a run.
     """
+
+    def found(record: JournalRecord) -> tuple[int, str, int]:
+        if not isinstance(record, JournalRecord):
+            raise TypeError("forget takes records; read_journal(path).find(key) gives those of a key")
+        return record.target, record.key, len(record.history)
+
     read_journal(path)
     with contextlib.closing(Journal(path)) as journal:
         journal.begin_run("forget")
-        return journal.forget((record.target, record.key, len(record.history)) for record in records)
+        return journal.forget(map(found, records))

@@ -40,7 +40,7 @@ async def cancel(service: Service, named: Path | None, *, yes: bool) -> int:
     counts = Counter(job.state for job in jobs)
     if counts["asked"]:
         say(f"Asked to cancel {count(counts['asked'], 'job')}.")
-        say("Run the import again to learn how they ended. After that, --retry-failed sends their rows again.")
+        say("Run the import again to learn how they ended. It then says how their rows can be sent again.")
     elif counts["running"]:
         say(f"Nothing was changed. With --yes, {count(counts['running'], 'job')} would be cancelled.")
     elif not counts["error"]:

@@ -60,6 +60,8 @@ def show(path: Path, keys: Sequence[str], run: int | None, report: Path | None) 
         def chosen() -> Iterator[JournalRecord]:
             return (record for record in (named if keys else journal) if not run or _changes_by(run, record))
 
+        if missing:  # A mistyped key must not cost an earlier report.
+            report = None
         try:
             if report:  # Before anything is printed, which a closed pipe could cut short.
                 write_table(report, _COLUMNS, map(_report_line, chosen()))
@@ -86,8 +88,7 @@ def forget_rows(path: Path, keys: Sequence[str], run: int | None, *, yes: bool) 
     if not (keys or run):
         raise ConfigError("say which rows to forget: give their keys, or --run N. `trio-tasks show` lists the runs")
     with read_journal(path) as journal:
-        if run:
-            _numbered(journal, run)
+        runs = [_numbered(journal, run)] if run else []
 
         def chosen() -> Iterator[JournalRecord]:
             named, missing = _find(journal, keys)
@@ -104,10 +105,13 @@ def forget_rows(path: Path, keys: Sequence[str], run: int | None, *, yes: bool) 
             counts[record.outcome] += 1
             if not yes:  # A pipe that closes must not keep the work from being done.
                 _list(record)
+        forgotten = forget(path, chosen()) if counts and yes else 0
+        say(f"Journal: {journal.path}")
+        _show_runs(runs)
         if not counts:
             say("There is nothing to forget" + (f": no such row was last sent by run {run}." if run else "."))
         elif yes:
-            say(f"Forgot {count(forget(path, chosen()))}, which the next import will send again.")
+            say(f"Forgot {count(forgotten)}, which the next import will send again.")
         else:
             say(f"Nothing was changed. With --yes, the next import would send {count(counts.total())} again.")
     if unsettled := counts["pending"] + counts["unknown"]:

@@ -46,7 +46,18 @@ def show_start(job: Import, url: str, *, sending: bool) -> None:
     else:
         say(f"Journal: {job.journal} ({'new' if sending else 'none yet'})")
     if sending:
-        say("         `trio-tasks show` reads it, and `trio-tasks forget` lets rows be sent again.", "dim")
+        option = _journal_option(job)
+        say(
+            f"         `trio-tasks show{option}` reads it, and `trio-tasks forget{option}` lets rows be sent again.",
+            "dim",
+        )
+
+
+def _journal_option(job: Import) -> str:
+    """Without it, a command takes the one journal in the current folder, which may be another import's."""
+    here = {path.resolve() for path in Path().glob("*.journal")}
+    is_the_one_here = job.journal.match("*.journal") and job.journal.parent.resolve() == Path.cwd()
+    return "" if is_the_one_here and here <= {job.journal.resolve()} else f" --journal {shlex.quote(str(job.journal))}"
 
 
 def show_dry_run(job: Import) -> None:
@@ -146,7 +157,7 @@ def show_other_pending_rows(job: Import) -> None:
         others = read_journal(job.journal).counts()["pending"] - job.worksheet.counts()["pending"]
         if others > 0:
             say(f"The journal has {count(others, 'other pending row')}, which this import does not collect.", "yellow")
-            say("Import the file that has them. `trio-tasks show --report` writes every row's key and outcome.")
+            say(f"Import the file that has them. `trio-tasks show{_journal_option(job)} --report FILE` lists all rows.")
 
 
 def show_advice(job: Import, command: str, *, suspect_setup: bool = False, no_wait: bool = False) -> None:
@@ -155,7 +166,9 @@ def show_advice(job: Import, command: str, *, suspect_setup: bool = False, no_wa
         say(f"To collect the results, run {command} without --no-wait. Nothing will be sent twice.")
     elif counts["pending"] or counts["not_sent"]:
         say(f"To resume, run {command} again. Nothing will be sent twice.")
-    if not counts["succeeded"] and any(job.worksheet.lines("status IN (404, 405)")):
+    if any(job.worksheet.lines("outcome = 'pending' AND status IN (404, 410)")):
+        say("The service may have forgotten some pending jobs. If so, check there; --resend-unknown sends them again.")
+    if not counts["succeeded"] and any(job.worksheet.lines("outcome != 'pending' AND status IN (404, 405)")):
         say(f"Check --url: it is the service's base URL, and the profile adds {_path(job)} to it.")
     elif suspect_setup:
         say("Check --url and --profile: rows that all fail alike are seldom each at fault.")
@@ -172,7 +185,7 @@ def show_advice(job: Import, command: str, *, suspect_setup: bool = False, no_wa
     if suspect_setup:
         say("If the service was at fault, add --retry-failed. If the rows are, --keep-going sends the rest.")
     operation = job.operation
-    if counts["unknown"] and (operation.idempotent or operation.lookup or operation.exists):
+    if counts["unknown"] and (operation.idempotent or operation.lookup or operation.exists or job.profile.takes_key):
         say(f"Running {command} again may settle the unknown rows.")
     if counts["unknown"]:
         say("Unknown rows may or may not exist. Check at the service; --resend-unknown sends them all again.")

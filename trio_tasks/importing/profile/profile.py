@@ -184,6 +184,9 @@ class Profile:
             self._check_update(self.update)
         template.check_placeholders("constants", self.constants, self._known)
         template.check_placeholders("request.headers", self._header_templates, self._known)
+        for text in self._literal_texts:  # One key for all rows could have each answered as the first.
+            if found := re.search(r"\{+\s*idempoten[ct][ey]?.?key\s*\}+", text, re.IGNORECASE):
+                raise ConfigError(f"{found[0]} would be sent as it is written; did you mean {idempotency.PLACEHOLDER}?")
         if self.names("row_id") and not self.key:
             raise ConfigError("{row_id} is made from the key, and there is none")
         if self.key_fields and self.request and self.request.idempotency_field:
@@ -226,10 +229,23 @@ class Profile:
         texts = templates.strings([self.body, self.constants] if idempotency.KEY not in self.columns else [])
         return [".".join(path) for path, text in texts if idempotency.KEY in templates.names(text)]
 
+    @property
+    def takes_key(self) -> bool:
+        """Whether the request has a place for an idempotency key."""
+        if self.request is None:
+            return False
+        has_an_option = self.request.idempotency_header or self.request.idempotency_field
+        return bool(has_an_option) or idempotency.has_placeholder([self._templates, self.request.path])
+
     def names_left_as_written(self) -> list[str]:
         """Return what looks like a placeholder in a constant or a header, and is none."""
+        return template.seeming_placeholders(self._literal_texts)
+
+    @property
+    def _literal_texts(self) -> list[str]:
+        """The constants and the headers that have no placeholder."""
         texts = [text for _, text in templates.strings([self.constants, self.request and self.request.headers])]
-        return template.seeming_placeholders([templates.fill_json(text, {}) for text in texts])
+        return [literal for text in texts if (literal := templates.fill_json(text, {}))]
 
     def _check_without_body(self, request: Request) -> None:
         problem = f"request.method: a {request.method.upper()} has no body"

@@ -187,6 +187,8 @@ class Import:
         check_columns(self.file, mapper, first_rows, self.notes)
         for name in self.profile.names_left_as_written():
             is_declared = name in self.profile.columns and name != self.profile.key  # Then a setting holds it.
+            if meant := [column for column in self.profile.columns if column != name and fold(column) == fold(name)]:
+                raise ConfigError(f"the profile has {{{name}}}, and would send it as written; write {{{meant[0]}}}")
             if not is_declared and any(fold(name) in names_of(header) for header in mapper.headers):
                 raise ConfigError(f"the profile has {{{name}}}, and would send it as written; add [columns.{name}]")
             self.notes.append(f"The profile's {{{name}}} names no column, and is sent as it is written.")
