@@ -48,7 +48,7 @@ from ._model.reply import Reply
 from ._model.secrets import Mask, secrets_in, with_credentials
 from ._model.settings import require_positive, several
 from ._model.ticket import Ending, Ticket
-from ._model.typed_secrets import with_implied_secrets
+from ._model.typed_secrets import header_secrets_of, with_implied_secrets, with_typed_secrets
 from ._model.types.conversion import STRICT, require_hooks, with_class_methods
 from .dialects import Call, Dialect, Tasks
 
@@ -328,6 +328,7 @@ class Client:
 
     def _endpoint(self, operation: Operation[Any, Any]) -> Endpoint:
         _require_trio()
+        stated_secrets, header_secrets = with_typed_secrets(operation).secrets, header_secrets_of(operation)
         operation = with_key_among_chunks(with_implied_secrets(operation))
         kind: Any = operation.returns
         if kind is not None and (operation.chunks or not operation.retrieve):
@@ -345,7 +346,16 @@ class Client:
         in_urls = UrlCredentials([*sender.base_query, *query], sender.is_trusted)
         shared = self._shared(operation.method, operation.path, operation.chunks and operation.chunks.max_jobs)
         return Endpoint(
-            operation, self._dialect, self._converter, sender, self._governor, in_urls, self._wakes, *shared
+            operation,
+            stated_secrets,
+            header_secrets,
+            self._dialect,
+            self._converter,
+            sender,
+            self._governor,
+            in_urls,
+            self._wakes,
+            *shared,
         )
 
     def _check_ticket(self, operation: Operation[Any, Any], ticket: Ticket) -> None:

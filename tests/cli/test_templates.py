@@ -6,6 +6,8 @@ from pathlib import Path
 import httpx
 import pytest
 
+from trio_tasks import read_journal
+
 TOP = 'dialect = "immediate"\nkey = "name"\n'
 COLUMNS = "[columns]\nname = {}\nnote = {}\n"
 
@@ -158,6 +160,22 @@ def test_a_column_that_is_named_in_other_letter_case_gets_advice_that_works(run)
 def test_a_rerun_is_advised_for_an_unknown_row_that_has_a_key(run, where, may_settle):
     result, _ = run(f"request = {{ {where} }}\nlimits.give_up_after = 1\n{COLUMNS}", losses=1000)
     assert ("1 unknown" in result.output, "again may settle" in result.output) == (True, may_settle)
+
+
+def test_a_credential_cannot_be_declared_to_be_no_secret(run):
+    profile = (
+        'request = { path = "/x", headers.X-Device-Token = "{note}" }\ncolumns = { name = {}, note.secret = false }'
+    )
+    result, sent = run(profile)
+    assert (result.exit_code, "is always secret" in result.output, sent) == (2, True, [])
+
+
+@pytest.mark.parametrize("body", ["", 'body.name = "{name}"'])
+def test_a_column_in_the_path_is_no_credential(run, body):
+    profile = f'request = {{ path = "/{{note}}", headers.X-Device-Token = "{{note}}" }}\n{body}\n{COLUMNS}'
+    _, [request] = run(profile, "name,note\nada,alpha1\n", answer=httpx.Response(200, json={"id": "id-alpha1"}))
+    [record] = read_journal(next(Path().glob("*.journal")))
+    assert (request.headers["x-device-token"], record.result) == ("alpha1", {"id": "id-alpha1"})
 
 
 def test_the_account_in_a_credential_tells_rows_apart(run):

@@ -184,13 +184,10 @@ async def test_a_bare_404_is_believed_only_if_other_polls_get_through(autojump_c
         assert states(await client.cancel_all(ONE, journal)) == expected
 
 
-async def test_a_passing_fault_is_not_taken_for_a_status_that_is_used_up(autojump_clock, bulk, client, journal):
-    async def no_fault(request, serve):
-        return serve()
-
+async def test_a_result_is_kept_if_it_is_not_known_whether_it_can_be_read_again(autojump_clock, bulk, client, journal):
     await leave(client, 1, journal)
     bulk.finish(0)
-    bulk.inject("poll", no_fault)
-    bulk.inject("poll", faults.bad_gateway())
+    bulk.inject("poll", faults.stall(25))
+    bulk.inject("poll", faults.reply(500), times=math.inf)
     assert states(await client.cancel_all(ONE, journal)) == ["ended"]
-    assert next(iter(read_journal(journal))).ticket.ending is None
+    assert next(iter(read_journal(journal))).ticket.ending.value == "j0"

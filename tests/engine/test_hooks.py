@@ -141,6 +141,15 @@ async def test_a_wake_before_the_ticket_counts_unless_too_many_follow(autojump_c
         assert await seconds_to_run(client, lambda _: [client.wake(name) for name in names]) == seconds
 
 
+async def test_the_hook_is_told_why_a_submit_leaves_its_job(autojump_clock):
+    jobs = []
+    async with connect(
+        Bulk(), dialect=DIALECT, around_job=lambda job: contextlib.nullcontext(jobs.append(job))
+    ) as client:
+        await client.submit(ONE, {})
+    assert [one.error.message for one in jobs[0].outcomes] == ["its job was accepted, and was not waited for"]
+
+
 async def test_a_wake_during_a_poll_brings_another(autojump_clock):
     service = Bulk(605)
     service.inject("poll", faults.stall(20))

@@ -24,7 +24,7 @@ from .._model.errors import BatchAborted, Error, GaveUp, recast
 from .._model.policy import Policy, with_default_deadline
 from .._model.reply import Reply
 from .._model.ticket import Ticket
-from ..dialects import Poll
+from ..dialects import Poll, Step
 from .endpoint import Endpoint
 from .intake.resuming import Resuming
 from .job.grace import Grace
@@ -94,16 +94,20 @@ def _ignore(_: object) -> None:
 
 async def _deal_with(job: Job, began: float, *, dry_run: bool) -> Cancellation:
     assert isinstance(job.state, Accepted)
-    ticket, keys = job.state.ticket, tuple(item.given for item in job.items)
+    ticket, keys, dialect = job.state.ticket, tuple(item.given for item in job.items), job.endpoint.dialect
     was_noted = False
+
+    def read(reply: Reply) -> tuple[Step, Reply]:
+        return dialect.read(ticket, reply), reply
+
     try:
         with job.requests.deadline.scope:
-            step, reply = await job.poll(ticket, may_be_first=True)
-            await keep_unread(job, step, reply)
+            step, reply = await job.request(dialect.poll(ticket), read, may_be_first=True, follow_303=False)
+            await keep_unread(job, job.requests, step, reply)
             if not isinstance(step, Poll):
                 return Cancellation(ticket, keys, "ended")
             ticket = job.endpoint.polled_at(ticket, step)
-            call = job.endpoint.dialect.cancel(ticket)
+            call = dialect.cancel(ticket)
             if dry_run:
                 return Cancellation(ticket, keys, "running")
             for item in job.items:

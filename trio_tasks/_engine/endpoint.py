@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import functools
 import re
-import uuid
 from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias, cast
@@ -26,10 +25,10 @@ from .._model import idempotency, templates
 from .._model.body import Body
 from .._model.errors import AlreadyExists, ConfigError, Error, InvalidItem, ProtocolError, TicketError, recast
 from .._model.expressions import holds, search
-from .._model.header_secrets import HeaderSecrets, secrets_in_headers
+from .._model.header_secrets import HeaderSecrets
 from .._model.operation import Operation, check_content_type, value_of
 from .._model.reply import Reply
-from .._model.secrets import HIDDEN, is_secret, texts_in, with_credentials
+from .._model.secrets import HIDDEN, SecretNames, texts_in
 from .._model.ticket import Ending, Ticket
 from .._model.types.conversion import STRICT, STRICT_FOR_REQUESTS, USE_A_BODY, structure
 from ..dialects import Call, Dialect, Done, Fetch, Poll, Rejected, Step
@@ -45,6 +44,9 @@ KeptFindings: TypeAlias = Callable[[Hashable], tuple[trio.Lock, list[Finding]]]
 @attrs.frozen
 class Endpoint:
     operation: Operation[Any, Any]
+    #: Its secrets, but for the names that only its headers imply.
+    stated_secrets: SecretNames
+    header_secrets: HeaderSecrets
     dialect: Dialect
     converter: cattrs.Converter
     sender: Sender
@@ -69,11 +71,6 @@ class Endpoint:
         return self.url(self.operation.path)
 
     @functools.cached_property
-    def header_secrets(self) -> HeaderSecrets:
-        names = with_credentials(self.operation.secrets)
-        return secrets_in_headers(self.operation.headers, self.operation.path, lambda field: is_secret(field, names))
-
-    @functools.cached_property
     def _fixed_key_places(self) -> list[str]:
         operation, chunks = self.operation, self.operation.chunks
         texts = re.split("[?&]", operation.path)  # Each part on its own, since another may be a credential.
@@ -82,16 +79,15 @@ class Endpoint:
             texts.append(f"{operation.idempotency_header.lower()}: {idempotency.PLACEHOLDER}")
         places = [text for text in texts if idempotency.KEY in templates.names(text)]
         if chunks:
-            places += idempotency.fields_with(idempotency.PLACEHOLDER, [chunks.beside, chunks.form])
+            places += idempotency.places_in(functools.partial(idempotency.with_key, [chunks.beside, chunks.form]))
         return places if callable(operation.idempotency_field) else [*places, *operation.idempotency_field]
 
     def key_places(self, given: Any) -> list[str]:
         """Say where an item's submission carries its idempotency key. The service would not know it anywhere else."""
         places, field = self._fixed_key_places, self.operation.idempotency_field
         if callable(field):
-            key = str(uuid.uuid4())
-            places = places + idempotency.fields_with(key, field(given, key))
-        return sorted(places)
+            places = places + idempotency.places_in(functools.partial(field, given))
+        return places
 
     @functools.cached_property
     def takes_key(self) -> bool:

@@ -6,13 +6,12 @@ out would let one item pass for another. So a value that is only suspect is hidd
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from . import templates
 from .idempotency import KEY
-from .secret_names import is_credential_header, looks_secret, may_be_credential_header, says_who_calls
+from .secret_names import is_credential, is_credential_header, looks_secret, may_be_credential_header, names_an_account
 
 
 class HeaderSecrets(NamedTuple):
@@ -29,34 +28,22 @@ def secrets_in_headers(headers: Mapping[str, str], path: str, is_secret: Callabl
         if not templates.has_a_name(text):
             continue
         named = [name for name in templates.names(text) if name not in in_the_open]
-        credentials = [name for name in named if is_secret(_field(name))]
-        if is_credential_header(header):  # In "{account}:{pin}" it is clear which is the secret.
-            credentials = [name for name in named if name in credentials or _is_named_as_one(_field(name))] or named
+        credentials = [name for name in named if is_secret(field_named_by(name))]
+        if is_credential_header(header):
+            credentials = [name for name in named if name in credentials or not _is_an_account(name, text)] or named
         found.credentials.extend(credentials)
         if may_be_credential_header(header):
             found.suspects.extend(name for name in named if name not in credentials)
     return found
 
 
-def _field(placeholder: str) -> str:
+def field_named_by(placeholder: str) -> str:
     return placeholder.rpartition(".")[2]
 
 
-def _is_named_as_one(field: str) -> bool:
-    return looks_secret(field) or says_who_calls(field)
-
-
-def without_fields(data: Any, placeholders: Iterable[str]) -> Any:
-    """Leave out of JSON the very fields that these name, and no other field of the same name."""
-    for placeholder in placeholders:
-        data = _without(data, re.split(r"[^\w.-]", placeholder)[0].split("."))  # Of "a.keys[0]", all the keys go.
-    return data
-
-
-def _without(data: Any, path: list[str]) -> Any:
-    first, *rest = path
-    if not (isinstance(data, dict) and first in data):
-        return data
-    if rest:
-        return data | {first: _without(data[first], rest)}
-    return {name: value for name, value in data.items() if name != first}
+def _is_an_account(placeholder: str, header: str) -> bool:
+    """It is named as one, or stands where "{account}:{password}" has it."""
+    field = field_named_by(placeholder)
+    if is_credential(field) or looks_secret(field):
+        return False
+    return names_an_account(field) or f"{{{placeholder}}}:" in header

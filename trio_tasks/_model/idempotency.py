@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .errors import InvalidItem
@@ -11,15 +11,18 @@ from .templates import map_strings, strings
 KEY = "idempotency_key"
 #: Stands where the key will go, until a submission is made.
 PLACEHOLDER = f"{{{KEY}}}"
+_SOME_KEY, _OTHER_KEY = "aaaaaaaa-aaaa-4aaa-aaaa-aaaaaaaaaaaa", "bbbbbbbb-bbbb-4bbb-bbbb-bbbbbbbbbbbb"
 
 
 def has_placeholder(data: Any) -> bool:
     return any(PLACEHOLDER in text for _, text in strings(data))
 
 
-def fields_with(key: str, data: Any) -> list[str]:
-    """Return the dotted names of the fields that hold this key."""
-    return [".".join(map(str, path)) for path, text in strings(data) if key in text]
+def places_in(make_json: Callable[[str], Any]) -> list[str]:
+    """Say where, and in what form, a function puts the key that it is given."""
+    # The third call tells what follows from the key from what is new each time, such as the time.
+    first, other, again = (set(strings(make_json(key))) for key in (_SOME_KEY, _OTHER_KEY, _SOME_KEY))
+    return [f"{path}: {text}" for path, text in (first & again) - other]
 
 
 def with_key(data: Any, key: str) -> Any:

@@ -53,6 +53,11 @@ def is_credential_header(name: str) -> bool:
     return bare == "cookie" or says_who_calls(bare) or is_credential_field(bare)
 
 
+def names_an_account(name: str) -> bool:
+    """Judge one part of a credential that has several."""
+    return bool(re.search("user|account|login|mail|client|tenant", name, re.IGNORECASE))
+
+
 def says_who_calls(name: str) -> bool:
     """The same for a credential that can be replaced with the target staying the same, as ``project_key`` cannot."""
     return bool(_SAYS_WHO_CALLS.fullmatch(name))

@@ -6,7 +6,7 @@ import functools
 import html
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeAlias
 from urllib.parse import quote, quote_plus
 
@@ -105,6 +105,19 @@ def without(data: Any, names: SecretNames) -> Any:
         return {field: without(value, names) for field, value in data.items() if field not in secret}
     if isinstance(data, (list, tuple)):
         return [without(value, names) for value in data]
+    return data
+
+
+def without_these(data: Any, names: SecretNames, values: Collection[str]) -> Any:
+    """Leave out only those secret fields that hold one of these values, and not another that has the same name."""
+    if isinstance(data, dict):
+        return {
+            field: without_these(value, names, values)
+            for field, value in data.items()
+            if not (is_secret(field, names) and any(text in values for text in texts_in(value)))
+        }
+    if isinstance(data, (list, tuple)):
+        return [without_these(value, names, values) for value in data]
     return data
 
 

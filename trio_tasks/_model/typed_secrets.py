@@ -1,4 +1,4 @@
-"""The secrets that an operation's pydantic models imply, beyond the names in its ``secrets``."""
+"""The secrets that an operation's pydantic models and its headers imply, beyond the names in its ``secrets``."""
 
 from __future__ import annotations
 
@@ -9,15 +9,28 @@ import attrs
 
 from . import templates
 from .errors import InvalidItem
+from .header_secrets import HeaderSecrets, field_named_by, secrets_in_headers
 from .operation import Operation
-from .secrets import SecretNames, is_secret, without
+from .secrets import SecretNames, is_secret, with_credentials, without
 from .types.pydantic import Revealed, fields_of_model, is_in_use, is_model, is_secret_type
 from .types.shapes import arguments_of, parts_of, plain_name
 
 AnyOperation = TypeVar("AnyOperation", bound=Operation[Any, Any])
 
 
+def header_secrets_of(operation: Operation[Any, Any]) -> HeaderSecrets:
+    names = with_credentials(with_typed_secrets(operation).secrets)
+    return secrets_in_headers(operation.headers, operation.path, lambda field: is_secret(field, names))
+
+
 def with_implied_secrets(operation: AnyOperation) -> AnyOperation:
+    """Add the name of each field that goes into a credential, and what the types imply."""
+    if fields := frozenset(map(field_named_by, header_secrets_of(operation).credentials)):
+        operation = attrs.evolve(operation, secrets=operation.secrets | {fields.__contains__})
+    return with_typed_secrets(operation)
+
+
+def with_typed_secrets(operation: AnyOperation) -> AnyOperation:
     """Add each field of a type such as ``SecretStr``, and every secret field's aliases."""
     if not is_in_use():
         return operation

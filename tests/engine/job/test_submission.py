@@ -1,5 +1,6 @@
 """Templates in a submission, and an idempotency key wherever the service takes it."""
 
+import itertools
 import json
 import math
 import re
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import attrs
 import httpx
+import pydantic
 import pytest
 import trio
 
@@ -242,15 +244,19 @@ async def test_a_chunk_never_goes_under_the_key_of_one_of_its_items(autojump_clo
 
 
 async def start_as_it_is(draft):
-    return Start(body=Body(json=draft.fields[0]))
+    return Start(body=Body(json={"parts": {2: "a", 11: "b"}}))  # As JSON, these sort the other way.
 
 
+TICKS = itertools.count()
 KEY_PLACES = {
     "query": lambda name: {"path": f"/jobs?{name}={{idempotency_key}}"},
     "header": lambda name: {"idempotency_header": name},
     "template": lambda name: {"headers": {name: "{idempotency_key}"}},
     "field": lambda name: {"idempotency_field": name},
     "function": lambda name: {"idempotency_field": lambda item, key: item | {name: key}},
+    "reformatted": lambda name: {"idempotency_field": lambda item, key: item | {name: key.replace("-", "")}},
+    "prefix": lambda name: {"idempotency_field": lambda item, key: item | {"id": name + key, "at": str(next(TICKS))}},
+    "name": lambda name: {"idempotency_field": lambda item, key: item | {key: {name: key}}},
     "start": lambda name: {"idempotency_header": name, "prepare": start_as_it_is},
 }
 
@@ -265,6 +271,14 @@ async def test_a_key_that_has_moved_makes_no_resend_safe(autojump_clock, journal
     assert await run(before, "one", losses=math.inf) == (Unknown, True)
     assert await run(after, "other") == (Unknown, False)
     assert await run(before, "one") == (Succeeded, True)
+
+
+async def test_a_key_has_not_moved_if_a_token_beside_it_is_renewed(autojump_clock, journal):
+    for token, losses, expected in ("first-token", math.inf, Unknown), ("second-token", 0, Succeeded):
+        operation = Operation("POST", "/jobs", headers={"Authorization": f"MAC {token} {{idempotency_key}}"})
+        assert (
+            type(await outcome_of(Recorder(losses), ITEM, operation, dialect=Immediate(), journal=journal)) is expected
+        )
 
 
 async def test_an_items_own_key_fills_a_dialects_header(autojump_clock):
@@ -298,7 +312,9 @@ async def test_only_a_credential_itself_may_change_unnoticed(autojump_clock, jou
     [
         ({"Authorization": "AWS {access_key}:{signature}"}, "signature", True),
         ({"Authorization": "Token {access_key}:{pin}"}, "pin", True),
-        ({"Authorization": "Token {access_key}:{badge}"}, "badge", False),
+        ({"Authorization": "Token {access_key}:{badge}"}, "badge", True),
+        ({"Cookie": "sid={sid}; csrf={access_key}"}, "sid", True),
+        ({"Authorization": "id={client_id}, key={access_key}"}, "client_id", False),
         ({"X-Functions-Key": "{badge}"}, "badge", False),
     ],
 )
@@ -314,9 +330,38 @@ async def test_no_part_of_a_credential_is_shown_or_stored(autojump_clock, journa
     assert (service.requests == []) == is_renewable
 
 
+BY_BADGE = Operation("POST", "/jobs", returns=dict, headers={"Authorization": "Bearer {badge}"})
+
+
+class Visitor(pydantic.BaseModel):
+    badge: int = pydantic.Field(alias="badgeNo")
+
+
+async def test_a_credential_is_known_under_its_alias_and_as_a_number(autojump_clock, journal):
+    service, operation = Recorder(body={"badgeNo": 73915284}), attrs.evolve(BY_BADGE, takes=Visitor, returns=dict)
+    for badge in 73915284, 11111111:
+        await outcome_of(service, Visitor(badgeNo=badge), operation, dialect=Immediate(), journal=journal)
+    assert (len(service.requests), b"73915284" in journal.read_bytes()) == (1, False)
+
+
+async def test_an_item_is_sent_again_once_its_credential_has_been_corrected(autojump_clock, journal):
+    def answer(request):
+        is_right = request.headers["authorization"] == "Bearer right"
+        return httpx.Response(200 if is_right else 422, json={"message": "the badge was looked at"})
+
+    options = {"operation": BY_BADGE, "dialect": Immediate(), "journal": journal}
+    outcomes = [type(await outcome_of(answer, {"badge": badge}, **options)) for badge in ("wrong", "right")]
+    assert outcomes == [Failed, Succeeded]
+
+
+async def test_a_lookup_does_not_compare_a_credential(autojump_clock):
+    service, operation = Recorder(1, [{"name": "a"}]), attrs.evolve(BY_BADGE, lookup=Lookup("/jobs?name={name}", 0))
+    outcome = await outcome_of(service, {"name": "a", "badge": "hunter-1"}, operation, dialect=Immediate())
+    assert type(outcome) is Succeeded
+
+
 async def test_a_credential_is_in_no_stored_result_and_is_no_key(autojump_clock, journal):
-    operation = Operation("POST", "/jobs", returns=dict, headers={"Authorization": "Bearer {badge}"})
-    item = {"badge": "hunter-1"}
+    operation, item = BY_BADGE, {"badge": "hunter-1"}
     await outcome_of(Recorder(body={"echo": "hunter-1"}), item, operation, dialect=Immediate(), journal=journal)
     assert b"hunter" not in journal.read_bytes()
     async with connect(Recorder()) as client:

@@ -38,10 +38,9 @@ from ..._journal.records import from_record
 from ..._journal.targets import another_key
 from ..._model import templates
 from ..._model.errors import ConfigError, InvalidItem, ProtocolError
-from ..._model.header_secrets import without_fields
 from ..._model.idempotency import without_key
 from ..._model.operation import sent_value, value_of
-from ..._model.secrets import Mask, secrets_in, texts_in, without
+from ..._model.secrets import Mask, secrets_in, texts_in, without, without_these
 from ..._model.ticket import Ticket
 from ..._model.typed_secrets import check_secrets_are_known
 from ..endpoint import Endpoint
@@ -144,8 +143,11 @@ class Admission:
         unsent = [name for name in self._placeholders if sent_value(name, request.fields) is None]
         more += [value for name in unsent if (value := value_of(name, None, item.given)) is not None]
         settings = self._settings(item, request)
-        fields = without_fields(request.fields, self._credentials)
-        item.content, item.own_content = contents_of([fields, more] if more else fields, operation.secrets, settings)
+        fields = request.fields
+        if self._credentials:
+            fields = without_these(fields, operation.secrets, _texts_named(self._credentials, fields, item))
+        stated = self._endpoint.stated_secrets
+        item.content, item.own_content = contents_of([fields, more] if more else fields, stated, settings)
 
     def _note_secrets(self, item: Item, fields: Any) -> None:
         names = self.rules.secrets
@@ -153,14 +155,14 @@ class Admission:
         for attribute in getattr(item.given, "_in_templates_", ()):  # A secret may be only a part of a field.
             by_name = frozenset(name for name in names if isinstance(name, str))
             secrets += tuple(secrets_in(getattr(item.given, attribute), by_name))
-        for name in self._credentials:
-            secrets += tuple(texts_in(value_of(name, fields, item.given)))
-        for name in self._suspects:
-            item.suspects += tuple(texts_in(value_of(name, fields, item.given)))
+        if self._credentials or self._suspects:
+            secrets += _texts_named(self._credentials, fields, item)
+            item.suspects = _texts_named(self._suspects, fields, item)
         if secrets:
-            others = texts_in(without(without_fields(fields, self._credentials), names))
             item.secrets = secrets
-            item.public = tuple(text for text in others if any(secret in text for secret in secrets))
+            item.public = tuple(
+                text for text in texts_in(without(fields, names)) if any(secret in text for secret in secrets)
+            )
 
     def _settings(self, item: Item, request: EncodedItem) -> Any:
         """Return the fields that are sent with the item and are not its own, such as the format to convert it to."""
@@ -238,3 +240,7 @@ class Admission:
             return advance(state, unreadable, self.rules)
         warnings = (*state.warnings, SECRETS_NOT_COMPARED) if item.secrets else state.warnings
         return attrs.evolve(state, value=value, warnings=warnings)
+
+
+def _texts_named(placeholders: list[str], fields: Any, item: Item) -> tuple[str, ...]:
+    return tuple(texts_in([value_of(name, fields, item.given) for name in placeholders]))

@@ -75,8 +75,7 @@ class Resuming:
     ) -> tuple[Journal | None, History]:
         """A journal that this call may not use is refused before anything in it changes."""
         path, target = os.fspath(self.path or ""), target_for(endpoint.sender, endpoint.dialect, endpoint.operation)
-        secrets = endpoint.operation.secrets | {name.lower() for name in endpoint.header_secrets.credentials}
-        key = None if self.takes_any_key else describe(self.key, secrets)
+        key = None if self.takes_any_key else describe(self.key, endpoint.operation.secrets)
         if self.takes_any_key and not targets.has_target(path, target):
             raise JournalError(f"the journal {path} has nothing that was sent to this URL with this operation")
         journal = None if only_reading else closing.enter_context(contextlib.closing(Journal(path)))

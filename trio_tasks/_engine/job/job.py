@@ -25,8 +25,7 @@ from ..._model.errors import Busy, Error, GaveUp, StandIn, recast
 from ..._model.events import AroundJob, Retrying
 from ..._model.reply import Reply
 from ..._model.secrets import Mask
-from ..._model.ticket import Ticket
-from ...dialects import Call, Rejected, Step
+from ...dialects import Call, Rejected
 from ..item import Item
 from ..ledger import Ledger, logger
 from ..requests import CallContext, Requests
@@ -227,17 +226,6 @@ class Job:
                 refusals += 1
                 await self.links.renew(call.url, refusals)
         return value
-
-    async def poll(self, ticket: Ticket, *, may_be_first: bool = False, is_patient: bool = True) -> tuple[Step, Reply]:
-        """Ask about the job outside its schedule, as a `request`. A 303 is for the dialect to read."""
-        dialect = self.endpoint.dialect
-        return await self.request(
-            dialect.poll(ticket),
-            lambda reply: (dialect.read(ticket, reply), reply),
-            may_be_first=may_be_first,
-            is_patient=is_patient,
-            follow_303=False,
-        )
 
     def report_retry(self, error: Error, delay: float) -> None:
         emit = self.ledger.emit

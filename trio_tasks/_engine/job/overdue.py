@@ -85,14 +85,14 @@ async def _has_ended(job: Job) -> bool:
     try:
         with requests.deadline.scope:
             step, reply = await requests.poll(state.ticket)
-            await keep_unread(job, step, reply)
+            await keep_unread(job, requests, step, reply)
             return not isinstance(step, Poll)
     except Error as error:
         return verdicts.is_forgotten(error) and not job.endpoint.gate.has_no_routes
     return False
 
 
-async def keep_unread(job: Job, step: Step, reply: Reply) -> None:
+async def keep_unread(job: Job, requests: Requests, step: Step, reply: Reply) -> None:
     """Store what a later run may not be told again: where the job has moved to, or its result."""
     state = job.state
     assert isinstance(state, Accepted)
@@ -102,8 +102,8 @@ async def keep_unread(job: Job, step: Step, reply: Reply) -> None:
     if not (job.ledger.journal and (ending := job.endpoint.ending_to_read(step, reply))):
         return
     if job.items[0].is_only_a_ticket:  # Their secrets are not known, so the status is stored only if it must be.
-        with trio.move_on_after(job.requests.policy.patience), contextlib.suppress(Error):
-            await job.poll(state.ticket, is_patient=False)
+        with contextlib.suppress(Error):  # Another try could outlast the deadline, and cost the result.
+            await requests.poll(state.ticket)
             return
     for item in job.items:
         job.ledger.advance(item, events.JobEnded(ending))

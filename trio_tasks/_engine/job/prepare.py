@@ -93,10 +93,11 @@ async def prepare(job: Job) -> Start | None:
 
 async def digest_of(job: Job, start: Start | None) -> str:
     """Tell one request from another, where the item does not: by its key's place, its chunk's items and its `Start`."""
-    around = [job.endpoint.key_places(job.items[0].given), job.indexes if job.chunks else None]
+    mask = job.ledger.mask(job.items)
+    places = sorted(map(mask.text, job.endpoint.key_places(job.items[0].given)))
+    around = [places, job.indexes if job.chunks else None]
     if start is None:
         return digest(json.dumps(around))
-    mask = job.ledger.mask(job.items)
     where = without_secrets([start.method, start.path, dict(start.headers)], mask, is_suspect=False)
     has_secrets = any(item.secrets for item in job.items)
     what = [settings_in(start.body, mask, has_secrets), await digests_of_sources(start.body, has_secrets)]

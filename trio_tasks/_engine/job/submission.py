@@ -15,7 +15,6 @@ from ..._model import idempotency
 from ..._model.body import Body
 from ..._model.errors import ConfigError, InvalidItem
 from ..._model.functions import Start
-from ..._model.header_secrets import without_fields
 from ..._model.secrets import with_credentials, without
 from ..._model.templates import map_strings
 from ..item import Item
@@ -61,14 +60,15 @@ class Submissions:
         """Whether the request would be the one that was first sent with this key."""
         if key.request is None:  # Formats 1 and 2 stored none, and knew a key only in a header.
             return self._job.endpoint.operation.idempotency_header is not None
-        return key.request == await digest_of(self._job, self._start)
+        return key.request == await digest_of(self._job, None if key.start else self._start)
 
     async def new_key(self) -> IdempotencyKey:
         """Its value stays the same until `spend_key`."""
-        job, digest = self._job, await digest_of(self._job, self._start)
+        job, stored = self._job, stored_form(self._job, self._start)
+        digest = await digest_of(job, None if stored else self._start)  # One that is stored is repeated as it is.
         quote = '"' if job.endpoint.operation.idempotency_quoted else ""
         self._unused_key = self._unused_key or f"{quote}{uuid.uuid4()}{quote}"
-        return IdempotencyKey(self._unused_key, job.ledger.clock.now(), digest, stored_form(job, self._start))
+        return IdempotencyKey(self._unused_key, job.ledger.clock.now(), digest, stored)
 
     def spend_key(self) -> None:
         """Note that the service may remember the last new key."""
@@ -92,7 +92,7 @@ def _submission_of(job: Job, start: Start | None, key: IdempotencyKey | None) ->
 
     bare_key = key.value.strip('"') if key else ""
     body, sent = _body_of(job, start, bare_key)
-    sent = without(without_fields(sent, endpoint.header_secrets.credentials), operation.secrets)
+    sent = without(sent, operation.secrets)
     if operation.body or start or operation.chunks:  # These may have secrets under names of their own.
         mask = job.ledger.mask(job.items).for_storing()
         sent = without(sent, with_credentials(operation.secrets))

@@ -187,6 +187,8 @@ class Profile:
         for text in self._literal_texts:  # One key for all rows could have each answered as the first.
             if found := re.search(r"\{+\s*idempoten[ct][ey]?.?key\s*\}+", text, re.IGNORECASE):
                 raise ConfigError(f"{found[0]} would be sent as it is written; did you mean {idempotency.PLACEHOLDER}?")
+        if denied := [name for name in self._credentials if self.columns.get(name, Column()).secret is False]:
+            raise ConfigError(f"columns.{denied[0]} is sent in a header that is a credential, so it is always secret")
         if self.names("row_id") and not self.key:
             raise ConfigError("{row_id} is made from the key, and there is none")
         if self.key_fields and self.request and self.request.idempotency_field:
@@ -321,9 +323,8 @@ class Profile:
         return [*names, *filter(is_plainly_secret, other_fields), is_secret_field]
 
     def is_secret(self, name: str) -> bool:
-        """A column that looks like a password or is sent as a credential is one, unless the profile says otherwise."""
-        is_unstated = self.columns.get(name, Column()).secret is None
-        return (is_unstated and name in self._credentials) or self._is_secret_by_name(name)
+        """A column that is sent as a credential is one. So is one that looks like a password, by default."""
+        return name in self._credentials or self._is_secret_by_name(name)
 
     @functools.cached_property
     def _credentials(self) -> list[str]:
@@ -354,9 +355,10 @@ class Profile:
             return templates.renamed(text, lambda name: name if name not in (*self.columns, "row_id") else where(name))
 
         def where(column: str) -> str:
-            if of_rows:
-                return _as_column(column)
-            return self.columns.get(column, Column()).field or template.field_of(self.body, column)
+            field = self.columns.get(column, Column()).field or template.field_of(self.body, column)
+            # With no body template a path names fields, and a header must call the same value by the same name.
+            is_in_path = self.body is None and self.request and field in templates.names(self.request.path)
+            return _as_column(column) if of_rows and not is_in_path else field
 
         if request := self.request:
             headers = {name: renamed(text) for name, text in self._header_templates.items()}
