@@ -1,11 +1,13 @@
 """Templates in a submission, and an idempotency key wherever the service takes it."""
 
+import contextlib
 import itertools
 import json
 import math
 import re
 import runpy
 import shutil
+import sqlite3
 import threading
 from pathlib import Path
 
@@ -271,6 +273,28 @@ async def test_a_key_that_has_moved_makes_no_resend_safe(autojump_clock, journal
     assert await run(before, "one", losses=math.inf) == (Unknown, True)
     assert await run(after, "other") == (Unknown, False)
     assert await run(before, "one") == (Succeeded, True)
+
+
+@pytest.mark.parametrize(("place", "expected"), [("header", Succeeded), ("field", Unknown)])
+async def test_a_key_whose_place_was_not_recorded_was_in_a_header(autojump_clock, journal, place, expected):
+    options = {"dialect": Immediate(), "journal": journal}
+    await outcome_of(Recorder(math.inf), ITEM, Operation("POST", "/jobs", idempotency_header="one"), **options)
+    with contextlib.closing(sqlite3.connect(journal)) as db, db:
+        db.execute("UPDATE items SET detail = json_remove(detail, '$.request')")
+    operation = Operation("POST", "/jobs", **KEY_PLACES[place]("one"))
+    assert type(await outcome_of(Recorder(), ITEM, operation, **options)) is expected
+
+
+async def test_a_key_that_the_service_may_have_kept_an_error_under_is_not_taken_for_a_new_one(autojump_clock):
+    def answer(request):
+        if request.method == "GET":
+            return httpx.Response(200, json=[])
+        keys.append(request.headers["one"])
+        return httpx.Response(500 if keys[-1] == keys[0] else 200, json={})
+
+    keys, lookup = [], Lookup("/jobs?name={name}", 5)
+    operation = Operation("POST", "/jobs", idempotency_header="one", idempotency_lifetime=0.01, lookup=lookup)
+    assert type(await outcome_of(answer, {"name": "a"}, operation, dialect=Immediate())) is Succeeded
 
 
 async def test_a_key_has_not_moved_if_a_token_beside_it_is_renewed(autojump_clock, journal):
