@@ -139,8 +139,12 @@ def test_ctrl_c_in_the_midst_of_a_commit_ends_the_call(bulk, journal, monkeypatc
             )
             await client.cancel_all(ONE, journal)
 
-    with pytest.raises(KeyboardInterrupt):
-        trio.run(main)
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            trio.run(main)
+    finally:
+        signal.signal(signal.SIGINT, inherited)
     assert read_journal(journal).runs[-1].ended_at
 
 
