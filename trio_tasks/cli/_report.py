@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import ConfigError, printable
+from .._reader import LONGEST_RECORD
 from ..importing.profile.handed_back import REASON
 from ..importing.run.disks import TemporaryFolderError
 from ..importing.run.importer import Import
@@ -79,7 +80,7 @@ def columns_of(path: Path) -> tuple[str, ...]:
         path.open(encoding="utf-8-sig", errors="replace") as file,
         contextlib.suppress(ValueError, TypeError, RecursionError, csv.Error),
     ):
-        first = file.readline()
+        first = file.readline(LONGEST_RECORD)
         return tuple(next(csv.reader([first])) if path.suffix.lower() == ".csv" else json.loads(first))
     return ()
 

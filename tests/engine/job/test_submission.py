@@ -263,7 +263,9 @@ KEY_PLACES = {
 }
 
 
-@pytest.mark.parametrize(("before", "after"), [*zip(KEY_PLACES, KEY_PLACES, strict=True), ("field", "header")])
+@pytest.mark.parametrize(
+    ("before", "after"), [*zip(KEY_PLACES, KEY_PLACES, strict=True), ("field", "header"), ("header", "field")]
+)
 async def test_a_key_that_has_moved_makes_no_resend_safe(autojump_clock, journal, before, after):
     async def run(place, name, losses=0):
         service, operation = Recorder(losses), Operation("POST", **{"path": "/jobs"} | KEY_PLACES[place](name))
