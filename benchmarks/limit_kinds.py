@@ -189,6 +189,10 @@ def by_chance(case, share=0.02):
     case.known = (IN_FLIGHT / (case.job_seconds + lost) * case.seconds,)
 
 
+def often_by_chance(case):
+    by_chance(case, 0.15)
+
+
 def any_limit(case, seconds):
     """Set a bucket or a window that is not announced, for a run of so many seconds."""
     case.rate, case.seconds = between(case.draw, 0.5, 20), seconds
@@ -312,6 +316,7 @@ KINDS = {
     "limit on one of two operations": Kind(one_of_two, 90, 75),
     "no limit, widely varying latency": Kind(varying_latency, 95, 80),
     "no limit, 2% get 429": Kind(by_chance, 93, 80),
+    "no limit, 15% get 429": Kind(often_by_chance, 70),
     "announced window, shared": Kind(shared_window, 70),
     "four clients under one limit": Kind(four_clients, 85),
     "ban of 1 to 5 minutes": Kind(ban, 50),

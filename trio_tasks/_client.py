@@ -32,13 +32,13 @@ from ._engine.requests import CallContext, Requests
 from ._engine.wakes import Wakes
 from ._engine.whole_calls import run_all, run_one, submit_one
 from ._http.credentials import UrlCredentials
-from ._http.governor import Governor
 from ._http.httpx_client import make_httpx_client, require_httpx
 from ._http.sender import Sender
 from ._journal.identity import Callers, Key
 from ._journal.opening import Journal
 from ._journal.targets import find_in
-from ._limits.governor.gate import Gate
+from ._limits.gate import Gate
+from ._limits.governor import Governor
 from ._model import templates
 from ._model.amendments import Amendment, Parts
 from ._model.errors import ConfigError, Error, GaveUp, Unsupported

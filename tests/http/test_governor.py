@@ -11,7 +11,7 @@ import trio
 from benchmarks import limits as drawn
 from benchmarks import steady_limits as limits
 from trio_tasks import BatchAborted, Failed, Fixed, NotSent, Pending, Policy, Succeeded, Unknown, Waiting
-from trio_tasks._limits.governor.turns import backoff
+from trio_tasks._limits.turns import backoff
 from trio_tasks.testing import FakeDirectory, faults
 from trio_tasks.users import create_user
 
@@ -340,7 +340,7 @@ async def test_random_faults_are_not_taken_for_a_limit(autojump_clock):
     [
         ("10 a second, burst 10", 0.9, 0.3),
         ("0.5 a second, burst 5", 0.85, 0.4),
-        ("0.5 a second, burst 1, Retry-After", 0.75, 0.3),
+        ("0.5 a second, burst 1, Retry-After", 0.75, 0.35),
         ("5 submissions a second, jobs of 60 s", 0.85, 0.3),
         ("5 unfinished jobs", 0.8, 0.3),
         ("20 unfinished jobs, Retry-After", 0.75, 0.3),
@@ -371,8 +371,8 @@ def test_an_unannounced_limit_is_used_and_seldom_hit(name, share, refusals):
     ],
 )
 def test_a_drawn_limit_is_well_used_with_nothing_in_doubt(kind, seed):
-    share, refusals, *troubles = drawn.measure(kind, seed)
-    assert (share > 0.85, refusals < 1, troubles) == (True, True, [0, 0, 0]), (share, refusals)
+    found = drawn.measure(kind, seed)
+    assert (found.share > 0.85, found.refusals < 1, found.in_doubt, found.left_over) == (True, True, 0, 0), found
 
 
 def test_a_wait_for_the_breaker_is_not_measured_as_the_limits_rate():

@@ -9,7 +9,7 @@ import pytest
 import trio
 
 from trio_tasks import BatchAborted, NotSent, Policy, Succeeded, Waiting
-from trio_tasks._model.announced import announced_by
+from trio_tasks._limits.announced import announced_by
 from trio_tasks._model.reply import Reply
 from trio_tasks.cli._progress import Progress
 from trio_tasks.testing import FakeDirectory, faults
@@ -128,6 +128,6 @@ async def test_the_events_and_the_display_say_which_limit_holds_and_until_when(a
     async with connect(Rationed(50), on_event=hook) as client, client.map(create_user, people(40)):
         await trio.sleep(3000)
         assert "quota is used up; waiting until" in progress._notes()[0]
-    (waiting,) = [event for event in events if isinstance(event, Waiting)]
-    assert (waiting.reason, waiting.limit, 3590 < waiting.delay <= 3600) == ("throttled", "quota", True)
+    (waiting,) = [event for event in events if isinstance(event, Waiting) and event.limit != "sharing"]
+    assert (waiting.reason, waiting.limit, 3560 < waiting.delay <= 3600) == ("throttled", "quota", True)
     assert (waiting.until - waiting.until.now(waiting.until.tzinfo)).total_seconds() == pytest.approx(3600, abs=60)

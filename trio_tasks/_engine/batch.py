@@ -90,7 +90,7 @@ class Batch(trio.abc.ReceiveChannel[Outcome[In, Out]], Generic[In, Out]):
         self._ledger = Ledger(self._limits.items, endpoint, admission.rules, admission.clock, journal, emit)
         self._grace = Grace(self._policy.request_timeout)
         if history and history.shows_an_accepted_job:
-            endpoint.gate.worked_in_an_earlier_run = True
+            endpoint.gate.health.worked_in_an_earlier_run = True
         is_patient = is_batch and "give_up_after" not in order.policy.stated
         flow = endpoint.governor.open_flow(
             endpoint.gate, self._tell_of_waiting, is_patient=is_patient, is_batch=is_batch

@@ -22,7 +22,7 @@ from .._journal.targets import has_target
 from .._lifecycle import verdicts
 from .._lifecycle.states import Accepted
 from .._limits import tuning
-from .._limits.governor.turns import Feedback
+from .._limits.turns import Feedback
 from .._model.errors import BatchAborted, Error, GaveUp, JournalError, recast
 from .._model.policy import Policy, with_default_deadline
 from .._model.reply import Reply
@@ -68,7 +68,7 @@ async def cancel_all(endpoint: Endpoint, policy: Policy, resuming: Resuming, *, 
     async def work(jobs: Iterator[Job]) -> None:
         for job in jobs:
             done.append(last := await _deal_with(job, began, dry_run=dry_run))
-            is_down = endpoint.gate.served_from < began and len(done) >= tuning.CONTROLS
+            is_down = endpoint.gate.health.served_from < began and len(done) >= tuning.CONTROLS
             if is_down and last.state == "error" and last.error:
                 raise recast(last.error, BatchAborted, f"no job could be polled: {last.error.message}")
 
@@ -135,6 +135,8 @@ async def _deal_with(job: Job, began: float, *, dry_run: bool) -> Cancellation:
         for item in job.items if was_noted else ():
             job.ledger.note_cancelling(item, error)
         # A 404 that is not in the service's own JSON may be a proxy's, unless other requests get through.
-        may_be_a_proxys = job.requests.last_feedback is Feedback.NO_ROUTE and job.endpoint.gate.served_from < began
+        may_be_a_proxys = (
+            job.requests.last_feedback is Feedback.NO_ROUTE and job.endpoint.gate.health.served_from < began
+        )
         is_gone = verdicts.is_forgotten(error) and not (was_noted or may_be_a_proxys)
         return Cancellation(ticket, keys, "gone" if is_gone else "error", error)

@@ -15,12 +15,12 @@ import trio
 
 from .._http.bodies import encode_json
 from .._http.credentials import UrlCredentials
-from .._http.governor import Governor
 from .._http.sender import Sender
 from .._journal.identity import Target
 from .._lifecycle import verdicts
 from .._limits import classify
-from .._limits.governor.gate import Gate
+from .._limits.gate import Gate
+from .._limits.governor import Governor
 from .._model import idempotency, templates
 from .._model.body import Body
 from .._model.errors import AlreadyExists, ConfigError, Error, InvalidItem, ProtocolError, TicketError, recast

@@ -7,13 +7,20 @@ from collections import deque
 
 from .._model.schedule import Learned
 
+_AT_THE_SAME_TIME = 5.0  # Jobs that were accepted within so many seconds may have reached a queue in any order.
+
 
 class Lengths:
+    """The lengths of one operation's jobs, and the times at which those began that have not ended."""
+
     def __init__(self) -> None:
         self.schedule = Learned()
         #: The longest that a job has taken, or None until one has ended.
         self.longest: float | None = None
         self.oldest_running = 0.0
+        #: When a job was last seen to end, and when that job began.
+        self.last_ended_at = -math.inf
+        self._last_ended_began = math.inf
         self._shortest = math.inf
         # When each job began that is being polled, and each of the last few that were left before they ended.
         self._running: dict[object, float] = {}
@@ -31,6 +38,14 @@ class Lengths:
 
     def note_left_running(self, began: float) -> None:
         self._left_running.append(began)
+
+    def note_ended(self, began: float, now: float) -> None:
+        self.last_ended_at = now
+        self._last_ended_began = began
+
+    def may_queue_behind_last_ended(self, began: float) -> bool:
+        """Whether a job that began at this time may have been waiting, at the service, for the job that ended last."""
+        return self._last_ended_began < began + _AT_THE_SAME_TIME
 
     def oldest_begun_by(self, moment: float) -> float | None:
         """Return when the oldest job began that is still being polled, if that was by this moment."""

@@ -12,15 +12,15 @@ import httpx
 import trio
 
 from .._http.bodies import Content, encode_json, opened
-from .._http.deadline import Deadline
 from .._http.downloads import Download
 from .._http.evidence import Evidence, Fact, NeverLeft, NoAnswer
-from .._http.governor import Answer, Flow, too_long_to_wait
 from .._http.sender import CLOSED
 from .._lifecycle import verdicts
 from .._limits import classify, tuning
-from .._limits.governor.turns import CLEAR, DEALT_WITH, Feedback, Kind, Turn, backoff
-from .._model.announced import announced_by
+from .._limits.announced import announced_by
+from .._limits.deadline import Deadline
+from .._limits.governor import Answer, Flow, too_long_to_wait
+from .._limits.turns import CLEAR, DEALT_WITH, Feedback, Kind, Turn, backoff
 from .._model.body import Body
 from .._model.errors import BadLink, Busy, Error, Hopeless, QuotaSpent, TooLarge, recast, reworded
 from .._model.masking import Mask
@@ -39,7 +39,9 @@ class CallContext:
 
     def __init__(self, endpoint: Endpoint, policy: Policy, flow: Flow) -> None:
         self.endpoint, self.policy, self.flow = endpoint, policy, flow
-        self.governor, self.gate = endpoint.governor, endpoint.gate
+        self.governor = endpoint.governor
+        self.gate = endpoint.gate
+        self.health = endpoint.gate.health
         #: A request that is harmless, to find out whether the service is there. A poll of a job that has ended is best.
         self.probe = endpoint.first_probe()
 
@@ -173,10 +175,10 @@ class Requests:
         if feedback is Feedback.SERVED:
             self.served_from = turn.began
         if not turn.is_submission:
-            turn.is_blamed = self._failures > 1 and gate.served_from >= self.troubled_since
+            turn.is_blamed = self._failures > 1 and gate.health.served_from >= self.troubled_since
         governor.has_answered = governor.has_answered or feedback in CLEAR
         if feedback is Feedback.UNREACHABLE and governor.has_answered:
-            gate.breaker.has_answered = True
+            gate.health.breaker.has_answered = True
         # Other calls may be shown the error. A submission's is masked already; a query's may echo a secret.
         shown = self.context.endpoint.mask().error(error) if error else None
         if shown and not turn.is_submission and shown.status:
@@ -202,7 +204,7 @@ class Requests:
         self.troubled_since = min(self.troubled_since, trio.current_time())
         stated = error.retry_after if isinstance(error, Busy) else None
         if stated and self.context.flow.excuses(stated):
-            self.deadline.excuse(stated)
+            self.deadline.extend(self.deadline.ends + stated)
         elif stated and stated > self.deadline.limit:
             raise recast(error, Hopeless, too_long_to_wait(error, stated))
         self.deadline.keep_to_time()
@@ -227,15 +229,15 @@ class Requests:
     def _is_believed(self, seconds: float) -> bool:
         """A 404 from something in between says nothing of the job, unless other requests get through meanwhile."""
         gate = self.context.gate
-        if self.last_feedback is Feedback.NO_ROUTE and gate.breaker.has_answered and not self._is_believable:
-            return not gate.has_no_routes and seconds >= max(self.policy.patience, tuning.LONE_PATIENCE)
+        if self.last_feedback is Feedback.NO_ROUTE and gate.health.breaker.has_answered and not self._is_believable:
+            return not gate.health.has_no_routes and seconds >= max(self.policy.patience, tuning.LONG_PATIENCE)
         return seconds >= self.policy.patience
 
     async def _try_a_control(self, since: float) -> None:
         gate = self.context.gate
-        if gate.breaker.has_answered and gate.reaching.through_at < since:
+        if gate.health.breaker.has_answered and gate.health.reaching.through_at < since:
             await self.probe()
-        self._is_believable = gate.reaching.through_at >= since
+        self._is_believable = gate.health.reaching.through_at >= since
 
 
 async def _read_data_link(url: str, into: Download | None) -> Reply:

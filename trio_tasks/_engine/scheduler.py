@@ -88,6 +88,8 @@ class Jobs:
         """Each step goes by the state of the job's items, so a job that is resumed or ends at once skips some."""
         if not job.was_accepted:
             await start(job)
+        if not job.is_last_look:  # The time for getting a job accepted is not taken from the time for running it.
+            job.requests.deadline.restart()
         if self.goal == "result":
             await watch(job, self._polls)
         if self.goal != "ticket":

@@ -95,7 +95,7 @@ def of_failed_job(
     if _must_split(error, chunks, can_split=can_split):
         return events.Split(error)
     is_cut_short = error.code in _GRPC_CUT_SHORT or _CUT_SHORT.search(f"{label} {error}")
-    if is_cut_short or (chunks and not _blames_an_item(error, chunks)):
+    if is_cut_short or (chunks and not blames_an_item(error, chunks)):
         return events.Refused(error)  # It is no word on the item.
     return events.ItemRejected(error)
 
@@ -124,8 +124,9 @@ def has_no_room(error: Error, chunks: Chunks | None) -> bool:
 
 
 def _must_split(error: Error, chunks: Chunks | None, *, can_split: bool) -> bool:
-    return chunks is not None and (has_no_room(error, chunks) or (can_split and _blames_an_item(error, chunks)))
+    return chunks is not None and (has_no_room(error, chunks) or (can_split and blames_an_item(error, chunks)))
 
 
-def _blames_an_item(error: Error, chunks: Chunks) -> bool:
-    return error.status == 413 or error.code in chunks.split_on or isinstance(error, AlreadyExists)
+def blames_an_item(error: Error, chunks: Chunks | None) -> bool:
+    is_declared = chunks is not None and error.code in chunks.split_on
+    return is_declared or error.status == 413 or isinstance(error, AlreadyExists)

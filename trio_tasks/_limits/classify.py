@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from .._model.announced import has_nothing_left
 from .._model.errors import Busy, QuotaSpent, recast
 from .._model.expressions import holds
 from .._model.reply import Reply
 from .._replies import words
-from .governor.turns import Feedback
+from . import tuning
+from .announced import has_nothing_left
+from .turns import Feedback
 
 # Of AWS, Google, Firebase, Zendesk, Shopify and GitHub, spelt as `words.word` does.
 # None of these may mean that the work is in progress.
@@ -25,6 +26,7 @@ _THROTTLING_CODES = words.listed(
 _SPENT_CODES = words.listed("insufficientquota billinghardlimitreached dailylimitexceeded dailylimitexceededunreg")
 _CODE_FIELDS = words.listed("code errorcode error type errortype reason status")
 _CODE_IN_MESSAGE = re.compile(r"([A-Z]+(?:_[A-Z]+)+)($| ?:)")  # As Firebase gives it.
+_SPEAKS_OF_A_LIMIT = re.compile(r"\brate.?limit", re.IGNORECASE)
 _ERROR_FIELDS = words.listed("error errors details extensions")
 
 
@@ -41,10 +43,15 @@ def check_busy(reply: Reply, expressions: tuple[str | None, ...], *, lists_entri
         codes = set(_codes(reply)).intersection(_THROTTLING_CODES)
     if not codes.isdisjoint(_SPENT_CODES):
         raise recast(reply.error(), QuotaSpent)
-    asks_to_wait = reply.status == 429 or (reply.status in (403, 503) and reply.retry_after is not None)
+    names_a_wait = reply.retry_after is not None and (400 <= reply.status < 500 or reply.status == 503)
+    asks_to_wait = reply.status == 429 or names_a_wait
     asks_to_wait = asks_to_wait or (reply.status == 403 and has_nothing_left(reply))
     if asks_to_wait or not codes.isdisjoint(_THROTTLING_CODES) or any(holds(one, reply.scope) for one in expressions):
         raise recast(reply.error(), Busy)
+    if reply.status == 403 and _SPEAKS_OF_A_LIMIT.search(reply.error().message):
+        busy = recast(reply.error(), Busy)
+        busy.retry_after = tuning.LONG_WAIT  # GitHub documents a minute's wait for this refusal.
+        raise busy
 
 
 def feedback_of(reply: Reply) -> Feedback:
@@ -54,14 +61,14 @@ def feedback_of(reply: Reply) -> Feedback:
             return Feedback.SERVED
         case 401 | 407 | 307 | 308:  # Those redirects are to another origin, or in circles.
             return Feedback.UNAUTHORISED
-        case 403:
-            return Feedback.FORBIDDEN
         case 404 if not isinstance(reply.data, dict | list):
             return Feedback.NO_ROUTE
         case 503:
             return Feedback.OVERLOADED
-        case status if 400 <= status < 500:
+        case 400 | 404 | 408 | 409 | 410 | 413 | 415 | 422:  # These can be about the request. A 408 is never believed.
             return Feedback.REFUSED
+        case status if 400 <= status < 500:
+            return Feedback.FORBIDDEN
         case _:
             return Feedback.DOUBT
 

@@ -11,9 +11,9 @@ from .._lifecycle.verdicts import blames_the_content
 from .._model.errors import Busy, Error, Hopeless, InvalidItem, NotFinished, QuotaSpent, ServiceError
 from .._model.operation import Operation
 from . import tuning
-from .blame import Blame, Fault, Trouble, likeness
-from .governor.gate import Gate
-from .governor.turns import COSTLY, Feedback, Kind, Turn, backoff
+from .gate import Gate
+from .health import Blame, Fault, Trouble, likeness
+from .turns import COSTLY, Feedback, Kind, Turn, backoff
 
 
 class Decision(enum.Enum):
@@ -40,7 +40,7 @@ class Tries:
 
     @property
     def _fault(self) -> Fault | None:
-        return self._gate.submitting.fault(self._trouble) if self._trouble else None
+        return self._gate.health.submitting.fault(self._trouble) if self._trouble else None
 
     @property
     def has_been_passed(self) -> bool:
@@ -50,7 +50,7 @@ class Tries:
         """
         if self._trouble is None:
             return False
-        through_at = self._gate.submitting.through_at
+        through_at = self._gate.health.submitting.through_at
         return (through_at > self._sent_at and not self._gate.is_shut) or through_at >= self._trouble.latest
 
     @property
@@ -84,7 +84,7 @@ class Tries:
         """Say what to do about a submission that was not accepted. The other arguments are those of `decide_on`."""
         gate, feedback, earlier = self._gate, turn.feedback, self._trouble
         kind = (feedback, error.status) if feedback in COSTLY else feedback
-        self._trouble = gate.submitting.note(earlier, kind, turn.began, now, turn.weight)
+        self._trouble = gate.health.submitting.note(earlier, kind, turn.began, now, turn.weight)
         self._count += 1
         self._was_at_fault = self._was_at_fault or self._fault is Fault.ITEM
         self._is_risked = self._is_risked or feedback in COSTLY
@@ -94,26 +94,33 @@ class Tries:
             self._first_sent_at = turn.began
         is_always_a_5xx = feedback in COSTLY and (error.status or 0) >= 500 and self._trouble.times >= MOST_DOUBTS
         may_be_its_own = is_always_a_5xx and not turn.is_chunk
-        is_its_own = may_be_its_own and self._fault is Fault.ITEM and not gate.breaker.is_tripped
+        is_its_own = may_be_its_own and self._fault is Fault.ITEM and not gate.health.breaker.is_tripped
         self.own_error = error if is_its_own else None
-        self.is_suspected = may_be_its_own and gate.accepted_at >= self._first_sent_at
+        self.is_suspected = may_be_its_own and gate.health.accepted_at >= self._first_sent_at
         if isinstance(error, QuotaSpent | NotFinished):  # With the second, the dialect does not fit the service.
             return Decision.STOP_THE_BATCH
         decision = decide_on(
             turn, self._trouble, gate, patience, is_in_the_way=is_in_the_way, has_controls=has_controls
         )
+        if (
+            decision is Decision.STOP_THE_BATCH
+            and error.status == 403
+            and now - gate.health.accepted_at < tuning.LONG_WAIT
+        ):
+            gate.jobs.pause(turn.began, now, tuning.LONG_WAIT)  # It may be a limit, since all was well just now.
+            return Decision.TRY_AGAIN
         # Then it is the service's own answer after all.
         if decision is Decision.BELIEVE_FOR_NOW and feedback is Feedback.NO_ROUTE:
-            gate.reaching.forget_troubles()
-            gate.breaker.answered(now, now)
+            gate.health.reaching.forget_troubles()
+            gate.health.breaker.answered(now, now)
         return decision
 
     def was_kept_out(self, now: float, deadline: float) -> bool:
         """Whether a deadline of so many seconds has passed with nobody getting in, and not through the job's fault."""
         gate = self._gate
         if self._fault is None:
-            return gate.breaker.is_tripped or gate.is_shut or now - gate.progress_at >= deadline
-        if gate.breaker.is_tripped:
+            return gate.health.breaker.is_tripped or gate.is_shut or now - gate.health.progress_at >= deadline
+        if gate.health.breaker.is_tripped:
             return self._fault is not Fault.ITEM
         return self._fault is Fault.ENDPOINT and not self._is_risked
 
@@ -126,29 +133,35 @@ def decide_on(
     ``is_in_the_way`` says that the batch has no room for another item. ``has_controls`` says that untroubled items are
     on their way, or waiting for a turn.
     """
-    fault, seconds = gate.submitting.fault(trouble), trouble.latest - trouble.since
+    fault, seconds = gate.health.submitting.fault(trouble), trouble.latest - trouble.since
     # Good items keep their places while their jobs run, so a few bad ones may fill what is left for controls.
-    has_many_controls = gate.submitting.is_everyones(trouble.kind, tuning.LONE_CONTROLS)
-    is_worth_waiting_for_room = gate.jobs.running > 0 and not has_many_controls and seconds < tuning.LONE_PATIENCE
+    has_many_controls = gate.health.submitting.is_everyones(trouble.kind, tuning.MANY)
+    is_worth_waiting_for_room = (
+        gate.jobs.in_flight > gate.health.breaker.in_flight + 1
+        and not has_many_controls
+        and seconds < tuning.LONG_PATIENCE
+    )
     match turn.feedback:
         case Feedback.REFUSED:
             return Decision.BELIEVE
         case Feedback.BUSY if fault is Fault.ITEM and is_in_the_way and gate.shut_at < trouble.since:
-            return Decision.GIVE_UP if trouble.times >= tuning.TIMES_BUSY else Decision.TRY_AGAIN
+            return Decision.GIVE_UP if trouble.times >= tuning.MANY else Decision.TRY_AGAIN
         case Feedback.BUSY | Feedback.DOUBT | Feedback.OVERLOADED:
             return Decision.TRY_AGAIN
         case Feedback.UNREACHABLE:
-            is_worth_waiting = gate.breaker.has_answered or trouble.times < tuning.TRIES_UNREACHABLE
+            is_worth_waiting = gate.health.breaker.has_answered or trouble.times < tuning.CONTROLS
             return Decision.TRY_AGAIN if is_worth_waiting else Decision.STOP_THE_BATCH
-        case Feedback.NO_ROUTE if not (gate.has_worked or gate.worked_in_an_earlier_run):
+        case Feedback.NO_ROUTE if not (gate.health.has_worked or gate.health.worked_in_an_earlier_run):
             return Decision.BELIEVE_FOR_NOW
         case _ if trouble.times < 2:
             return Decision.TRY_AGAIN
         case Feedback.NO_ROUTE:
-            is_alone = not gate.has_no_routes and seconds >= (tuning.LONE_PATIENCE if patience is None else patience)
-            is_its_own = is_alone or gate.reaching.fault(trouble) is Fault.ITEM
+            is_alone = not gate.health.has_no_routes and seconds >= (
+                tuning.LONG_PATIENCE if patience is None else patience
+            )
+            is_its_own = is_alone or gate.health.reaching.fault(trouble) is Fault.ITEM
             return Decision.BELIEVE_FOR_NOW if is_its_own else Decision.TRY_AGAIN
-        case _ if fault is not Fault.ITEM and gate.is_awaiting_a_control(turn):
+        case _ if fault is not Fault.ITEM and gate.health.is_awaiting_a_control(turn):
             return Decision.TRY_AGAIN
         case Feedback.UNAUTHORISED:  # That is never the item's content, and only others' success shows it to be less.
             return Decision.GIVE_UP if fault is Fault.ITEM else Decision.STOP_THE_BATCH
@@ -160,7 +173,7 @@ def decide_on(
             return Decision.STOP_THE_BATCH
         case _ if has_controls:
             return Decision.TRY_AGAIN
-        case _ if gate.has_worked:
+        case _ if gate.health.has_worked:
             return Decision.BELIEVE_FOR_NOW if seconds >= tuning.COLD_PATIENCE else Decision.TRY_AGAIN
         case _:
             return Decision.GIVE_UP
@@ -191,6 +204,6 @@ def gives_up_before_submitting(error: Error, tries: int, gate: Gate, troubled_si
     """Judge a harmless request that comes before a submission, and so may be the first to meet a wrong URL."""
     if isinstance(error, Busy):
         return False
-    is_cold = tries >= tuning.TRIES_UNREACHABLE and not gate.has_worked
-    is_passed = has_body and tries >= tuning.TRIES_TO_PREPARE and gate.preparing.through_at >= troubled_since
+    is_cold = tries >= tuning.CONTROLS and not gate.health.has_worked
+    is_passed = has_body and tries >= tuning.MANY and gate.health.preparing.through_at >= troubled_since
     return is_cold or is_passed or isinstance(error, QuotaSpent) or blames_the_content(error)

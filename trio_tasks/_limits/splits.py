@@ -21,7 +21,7 @@ from .._lifecycle.verdicts import has_no_room
 from .._model.chunks import Chunks
 from .._model.errors import AlreadyExists, Busy, Error, reworded
 from . import tuning
-from .blame import Blame, likeness
+from .health import Blame, likeness
 
 #: They are only passed on.
 Items: TypeAlias = list[Any]
@@ -120,7 +120,7 @@ class Regrouper:
         tested = self._controls.pop(job, None)
         if job.has_run:
             self._got_through(job)
-        if job.busy_to_the_end and size >= tuning.LONE_CONTROLS and job.origin.succeeded_before == succeeded:
+        if job.busy_to_the_end and size >= tuning.MANY and job.origin.succeeded_before == succeeded:
             self._abort(job.busy_to_the_end)  # Many items have met it alike, and none has got through.
         if left:
             self._regroup(job, left, size, tested, succeeded, now)
@@ -142,7 +142,7 @@ class Regrouper:
 
     @property
     def _is_everyones(self) -> bool:
-        return any(self._blame.is_everyones(part.suspicion.kind, tuning.LONE_CONTROLS) for part in self._tried)
+        return any(self._blame.is_everyones(part.suspicion.kind, tuning.MANY) for part in self._tried)
 
     def accepted(self, job: JobReport) -> None:
         self._got_through(job)

@@ -94,14 +94,14 @@ class Waiting:
         probed.
     :param error: What it last showed.
     :param delay: Seconds until the next try.
-    :param limit: What holds them: a ``quota`` that the service announces, its ``retry-after``, a limit that was
-        ``learned`` from its refusals, or an ``outage``.
+    :param limit: What holds them: a ``quota`` that the service announces, ``sharing`` that quota with other callers,
+        the service's ``retry-after``, a limit that was ``learned`` from its refusals, or an ``outage``.
     """
 
     reason: Literal["throttled", "down"]
     error: Error
     delay: float
-    limit: Literal["quota", "retry-after", "learned", "outage"] = "learned"
+    limit: Literal["quota", "sharing", "retry-after", "learned", "outage"] = "learned"
     until: datetime.datetime = attrs.field(init=False, eq=False)
 
     @until.default

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import email.utils
 import html
 import http.client
@@ -239,7 +240,7 @@ def _words_of_page(page: str) -> str:
 def _timestamp(date: str, default: float) -> float:
     try:
         parts = email.utils.parsedate_tz(date)
-        return email.utils.mktime_tz(parts) if parts else default
+        return email.utils.mktime_tz(parts) if parts else datetime.datetime.fromisoformat(date).timestamp()
     except (ValueError, OverflowError):
         return default
 

@@ -27,6 +27,7 @@ _CAUSES_KEPT = 100
 _NO_NOTICE = -math.inf, ""
 _LIMITS = {
     "quota": "the service's quota is used up",
+    "sharing": "leaving some of the service's quota for other callers",
     "retry-after": "the service is throttling, and has asked for a pause ({})",
     "learned": "the service is throttling ({})",
     "outage": "the service seems to be down ({})",

@@ -8,8 +8,8 @@ import trio
 from ..._http.evidence import Evidence, Fact
 from ..._lifecycle import events, verdicts
 from ..._lifecycle.states import Accepted
-from ..._limits.governor.turns import COSTLY, Feedback, Turn
 from ..._limits.retries import Decision
+from ..._limits.turns import COSTLY, Feedback, Turn
 from ..._model.errors import Error, TooLarge, reworded
 from ..._model.events import Submitted
 from ..._model.reply import Reply
@@ -33,6 +33,8 @@ def record_answer(job: Job, turn: Turn, evidence: Evidence, fact: Fact, *, repea
                 feedback, found = Feedback.DOUBT, unusable
         elif feedback is not Feedback.BUSY:
             found = job.endpoint.recognised(found, fact.scope)
+            if feedback is Feedback.FORBIDDEN and verdicts.blames_an_item(found, job.chunks):
+                feedback = Feedback.REFUSED  # The operation says what this reply means.
     error = found and job.masked(found)
     job.tries.answered(turn, feedback)
     job.requests.report(turn, evidence, fact, feedback, error)
@@ -48,7 +50,7 @@ def record_answer(job: Job, turn: Turn, evidence: Evidence, fact: Fact, *, repea
         trio.current_time(),
         context.policy.patience if job.endpoint.operation.placeholders else None,
         is_in_the_way=context.flow.is_batch and not job.ledger.slots.value,
-        has_controls=len(context.gate.first_tries) + context.governor.waiting_to_submit(context.gate) > 0,
+        has_controls=len(context.health.first_tries) + context.governor.waiting_to_submit(context.gate) > 0,
     )
     if feedback in COSTLY:
         if decision is Decision.STOP_THE_BATCH:

@@ -39,9 +39,7 @@ async def collect(job: Job) -> None:
         status, value = restored([ending.status, ending.value], [item.fields for item in job.items])
         ending = attrs.evolve(ending, status=status, value=value)
     may_take_long = operation.retrieve or job.endpoint.dialect.result or (operation.chunks and ending.link)
-    if ticket.ending:  # It was not polled, which would have started the deadline afresh.
-        job.requests.deadline.restart()
-    elif may_take_long:  # And be killed meanwhile.
+    if may_take_long and not ticket.ending:  # The process may be killed meanwhile.
         keep_ending(job, ticket, attrs.evolve(ending, kept_page=None))
     job.links = last_poll = LastPoll(job.endpoint, job.requests, ticket, ending)
     try:

@@ -10,8 +10,8 @@ import math
 
 import trio
 
-from ..._http.deadline import OVERSLEPT
 from ..._http.evidence import Evidence
+from ..._limits.deadline import OVERSLEPT
 
 
 class Grace:

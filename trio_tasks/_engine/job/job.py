@@ -275,7 +275,7 @@ class Job:
                     and not (reply.media_type == "text/html" or reply.is_web_page or isinstance(error, StandIn))
                 ):
                     unreadable.append(hash(reply.content))
-                    if unreadable.count(unreadable[-1]) == tuning.TRIES_ALIKE:
+                    if unreadable.count(unreadable[-1]) == tuning.IN_A_ROW:
                         raise
                 if into and into.is_hopeless:
                     raise reworded(error, f"the download keeps breaking and gets no further: {error.message}") from None

@@ -14,7 +14,7 @@ from ..._lifecycle import events
 from ..._lifecycle.decisions import LookUp, Send
 from ..._lifecycle.states import Conflicted, InDoubt, Moment, Unsent, Vanished, content_sent
 from ..._lifecycle.verdicts import blames_the_content
-from ..._limits.governor.turns import backoff
+from ..._limits.turns import backoff
 from ..._model import idempotency, templates
 from ..._model.errors import BadLookup, Error, InvalidItem, ProtocolError, ServiceError, recast
 from ..._model.expressions import search
@@ -102,7 +102,7 @@ async def _ask(job: Job, lookup: Lookup, items: list[Item]) -> list[Any]:
     """Return the records of the lookup's answer, and of any pages that ``Link`` adds to it."""
 
     async def read(reply: Reply) -> tuple[Reply, list[Any]]:
-        return reply, records_in(reply, lookup, is_out_of_reach=job.requests.context.gate.is_out_of_reach)
+        return reply, records_in(reply, lookup, is_out_of_reach=job.requests.context.health.is_out_of_reach)
 
     call = job.endpoint.lookup_call([(item.given, item.fields) for item in items])
     trail = Trail()

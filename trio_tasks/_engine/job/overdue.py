@@ -92,7 +92,7 @@ async def keep_places(batch: BatchContext, take_up: Callable[[], Job], held: Hel
                 return
             take_up = set_aside(job)  # Its ticket may have changed.
             del job
-            if trio.current_time() - max(unwanted_at, gate.progress_at, gate.excused_until) >= limit:
+            if trio.current_time() - max(unwanted_at, gate.health.progress_at, gate.excused_until) >= limit:
                 batch.abort(
                     GaveUp(
                         f"{full[0]} jobs are past their deadline at the service and none has ended for "
@@ -114,7 +114,7 @@ async def _has_ended(job: Job) -> bool:
             await keep_unread(job, requests, step, reply)
             return not isinstance(step, Poll)
     except Error as error:
-        return verdicts.is_forgotten(error) and not job.endpoint.gate.has_no_routes
+        return verdicts.is_forgotten(error) and not job.endpoint.gate.health.has_no_routes
     return False
 
 

@@ -67,7 +67,7 @@ async def prepare(job: Job) -> Start | None:
     """Run the operation's ``prepare``. Return None if the service refused what the items hold."""
     function = job.endpoint.operation.prepare
     assert function
-    blame = job.requests.context.gate.preparing
+    blame = job.requests.context.health.preparing
     try:
         start = await function(_Draft(job))
         if not isinstance(start, Start):

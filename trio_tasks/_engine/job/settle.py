@@ -80,16 +80,14 @@ async def _let_lost_jobs_end(job: Job, items: list[Item]) -> None:
     wait = sent_at + (LEAST_WAIT if stated is None else stated) - began
     if wait > 0 and isinstance(state := job.state, InDoubt | Vanished):  # So that whoever watches knows why.
         job.report_retry(recast(state.error, Error, f"{_LETTING_IT_END}: {state.error.message}"), wait)
-    deadline.hold()
-    if stated is None:
-        await _outlast_siblings(job, sent_at, max(attempt.job_length for attempt in lost))
-    else:
-        await trio.sleep_until(sent_at + stated)
+    with deadline.paused():
+        if stated is None:
+            await _outlast_siblings(job, sent_at, max(attempt.job_length for attempt in lost))
+        else:
+            await trio.sleep_until(sent_at + stated)
     # A resend that is turned away comes here again, with no more to wait for. That must not renew its deadline.
     if wait > 0 or trio.current_time() - began > 2:
         deadline.restart()
-    else:
-        deadline.resume()
 
 
 async def _outlast_siblings(job: Job, sent_at: float, length: float) -> None:

@@ -16,7 +16,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from ..._lifecycle import verdicts
-from ..._limits.governor.turns import Kind
+from ..._limits.turns import Kind
 from ..._model.errors import Error, ProtocolError
 from ..._model.reply import Reply
 from ..requests import CallContext, Requests
@@ -89,7 +89,7 @@ class SharedPolls:
                 answers = [*dialect.read_many(tickets, reply)]
             except Error as error:
                 is_refused = verdicts.of_query(error) is not verdicts.Query.RETRY
-                if is_refused and not self._context.gate.has_no_routes:
+                if is_refused and not self._context.health.has_no_routes:
                     self.is_on = False
                 elif not isinstance(error, ProtocolError):
                     answers = [requests.masked(error)] * len(wishes)

@@ -11,11 +11,11 @@ import trio
 
 from ..._http.bodies import PIECE, Content, opened
 from ..._http.evidence import Evidence
-from ..._http.governor import too_long_to_wait
 from ..._lifecycle import events
 from ..._lifecycle.states import Attempt, IdempotencyKey, InDoubt, Moment
-from ..._limits.governor.turns import COSTLY, Feedback, Turn, backoff
+from ..._limits.governor import too_long_to_wait
 from ..._limits.retries import Tries
+from ..._limits.turns import COSTLY, Feedback, Turn, backoff
 from ..._model.errors import Busy, Error, Hopeless, InvalidItem, JournalError, recast
 from ..._model.ticket import Ticket
 from .answers import record_answer
@@ -75,7 +75,7 @@ async def start(job: Job) -> None:
                 submissions.spend_key()
     except trio.Cancelled:
         deadline = job.requests.deadline
-        trouble = job.requests.trouble = job.requests.trouble or context.gate.trouble
+        trouble = job.requests.trouble = job.requests.trouble or context.health.trouble
         has_run_out = deadline.scope.cancel_called and not deadline.was_overslept
         if trouble and has_run_out and tries.was_kept_out(trio.current_time(), deadline.limit):
             job.abort(trouble)  # The other items would only wait as long.
@@ -84,7 +84,8 @@ async def start(job: Job) -> None:
 
 async def _pause(job: Job, error: Error) -> None:
     requests = job.requests
-    requests.deadline.extend_from(requests.context.gate.progress_at)  # Its turn will come while others' do.
+    # Its turn will come for as long as other items get theirs.
+    requests.deadline.extend(requests.context.health.progress_at + requests.deadline.limit)
     delay = max(requests.delay_after(error), job.tries.least_delay)
     job.report_retry(error, delay)
     now = trio.current_time()
@@ -96,7 +97,7 @@ async def _pause(job: Job, error: Error) -> None:
         if job.tries.has_been_passed and now < until - requests.deadline.limit:
             raise recast(error, Hopeless, too_long_to_wait(error, until - now))
     await trio.sleep_until(until)
-    if job.tries.last_feedback is Feedback.NO_ROUTE and not requests.context.gate.has_no_routes:
+    if job.tries.last_feedback is Feedback.NO_ROUTE and not requests.context.health.has_no_routes:
         await requests.probe()
 
 

@@ -12,7 +12,7 @@ import trio
 from ..._lifecycle import events, verdicts
 from ..._lifecycle.states import Accepted
 from ..._limits import tuning
-from ..._limits.governor.turns import Kind
+from ..._limits.turns import Kind
 from ..._model.errors import Error, JobVanished, NeedsInput, TooLarge, recast
 from ..._model.events import Polled, Status
 from ..._model.masking import Mask
@@ -37,8 +37,6 @@ async def watch(job: Job, shared: SharedPolls) -> None:
         return
     await trio.lowlevel.checkpoint_if_cancelled()
     requests, gate, lengths = job.requests, job.requests.context.gate, job.endpoint.lengths
-    if not job.is_last_look:
-        requests.deadline.restart()
     is_age_known = not (state.attempt.is_inherited or job.was_found or job.report.was_watched)
     times = PollTimes(job, is_age_known=is_age_known, is_shared=shared.is_on)
     job.report.was_watched = True
@@ -57,19 +55,22 @@ async def watch(job: Job, shared: SharedPolls) -> None:
                         raise
                     job.tell(events.JobForgotten(recast(error, JobVanished)))
                     return
-                is_cold = not gate.breaker.has_answered and times.age > _COLD_PATIENCE
+                is_cold = not gate.health.breaker.has_answered and times.age > _COLD_PATIENCE
                 if is_cold and not job.items[0].is_only_a_ticket:  # No other item depends on a lone ticket.
                     job.abort(error)
                 job.report_retry(error, delay)
                 times.failed(delay)
             else:
                 if has_ended:
+                    lengths.note_ended(began, trio.current_time())
                     times.ended(length=trio.current_time() - began)
                     if job.is_last_look:
                         requests.deadline.restart()
                     return
                 if job.is_last_look:
                     await requests.deadline.end_now()
+                if requests.context.flow.is_patient and lengths.may_queue_behind_last_ended(began):
+                    requests.deadline.extend(lengths.last_ended_at + requests.deadline.limit)
                 times.still_running()
             if (most := requests.policy.max_polls) == polls - sleeper.extra_polls:
                 await requests.deadline.end_now("1 poll" if most == 1 else f"{most} polls")
@@ -226,7 +227,7 @@ class PollTimes:
     def _thrifty_delay(self, now: float) -> float:
         """Wait until the job has likely ended, as far as a poll that finds it running would cost more than that."""
         context, age = self._job.requests.context, self._seen_running
-        rate, latency = context.gate.query_rate(now), context.gate.congestion.query_latency
+        rate, latency = context.gate.query_rate(now), context.gate.query_latency
         if rate == math.inf and latency <= POLL_COST:  # The schedule has allowed for that much.
             return 0.0
         likely_end = length_of_most(self._job.endpoint.lengths.schedule, tuning.THRIFTY_SHARE)

@@ -8,7 +8,7 @@ import random
 
 import attrs
 
-from .. import tuning
+from . import tuning
 
 
 class Kind(enum.IntEnum):
@@ -28,7 +28,7 @@ class Feedback(enum.Enum):
     DOUBT = enum.auto()  # No usable answer.
     UNREACHABLE = enum.auto()
     NO_ROUTE = enum.auto()  # A 404 that is not in the service's own JSON, as an ingress gives during a deployment.
-    FORBIDDEN = enum.auto()
+    FORBIDDEN = enum.auto()  # Any other 4xx, such as 402 or 403. It may be about the account, or about one item.
     UNAUTHORISED = enum.auto()
 
 
@@ -61,8 +61,9 @@ class Turn:
     #: The length of its job's deadline.
     patience: float = math.inf
     began: float = math.inf
-    #: How many requests to its endpoint were in flight as it began.
-    concurrent: int = 0
+    #: How many of its endpoint's requests were in flight as it began, and how many jobs were unfinished, with its own.
+    load: int = 0
+    job_load: int = 0
     #: Whether its call is for one item, and whether it is an untroubled item that tests the endpoint.
     is_lone: bool = False
     is_control: bool = False

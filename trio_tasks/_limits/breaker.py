@@ -9,7 +9,7 @@ from __future__ import annotations
 import enum
 import math
 
-from .. import tuning
+from . import tuning
 from .turns import CLEAR, COSTLY, REACHED, Feedback, Turn, doubling
 
 
@@ -55,7 +55,7 @@ class Breaker:
         self.is_costly = False
         self.active_at = self._troubled_at = self._tripped_at = self._probe_at = -math.inf
         # In items, of which a chunk counts as `tuning.CONTROLS`. Troubles and suspects are those in a row.
-        self._in_flight = self._risked = self._risked_before = self._troubles = self._suspects = 0
+        self.in_flight = self._risked = self._troubles = self._suspects = 0
         self._trials = self._bad_probes = 0
         self._probe_is_good = self._is_the_applications = False
         self._bad_share = 0.0
@@ -64,11 +64,11 @@ class Breaker:
         """Return when a submission may go. That is infinite until something else has happened."""
         match self.state:
             case BreakerState.CLOSED:
-                return math.inf if self._suspects and self._in_flight and not turn.is_risked else -math.inf
+                return math.inf if self._suspects and self.in_flight and not turn.is_risked else -math.inf
             case BreakerState.UNTRIED:
                 has_room = turn.is_retry or not self._risked or self._risked + turn.weight <= tuning.CONTROLS
                 return -math.inf if has_room else math.inf
-            case BreakerState.OPEN if not self._in_flight and (self._probe_is_good or not self.is_costly):
+            case BreakerState.OPEN if not self.in_flight and (self._probe_is_good or not self.is_costly):
                 return self._trial_at(turn)
         return math.inf
 
@@ -76,30 +76,28 @@ class Breaker:
         if not self.is_costly:
             return self._troubled_at + doubling(tuning.FIRST_WAIT, self._trials, tuning.LONGEST_FREE_WAIT)
         if turn.is_risked:
-            return self._troubled_at + doubling(tuning.FIRST_RESEND_WAIT, self._trials, tuning.LONGEST_RESEND_WAIT)
+            return self._troubled_at + doubling(tuning.FIRST_WAIT * tuning.MANY, self._trials, tuning.LONG_PATIENCE)
         if turn.can_be_looked_up and self._is_the_applications:  # A lookup will take it out of doubt.
             return self._troubled_at + tuning.FIRST_WAIT
-        # Lone calls come and go, so they cannot all wait for a batch's last control. Nor can anything wait for ever.
-        latest = self._troubled_at + (tuning.LONGEST_RESEND_WAIT if turn.is_lone else tuning.OUTAGE_AGES)
-        if self._risked + turn.weight > tuning.CONTROLS:
-            return latest
-        times = [*tuning.CONTROL_TIMES.get(tuning.CONTROLS - self._risked_before, ()), math.inf]
-        wait = times[min(max(0, self._risked - self._risked_before), len(times) - 1)]
-        return min(self._tripped_at + min(wait, tuning.LAST_CONTROL * turn.patience), latest)
+        spare = max(tuning.CONTROLS - self._risked - turn.weight, -tuning.MANY)
+        wait = min(tuning.LAST_CONTROL, turn.patience * 0.8) / math.pow(tuning.MANY, spare)
+        if turn.is_lone:  # Lone calls come and go, so they cannot all wait for a batch's last control.
+            return min(self._tripped_at + wait, self._troubled_at + tuning.LONG_PATIENCE)
+        return self._tripped_at + wait
 
     def probe_at(self) -> float:
         return self._probe_at if self.is_tripped and self.is_costly and not self._probe_is_good else math.inf
 
     def hopeless_at(self) -> float:
         """Return when to give up on an endpoint that has never answered."""
-        is_cold = not self.has_answered and self._troubles and not self._in_flight
+        is_cold = not self.has_answered and self._troubles and not self.in_flight
         return self._troubled_at + tuning.COLD_PATIENCE if is_cold else math.inf
 
     def begin_probe(self, now: float) -> None:
         self._probe_at = now + doubling(tuning.FIRST_WAIT, self._bad_probes + 1, tuning.LONGEST_FREE_WAIT)
 
     def begin(self, turn: Turn) -> None:
-        self._in_flight += turn.weight
+        self.in_flight += turn.weight
         if self.state is BreakerState.UNTRIED:
             turn.is_control = not turn.is_retry
         elif self.state is BreakerState.CLOSED:
@@ -111,7 +109,7 @@ class Breaker:
 
     def end(self, turn: Turn, feedback: Feedback | None, status: int | None, now: float) -> None:
         """Learn from a submission. With no ``feedback``, it was cancelled or never made."""
-        self._in_flight -= turn.weight
+        self.in_flight -= turn.weight
         self.active_at = now
         if turn.is_control and (feedback is None or (self.is_tripped and feedback not in COSTLY)):
             self._risked = max(0, self._risked - turn.weight)
@@ -142,10 +140,10 @@ class Breaker:
                 self._bad_probes += 1
                 self._move(BreakerEvent.OUTAGE, now)
                 return
-            if self._bad_probes >= tuning.TROUBLES_TO_SUSPECT:
+            if self._bad_probes >= tuning.IN_A_ROW:
                 # The probes can tell, and they say that it is back.
-                self._risked = self._risked_before = self._trials = 0
-                self._tripped_at = self._troubled_at = began - tuning.FIRST_RESEND_WAIT
+                self._risked = self._trials = 0
+                self._tripped_at = self._troubled_at = began - tuning.FIRST_WAIT * tuning.MANY
             self._bad_probes = 0
             self._move(BreakerEvent.PROBE_ANSWERED, now)
 
@@ -164,7 +162,7 @@ class Breaker:
     def _judge(self, now: float) -> None:
         if not self.has_answered:
             return
-        is_suspect = self._troubles >= tuning.TROUBLES_TO_SUSPECT
+        is_suspect = self._troubles >= tuning.IN_A_ROW
         if self._suspects >= self._outage_size() or (is_suspect and not self.is_costly):
             self._move(BreakerEvent.OUTAGE, now)
         elif is_suspect:
@@ -173,7 +171,7 @@ class Breaker:
     def _outage_size(self) -> float:
         """Return how many untroubled items in a row must go wrong, given the share that always does."""
         by_chance = math.log(tuning.UNLIKELY) / math.log(self._bad_share) if 0 < self._bad_share < 1 else 0
-        return tuning.CONTROLS if self.state is BreakerState.UNTRIED else max(tuning.TROUBLES_TO_SUSPECT, by_chance)
+        return tuning.CONTROLS if self.state is BreakerState.UNTRIED else max(tuning.IN_A_ROW, by_chance)
 
     def _move(self, event: BreakerEvent, now: float) -> None:
         was, was_tripped = self.state, self.is_tripped
@@ -181,9 +179,7 @@ class Breaker:
         self.is_tripped = self.state not in (BreakerState.UNTRIED, BreakerState.CLOSED)
         if self.is_tripped and not was_tripped:
             self._tripped_at = self._probe_at = now
-            self._risked = self._risked_before = (
-                0 if was is BreakerState.UNTRIED else min(self._risked, tuning.CONTROLS - 2)
-            )
+            self._risked = 0 if was is BreakerState.UNTRIED else min(self._risked, tuning.CONTROLS - 2)
             self._trials, self._probe_is_good = 0, False
         elif was_tripped and not self.is_tripped:
             self._troubles = self._bad_probes = 0

@@ -19,16 +19,19 @@ from typing import Literal, TypeAlias
 import attrs
 import trio
 
-from .._limits import tuning
-from .._limits.governor.gate import Gate, Hold
-from .._limits.governor.limit import next_turn
-from .._limits.governor.turns import Kind, Turn
 from .._model.errors import Busy, Error, Hopeless, recast
 from .._model.events import Waiting
+from . import tuning
 from .deadline import Deadline
+from .gate import Gate, Hold
+from .limit import next_turn
+from .turns import Kind, Turn
 
 Answer: TypeAlias = Literal["go", "probe"]
-_USED_UP = Busy("the quota that the service announces is used up")
+_CAUSES = {
+    "quota": Busy("the quota that the service announces is used up"),
+    "sharing": Busy("the quota that the service announces is low, and the rest is left for other callers"),
+}
 _NO_ANSWER = Error("no usable answer")
 
 
@@ -90,9 +93,13 @@ class Governor:
     def open_flow(
         self, gate: Gate, on_waiting: Callable[[Waiting], None], *, is_patient: bool = False, is_batch: bool = False
     ) -> Flow:
-        is_idle = gate not in self._queues and not gate.congestion.in_flight
-        if is_idle and gate.trouble and trio.current_time() - gate.breaker.active_at > tuning.COLD_PATIENCE:
-            gate.start_afresh()
+        is_idle = gate not in self._queues and not gate.request_queue.in_flight
+        if (
+            is_idle
+            and gate.health.trouble
+            and trio.current_time() - gate.health.breaker.active_at > tuning.COLD_PATIENCE
+        ):
+            gate.health.start_afresh()
         return Flow(gate, on_waiting, is_patient, is_batch)
 
     def waiting_to_submit(self, gate: Gate) -> int:
@@ -111,15 +118,15 @@ class Governor:
             return "go"
         waiter = _Waiter(turn, deadline.ends if deadline.ends < math.inf else now + deadline.limit)
         self._enqueue(waiter, flow)
-        deadline.hold()
         try:
-            while waiter.answer is None:
-                with trio.CancelScope(deadline=waiter.check_at) as waiter.scope:
-                    self.dispatch()
-                    if waiter.answer is None:
-                        await trio.sleep_forever()
-                if waiter.answer is None and _is_out_of_time(waiter, flow):
-                    await deadline.end_now()
+            with deadline.paused():
+                while waiter.answer is None:
+                    with trio.CancelScope(deadline=waiter.check_at) as waiter.scope:
+                        self.dispatch()
+                        if waiter.answer is None:
+                            await trio.sleep_forever()
+                    if waiter.answer is None and _is_out_of_time(waiter, flow):
+                        await deadline.end_now()
         except BaseException:
             if waiter.answer is None:
                 self._dequeue(waiter, flow)
@@ -127,11 +134,10 @@ class Governor:
             elif waiter.answer == "go":
                 self.release(turn, gate)
             raise
-        deadline.resume()
         if isinstance(waiter.answer, Hopeless):
             raise waiter.answer
         if flow.is_patient and gate.excused_until > now:
-            deadline.excuse(min(gate.excused_until, trio.current_time()) - now)
+            deadline.extend(deadline.ends + min(gate.excused_until, trio.current_time()) - now)
         deadline.got_turn(trio.current_time())
         return waiter.answer
 
@@ -156,7 +162,7 @@ class Governor:
         """Answer the next waiter whose time has come, and return ``now``. Otherwise return when one's time may come."""
         soonest = math.inf
         for gate, queue in self._queues.items():
-            wants_a_control = gate.breaker.is_tripped or gate.is_shut
+            wants_a_control = gate.health.breaker.is_tripped or gate.is_shut
             untried = set(+queue.counts)  # If one call's request is held, another's of that kind would be too.
             for flow in queue.flows:
                 for kind in flow.precedence(wants_a_control=wants_a_control):
@@ -182,21 +188,21 @@ class Governor:
             self._begin(turn, gate, now)
             self._answer(waiter, flow, "go")
             return now
-        cause = _USED_UP if hold.limit == "quota" else gate.trouble or _NO_ANSWER
+        cause = _CAUSES.get(hold.limit) or gate.health.trouble or _NO_ANSWER
         if hold.is_stated and not flow.excuses(hold.until - now) and hold.until - now > turn.patience:
             self._give_up(flow, turn.kind, cause, too_long_to_wait(cause, hold.until - now))
             return now
         if not turn.is_submission:
             return _announce(flow, hold, cause, now)
-        hopeless_at = gate.breaker.hopeless_at() if hold.limit == "first answer" else math.inf
+        hopeless_at = gate.health.breaker.hopeless_at() if hold.limit == "first answer" else math.inf
         if hopeless_at <= now:
             message = f"the first submissions in a row got no clear answer, so no more were risked: {cause.message}"
             for other in list(self._queues[gate].flows):
                 self._give_up(other, Kind.SUBMIT, cause, message)
-            gate.start_afresh()
+            gate.health.start_afresh()
             return now
-        if (probe_at := gate.breaker.probe_at()) <= now:
-            gate.breaker.begin_probe(now)
+        if (probe_at := gate.health.breaker.probe_at()) <= now:
+            gate.health.breaker.begin_probe(now)
             self._answer(waiter, flow, "probe")
             return now
         return min(_announce(flow, hold._replace(until=min(hold.until, probe_at)), cause, now), hopeless_at)
@@ -257,7 +263,7 @@ def _is_out_of_time(waiter: _Waiter, flow: Flow) -> bool:
     now, turn, gate = trio.current_time(), waiter.turn, flow.gate
     if now < waiter.check_at:
         return False
-    since = gate.progress_at if turn.is_submission else -math.inf  # Its turn will come while others' do.
+    since = gate.health.progress_at if turn.is_submission else -math.inf  # Its turn will come while others' do.
     since = max(since, gate.excused_until) if flow.is_patient else since
     if now < since + turn.patience:
         waiter.check_at = since + turn.patience

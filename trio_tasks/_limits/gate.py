@@ -1,0 +1,195 @@
+"""All that stands between one operation and the service. A request goes when everything here allows it."""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, NamedTuple
+
+from .._model.errors import Error
+from . import tuning
+from .announced import Announced
+from .congestion import Congestion
+from .health import Health
+from .limit import Limit, running_mean
+from .quota import Quota
+from .turns import CLEAR, DEALT_WITH, Feedback, Turn
+
+
+class Hold(NamedTuple):
+    """What keeps a request waiting, and until when. That time is infinite if something else must happen first."""
+
+    until: float
+    limit: Literal["quota", "sharing", "retry-after", "learned", "outage", "first answer", "queue"]
+
+    @property
+    def is_stated(self) -> bool:
+        """Whether the service itself has named that time."""
+        return self.limit in ("quota", "sharing", "retry-after") and self.until < math.inf
+
+
+class Gate:
+    """One operation's limits and health, which all of a client's calls share."""
+
+    def __init__(self) -> None:
+        self.health = Health()
+        self.quota = Quota()
+        #: The learned limits on all its requests, and on its jobs from their submission until they are seen to end.
+        self.requests = Limit()
+        self.jobs = Limit()
+        #: The queues that its requests and its jobs may be waiting in, at the service.
+        self.request_queue = Congestion(tuning.FIRST_ALLOWANCE)
+        self.job_queue = Congestion(math.inf)
+        #: The mean latency of its queries.
+        self.query_latency = 0.0
+        #: The end of the last stated wait that counts against no default deadline.
+        self.excused_until = -math.inf
+        self._stated_at = -math.inf
+        self._stated_until = -math.inf
+        self._shared_refusals = 0
+        #: Under a tight limit any item may be refused while others pass. One that gets through at last shows that.
+        self._blame_has_misled = False
+
+    @property
+    def is_shut(self) -> bool:
+        return bool(self.jobs.shutting or self.requests.shutting)
+
+    @property
+    def shut_at(self) -> float:
+        """When a limit on it last shut."""
+        return max(self.jobs.shut_at, self.requests.shut_at)
+
+    def query_rate(self, now: float) -> float:
+        """Return the polls a second that the service is known to allow."""
+        pace = self.requests.pace
+        learned = pace.rate if pace.share(now) < math.inf else math.inf
+        return min(learned, self.quota.query_rate(now))
+
+    def hold_on(self, turn: Turn, now: float) -> Hold | None:
+        """Return what holds a request back, if anything does. It must ask again when that ends."""
+        holds = []
+        at, is_used_up = self.quota.ready_at(turn)
+        if at > now and not turn.is_elsewhere:
+            holds.append(Hold(at, "quota" if is_used_up else "sharing"))
+        for limit in self._limits_on(turn):
+            if (at := limit.ready_at(now)) > now:
+                holds.append(Hold(at, "retry-after" if at == limit.stated_until else "learned"))
+        breaker = self.health.breaker
+        if turn.is_submission and (at := breaker.ready_at(turn)) > now:
+            holds.append(Hold(at, "outage" if breaker.is_tripped else "first answer"))
+        if (self.request_queue.is_full and not turn.is_download) or (self.job_queue.is_full and turn.is_submission):
+            holds.append(Hold(math.inf, "queue"))
+        return max(holds, key=_weight) if holds else None
+
+    def may_excuse(self, until: float, now: float) -> bool:
+        """Whether to sit out a stated wait. Not if nothing was served after the last one, or that would never end."""
+        if now >= self._stated_until:
+            if self.health.served_from < self._stated_at:
+                return False
+            self._stated_at = now
+            self._stated_until = until
+        self.excused_until = max(self.excused_until, until)
+        return True
+
+    def begin(self, turn: Turn) -> None:
+        for limit in self._limits_on(turn):
+            limit.begin(turn.began)
+        if not turn.is_elsewhere:
+            self.quota.begin(turn)
+        if not turn.is_download:
+            turn.load = self.request_queue.begin(turn.began)
+        if turn.is_submission:
+            turn.job_load = self.job_queue.begin(turn.began)
+            self.health.begin(turn)
+
+    def learn(
+        self,
+        turn: Turn,
+        feedback: Feedback,
+        error: Error | None,
+        news: Announced | None,
+        latency: float | None,
+        now: float,
+    ) -> None:
+        """Take in what a request has shown. `end` must follow."""
+        turn.feedback = feedback
+        status, retry_after = (error.status, error.retry_after) if error else (None, None)
+        self.health.learn(turn, feedback, status, now)
+        if latency is not None and not turn.is_download:
+            self._learn_of_the_queue(turn, status, latency)
+        is_the_quotas = self._learn_of_the_quota(turn, news, retry_after, now)
+        if turn.is_blamed and feedback is Feedback.SERVED:
+            self._blame_has_misled = True
+        # A refusal that is the item's own fault has had its turn like any other, and so may those before it have been.
+        is_its_own_fault = turn.is_blamed and feedback is Feedback.BUSY and not (self.is_shut or self._blame_has_misled)
+        if feedback in DEALT_WITH or is_its_own_fault:
+            for limit in self._limits_on(turn):
+                limit.served(turn.began, now, clears_strikes=is_its_own_fault)
+            return
+        self.health.trouble = error or self.health.trouble
+        if feedback in (Feedback.BUSY, Feedback.OVERLOADED) and not is_the_quotas:
+            limit = self._limit_that_refused(turn)
+            limit.refused(turn.began, now, retry_after, is_guess=feedback is Feedback.OVERLOADED)
+
+    def end(self, turn: Turn, now: float) -> None:
+        """A request is over. If it has started a job, `job_left` must follow."""
+        is_served = turn.feedback in DEALT_WITH
+        self.requests.end(turn.began, now, is_complete=is_served)
+        if not turn.is_elsewhere:
+            self.quota.end(turn)
+        if not turn.is_download:
+            self.request_queue.end()
+        if turn.is_submission:
+            self.health.end(turn, now)
+            if not turn.has_a_job:
+                self.jobs.end(turn.began, now, is_complete=is_served)
+                self.job_queue.end()
+
+    def job_left(self, turn: Turn | None, now: float, *, has_ended: bool) -> None:
+        """We no longer wait for a job. ``turn`` is that of its submission, if that was made through this gate."""
+        if has_ended:
+            self.health.progress_at = now
+        if turn is None:
+            return
+        self.jobs.end(turn.began, now, is_complete=has_ended)
+        self.job_queue.end()
+        if has_ended:
+            # A job may wait for a good part of its deadline, since waiting costs nothing but polls.
+            bearable = turn.patience * tuning.QUEUED_SHARE
+            self.job_queue.served(turn.began, turn.job_load, now - turn.began, harmless=bearable, longest=bearable)
+
+    def _limits_on(self, turn: Turn) -> tuple[Limit, ...]:
+        return (self.requests, self.jobs) if turn.is_submission else (self.requests,)
+
+    def _learn_of_the_queue(self, turn: Turn, status: int | None, latency: float) -> None:
+        if turn.feedback in DEALT_WITH:
+            self.request_queue.served(turn.began, turn.load, latency, harmless=tuning.QUEUED, longest=tuning.SLOW)
+            if not turn.is_submission:
+                self.query_latency = running_mean(self.query_latency, latency)
+        elif turn.feedback is Feedback.DOUBT and status in (504, None):
+            self.request_queue.timed_out(turn.load, latency)
+
+    def _learn_of_the_quota(self, turn: Turn, news: Announced | None, retry_after: float | None, now: float) -> bool:
+        """Return whether the quota explains a refusal."""
+        if turn.is_elsewhere or not (news or turn.feedback in CLEAR):
+            return False
+        if news and retry_after and not news.remaining:
+            if retry_after > max(tuning.LONG_WAIT, news.reset + tuning.ROUNDING):  # It may be for one item alone.
+                self.quota.hear(turn, news, now)
+                return False
+            news = news._replace(reset=retry_after)
+        return self.quota.hear(turn, news, now)
+
+    def _limit_that_refused(self, turn: Turn) -> Limit:
+        """A refused query shows a limit on all requests, and the next few refused submissions are put down to it."""
+        if not turn.is_submission:
+            self._shared_refusals = tuning.MANY
+        elif not self.requests.shutting:
+            if self.jobs.shutting or not self._shared_refusals:
+                return self.jobs
+            self._shared_refusals -= 1
+        return self.requests
+
+
+def _weight(hold: Hold) -> tuple[bool, bool, float]:
+    """A stated wait and the breaker each call for a decision, so no other hold may hide them."""
+    return hold.is_stated, hold.limit in ("outage", "first answer"), hold.until
