@@ -121,6 +121,7 @@ def bench(session):
         "polling",
         "limits",
         "steady_limits",
+        "outages",
         "nginx",
         "transfer",
         "large_file",

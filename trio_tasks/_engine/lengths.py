@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from collections import deque
 
+from .._limits import tuning
 from .._model.schedule import Learned
-
-_AT_THE_SAME_TIME = 5.0  # Jobs that were accepted within so many seconds may have reached a queue in any order.
 
 
 class Lengths:
@@ -45,7 +44,7 @@ class Lengths:
 
     def may_queue_behind_last_ended(self, began: float) -> bool:
         """Whether a job that began at this time may have been waiting, at the service, for the job that ended last."""
-        return self._last_ended_began < began + _AT_THE_SAME_TIME
+        return self._last_ended_began < began + tuning.SLOW  # Submissions in flight together arrive in any order.
 
     def oldest_begun_by(self, moment: float) -> float | None:
         """Return when the oldest job began that is still being polled, if that was by this moment."""

@@ -35,23 +35,23 @@ def check_busy(reply: Reply, expressions: tuple[str | None, ...], *, lists_entri
 
     ``lists_entries`` is for a service whose list of errors may be about some of a chunk's items, with the rest done.
     """
-    is_refusal = 400 <= reply.status < 500 or (reply.status == 200 and reply.has_only_errors and not lists_entries)
-    if reply.status < 400 and not (any(expressions) or is_refusal):
-        return
-    codes = set(_codes(reply)) if is_refusal else set()
-    if reply.status == 503:  # With any other code, it may have come after the work.
-        codes = set(_codes(reply)).intersection(_THROTTLING_CODES)
-    if not codes.isdisjoint(_SPENT_CODES):
-        raise recast(reply.error(), QuotaSpent)
-    names_a_wait = reply.retry_after is not None and (400 <= reply.status < 500 or reply.status == 503)
-    asks_to_wait = reply.status == 429 or names_a_wait
-    asks_to_wait = asks_to_wait or (reply.status == 403 and has_nothing_left(reply))
-    if asks_to_wait or not codes.isdisjoint(_THROTTLING_CODES) or any(holds(one, reply.scope) for one in expressions):
-        raise recast(reply.error(), Busy)
-    if reply.status == 403 and _SPEAKS_OF_A_LIMIT.search(reply.error().message):
-        busy = recast(reply.error(), Busy)
-        busy.retry_after = tuning.LONG_WAIT  # GitHub documents a minute's wait for this refusal.
-        raise busy
+    status = reply.status
+    is_4xx = 400 <= status < 500
+    is_refusal = is_4xx or (status == 200 and reply.has_only_errors and not lists_entries)
+    if is_refusal or status == 503:  # Any other reply may have come after the work, whatever it says.
+        codes = set(_codes(reply))
+        if is_refusal and codes.intersection(_SPENT_CODES):
+            raise recast(reply.error(), QuotaSpent)
+        names_a_wait = status != 200 and reply.retry_after is not None
+        has_a_code = codes.intersection(_THROTTLING_CODES)
+        if status == 429 or names_a_wait or has_a_code or (status == 403 and has_nothing_left(reply)):
+            raise recast(reply.error(), Busy)
+    for expression in expressions:
+        if expression and holds(expression, reply.scope):
+            raise recast(reply.error(), Busy)
+    if status == 403 and _SPEAKS_OF_A_LIMIT.search((error := reply.error()).message):
+        error.retry_after = tuning.LONG_WAIT  # GitHub documents a minute's wait for this refusal.
+        raise recast(error, Busy)
 
 
 def feedback_of(reply: Reply) -> Feedback:

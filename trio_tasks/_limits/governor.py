@@ -37,6 +37,8 @@ _NO_ANSWER = Error("no usable answer")
 
 @attrs.define(eq=False)
 class _Waiter:
+    """A request that waits for its turn."""
+
     turn: Turn
     #: When to see whether its deadline has passed.
     check_at: float
@@ -60,7 +62,7 @@ class Flow:
 
     def polled(self, *, ended_a_job: bool) -> None:
         self._fruitless_polls = 0 if ended_a_job else self._fruitless_polls + 1
-        self.submissions_owed = min(self._fruitless_polls, tuning.MOST_OWED)
+        self.submissions_owed = min(self._fruitless_polls, tuning.MANY)
 
     def precedence(self, *, wants_a_control: bool) -> tuple[Kind, ...]:
         if wants_a_control:
@@ -84,22 +86,23 @@ class _Queue:
 
 
 class Governor:
+    """Gives out turns, within the client's own ``max_requests`` and ``rate`` and what each gate allows."""
+
     def __init__(self, max_requests: int, rate: float | None) -> None:
         #: Whether the service has answered any operation clearly, which shows that its address is right.
         self.has_answered = False
-        self._free, self._rate, self._next_at = max_requests, rate, -math.inf
+        self._free = max_requests
+        self._rate = rate or math.inf
+        self._next_at = -math.inf
         self._queues: dict[Gate, _Queue] = {}
 
     def open_flow(
         self, gate: Gate, on_waiting: Callable[[Waiting], None], *, is_patient: bool = False, is_batch: bool = False
     ) -> Flow:
+        health = gate.health
         is_idle = gate not in self._queues and not gate.request_queue.in_flight
-        if (
-            is_idle
-            and gate.health.trouble
-            and trio.current_time() - gate.health.breaker.active_at > tuning.COLD_PATIENCE
-        ):
-            gate.health.start_afresh()
+        if is_idle and health.trouble and trio.current_time() - health.breaker.active_at > tuning.COLD_PATIENCE:
+            health.start_afresh()
         return Flow(gate, on_waiting, is_patient, is_batch)
 
     def waiting_to_submit(self, gate: Gate) -> int:
@@ -148,7 +151,7 @@ class Governor:
 
     def dispatch(self) -> None:
         """Grant every turn that may be granted now, and set the timer for the next."""
-        if not self._queues:
+        if not self._queues:  # This is the usual case, and it should cost next to nothing.
             return
         wake_at = now = trio.current_time()
         while self._queues and self._free and wake_at <= now:
@@ -209,15 +212,14 @@ class Governor:
 
     def _begin(self, turn: Turn, gate: Gate, now: float) -> None:
         self._free -= 1
-        if self._rate:
-            self._next_at = next_turn(self._next_at, now, self._rate)
+        self._next_at = next_turn(self._next_at, now, self._rate)
         turn.began = now
         gate.begin(turn)
 
     def _enqueue(self, waiter: _Waiter, flow: Flow) -> None:
-        queue = self._queues.get(flow.gate) or self._queues.setdefault(flow.gate, _Queue())
+        queue = self._queues.setdefault(flow.gate, _Queue())
         flow.queues[waiter.turn.kind][waiter] = None
-        queue.flows.setdefault(flow)
+        queue.flows[flow] = None
         queue.counts[waiter.turn.kind] += 1
 
     def _dequeue(self, waiter: _Waiter, flow: Flow) -> None:

@@ -195,7 +195,7 @@ class Limit:
         """If the refusals go on among many successes however far we slow down, they are not for our speed."""
         has_fallen = rate < (1 - tuning.AGREEMENT) * self._last_rate and self._served > tuning.MANY
         self._falls = self._falls + 1 if has_fallen else 0
-        self._tolerance = tuning.TOLERANCE if self._falls > tuning.IN_A_ROW else 1
+        self._tolerance = tuning.MANY if self._falls > tuning.IN_A_ROW else 1
 
     def _measure_afresh(self, now: float) -> None:
         self.shutting = None

@@ -9,15 +9,15 @@ import attrs
 
 from . import tuning
 from .announced import Announced
-from .turns import Turn
+from .turns import Feedback, Turn
 
 
 @attrs.define(eq=False)
 class Window:
     """A quota, from when we first heard of it until its reset.
 
-    A bucket that announces when it will be full looks like a series of windows, since that time keeps moving. We never
-    wait past that time, so none of its rate is lost.
+    A bucket that announces when it will be full looks like a series of windows, each of which comes before the last
+    one's reset, since that time keeps moving.
     """
 
     opened_at: float
@@ -29,28 +29,33 @@ class Window:
     #: When the last reply came that told of it.
     heard_at: float
     #: The most of our own requests that it can have counted since it opened, and the fewest of other callers'.
-    ours: int
+    ours: float
     others: float = 0
     #: Whether the window before this one ran low. Work that spans windows loses little by going evenly.
     follows_a_low_one: bool = False
     #: Whether other callers had a share in that.
     is_contended: bool = False
+    #: Whether it seems to refill all the time. A refusal puts an end to that guess.
+    is_a_bucket: bool = False
 
     def ready_at(self, in_flight: int) -> float:
         """Return when one more request will leave enough for other callers, which is less as the reset comes nearer."""
-        left = self.remaining - in_flight
-        if left < 1:
-            return math.inf if in_flight else self.reset_at  # A reply will say how much there is.
+        left = self.remaining - in_flight - (self.others > 0)  # Their next request may come at any time.
         length = self.reset_at - self.opened_at
+        if left < 1 and in_flight:
+            return math.inf  # A reply will say how much there is.
+        if left < 1:
+            return self.heard_at + length / (self.size or tuning.MANY) if self.is_a_bucket else self.reset_at
         if self.is_contended:  # Spread it evenly, and so take only what the others leave.
             return self.reset_at - length * left / self.at_first
-        # Keep back twice what others have been seen to use in such a time. Those not seen yet need time to show up.
+        # Keep back twice what others have been seen to use in such a time.
         for_those_seen = length * 2 * self.others / (2 * self.others + left)
-        for_the_unseen = (length if self.follows_a_low_one else min(length, tuning.LONG_WAIT / 2)) / (1 + left)
-        # But half of it may go at once, and the other half evenly.
-        return min(
-            self.opened_at + max(for_those_seen, for_the_unseen), self.reset_at - length * 2 * left / self.at_first
-        )
+        # A caller for whom nothing is left is never seen. So for a while, count a few requests for one.
+        watch = length if self.follows_a_low_one else min(length, tuning.LONG_WAIT / 2)
+        for_the_unseen = watch * tuning.IN_A_ROW / (tuning.IN_A_ROW + left)
+        # But half of the window may go at once, and the other half evenly.
+        latest = self.reset_at - length * 2 * left / self.at_first
+        return min(self.opened_at + max(for_those_seen, for_the_unseen), latest)
 
     def is_meant_by(self, news: Announced, began: float, now: float) -> bool:
         """Whether a reply to a request that began at this time tells of this window. Replies overtake each other."""
@@ -58,16 +63,20 @@ class Window:
         is_alike = news.size == self.size and abs(now + news.reset - self.reset_at) < tuning.ROUNDING
         return is_alike and now < self.reset_at and not has_grown
 
-    def hear(self, news: Announced, now: float) -> None:
+    def hear(self, news: Announced, now: float, *, was_alone: bool) -> None:
         self.remaining = min(self.remaining, news.remaining)
         self.reset_at = min(self.reset_at, now + news.reset)  # Each was rounded up.
         self.heard_at = now
-        self.others = max(self.others, self.at_first - self.remaining - self.ours)
+        used = self.at_first - self.remaining
+        self.others = max(self.others, used - self.ours)
+        if was_alone:  # With nothing else in flight, the count is exact.
+            self.ours = used - self.others
 
     def follow(self, before: Window) -> None:
+        self.is_a_bucket = self.opened_at < before.reset_at - tuning.ROUNDING
         has_just_ended = abs(self.opened_at - before.reset_at) < tuning.LONG_WAIT
         self.follows_a_low_one = has_just_ended and before.remaining < before.at_first / 2
-        self.is_contended = self.follows_a_low_one and before.others > tuning.NEIGHBOURS_SHARE * before.at_first
+        self.is_contended = self.follows_a_low_one and before.others > tuning.IN_A_ROW
 
 
 class Quota:
@@ -104,32 +113,37 @@ class Quota:
 
     def hear(self, turn: Turn, news: Announced | None, now: float) -> bool:
         """Learn from a reply of the service itself. Return whether it says that a window has nothing left."""
-        lane = turn.is_submission
-        own, other = self._windows.get(lane), self._windows.get(not lane)
-        if news is None:
-            if own and turn.began >= own.reset_at:
-                del self._windows[lane]
-            return False
-        is_near_other = other and abs(other.remaining - news.remaining) <= self._in_flight.total()
+        own = self._windows.get(turn.is_submission)
+        window = self._window_with(news, turn, now) if news else None
+        if window:
+            self._windows[turn.is_submission] = window
+            window.is_a_bucket &= turn.feedback is not Feedback.BUSY
+            return not window.remaining
+        if own and turn.began >= own.reset_at:
+            del self._windows[turn.is_submission]
+        return False
+
+    def _window_with(self, news: Announced, turn: Turn, now: float) -> Window | None:
+        """Return the window that the news is about, brought up to date."""
+        own = self._windows.get(turn.is_submission)
+        other = self._windows.get(not turn.is_submission)
+        in_flight = self._in_flight.total()
+        is_near_other = other and abs(other.remaining - news.remaining) <= in_flight
         for window in (other, own) if is_near_other else (own,):
             if window and window.is_meant_by(news, turn.began, now):
-                self._windows[lane] = window
-                window.hear(news, now)
-                return not news.remaining
-        if own and turn.began < own.opened_at and now + news.reset < own.reset_at:  # It tells of the window before.
-            return not news.remaining
-        if news.reset <= tuning.ROUNDING:  # A quota that may be full again in no time is better learned from refusals.
-            self._windows.pop(lane, None)
-            return False
-        window = self._windows[lane] = Window(
+                window.hear(news, now, was_alone=in_flight == 1)
+                return window
+        if news.reset <= tuning.ROUNDING:  # It may be full again at once. Its refusals will show its rate better.
+            return None
+        window = Window(
             opened_at=now,
             reset_at=now + news.reset,
             size=news.size,
             at_first=news.remaining,
             remaining=news.remaining,
             heard_at=now,
-            ours=self._in_flight.total() - 1,
+            ours=in_flight - 1,
         )
         if own:
             window.follow(own)
-        return not news.remaining
+        return window

@@ -11,12 +11,14 @@ from .._lifecycle.verdicts import blames_the_content
 from .._model.errors import Busy, Error, Hopeless, InvalidItem, NotFinished, QuotaSpent, ServiceError
 from .._model.operation import Operation
 from . import tuning
+from .blame import Blame, Fault, Trouble, likeness
 from .gate import Gate
-from .health import Blame, Fault, Trouble, likeness
 from .turns import COSTLY, Feedback, Kind, Turn, backoff
 
 
 class Decision(enum.Enum):
+    """What to do about a submission, or a request of ``prepare``, that was turned away."""
+
     TRY_AGAIN = enum.auto()  # If that is safe.
     BELIEVE = enum.auto()  # It is the item's refusal.
     BELIEVE_FOR_NOW = enum.auto()  # The same, but nothing has shown that, so a journal does not keep it.
@@ -88,8 +90,6 @@ class Tries:
         self._count += 1
         self._was_at_fault = self._was_at_fault or self._fault is Fault.ITEM
         self._is_risked = self._is_risked or feedback in COSTLY
-        if feedback is Feedback.BUSY and earlier and gate.shut_at >= earlier.since:
-            self._trouble = Trouble(kind, now, now)  # A limit explains all that came before.
         if self._trouble.times == 1:
             self._first_sent_at = turn.began
         is_always_a_5xx = feedback in COSTLY and (error.status or 0) >= 500 and self._trouble.times >= MOST_DOUBTS
@@ -102,17 +102,14 @@ class Tries:
         decision = decide_on(
             turn, self._trouble, gate, patience, is_in_the_way=is_in_the_way, has_controls=has_controls
         )
-        if (
-            decision is Decision.STOP_THE_BATCH
-            and error.status == 403
-            and now - gate.health.accepted_at < tuning.LONG_WAIT
-        ):
-            gate.jobs.pause(turn.began, now, tuning.LONG_WAIT)  # It may be a limit, since all was well just now.
+        was_well_just_now = now - gate.health.accepted_at < tuning.LONG_WAIT
+        if decision is Decision.STOP_THE_BATCH and error.status == 403 and was_well_just_now:
+            gate.jobs.pause(turn.began, now, tuning.LONG_WAIT)  # Some limits refuse with a 403, in any words.
             return Decision.TRY_AGAIN
         # Then it is the service's own answer after all.
         if decision is Decision.BELIEVE_FOR_NOW and feedback is Feedback.NO_ROUTE:
-            gate.health.reaching.forget_troubles()
-            gate.health.breaker.answered(now, now)
+            gate.health.reaching.forget(feedback)
+            gate.health.breaker.answered(now)
         return decision
 
     def was_kept_out(self, now: float, deadline: float) -> bool:
@@ -133,14 +130,9 @@ def decide_on(
     ``is_in_the_way`` says that the batch has no room for another item. ``has_controls`` says that untroubled items are
     on their way, or waiting for a turn.
     """
-    fault, seconds = gate.health.submitting.fault(trouble), trouble.latest - trouble.since
-    # Good items keep their places while their jobs run, so a few bad ones may fill what is left for controls.
-    has_many_controls = gate.health.submitting.is_everyones(trouble.kind, tuning.MANY)
-    is_worth_waiting_for_room = (
-        gate.jobs.in_flight > gate.health.breaker.in_flight + 1
-        and not has_many_controls
-        and seconds < tuning.LONG_PATIENCE
-    )
+    health = gate.health
+    fault = health.submitting.fault(trouble)
+    seconds = trouble.latest - trouble.since
     match turn.feedback:
         case Feedback.REFUSED:
             return Decision.BELIEVE
@@ -149,31 +141,27 @@ def decide_on(
         case Feedback.BUSY | Feedback.DOUBT | Feedback.OVERLOADED:
             return Decision.TRY_AGAIN
         case Feedback.UNREACHABLE:
-            is_worth_waiting = gate.health.breaker.has_answered or trouble.times < tuning.CONTROLS
+            is_worth_waiting = health.breaker.has_answered or trouble.times < tuning.CONTROLS
             return Decision.TRY_AGAIN if is_worth_waiting else Decision.STOP_THE_BATCH
-        case Feedback.NO_ROUTE if not (gate.health.has_worked or gate.health.worked_in_an_earlier_run):
+        case Feedback.NO_ROUTE if not (health.has_worked or health.worked_in_an_earlier_run):
             return Decision.BELIEVE_FOR_NOW
         case _ if trouble.times < 2:
             return Decision.TRY_AGAIN
         case Feedback.NO_ROUTE:
-            is_alone = not gate.health.has_no_routes and seconds >= (
-                tuning.LONG_PATIENCE if patience is None else patience
-            )
-            is_its_own = is_alone or gate.health.reaching.fault(trouble) is Fault.ITEM
+            is_alone = not health.has_no_routes and seconds >= (tuning.LONG_PATIENCE if patience is None else patience)
+            is_its_own = is_alone or health.reaching.fault(trouble) is Fault.ITEM
             return Decision.BELIEVE_FOR_NOW if is_its_own else Decision.TRY_AGAIN
-        case _ if fault is not Fault.ITEM and gate.health.is_awaiting_a_control(turn):
+        case _ if fault is not Fault.ITEM and health.is_awaiting_a_control(turn):
             return Decision.TRY_AGAIN
         case Feedback.UNAUTHORISED:  # That is never the item's content, and only others' success shows it to be less.
             return Decision.GIVE_UP if fault is Fault.ITEM else Decision.STOP_THE_BATCH
         case _ if fault is Fault.ITEM:
             return Decision.BELIEVE
-        case _ if is_in_the_way and is_worth_waiting_for_room:
-            return Decision.TRY_AGAIN
         case _ if fault is Fault.ENDPOINT:
             return Decision.STOP_THE_BATCH
         case _ if has_controls:
             return Decision.TRY_AGAIN
-        case _ if gate.health.has_worked:
+        case _ if health.has_worked:
             return Decision.BELIEVE_FOR_NOW if seconds >= tuning.COLD_PATIENCE else Decision.TRY_AGAIN
         case _:
             return Decision.GIVE_UP

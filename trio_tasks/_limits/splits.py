@@ -21,7 +21,7 @@ from .._lifecycle.verdicts import has_no_room
 from .._model.chunks import Chunks
 from .._model.errors import AlreadyExists, Busy, Error, reworded
 from . import tuning
-from .health import Blame, likeness
+from .blame import Blame, likeness
 
 #: They are only passed on.
 Items: TypeAlias = list[Any]
@@ -92,6 +92,8 @@ class _Suspicion:
 
 @attrs.frozen(eq=False)
 class _Part:
+    """Items that wait until it is known whose fault their job's error was."""
+
     items: Items
     #: The size of the job that they were in.
     after: int
@@ -99,6 +101,8 @@ class _Part:
 
 
 class Regrouper:
+    """Starts new jobs for the items that a batch's jobs have left, and holds back those that a suspicion is about."""
+
     def __init__(
         self,
         chunks: Chunks | None,

@@ -8,8 +8,6 @@
 #: Each refusal is a strike, and each request that is served takes this much off. Healthy services refuse a request now
 #: and then, and one in twenty never adds up.
 FORGIVEN = 0.05
-#: Where slowing down has not made the refusals stop, it takes this many to make a strike.
-TOLERANCE = 5
 #: A limit opens at this share of what it measured. After one cycle it has grown twice by this factor.
 MARGIN, GROWTH = 0.98, 1.1
 #: The cycle of a limit of one a second. It is short enough for a limit that rises to be noticed in a minute or two.
@@ -33,8 +31,6 @@ LONG_WAIT = 60.0
 TIMER_SLACK = 0.01
 #: The weight of the latest length or latency in a running mean.
 LATEST_WEIGHT = 0.2
-#: The most submissions that may go before a poll, after polls that found their jobs still running.
-MOST_OWED = 16
 
 # A quota that is announced.
 
@@ -42,8 +38,6 @@ MOST_OWED = 16
 LONGEST_STATED_WAIT = 2 * 3600.0
 #: A reset and the service's clock are each stated in whole seconds, so a reset is known only to within this.
 ROUNDING = 2.0
-#: Other callers who used more than this share of a window are expected in the next one too.
-NEIGHBOURS_SHARE = 0.03
 #: When requests are scarce, a job's first poll waits until this share of jobs would have ended.
 THRIFTY_SHARE = 0.9
 
@@ -65,9 +59,9 @@ QUEUED_SHARE = 1 / 3
 #: Untroubled items that must meet a trouble alike for it to be the endpoint's, and the most that an outage may cost.
 #: A chunk counts as this many.
 CONTROLS = 4
-#: The number of samples that is needed where they cost nothing, such as the lone items of a split.
+#: Enough samples, where they cost little: the lone items of a split, an item's tries, or the requests in a measurement.
 MANY = 8
-#: So many alike in a row are no accident: strikes, troubles, slow replies, or replies that cannot be read.
+#: So many alike are no accident: strikes, troubles, slow replies, unreadable ones, or other callers' requests.
 IN_A_ROW = 3
 #: Where some items always go wrong, a run of troubles shows an outage only if it is less likely than this.
 UNLIKELY = 1e-4

@@ -21,6 +21,8 @@ class Kind(enum.IntEnum):
 
 
 class Feedback(enum.Enum):
+    """What the end of a request shows about the service."""
+
     SERVED = enum.auto()  # It was accepted or answered.
     REFUSED = enum.auto()  # The service itself said no to this request, so it is there.
     BUSY = enum.auto()  # The service asked for less traffic.
@@ -64,8 +66,10 @@ class Turn:
     #: How many of its endpoint's requests were in flight as it began, and how many jobs were unfinished, with its own.
     load: int = 0
     job_load: int = 0
-    #: Whether its call is for one item, and whether it is an untroubled item that tests the endpoint.
+    #: Whether its call is for one item.
     is_lone: bool = False
+    #: Whether it goes while the breaker is open, and whether it is an untroubled item that tests the endpoint.
+    is_trial: bool = False
     is_control: bool = False
     feedback: Feedback | None = None
     has_a_job: bool = False

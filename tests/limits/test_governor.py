@@ -9,6 +9,7 @@ import pytest
 import trio
 
 from benchmarks import limits as drawn
+from benchmarks import outages
 from benchmarks import steady_limits as limits
 from trio_tasks import BatchAborted, Failed, Fixed, NotSent, Pending, Policy, Succeeded, Unknown, Waiting
 from trio_tasks._limits.turns import backoff
@@ -418,3 +419,9 @@ async def test_a_rerun_that_begins_in_an_outage_of_404s_fails_nothing(autojump_c
     assert counts[Failed] == counts[Unknown] == 0
     await trio.sleep(seconds)
     assert await tally(service, 5 + left, journal=tmp_path / "j") == ({Succeeded: 5 + left}, None)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_slow_replies_from_before_an_outage_do_not_let_more_items_into_it(seed):
+    in_doubt, left_over, _ = outages.measure("every request gets 502", "none", seed)
+    assert (in_doubt <= 30, left_over) == (True, 0)

@@ -33,6 +33,17 @@ DATE = {"date": email.utils.formatdate(EPOCH, usegmt=True)}
         {"x-ratelimit-remaining": "5", "x-ratelimit-reset": email.utils.formatdate(EPOCH + 30, usegmt=True)},
         {"x-rate-limit-remaining": "5", "x-rate-limit-reset": str(EPOCH + 30)},
         {"x-rate-limit-remaining": "5", "ratelimit-reset": "30"},
+        {"x-ratelimit-remaining": "5", "x-ratelimit-reset": "2017-07-14T04:40:30+02:00"},
+        {"x-ratelimit-remaining-requests": "5", "x-ratelimit-reset-requests": "30s"},
+        {"x-ratelimit-remaining-requests": "5", "x-ratelimit-reset-requests": "0h0m29.5s500ms"},
+        {"x-ratelimit-remaining-tokens": "5", "x-ratelimit-reset-tokens": "0.5m"},
+        {"anthropic-ratelimit-requests-remaining": "5", "anthropic-ratelimit-requests-reset": "2017-07-14T02:40:30Z"},
+        {
+            "anthropic-ratelimit-requests-remaining": "50",
+            "anthropic-ratelimit-requests-reset": "2017-07-14T02:40:01Z",
+            "anthropic-ratelimit-output-tokens-remaining": "5",
+            "anthropic-ratelimit-output-tokens-reset": "2017-07-14T02:40:30Z",
+        },
     ],
 )
 def test_each_form_of_announcement_is_read(headers):
@@ -41,7 +52,14 @@ def test_each_form_of_announcement_is_read(headers):
 
 @pytest.mark.parametrize(
     "headers",
-    [{}, {"ratelimit": "soon"}, {"x-ratelimit-remaining": "5"}, {"ratelimit-remaining": "-1", "ratelimit-reset": "1"}],
+    [
+        {},
+        {"ratelimit": "soon"},
+        {"x-ratelimit-remaining": "5"},
+        {"ratelimit-remaining": "-1", "ratelimit-reset": "1"},
+        {"x-ratelimit-remaining-requests": "5", "x-ratelimit-reset-requests": "2017-13-45T00:00:00Z"},
+        {"x-rate-limit-limit": "0", "x-rate-limit-remaining": "0", "x-rate-limit-reset": "30"},
+    ],
 )
 def test_an_announcement_that_makes_no_sense_is_ignored(headers):
     assert announced_by(Reply(200, headers)) is None

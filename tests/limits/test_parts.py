@@ -1,0 +1,166 @@
+"""The parts of a gate, with no clock and no I/O."""
+
+import itertools
+import math
+
+import pytest
+
+from trio_tasks._limits import tuning
+from trio_tasks._limits.blame import Blame, Fault
+from trio_tasks._limits.breaker import Breaker, BreakerState
+from trio_tasks._limits.limit import Limit
+from trio_tasks._limits.turns import Feedback, Kind, Turn
+
+
+def test_there_are_few_constants():
+    assert len([name for name in vars(tuning) if name.isupper()]) <= 35
+
+
+def request(limit, now, *, is_served=True, **options):
+    limit.begin(now)
+    if is_served:
+        limit.served(now, now + 0.05)
+    else:
+        limit.refused(now, now + 0.05, options.pop("retry_after", None), **options)
+    limit.end(now, now + 0.05, is_complete=is_served)
+
+
+def go_on(limit, start, count, interval=0.1):
+    for step in range(count):
+        request(limit, start + step * interval)
+    return start + count * interval
+
+
+def shut(limit, now, retry_after=None):
+    for _ in range(3):
+        request(limit, now, is_served=False, retry_after=retry_after)
+    return limit
+
+
+def test_refusals_far_apart_are_no_limit():
+    limit = Limit()
+    for step in range(1000):
+        request(limit, step, is_served=step % 25 > 0)
+    assert (limit.shut_at, limit.pace.rate) == (-math.inf, math.inf)
+
+
+def test_one_bare_503_shuts_a_limit():
+    request(limit := Limit(), 0, is_served=False, is_guess=True)
+    assert limit.shutting
+
+
+def test_a_limit_measures_what_was_served_and_keeps_to_the_published_formula():
+    limit = Limit()
+    shut(limit, go_on(limit, 0, 200) - 0.05, retry_after=2)
+    assert (limit.ready_at(20), limit.stated_until) == pytest.approx((22, 22))
+    request(limit, 22)
+    pace = limit.pace
+    shares = [pace.share(22.05 + pace.cycle * cycles) for cycles in (0, 1, 2, 3.01)]
+    assert [pace.rate, *shares] == pytest.approx([200 / 22, 0.98, 0.98 * 1.1**2, 0.98 * 1.1**18, math.inf])
+
+
+@pytest.mark.parametrize(("seconds", "cycle"), [(1, 30), (10, 100), (200, 2000)])
+def test_the_longer_a_refusal_keeps_us_out_the_longer_the_next_cycle_is(seconds, cycle):
+    limit = Limit()
+    now = go_on(limit, 0, 200)
+    shut(limit, now, retry_after=30)
+    now = go_on(limit, now + 31, 200)
+    shut(limit, now, retry_after=seconds)
+    request(limit, now + 1, is_served=False, retry_after=seconds - 1)
+    request(limit, now + 0.05 + seconds)
+    assert limit.pace.cycle == pytest.approx(cycle, rel=0.05)
+
+
+def test_a_shut_limit_sends_one_probe_at_a_time_and_ever_more_seldom():
+    limit, times = Limit(), [20]
+    shut(limit, go_on(limit, 0, 200) - 0.05)
+    for _ in range(40):
+        times.append(limit.ready_at(times[-1]))
+        request(limit, times[-1], is_served=False)
+    waits = [later - earlier for earlier, later in itertools.pairwise(times)]
+    assert (waits[0], waits[-1]) == pytest.approx((0.1, 30.05), rel=0.02)
+    limit.begin(times[-1] + 31)
+    assert limit.ready_at(times[-1] + 100) == math.inf
+
+
+def test_a_limit_that_was_left_shut_is_forgotten():
+    limit = shut(Limit(), 0)
+    limit.begin(86400)
+    assert (limit.shutting, limit.ready_at(86400)) == (None, 86400)
+
+
+def test_refusals_that_come_at_once_show_how_many_were_let_in():
+    limit = Limit()
+    for _ in range(8):
+        limit.begin(0)
+        limit.served(0, 1)
+        limit.end(0, 1, is_complete=True)
+    for _ in range(8 + 5):
+        limit.begin(1)
+    for _ in range(5):
+        limit.refused(1, 1.02, None)
+        limit.end(1, 1.02, is_complete=False)
+    for _ in range(8):
+        limit.end(1, 2, is_complete=True)
+    limit.begin(2)
+    limit.served(2, 3)
+    limit.end(2, 3, is_complete=True)
+    while limit.ready_at(3) < math.inf:
+        limit.begin(3)
+    assert limit.in_flight == 8
+
+
+def submit(breaker, feedback, now=0.0, **options):
+    breaker.begin(turn := Turn(Kind.SUBMIT, began=now, **options))
+    breaker.end(turn, feedback, None, now)
+    return breaker.state
+
+
+def test_a_breaker_goes_through_each_of_its_states():
+    breaker, resend = Breaker(), {"is_retry": True, "is_risked": True}
+    assert (breaker.state, submit(breaker, Feedback.SERVED)) == (BreakerState.UNTRIED, BreakerState.CLOSED)
+    assert [submit(breaker, Feedback.DOUBT, **resend) for _ in range(3)] == [
+        BreakerState.CLOSED,
+        BreakerState.CLOSED,
+        BreakerState.SUSPECT,
+    ]
+    breaker.queried(1, Feedback.DOUBT, 1)
+    assert (breaker.state, breaker.ready_at(Turn(Kind.SUBMIT))) == (BreakerState.OPEN, math.inf)
+    breaker.queried(2, Feedback.SERVED, 2)
+    assert breaker.ready_at(Turn(Kind.SUBMIT)) <= 2
+    breaker.begin(trial := Turn(Kind.SUBMIT, began=2))
+    assert (breaker.state, breaker.ready_at(Turn(Kind.SUBMIT))) == (BreakerState.OPEN, math.inf)
+    breaker.end(trial, Feedback.SERVED, 201, 3)
+    assert breaker.state is BreakerState.CLOSED
+
+
+def test_neither_a_good_probe_nor_an_answer_from_before_the_outage_closes_an_open_breaker():
+    breaker = Breaker()
+    submit(breaker, Feedback.SERVED)
+    breaker.begin(slow := Turn(Kind.SUBMIT, began=1))
+    for _ in range(3):
+        submit(breaker, Feedback.DOUBT, 2)
+    breaker.queried(3, Feedback.SERVED, 3)
+    breaker.end(slow, Feedback.SERVED, 201, 4)
+    assert breaker.state is BreakerState.OPEN
+
+
+def test_only_an_endpoint_that_has_never_answered_is_hopeless():
+    cold, warm = Breaker(), Breaker(has_answered=True)
+    for breaker in cold, warm:
+        for _ in range(4):
+            submit(breaker, Feedback.DOUBT)
+    assert (cold.hopeless_at(), warm.hopeless_at(), warm.state) == (4.5, math.inf, BreakerState.OPEN)
+
+
+def test_blame_needs_a_control():
+    blame = Blame()
+    trouble = blame.note(None, 500, began=0.9, now=1)
+    trouble = blame.note(trouble, 500, began=1.9, now=2)
+    others = [blame.note(None, kind, began=2.9, now=3) for kind in (500, 500, 403)]
+    assert blame.fault(trouble) is Fault.UNCLEAR
+    blame.note(None, 500, began=2.9, now=3)
+    blame.got_through(began=0.5)  # It left before the trouble began.
+    assert blame.fault(trouble) is Fault.ENDPOINT
+    blame.got_through(began=4)
+    assert (blame.fault(trouble), blame.fault(others[0])) == (Fault.ITEM, Fault.UNCLEAR)
