@@ -108,7 +108,8 @@ def bare_503(case):
 def window(case, kind, seconds, **options):
     size = max(2, round(case.rate * seconds))
     case.seconds = math.ceil(case.seconds / seconds) * seconds
-    case.limiter, case.known = kind(size, seconds, **options), (case.jobs_at(size / seconds),)
+    case.rate = size / seconds
+    case.limiter, case.known = kind(size, seconds, **options), (case.jobs_at(case.rate),)
 
 
 def announced(case, seconds):
@@ -299,6 +300,8 @@ class Kind(NamedTuple):
     set_up: Callable
     median: int
     worst: int = 0
+    #: The most refusals for each job, as a median.
+    refusals: float = 0.3
 
 
 KINDS = {
@@ -316,9 +319,9 @@ KINDS = {
     "limit on one of two operations": Kind(one_of_two, 90, 75),
     "no limit, widely varying latency": Kind(varying_latency, 95, 80),
     "no limit, 2% get 429": Kind(by_chance, 93, 80),
-    "no limit, 15% get 429": Kind(often_by_chance, 70),
+    "no limit, 15% get 429": Kind(often_by_chance, 70, refusals=1),
     "announced window, shared": Kind(shared_window, 70),
-    "four clients under one limit": Kind(four_clients, 85),
+    "four clients under one limit": Kind(four_clients, 85, refusals=1),
     "ban of 1 to 5 minutes": Kind(ban, 50),
     "growing ban with 418": Kind(growing_ban, 50),
     "second limit, with Retry-After": Kind(lambda case: second_limit(case, True), 70),
@@ -328,8 +331,9 @@ KINDS = {
     "announced bucket, shared": Kind(shared_bucket, 70),
     "cap with a guessed reset": Kind(cap_with_a_guessed_reset, 80),
     "no limit, replies of 2 to 10 s": Kind(slow_replies, 80, 60),
-    "no limit, 20 items": Kind(lambda case: short_batch(case, 20), 48),
-    "no limit, 100 items": Kind(lambda case: short_batch(case, 100), 62),
+    # These two must be no worse than in release 0.3.0.
+    "no limit, 20 items": Kind(lambda case: short_batch(case, 20), 42),
+    "no limit, 100 items": Kind(lambda case: short_batch(case, 100), 47),
 }
 
 

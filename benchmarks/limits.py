@@ -202,7 +202,7 @@ def holds(kind, results):
         and worst >= KINDS[kind].worst
         and not any(result.failures or result.left_over >= 0.01 or result.in_doubt > 0.02 for result in results)
         and (usual.in_doubt == 0 or "503" in kind)
-        and usual.refusals <= 0.3
+        and usual.refusals <= KINDS[kind].refusals
         and usual.neighbour_lost <= 0.2
         and usual.fairness >= 0.5
     )

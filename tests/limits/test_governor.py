@@ -218,7 +218,7 @@ async def test_an_upstream_that_stops_costs_one_more_chunk_at_most(autojump_cloc
     service.latency = 0.03
     async with connect(service, dialect=dialect) as client:
         outcomes = await collect(client, users(100), attrs.evolve(operation, exists=None))
-    assert kinds(outcomes).count(Unknown) == 10
+    assert (kinds(outcomes).count(Unknown), trio.current_time() < 150) == (10, True)
 
 
 @pytest.mark.parametrize(
@@ -380,7 +380,7 @@ def test_a_wait_for_the_breaker_is_not_measured_as_the_limits_rate():
     assert drawn.measure("bucket that answers a bare 503", 5011)[0] > 0.7
 
 
-@pytest.mark.parametrize(("each", "patience"), [(2, 15), (0.5, 3), (0.1, 1)])
+@pytest.mark.parametrize(("each", "patience"), [(2, 15), (3, 10), (0.5, 3), (0.1, 1)])
 async def test_two_workers_behind_a_gateway_are_kept_busy_and_not_buried(autojump_clock, each, patience):
     free_at = [0.0, 0.0]
 

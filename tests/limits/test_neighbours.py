@@ -6,8 +6,8 @@ import httpx
 import pytest
 import trio
 
-from benchmarks.limiters import STYLES, Bucket, FixedWindow, Shared
-from trio_tasks import Succeeded, Waiting
+from benchmarks.limiters import STYLES, Bucket, FixedWindow, Shared, SlidingWindow, announcement
+from trio_tasks import Policy, Succeeded, Waiting
 from trio_tasks.dialects import Immediate
 
 from ..support import connect
@@ -71,6 +71,38 @@ async def test_a_bucket_that_announces_when_it_will_be_full_is_no_slower(autojum
         assert await send(service, 600) == ({Succeeded: 600}, None)
         seconds.append(trio.current_time() - began)
     assert seconds[1] < 1.08 * seconds[0]
+
+
+@pytest.mark.parametrize("cost", [2, 10])
+async def test_requests_that_cost_several_points_are_not_taken_for_another_callers(autojump_clock, cost):
+    class InPoints(FixedWindow):
+        def wait(self, now, is_submission):
+            self.used += cost - 1
+            return super().wait(now, is_submission)
+
+    assert await send(Limited(InPoints(500 * cost, 86400, "RateLimit")), 400) == ({Succeeded: 400}, None)
+    assert trio.current_time() < 2
+
+
+async def test_a_call_is_never_turned_away_for_the_sake_of_other_callers(autojump_clock):
+    window = Shared(FixedWindow(500, 86400, "RateLimit"), [1] * 400)
+    async with connect(Limited(window), dialect=Immediate()) as client:
+        for _ in range(3):
+            await client.run(CREATE, {})
+        await trio.sleep(2)
+        for _ in range(3):
+            await client.run(CREATE, {}, policy=Policy(give_up_after=10))
+    assert 60 < trio.current_time() < 130
+
+
+async def test_an_announced_sliding_window_is_kept_to_though_its_reset_is_near(autojump_clock):
+    class Announced(SlidingWindow):
+        def headers(self, now):
+            return announcement("RateLimit", self.size, self.size - len(self.times), self.times[0] + self.seconds, now)
+
+    service = Limited(Announced(100, 60))
+    assert await send(service, 500) == ({Succeeded: 500}, None)
+    assert (len(service.times_of(429)) < 5, trio.current_time() < 280) == (True, True)
 
 
 async def test_a_quota_of_tokens_that_is_used_up_is_waited_for(autojump_clock):

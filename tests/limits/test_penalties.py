@@ -135,6 +135,27 @@ async def test_a_403_that_is_a_limit_in_words_only_is_waited_out_for_a_minute(au
     assert trio.current_time() < 480
 
 
+@pytest.mark.parametrize(
+    "limiter", [lambda: SlidingWindow(80, 60), lambda: FixedWindow(20, 60), lambda: Bucket([(0, 1)], 40)]
+)
+async def test_a_403_that_waiting_has_ended_fails_no_item_when_it_comes_again(autojump_clock, limiter):
+    service = Limited(limiter())
+    service.limiter.status = 403
+    assert await send(service, 300) == ({Succeeded: 300}, None)
+
+
+@pytest.mark.parametrize(
+    ("status", "options"),
+    [(403, {"json": {"message": "You may not set rate_limit"}}), (422, {"headers": {"Retry-After": "0"}})],
+)
+async def test_a_refusal_that_only_looks_like_a_limits_fails_its_item(autojump_clock, status, options):
+    async def serve(request):
+        await trio.sleep(0.05)
+        return httpx.Response(status, **options) if json.loads(request.content)["n"] == 7 else httpx.Response(201)
+
+    assert await send(serve, 200) == ({Succeeded: 199, Failed: 1}, None)
+
+
 @pytest.mark.parametrize(("policy", "seconds"), [(None, 70), (Policy(give_up_after=30), 35)])
 async def test_a_403_that_outlasts_that_minute_stops_the_batch(autojump_clock, policy, seconds):
     service = refusing_after(30, lambda _: httpx.Response(403, json={"message": "suspended"}), 3600)

@@ -74,6 +74,11 @@ async def test_long_jobs_of_many_lengths_are_not_taken_for_a_queue(autojump_cloc
     assert trio.current_time() < sum(lengths) / 50 + 700
 
 
+async def test_long_jobs_after_short_ones_are_not_taken_for_a_queue_for_long(autojump_clock):
+    assert await run(Workers(50, lambda n: 20 if n < 50 else 400), 300) == ({Succeeded: 300}, None)
+    assert trio.current_time() < 1.5 * 5 * 400
+
+
 async def seconds_for(latencies, count):
     async def serve(request):
         await trio.sleep(next(latencies))

@@ -166,6 +166,8 @@ class Requests:
             self.context.endpoint.check_busy(fact)
         except (Busy, QuotaSpent) as busy:
             return Feedback.BUSY, busy.with_traceback(None)
+        if fact.status == 403 and self.context.health.limits_with_403:
+            return Feedback.BUSY, recast(fact.error(), Busy)
         feedback = classify.feedback_of(fact)
         return feedback, None if feedback is Feedback.SERVED else fact.error()
 

@@ -75,8 +75,14 @@ class Breaker:
             return self._troubled_at + doubling(tuning.FIRST_WAIT, self._trials, tuning.LONG_PATIENCE)
         if turn.can_be_looked_up and self._is_the_applications:  # A lookup will take it out of doubt.
             return self._troubled_at + tuning.FIRST_WAIT
-        controls_left = tuning.CONTROLS - self._risked - turn.weight
-        at = self._tripped_at + tuning.LAST_CONTROL / math.pow(tuning.MANY, max(controls_left, -tuning.MANY))
+        controls_left = tuning.CONTROLS - self._risked
+        if controls_left < turn.weight:  # Only a deadline that is longer than the default lasts until then.
+            at = self._troubled_at + 2 * tuning.LAST_CONTROL
+        else:
+            wait = tuning.LAST_CONTROL / math.pow(tuning.MANY, controls_left - 1)
+            at = self._tripped_at + (
+                wait if self._trials else min(wait, tuning.LONG_WAIT / 2)
+            )  # Many outages are brief.
         # Lone calls come and go, so they cannot all wait for a batch's last control.
         return min(at, self._troubled_at + tuning.LONG_PATIENCE) if turn.is_lone else at
 

@@ -26,7 +26,7 @@ _THROTTLING_CODES = words.listed(
 _SPENT_CODES = words.listed("insufficientquota billinghardlimitreached dailylimitexceeded dailylimitexceededunreg")
 _CODE_FIELDS = words.listed("code errorcode error type errortype reason status")
 _CODE_IN_MESSAGE = re.compile(r"([A-Z]+(?:_[A-Z]+)+)($| ?:)")  # As Firebase gives it.
-_SPEAKS_OF_A_LIMIT = re.compile(r"\brate.?limit", re.IGNORECASE)
+_SPEAKS_OF_A_LIMIT = re.compile(r"(?=.*rate.?limit).*(exceed|reached|\bhit|limited)", re.IGNORECASE | re.DOTALL)
 _ERROR_FIELDS = words.listed("error errors details extensions")
 
 
@@ -42,14 +42,14 @@ def check_busy(reply: Reply, expressions: tuple[str | None, ...], *, lists_entri
         codes = set(_codes(reply))
         if is_refusal and codes.intersection(_SPENT_CODES):
             raise recast(reply.error(), QuotaSpent)
-        names_a_wait = status != 200 and reply.retry_after is not None
+        names_a_wait = reply.retry_after is not None if status in (403, 503) else is_4xx and reply.retry_after
         has_a_code = codes.intersection(_THROTTLING_CODES)
         if status == 429 or names_a_wait or has_a_code or (status == 403 and has_nothing_left(reply)):
             raise recast(reply.error(), Busy)
     for expression in expressions:
         if expression and holds(expression, reply.scope):
             raise recast(reply.error(), Busy)
-    if status == 403 and _SPEAKS_OF_A_LIMIT.search((error := reply.error()).message):
+    if status == 403 and _SPEAKS_OF_A_LIMIT.match((error := reply.error()).message):
         error.retry_after = tuning.LONG_WAIT  # GitHub documents a minute's wait for this refusal.
         raise recast(error, Busy)
 

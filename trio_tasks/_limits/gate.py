@@ -24,7 +24,7 @@ class Hold(NamedTuple):
     @property
     def is_stated(self) -> bool:
         """Whether the service itself has named that time."""
-        return self.limit in ("quota", "sharing", "retry-after") and self.until < math.inf
+        return self.limit in ("quota", "retry-after") and self.until < math.inf
 
 
 class Gate:
@@ -39,6 +39,8 @@ class Gate:
         #: The queues that its requests and its jobs may be waiting in, at the service.
         self.request_queue = Congestion(tuning.FIRST_ALLOWANCE)
         self.job_queue = Congestion(math.inf)
+        #: How many jobs that were accepted are being waited for.
+        self.running_jobs = 0
         #: The mean latency of its queries.
         self.query_latency = 0.0
         #: The end of the last stated wait that counts against no default deadline.
@@ -96,9 +98,9 @@ class Gate:
         if not turn.is_elsewhere:
             self.quota.begin(turn)
         if not turn.is_download:
-            turn.load = self.request_queue.begin(turn.began)
+            turn.among_requests = self.request_queue.begin(turn.began)
         if turn.is_submission:
-            turn.job_load = self.job_queue.begin(turn.began)
+            turn.among_jobs = self.job_queue.begin(turn.began)
             self.health.begin(turn)
 
     def learn(
@@ -140,6 +142,7 @@ class Gate:
             self.request_queue.end()
         if turn.is_submission:
             self.health.end(turn, now)
+            self.running_jobs += turn.has_a_job
             if not turn.has_a_job:
                 self.jobs.end(turn.began, now, is_complete=is_served)
                 self.job_queue.end()
@@ -150,23 +153,24 @@ class Gate:
             self.health.progress_at = now
         if turn is None:
             return
-        self.jobs.end(turn.began, now, is_complete=has_ended)
-        self.job_queue.end()
         if has_ended:
             # A job may wait for a good part of its deadline, since waiting costs nothing but polls.
             bearable = turn.patience * tuning.QUEUED_SHARE
-            self.job_queue.served(turn.began, turn.job_load, now - turn.began, harmless=bearable, longest=bearable)
+            self.job_queue.served(turn.among_jobs, now - turn.began, harmless=bearable, longest=bearable)
+        self.job_queue.end()
+        self.jobs.end(turn.began, now, is_complete=has_ended)
+        self.running_jobs -= 1
 
     def _limits_on(self, turn: Turn) -> tuple[Limit, ...]:
         return (self.requests, self.jobs) if turn.is_submission else (self.requests,)
 
     def _learn_of_the_queue(self, turn: Turn, status: int | None, latency: float) -> None:
         if turn.feedback in DEALT_WITH:
-            self.request_queue.served(turn.began, turn.load, latency, harmless=tuning.QUEUED, longest=tuning.SLOW)
+            self.request_queue.served(turn.among_requests, latency, harmless=tuning.QUEUED, longest=tuning.SLOW)
             if not turn.is_submission:
                 self.query_latency = running_mean(self.query_latency, latency)
         elif turn.feedback is Feedback.DOUBT and status in (504, None):
-            self.request_queue.timed_out(turn.load, latency)
+            self.request_queue.timed_out(turn.among_requests, latency)
 
     def _learn_of_the_quota(self, turn: Turn, news: Announced | None, retry_after: float | None, now: float) -> bool:
         """Return whether the quota explains a refusal."""

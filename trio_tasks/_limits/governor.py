@@ -102,7 +102,7 @@ class Governor:
         health = gate.health
         is_idle = gate not in self._queues and not gate.request_queue.in_flight
         if is_idle and health.trouble and trio.current_time() - health.breaker.active_at > tuning.COLD_PATIENCE:
-            health.start_afresh()
+            health.start_afresh(has_answered=health.breaker.has_answered)
         return Flow(gate, on_waiting, is_patient, is_batch)
 
     def waiting_to_submit(self, gate: Gate) -> int:
@@ -202,7 +202,7 @@ class Governor:
             message = f"the first submissions in a row got no clear answer, so no more were risked: {cause.message}"
             for other in list(self._queues[gate].flows):
                 self._give_up(other, Kind.SUBMIT, cause, message)
-            gate.health.start_afresh()
+            gate.health.start_afresh(has_answered=False)
             return now
         if (probe_at := gate.health.breaker.probe_at()) <= now:
             gate.health.breaker.begin_probe(now)

@@ -14,12 +14,18 @@ from .turns import DEALT_WITH, REACHED, Feedback, Kind, Turn
 class Health:
     """All that is known of whether one operation's requests get through."""
 
+    #: Whose fault it is that a submission is turned away, that a request finds no route, and that `prepare` fails.
+    submitting: Blame
+    reaching: Blame
+    preparing: Blame
+    breaker: Breaker
+    #: The last error that may bear on the whole endpoint.
+    trouble: Error | None
+    #: When a 403 that every item met was first waited out, in case it was a limit's.
+    waited_for_403_at: float
+
     def __init__(self) -> None:
-        #: Whose fault it is that a submission is turned away, that a request finds no route, and that `prepare` fails.
-        self.submitting = Blame()
-        self.reaching = Blame()
-        self.preparing = Blame()
-        self.breaker = Breaker()
+        self.start_afresh(has_answered=False)
         #: The submissions in flight whose items have not been in trouble, oldest first.
         self.first_tries: dict[Turn, None] = {}
         #: If so, the URL is right, and a 404 for every item is an outage even as this run begins.
@@ -29,8 +35,6 @@ class Health:
         self.progress_at = -math.inf
         #: When the last request that was served began.
         self.served_from = -math.inf
-        #: The last error that may bear on the whole endpoint.
-        self.trouble: Error | None = None
 
     @property
     def has_worked(self) -> bool:
@@ -47,14 +51,20 @@ class Health:
         """Whether submissions are not getting as far as the service."""
         return self.breaker.is_tripped and not self.breaker.is_costly
 
+    @property
+    def limits_with_403(self) -> bool:
+        """Whether waiting has put an end to a 403 that every item met. Such a reply then means that it is busy."""
+        return self.accepted_at > self.waited_for_403_at
+
     def is_awaiting_a_control(self, refused: Turn) -> bool:
         """Whether a refusal has overtaken the reply for an untroubled item, as refusals often do."""
         return next(iter(self.first_tries), refused).began < refused.began
 
-    def start_afresh(self) -> None:
+    def start_afresh(self, *, has_answered: bool) -> None:
         """Forget an outage, so that a later call tests the endpoint for itself."""
-        self.breaker = Breaker(has_answered=self.breaker.has_answered)
+        self.breaker = Breaker(has_answered=has_answered)
         self.trouble = None
+        self.waited_for_403_at = math.inf
         self.submitting = Blame()
         self.reaching = Blame()
         self.preparing = Blame()

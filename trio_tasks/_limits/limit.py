@@ -182,14 +182,14 @@ class Limit:
         # Of several clients under one limit, the slower ones try for more sooner, and so catch up.
         cycle = min(tuning.CYCLE * math.cbrt(rate), tuning.LONG_WAIT / 2)
         if shutting.is_guess:
-            cycle = max(cycle, tuning.STEADY_REQUESTS / rate)
+            cycle = max(cycle, 2 * tuning.STEADY_REQUESTS / rate)
         elif math.isclose(rate, self._last_rate, rel_tol=tuning.AGREEMENT):
             self._best_steady_rate = max(self._best_steady_rate, rate)
             if rate > self._best_steady_rate / 2:  # A limit that has dipped may well come back.
                 cycle = max(cycle, min(tuning.STEADY_REQUESTS / rate, tuning.LONG_PATIENCE))
         penalty = now - shutting.at - 2 / rate  # Under a slow limit, anyone waits for a turn or two.
         measured_for = now - self._measured_from
-        return min(max(cycle, tuning.PATIENCE * penalty), tuning.PATIENCE * measured_for)
+        return min(max(cycle, tuning.PATIENCE * penalty), tuning.PATIENCE * measured_for, tuning.LONGEST_STATED_WAIT)
 
     def _allow_for_chance(self, rate: float) -> None:
         """If the refusals go on among many successes however far we slow down, they are not for our speed."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 
 import attrs
 
@@ -28,12 +27,16 @@ class Window:
     remaining: float
     #: When the last reply came that told of it.
     heard_at: float
-    #: The most of our own requests that it can have counted since it opened, and the fewest of other callers'.
-    ours: float
+    #: The most of our requests that it can have counted since it opened, and the fewest.
+    sent: float
+    answered: int = 0
+    #: What one request takes from it. That may be several points, or tokens.
+    cost: float = math.inf
+    #: The least that other callers have taken from it.
     others: float = 0
-    #: Whether the window before this one ran low. Work that spans windows loses little by going evenly.
-    follows_a_low_one: bool = False
-    #: Whether other callers had a share in that.
+    #: For how long to look out for callers who have not been seen.
+    watch: float = tuning.LONG_WAIT / 2
+    #: Whether the window before this one ran low with other callers' help.
     is_contended: bool = False
     #: Whether it seems to refill all the time. A refusal puts an end to that guess.
     is_a_bucket: bool = False
@@ -47,15 +50,18 @@ class Window:
         if left < 1:
             return self.heard_at + length / (self.size or tuning.MANY) if self.is_a_bucket else self.reset_at
         if self.is_contended:  # Spread it evenly, and so take only what the others leave.
-            return self.reset_at - length * left / self.at_first
-        # Keep back twice what others have been seen to use in such a time.
-        for_those_seen = length * 2 * self.others / (2 * self.others + left)
-        # A caller for whom nothing is left is never seen. So for a while, count a few requests for one.
-        watch = length if self.follows_a_low_one else min(length, tuning.LONG_WAIT / 2)
-        for_the_unseen = watch * tuning.IN_A_ROW / (tuning.IN_A_ROW + left)
-        # But half of the window may go at once, and the other half evenly.
-        latest = self.reset_at - length * 2 * left / self.at_first
-        return min(self.opened_at + max(for_those_seen, for_the_unseen), latest)
+            at = self.reset_at - length * left / self.at_first
+        else:
+            # Keep back twice what others have been seen to use in such a time.
+            for_those_seen = length * 2 * self.others / (2 * self.others + left)
+            # A caller for whom nothing is left is never seen. So for a while, count a few requests for one.
+            watch = 0 if self.is_a_bucket else min(length / 2, self.watch)
+            for_the_unseen = watch * tuning.IN_A_ROW / (tuning.IN_A_ROW + left)
+            # But half of the window may go at once, and the other half evenly.
+            latest = self.reset_at - length * 2 * left / self.at_first
+            at = min(self.opened_at + max(for_those_seen, for_the_unseen), latest)
+        # What we know of other callers is rough, so one request a minute goes whatever they seem to need.
+        return at if in_flight else min(at, self.heard_at + tuning.LONG_WAIT)
 
     def is_meant_by(self, news: Announced, began: float, now: float) -> bool:
         """Whether a reply to a request that began at this time tells of this window. Replies overtake each other."""
@@ -63,20 +69,26 @@ class Window:
         is_alike = news.size == self.size and abs(now + news.reset - self.reset_at) < tuning.ROUNDING
         return is_alike and now < self.reset_at and not has_grown
 
-    def hear(self, news: Announced, now: float, *, was_alone: bool) -> None:
+    def hear(self, news: Announced, began: float, now: float, *, was_alone: bool) -> None:
         self.remaining = min(self.remaining, news.remaining)
         self.reset_at = min(self.reset_at, now + news.reset)  # Each was rounded up.
         self.heard_at = now
+        if began < self.opened_at:
+            return
+        self.answered += 1
         used = self.at_first - self.remaining
-        self.others = max(self.others, used - self.ours)
+        self.cost = min(self.cost, used // self.answered or 1)
+        self.others = max(self.others, used - self.sent * self.cost)
         if was_alone:  # With nothing else in flight, the count is exact.
-            self.ours = used - self.others
+            self.sent = min(self.sent, (used - self.others) / self.cost)
 
     def follow(self, before: Window) -> None:
+        """Take over what the window before this one has shown."""
+        self.cost = before.cost
         self.is_a_bucket = self.opened_at < before.reset_at - tuning.ROUNDING
-        has_just_ended = abs(self.opened_at - before.reset_at) < tuning.LONG_WAIT
-        self.follows_a_low_one = has_just_ended and before.remaining < before.at_first / 2
-        self.is_contended = self.follows_a_low_one and before.others > tuning.IN_A_ROW
+        if self.opened_at < before.reset_at + tuning.LONG_WAIT and before.remaining < before.at_first / 2:
+            self.watch = tuning.LONG_PATIENCE  # Work that spans windows loses little by that.
+            self.is_contended = before.others > tuning.IN_A_ROW
 
 
 class Quota:
@@ -86,54 +98,57 @@ class Quota:
     """
 
     def __init__(self) -> None:
-        self._windows: dict[bool, Window] = {}
-        self._in_flight: Counter[bool] = Counter()
+        self._windows: dict[bool, Window | None] = {False: None, True: None}
+        self._in_flight = {False: 0, True: 0}
 
     def ready_at(self, turn: Turn) -> tuple[float, bool]:
         """Return when a request may go, and whether that is because nothing is left before then."""
-        window = self._windows.get(turn.is_submission)
+        window, in_flight = self._windows[turn.is_submission], self._in_flight[turn.is_submission]
         if window is None:
             return -math.inf, False
-        is_shared = window is self._windows.get(not turn.is_submission)
-        at = window.ready_at(self._in_flight.total() if is_shared else self._in_flight[turn.is_submission])
+        if window is self._windows[not turn.is_submission]:
+            in_flight += self._in_flight[not turn.is_submission]
+        at = window.ready_at(in_flight)
         return at, at >= window.reset_at
 
     def query_rate(self, now: float) -> float:
         """Return the queries a second that would last until the reset."""
-        window = self._windows.get(False)
-        return max(window.remaining, 1) / (window.reset_at - now) if window and window.reset_at > now else math.inf
+        window = self._windows[False]
+        return (window.remaining + 1) / (window.reset_at - now) if window and window.reset_at > now else math.inf
 
     def begin(self, turn: Turn) -> None:
         self._in_flight[turn.is_submission] += 1
-        for window in set(self._windows.values()):
-            window.ours += 1
+        if window := self._windows[turn.is_submission] or self._windows[not turn.is_submission]:
+            window.sent += 1
 
     def end(self, turn: Turn) -> None:
         self._in_flight[turn.is_submission] -= 1
 
     def hear(self, turn: Turn, news: Announced | None, now: float) -> bool:
         """Learn from a reply of the service itself. Return whether it says that a window has nothing left."""
-        own = self._windows.get(turn.is_submission)
+        own = self._windows[turn.is_submission]
         window = self._window_with(news, turn, now) if news else None
         if window:
             self._windows[turn.is_submission] = window
             window.is_a_bucket &= turn.feedback is not Feedback.BUSY
             return not window.remaining
         if own and turn.began >= own.reset_at:
-            del self._windows[turn.is_submission]
+            self._windows[turn.is_submission] = None
         return False
 
     def _window_with(self, news: Announced, turn: Turn, now: float) -> Window | None:
-        """Return the window that the news is about, brought up to date."""
-        own = self._windows.get(turn.is_submission)
-        other = self._windows.get(not turn.is_submission)
-        in_flight = self._in_flight.total()
+        """Return the window that the news is about, brought up to date. Return None if the news is of no use."""
+        own = self._windows[turn.is_submission]
+        other = self._windows[not turn.is_submission]
+        in_flight = self._in_flight[False] + self._in_flight[True]
         is_near_other = other and abs(other.remaining - news.remaining) <= in_flight
         for window in (other, own) if is_near_other else (own,):
             if window and window.is_meant_by(news, turn.began, now):
-                window.hear(news, now, was_alone=in_flight == 1)
+                window.hear(news, turn.began, now, was_alone=in_flight == 1)
                 return window
-        if news.reset <= tuning.ROUNDING:  # It may be full again at once. Its refusals will show its rate better.
+        # A reset within the rounding may be that of a small bucket, whose refusals will show its rate better. Once a
+        # longer one has been seen it is not, but a late reply may still tell of the window before.
+        if news.reset <= tuning.ROUNDING and (own is None or turn.began < own.opened_at):
             return None
         window = Window(
             opened_at=now,
@@ -142,7 +157,7 @@ class Quota:
             at_first=news.remaining,
             remaining=news.remaining,
             heard_at=now,
-            ours=in_flight - 1,
+            sent=in_flight - 1,
         )
         if own:
             window.follow(own)

@@ -105,6 +105,7 @@ class Tries:
         was_well_just_now = now - gate.health.accepted_at < tuning.LONG_WAIT
         if decision is Decision.STOP_THE_BATCH and error.status == 403 and was_well_just_now:
             gate.jobs.pause(turn.began, now, tuning.LONG_WAIT)  # Some limits refuse with a 403, in any words.
+            gate.health.waited_for_403_at = now
             return Decision.TRY_AGAIN
         # Then it is the service's own answer after all.
         if decision is Decision.BELIEVE_FOR_NOW and feedback is Feedback.NO_ROUTE:
@@ -133,6 +134,7 @@ def decide_on(
     health = gate.health
     fault = health.submitting.fault(trouble)
     seconds = trouble.latest - trouble.since
+    has_many_controls = health.submitting.is_everyones(trouble.kind, tuning.MANY)
     match turn.feedback:
         case Feedback.REFUSED:
             return Decision.BELIEVE
@@ -157,6 +159,8 @@ def decide_on(
             return Decision.GIVE_UP if fault is Fault.ITEM else Decision.STOP_THE_BATCH
         case _ if fault is Fault.ITEM:
             return Decision.BELIEVE
+        case _ if is_in_the_way and gate.running_jobs and seconds < tuning.LONG_PATIENCE and not has_many_controls:
+            return Decision.TRY_AGAIN  # A few bad items may fill the places that running jobs have left for controls.
         case _ if fault is Fault.ENDPOINT:
             return Decision.STOP_THE_BATCH
         case _ if has_controls:

@@ -45,12 +45,14 @@ THRIFTY_SHARE = 0.9
 
 #: Requests at once, to begin with.
 FIRST_ALLOWANCE = 4
+#: A quick reply adds one to that. Where replies take long by themselves, each adds this many, to save whole rounds.
+LONG_STEP = 3
 #: A wait is never too long while it is within this factor of the time without load.
 SLOW_RATIO = 1.5
 #: Otherwise a reply is slow if it took this long. Gateways seldom give up in under 10 s.
 SLOW = 6.0
 #: Or if it took this long and this many times the time without load, so that nearly all of it was waiting.
-QUEUED, QUEUED_RATIO = 0.5, 6.0
+QUEUED, QUEUED_RATIO = 0.5, 4.0
 #: A job is slow if it took this share of its deadline.
 QUEUED_SHARE = 1 / 3
 

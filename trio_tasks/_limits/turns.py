@@ -9,6 +9,9 @@ import random
 import attrs
 
 from . import tuning
+from .congestion import Outset
+
+_NOT_BEGUN = Outset()
 
 
 class Kind(enum.IntEnum):
@@ -63,9 +66,9 @@ class Turn:
     #: The length of its job's deadline.
     patience: float = math.inf
     began: float = math.inf
-    #: How many of its endpoint's requests were in flight as it began, and how many jobs were unfinished, with its own.
-    load: int = 0
-    job_load: int = 0
+    #: What its endpoint had of requests as it began, and of unfinished jobs.
+    among_requests: Outset = _NOT_BEGUN
+    among_jobs: Outset = _NOT_BEGUN
     #: Whether its call is for one item.
     is_lone: bool = False
     #: Whether it goes while the breaker is open, and whether it is an untroubled item that tests the endpoint.

@@ -240,7 +240,10 @@ def _words_of_page(page: str) -> str:
 def _timestamp(date: str, default: float) -> float:
     try:
         parts = email.utils.parsedate_tz(date)
-        return email.utils.mktime_tz(parts) if parts else datetime.datetime.fromisoformat(date).timestamp()
+        if parts:
+            return email.utils.mktime_tz(parts)
+        moment = datetime.datetime.fromisoformat(date)
+        return moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
     except (ValueError, OverflowError):
         return default
 
