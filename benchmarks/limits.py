@@ -236,6 +236,7 @@ def main():
             troubles = f"{worst.in_doubt:.1%}", f"{worst.left_over:.1%}"
             verdict = "" if holds(kind, our_results) else "missed"
             rows.append([kind, *cells(our_results), *troubles, *cells(plain_results), verdict])
+            print(*rows[-1], sep=" | ", file=sys.stderr)  # The whole run takes half an hour.
     figures = ["share", "refusals", "others"]
     header = ["kind of limit", *figures, "in doubt", "left over", "plain loop", *figures[1:], ""]
     table(f"Seeds {seeds[0]} to {seeds[-1]}", header, rows)
