@@ -80,7 +80,7 @@ def test_a_shut_limit_sends_one_probe_at_a_time_and_ever_more_seldom():
     waits = [later - earlier for earlier, later in itertools.pairwise(times)]
     assert (waits[0], waits[-1]) == pytest.approx((0.1, 30.05), rel=0.02)
     limit.begin(times[-1] + 31)
-    assert limit.ready_at(times[-1] + 100) == math.inf
+    assert limit.ready_at(times[-1] + 31) == times[-1] + 41  # The probe may be a long download.
 
 
 def test_a_limit_that_was_left_shut_is_forgotten():

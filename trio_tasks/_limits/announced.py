@@ -9,21 +9,21 @@ from typing import NamedTuple
 
 from .._model.reply import Reply
 
-# The names of each family of headers, with a place for "limit", "remaining" or "reset". Okta uses the third family.
-# OpenAI and Anthropic count requests and tokens apart.
-_FAMILIES = (
-    "x-ratelimit-{}",
-    "ratelimit-{}",
-    "x-rate-limit-{}",
-    "x-ratelimit-{}-requests",
-    "x-ratelimit-{}-tokens",
-    "anthropic-ratelimit-requests-{}",
-    "anthropic-ratelimit-tokens-{}",
-    "anthropic-ratelimit-input-tokens-{}",
-    "anthropic-ratelimit-output-tokens-{}",
-)
-_FAMILY_OF = {family.format("remaining"): family for family in _FAMILIES}
-_NAMES = frozenset(("ratelimit", *_FAMILY_OF))
+# The headers that say what remains. Each has siblings with "limit" and "reset" in place of "remaining", except the
+# IETF's, which says all three itself. Okta's have one more hyphen. OpenAI and Anthropic count requests and tokens apart.
+_IETF = "ratelimit"
+_NAMES = {
+    _IETF,
+    "ratelimit-remaining",
+    "x-ratelimit-remaining",
+    "x-rate-limit-remaining",
+    "x-ratelimit-remaining-requests",
+    "x-ratelimit-remaining-tokens",
+    "anthropic-ratelimit-requests-remaining",
+    "anthropic-ratelimit-tokens-remaining",
+    "anthropic-ratelimit-input-tokens-remaining",
+    "anthropic-ratelimit-output-tokens-remaining",
+}
 _NUMBER = re.compile(r"\s*(\d{1,15}(?:\.\d+)?)")
 _PARAMETER = re.compile(r"\b(r|t|limit|remaining|reset)=(\d{1,15})\b")
 # A length of time as OpenAI gives it, such as 6m0s or 12ms.
@@ -56,18 +56,17 @@ def has_nothing_left(reply: Reply) -> bool:
 
 def _quotas(reply: Reply) -> Iterator[Announced]:
     headers = reply.headers
-    field = headers.get("ratelimit", "")
+    field = headers.get(_IETF, "")
     for policy in field.split(",") if ";" in field else [field]:
         said = {name: float(value) for name, value in _PARAMETER.findall(policy)}
         if (remaining := said.get("r", said.get("remaining"))) is not None:
             yield Announced(remaining, said.get("t", said.get("reset", math.nan)), said.get("limit"))
-    for name, family in _FAMILY_OF.items():
-        if name in headers and (remaining := _number(headers[name])) is not None:
-            # Zendesk names its reset in another family than the rest.
-            reset = headers.get(family.format("reset")) or headers.get("ratelimit-reset", "")
-            yield Announced(
-                remaining // 1, _seconds_until(reset, reply), _number(headers.get(family.format("limit"), ""))
-            )
+    for name in _NAMES.intersection(headers) - {_IETF}:
+        if (remaining := _number(headers[name])) is not None:
+            # Zendesk's reset is not named like its other headers.
+            reset = headers.get(name.replace("remaining", "reset")) or headers.get("ratelimit-reset", "")
+            size = _number(headers.get(name.replace("remaining", "limit"), ""))
+            yield Announced(remaining // 1, _seconds_until(reset, reply), size)
 
 
 def _seconds_until(text: str, reply: Reply) -> float:

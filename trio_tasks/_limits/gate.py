@@ -12,7 +12,7 @@ from .congestion import Congestion
 from .health import Health
 from .limit import Limit, running_mean
 from .quota import Quota
-from .turns import CLEAR, DEALT_WITH, Feedback, Turn
+from .turns import DEALT_WITH, Feedback, Turn
 
 
 class Hold(NamedTuple):
@@ -36,6 +36,8 @@ class Gate:
         #: The learned limits on all its requests, and on its jobs from their submission until they are seen to end.
         self.requests = Limit()
         self.jobs = Limit()
+        #: Those that a request must keep to, by whether it is a submission.
+        self._limits = {False: (self.requests,), True: (self.requests, self.jobs)}
         #: The queues that its requests and its jobs may be waiting in, at the service.
         self.request_queue = Congestion(tuning.FIRST_ALLOWANCE)
         self.job_queue = Congestion(math.inf)
@@ -53,7 +55,7 @@ class Gate:
 
     @property
     def is_shut(self) -> bool:
-        return bool(self.jobs.shutting or self.requests.shutting)
+        return self.jobs.shutting is not None or self.requests.shutting is not None
 
     @property
     def shut_at(self) -> float:
@@ -72,7 +74,7 @@ class Gate:
         at, is_used_up = self.quota.ready_at(turn)
         if at > now and not turn.is_elsewhere:
             holds.append(Hold(at, "quota" if is_used_up else "sharing"))
-        for limit in self._limits_on(turn):
+        for limit in self._limits[turn.is_submission]:
             if (at := limit.ready_at(now)) > now:
                 holds.append(Hold(at, "retry-after" if at == limit.stated_until else "learned"))
         breaker = self.health.breaker
@@ -93,7 +95,7 @@ class Gate:
         return True
 
     def begin(self, turn: Turn) -> None:
-        for limit in self._limits_on(turn):
+        for limit in self._limits[turn.is_submission]:
             limit.begin(turn.began)
         if not turn.is_elsewhere:
             self.quota.begin(turn)
@@ -118,13 +120,13 @@ class Gate:
         self.health.learn(turn, feedback, status, now)
         if latency is not None and not turn.is_download:
             self._learn_of_the_queue(turn, status, latency)
-        is_the_quotas = self._learn_of_the_quota(turn, news, retry_after, now)
+        is_the_quotas = not turn.is_elsewhere and self._learn_of_the_quota(turn, news, retry_after, now)
         if turn.is_blamed and feedback is Feedback.SERVED:
             self._blame_has_misled = True
         # A refusal that is the item's own fault has had its turn like any other, and so may those before it have been.
         is_its_own_fault = turn.is_blamed and feedback is Feedback.BUSY and not (self.is_shut or self._blame_has_misled)
         if feedback in DEALT_WITH or is_its_own_fault:
-            for limit in self._limits_on(turn):
+            for limit in self._limits[turn.is_submission]:
                 limit.served(turn.began, now, clears_strikes=is_its_own_fault)
             return
         self.health.trouble = error or self.health.trouble
@@ -161,9 +163,6 @@ class Gate:
         self.jobs.end(turn.began, now, is_complete=has_ended)
         self.running_jobs -= 1
 
-    def _limits_on(self, turn: Turn) -> tuple[Limit, ...]:
-        return (self.requests, self.jobs) if turn.is_submission else (self.requests,)
-
     def _learn_of_the_queue(self, turn: Turn, status: int | None, latency: float) -> None:
         if turn.feedback in DEALT_WITH:
             self.request_queue.served(turn.among_requests, latency, harmless=tuning.QUEUED, longest=tuning.SLOW)
@@ -174,14 +173,12 @@ class Gate:
 
     def _learn_of_the_quota(self, turn: Turn, news: Announced | None, retry_after: float | None, now: float) -> bool:
         """Return whether the quota explains a refusal."""
-        if turn.is_elsewhere or not (news or turn.feedback in CLEAR):
-            return False
+        # ``Retry-After`` wins over the reset. But a long one that outlasts the reset may be for one item alone.
+        is_the_quotas = True
         if news and retry_after and not news.remaining:
-            if retry_after > max(tuning.LONG_WAIT, news.reset + tuning.ROUNDING):  # It may be for one item alone.
-                self.quota.hear(turn, news, now)
-                return False
-            news = news._replace(reset=retry_after)
-        return self.quota.hear(turn, news, now)
+            is_the_quotas = retry_after <= max(tuning.LONG_WAIT, news.reset + tuning.ROUNDING)
+            news = news._replace(reset=retry_after) if is_the_quotas else news
+        return self.quota.hear(turn, news, now) and is_the_quotas
 
     def _limit_that_refused(self, turn: Turn) -> Limit:
         """A refused query shows a limit on all requests, and the next few refused submissions are put down to it."""

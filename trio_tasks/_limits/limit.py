@@ -81,11 +81,10 @@ class Limit:
 
     def ready_at(self, now: float) -> float:
         """Return when the next may begin. That is infinite until another has ended."""
-        if self.shutting:
-            is_held = self._probe_began < math.inf
-        else:
-            is_held = self.in_flight >= self.pace.width * self.pace.share(now)
-        return math.inf if is_held else self._next_at
+        if self._probe_began < math.inf:  # A probe may be a long transfer, so it is not waited for to its end.
+            return self._probe_began + tuning.LONGEST_FREE_WAIT
+        is_full = not self.shutting and self.in_flight >= self.pace.width * self.pace.share(now)
+        return math.inf if is_full else self._next_at
 
     def begin(self, now: float) -> None:
         if now - self._next_at > tuning.LONG_WAIT:  # Nobody has wanted a turn, so what was being measured is stale.
@@ -98,7 +97,7 @@ class Limit:
     def served(self, began: float, now: float, *, clears_strikes: bool = False) -> None:
         if self.shutting and began > self.shut_at:
             if self._served or self.shutting.share < math.inf:  # Otherwise it was shut before we came.
-                self._set_pace(self.shutting, began, now)
+                self._set_pace(self.shutting, began, min(now, began + tuning.LONGEST_FREE_WAIT))
             self._next_at = began + 1 / self.pace.rate
             self._measure_afresh(began)
         self._served += 1

@@ -32,8 +32,13 @@ class Tries:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
         self._trouble: Trouble | None = None
-        self._first_sent_at, self._sent_at = math.inf, -math.inf
-        self._count, self._was_at_fault, self._is_risked = 0, False, False
+        #: When the first submission left that met its present trouble, and when its last one left.
+        self._first_sent_at = math.inf
+        self._sent_at = -math.inf
+        self._count = 0
+        self._was_at_fault = False
+        #: Whether one has left it in doubt.
+        self._is_risked = False
         self.last_feedback: Feedback | None = None
         #: A 5xx that has been shown to be the item's own.
         self.own_error: Error | None = None
