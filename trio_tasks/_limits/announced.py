@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .._model.reply import Reply
 
 # The headers that say what remains. Each has siblings with "limit" and "reset" in place of "remaining", except the
-# IETF's, which says all three itself. Okta's have one more hyphen. OpenAI and Anthropic count requests and tokens apart.
+# IETF's, which says all three itself. OpenAI and Anthropic count requests and tokens apart.
 _IETF = "ratelimit"
 _NAMES = {
     _IETF,
