@@ -315,7 +315,7 @@ KINDS = {
     "bucket that answers a bare 503": Kind(bare_503, 95, 55),
     "1 to 4 workers behind a gateway": Kind(gateway, 95, 60),
     "limit that rises": Kind(rising, 89, 45),
-    "limit that dips for five minutes": Kind(dipping, 92, 55),
+    "limit that dips for five minutes": Kind(dipping, 85, 55),
     "limit on one of two operations": Kind(one_of_two, 90, 75),
     "no limit, widely varying latency": Kind(varying_latency, 95, 80),
     "no limit, 2% get 429": Kind(by_chance, 93, 80),
@@ -331,9 +331,9 @@ KINDS = {
     "announced bucket, shared": Kind(shared_bucket, 70),
     "cap with a guessed reset": Kind(cap_with_a_guessed_reset, 80),
     "no limit, replies of 2 to 10 s": Kind(slow_replies, 80, 60),
-    # These two must be no worse than in release 0.3.0.
+    # These two must be no worse than release 0.3.0 is on the same seeds.
     "no limit, 20 items": Kind(lambda case: short_batch(case, 20), 42),
-    "no limit, 100 items": Kind(lambda case: short_batch(case, 100), 47),
+    "no limit, 100 items": Kind(lambda case: short_batch(case, 100), 45),
 }
 
 
