@@ -35,13 +35,15 @@ class Breaker:
         self.in_flight = 0
         #: When a request last ended.
         self.active_at = -math.inf
-        #: The submissions that have gone wrong, with none answered that left after them: all, and the items' first.
+        #: Counts the submissions that have gone wrong, unless a later one was answered. The count "any" has them all,
+        #: and "first" has only those that were an item's first try.
         self._blame = Blame()
         #: The share of items that go wrong while others get through.
         self._bad_share = 0.0
         #: The controls that have been sent since the last answer.
         self._risked = 0
         self._troubled_at = -math.inf
+        #: Whether the last trouble was a 500, which comes from the application and not from a gateway.
         self._is_the_applications = False
         # These are about the time since it tripped.
         self._tripped_at = -math.inf
@@ -80,9 +82,9 @@ class Breaker:
             at = self._troubled_at + 2 * tuning.LAST_CONTROL
         else:
             wait = tuning.LAST_CONTROL / math.pow(tuning.MANY, controls_left - 1)
-            at = self._tripped_at + (
-                wait if self._trials else min(wait, tuning.LONG_WAIT / 2)
-            )  # Many outages are brief.
+            if not self._trials:  # Many outages are brief, so the first trial comes soon.
+                wait = min(wait, tuning.LONG_WAIT / 2)
+            at = self._tripped_at + wait
         # Lone calls come and go, so they cannot all wait for a batch's last control.
         return min(at, self._troubled_at + tuning.LONG_PATIENCE) if turn.is_lone else at
 
@@ -130,7 +132,7 @@ class Breaker:
         self.has_answered = True
         suspects = self._blame.count("first")
         self._blame.got_through(began)
-        # Those that it clears were bad by themselves, unless they were so many that it was an outage.
+        # Items that failed before this answer count as bad items, up to the number that would show an outage.
         cleared = min(suspects - self._blame.count("first"), self._outage_size())
         kept = 1 - 1 / tuning.ITEMS_REMEMBERED
         self._bad_share = (1 - (1 - self._bad_share) * kept**cleared) * kept

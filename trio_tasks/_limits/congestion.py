@@ -9,7 +9,7 @@ from . import tuning
 
 
 class Outset(NamedTuple):
-    """What was so as a request or a job began."""
+    """When a request or a job began, and how loaded the service was then."""
 
     at: float = math.inf
     #: How many were in flight with it, and how many had been served so far.
@@ -58,7 +58,7 @@ class Congestion:
         slow = min(max(bearable, tuning.SLOW_RATIO * unloaded), self._timeout / tuning.SLOW_RATIO)
         # In a queue everyone waits. One quick reply shows that the slow ones were slow by themselves.
         self._slow_in_a_row = self._slow_in_a_row + 1 if seconds > slow else 0
-        # By Little's law, this load would make them just too slow, if the service can do no more than it did meanwhile.
+        # Little's law: at the throughput seen during this wait, this many in flight would each wait `slow` seconds.
         safe_load = (self._served - outset.served) * slow / (seconds + tuning.TIMER_SLACK)
         if self._allowance < safe_load and self._full_at >= outset.at:
             step = tuning.LONG_STEP if seconds > harmless else 1
@@ -76,7 +76,7 @@ class Congestion:
     def _learn_the_unloaded_time(self, outset: Outset, seconds: float) -> None:
         heaviest, its_seconds, its_end = self._heaviest_slow
         if outset.at > its_end and 2 * outset.load <= heaviest and seconds * tuning.SLOW_RATIO > its_seconds:
-            # Half the load has not made it much quicker, so that time was the work's own.
+            # Halving the load has not shortened the wait by much, so the work itself is slow and there is no queue.
             self._unloaded = seconds
             self._allowance = heaviest if self._timeout == math.inf else self._allowance
             self._heaviest_slow = (0, 0.0, 0.0)

@@ -217,7 +217,9 @@ class Governor:
         gate.begin(turn)
 
     def _enqueue(self, waiter: _Waiter, flow: Flow) -> None:
-        queue = self._queues.setdefault(flow.gate, _Queue())
+        if flow.gate not in self._queues:
+            self._queues[flow.gate] = _Queue()
+        queue = self._queues[flow.gate]
         flow.queues[waiter.turn.kind][waiter] = None
         queue.flows[flow] = None
         queue.counts[waiter.turn.kind] += 1

@@ -21,7 +21,7 @@ class Health:
     breaker: Breaker
     #: The last error that may bear on the whole endpoint.
     trouble: Error | None
-    #: When a 403 that every item met was first waited out, in case it was a limit's.
+    #: When a 403 that every item met was last waited out, in case it was a limit's.
     waited_for_403_at: float
 
     def __init__(self) -> None:

@@ -27,8 +27,9 @@ class Window:
     remaining: float
     #: When the last reply came that told of it.
     heard_at: float
-    #: The most of our requests that it can have counted since it opened, and the fewest.
+    #: Our requests that the service may have counted against the window, including those still in flight.
     sent: float
+    #: Our requests that began after the window opened and have been answered. The service has surely counted these.
     answered: int = 0
     #: What one request takes from it. That may be several points, or tokens.
     cost: float = math.inf
@@ -146,8 +147,8 @@ class Quota:
             if window and window.is_meant_by(news, turn.began, now):
                 window.hear(news, turn.began, now, was_alone=in_flight == 1)
                 return window
-        # A reset within the rounding may be that of a small bucket, whose refusals will show its rate better. Once a
-        # longer one has been seen it is not, but a late reply may still tell of the window before.
+        # Ignore a very near reset while no window is known: it may be a small bucket's, whose rate is better learned
+        # from refusals. Ignore it too in a late reply, which tells of the window before the present one.
         if news.reset <= tuning.ROUNDING and (own is None or turn.began < own.opened_at):
             return None
         window = Window(

@@ -32,12 +32,12 @@ class Tries:
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
         self._trouble: Trouble | None = None
-        #: When the first submission left that met its present trouble, and when its last one left.
+        #: When the job first sent a submission that met its present trouble, and when it last sent one.
         self._first_sent_at = math.inf
         self._sent_at = -math.inf
         self._count = 0
         self._was_at_fault = False
-        #: Whether one has left it in doubt.
+        #: Whether any submission has left the job in doubt.
         self._is_risked = False
         self.last_feedback: Feedback | None = None
         #: A 5xx that has been shown to be the item's own.

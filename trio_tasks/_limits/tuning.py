@@ -12,7 +12,8 @@ FORGIVEN = 0.05
 MARGIN, GROWTH = 0.98, 1.1
 #: The cycle of a limit of one a second. It is short enough for a limit that rises to be noticed in a minute or two.
 CYCLE = 18.0
-#: A cycle is this many times as long as the last refusals kept us out, but no more times its measurement's length.
+#: A cycle lasts this many times as long as the last refusals kept us out. It never lasts more than this many times as
+#: long as the measurement that its rate came from.
 PATIENCE = 10
 #: A slow limit would be hit every few requests. Once two measurements agree within this share, its cycle is so many
 #: requests long.

@@ -66,7 +66,7 @@ class Turn:
     #: The length of its job's deadline.
     patience: float = math.inf
     began: float = math.inf
-    #: What its endpoint had of requests as it began, and of unfinished jobs.
+    #: The load on the endpoint as this request began, counted in requests and in unfinished jobs.
     among_requests: Outset = _NOT_BEGUN
     among_jobs: Outset = _NOT_BEGUN
     #: Whether its call is for one item.
