@@ -1,4 +1,6 @@
-"""The clients that cpu.py compares. Each creates `count` users, 200 at a time, and returns how many it got back.
+"""The clients that cpu.py compares. Each creates `count` users, 50 at a time, and returns how many it got back.
+
+Ours and azure-core renew their tokens. The others, which have nothing for that, send a fixed one.
 
 Run as a module, it measures one client and prints its CPU and wall seconds.
 """
@@ -17,6 +19,8 @@ import httptools
 import httpx
 import trio
 from azure.core import AsyncPipelineClient
+from azure.core.credentials import AccessToken
+from azure.core.pipeline.policies import AsyncBearerTokenCredentialPolicy
 from azure.core.pipeline.transport import AioHttpTransport
 from azure.core.polling import AsyncLROPoller
 from azure.core.polling.async_base_polling import AsyncLROBasePolling
@@ -25,7 +29,8 @@ from azure.core.rest import HttpRequest
 import trio_tasks
 from trio_tasks.users import NewUser, create_user
 
-IN_FLIGHT = 200
+IN_FLIGHT = 50
+FIXED_TOKEN = {"Authorization": f"Bearer token{0:040}"}
 
 
 def bodies(count):
@@ -34,11 +39,10 @@ def bodies(count):
 
 async def ours(url, tls, count, journal=None):
     done = 0
+    auth = trio_tasks.ClientCredentials(f"{url}/token", "benchmark", "a-secret-of-the-benchmark")
     async with (
-        trio_tasks.open_client(url, verify=tls, max_requests=IN_FLIGHT) as client,
-        client.map(
-            create_user, (NewUser(**b) for b in bodies(count)), max_in_flight=IN_FLIGHT, journal=journal
-        ) as batch,
+        trio_tasks.open_client(url, verify=tls, auth=auth) as client,
+        client.map(create_user, (NewUser(**body) for body in bodies(count)), journal=journal) as batch,
     ):
         async for outcome in batch:
             done += outcome.value.id > 0
@@ -65,7 +69,7 @@ async def obvious_loop(url, tls, count):
         async with limiter:
             results.append(await httpx_job(http, body))
 
-    async with httpx.AsyncClient(base_url=url, verify=tls, timeout=None) as http, trio.open_nursery() as nursery:
+    async with httpx.AsyncClient(base_url=url, verify=tls, headers=FIXED_TOKEN, timeout=None) as http, trio.open_nursery() as nursery:
         for body in bodies(count):
             nursery.start_soon(job, body)
     return sum(results)
@@ -73,7 +77,7 @@ async def obvious_loop(url, tls, count):
 
 async def with_aiometer(url, tls, count):
     async with (
-        httpx.AsyncClient(base_url=url, verify=tls, timeout=None) as http,
+        httpx.AsyncClient(base_url=url, verify=tls, headers=FIXED_TOKEN, timeout=None) as http,
         aiometer.amap(functools.partial(httpx_job, http), list(bodies(count)), max_at_once=IN_FLIGHT) as results,
     ):
         return sum([result async for result in results])
@@ -103,7 +107,7 @@ async def aiohttp_loop(url, tls, count):
         return (await get(status["result"]))["id"] > 0
 
     connector = aiohttp.TCPConnector(limit=IN_FLIGHT, ssl=tls)
-    async with aiohttp.ClientSession(url, connector=connector, raise_for_status=True) as session:
+    async with aiohttp.ClientSession(url, connector=connector, headers=FIXED_TOKEN, raise_for_status=True) as session:
         return await asyncio_workers(job, count)
 
 
@@ -119,8 +123,17 @@ async def azure_core(url, tls, count):
         )
         return (await poller.result())["id"] > 0
 
+    class Credential:
+        async def get_token(self, *scopes, **options):
+            async with session.post(f"{url}/token") as response:
+                token = await response.json()
+            # The policy asks for a new token 300 s before the end of the last.
+            return AccessToken(token["access_token"], int(time.time()) + 300 + token["expires_in"] // 2)
+
     session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=IN_FLIGHT, ssl=tls), auto_decompress=False)
-    async with AsyncPipelineClient(url, transport=AioHttpTransport(session=session)) as client:
+    tokens = AsyncBearerTokenCredentialPolicy(Credential(), "scope")
+    transport = AioHttpTransport(session=session)
+    async with AsyncPipelineClient(url, transport=transport, per_retry_policies=tokens) as client:
         return await asyncio_workers(job, count)
 
 
@@ -136,9 +149,8 @@ class BareConnection:
 
     async def ask(self, line, content=b""):
         self.body, self.complete = b"", False
-        await self.stream.send_all(
-            f"{line} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(content)}\r\n\r\n".encode() + content
-        )
+        headers = f"Host: x\r\nAuthorization: {FIXED_TOKEN['Authorization']}\r\nContent-Length: {len(content)}\r\n"
+        await self.stream.send_all(f"{line} HTTP/1.1\r\n{headers}\r\n".encode() + content)
         while not self.complete:
             self.parser.feed_data(await self.stream.receive_some())
         return json.loads(self.body)
@@ -149,9 +161,8 @@ async def floor(url, tls, count):
     source, results = bodies(count), []
 
     async def worker():
-        stream = await trio.open_tcp_stream("127.0.0.1", httpx.URL(url).port)
-        if url.startswith("https"):
-            stream = trio.SSLStream(stream, tls, server_hostname="127.0.0.1", https_compatible=True)
+        port = httpx.URL(url).port
+        stream = await trio.open_ssl_over_tcp_stream("127.0.0.1", port, ssl_context=tls, https_compatible=True)
         async with stream:
             connection = BareConnection(stream)
             for body in source:

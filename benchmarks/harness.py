@@ -1,10 +1,12 @@
 """Starting servers, running on a mock clock and printing tables."""
 
+import collections
 import contextlib
 import random
 import re
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -14,10 +16,14 @@ import trio
 
 # On Linux, a process starts with its parent's peak. So a small process stands between.
 _MEASURER = """
-import resource, subprocess, sys
-subprocess.run([sys.executable, "-m", *sys.argv[1:]], stdout=subprocess.DEVNULL, check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+import os, resource, subprocess, sys
+code = subprocess.run([sys.executable, "-m", *sys.argv[2:]]).returncode
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+os.write(int(sys.argv[1]), f"{usage.ru_utime + usage.ru_stime} {usage.ru_maxrss / 1024}".encode())
+sys.exit(code)
 """
+#: CPU seconds, and peak memory in MiB.
+Usage = collections.namedtuple("Usage", "cpu peak")
 
 
 @contextlib.contextmanager
@@ -30,11 +36,37 @@ def process(*arguments):
             child.kill()
 
 
+def usage_of(*arguments, **options):
+    """Run a Python module to its end, which must be a success."""
+    with tempfile.TemporaryFile() as figures:
+        command = [sys.executable, "-c", _MEASURER, *map(str, [figures.fileno(), *arguments])]
+        done = subprocess.run(command, pass_fds=[figures.fileno()], stderr=subprocess.PIPE, text=True, **options)
+        assert done.returncode == 0, done.stderr
+        figures.seek(0)
+        return Usage(*map(float, figures.read().split()))
+
+
 def peak_and_time(*arguments):
     """Run a Python module to its end, and return its peak memory in MiB and its seconds."""
     start = time.perf_counter()
-    peak = subprocess.check_output([sys.executable, "-c", _MEASURER, *map(str, arguments)])
-    return float(peak), time.perf_counter() - start
+    return usage_of(*arguments, stdout=subprocess.DEVNULL).peak, time.perf_counter() - start
+
+
+def unpack_commit(commit, folder):
+    """Put the package, as it was at a commit, in a new folder."""
+    folder.mkdir()
+    archive = subprocess.check_output(["git", "archive", commit, "trio_tasks"])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return folder
+
+
+def certificates(folder):
+    """Write ``ca.pem`` for clients to trust, and ``server.pem``."""
+    import trustme  # It would add to the memory of a measured process that imports this module.
+
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
 
 
 class QuietHandler(BaseHTTPRequestHandler):
@@ -61,9 +93,10 @@ def threaded_server(handler):
 
 
 @contextlib.contextmanager
-def fast_server(latency=0, cert=None):
-    with process("benchmarks.server", "--latency", latency, *(["--cert", cert] if cert else [])) as port:
-        yield f"http{'s' * bool(cert)}://127.0.0.1:{port}"
+def fast_server(**options):
+    """The options are those of `benchmarks.server`."""
+    with process("benchmarks.server", *(f"--{name}={value}" for name, value in options.items())) as port:
+        yield f"http{'s' * ('cert' in options)}://127.0.0.1:{port}"
 
 
 @contextlib.contextmanager

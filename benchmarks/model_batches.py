@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from .harness import QuietHandler, peak_and_time, table, threaded_server
+from .services import openai_result
 
 SIZES = 5_000, 50_000
 ids, results = itertools.count(), {}
@@ -15,12 +16,6 @@ ids, results = itertools.count(), {}
 
 def prompt(n):
     return f"Question {n:07}." + " Say this backwards, and nothing else." * 105
-
-
-def openai_result(request):
-    message = {"role": "assistant", "content": request["body"]["messages"][-1]["content"][::-1]}
-    response = {"status_code": 200, "body": {"choices": [{"index": 0, "message": message}]}}
-    return {"custom_id": request["custom_id"], "response": response, "error": None}
 
 
 def anthropic_result(request):
