@@ -69,7 +69,10 @@ async def obvious_loop(url, tls, count):
         async with limiter:
             results.append(await httpx_job(http, body))
 
-    async with httpx.AsyncClient(base_url=url, verify=tls, headers=FIXED_TOKEN, timeout=None) as http, trio.open_nursery() as nursery:
+    async with (
+        httpx.AsyncClient(base_url=url, verify=tls, headers=FIXED_TOKEN, timeout=None) as http,
+        trio.open_nursery() as nursery,
+    ):
         for body in bodies(count):
             nursery.start_soon(job, body)
     return sum(results)

@@ -193,7 +193,7 @@ def export_to_file(bench):
 
 def export_to_folder(bench):
     usage = export(bench, "--save", "out")
-    assert [file.read_bytes().count(b"\n") for file in (bench.folder / "out").glob("*.jsonl")] == [bench.size]
+    assert len(json.loads((bench.folder / "out/export.json").read_text())) == bench.size
     return usage
 
 

@@ -92,7 +92,9 @@ def main():
         ],
     )
     ratios = [(label, cpu[one] / cpu[other], target) for label, (one, other, target) in RATIOS.items()]
-    table("Ratios of CPU", ["", "ratio", "target"], [[label, f"{ratio:.2f}", most or ""] for label, ratio, most in ratios])
+    table(
+        "Ratios of CPU", ["", "ratio", "target"], [[label, f"{ratio:.2f}", most or ""] for label, ratio, most in ratios]
+    )
     chart(cpu, Path("build/cpu.png"))
     return 1 if any(most and ratio > most for _, ratio, most in ratios) else 0
 

@@ -107,7 +107,12 @@ def export(rows, parts):
 def sales(seed):
     def sale(n):
         customer = {"name": f"Customer {n * 7919 % 5003}", "country": ("DE", "FR", "JP")[n % 3]}
-        return {"order": f"PAGE-{n}", "day": f"2026-{seed + 1:02}-{n % 28 + 1:02}", "total": n / 4, "customer": customer}
+        return {
+            "order": f"PAGE-{n}",
+            "day": f"2026-{seed + 1:02}-{n % 28 + 1:02}",
+            "total": n / 4,
+            "customer": customer,
+        }
 
     return json.dumps([sale(n) for n in range(PAGE)])
 

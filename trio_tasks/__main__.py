@@ -1,3 +1,3 @@
-from .cli import main
+from .cli import launch
 
-main(prog_name="trio-tasks")
+launch()

@@ -11,6 +11,7 @@ from typing import Any
 import httpx
 import trio
 
+from .._http.backends import HttpxIncoming
 from .._http.bodies import Content, encode_json, opened
 from .._http.downloads import Download
 from .._http.evidence import Evidence, Fact, NeverLeft, NoAnswer
@@ -252,5 +253,5 @@ async def _read_data_link(url: str, into: Download | None) -> Reply:
         raise BadLink("the service gave a data: link that cannot be decoded") from None
     headers["content-disposition"] = "attachment"  # Nothing in between can have put a notice in its place.
     if into:
-        await into.receive(httpx.Response(200, content=content), lambda: None)
+        await into.receive(HttpxIncoming(httpx.Response(200, content=content)), {}, lambda: None)
     return Reply(200, headers, content, url="data:")

@@ -13,7 +13,7 @@ from trio.lowlevel import enable_ki_protection
 from .._journal.history import History
 from .._lifecycle.states import Accepted
 from .._limits import tuning
-from .._limits.splits import Origin, Regrouper
+from .._limits.splits import JobOrigin, Regrouper
 from .._model.errors import Error, GaveUp
 from .._model.events import JobInfo
 from .endpoint import Endpoint
@@ -76,7 +76,7 @@ class Jobs:
             self._chunks, lambda items, origin: self.start(items, origin).report, batch.ledger.give_up, batch.abort
         )
 
-    def start(self, items: list[Item], origin: Origin = FIRST, *, expects_more: bool = False) -> Job:
+    def start(self, items: list[Item], origin: JobOrigin = FIRST, *, expects_more: bool = False) -> Job:
         job = Job(items, self._batch, origin, expects_more=expects_more)
         if self._chunks:
             job.on_accepted = self._regrouper.accepted

@@ -41,10 +41,11 @@ class Uploading(httpx.AsyncByteStream):
     """A body that says each time that the connection wants another piece of it."""
 
     def __init__(self, content: Content, on_progress: Callable[[], None]) -> None:
-        self._content, self._on_progress = content, on_progress
+        self.content = content
+        self._on_progress = on_progress
 
     def __aiter__(self) -> Self:
-        self._pieces, self._left = self._content.pieces(), self._content.length
+        self._pieces, self._left = self.content.pieces(), self.content.length
         return self
 
     async def __anext__(self) -> bytes:
@@ -73,24 +74,27 @@ def opened(body: Body, boundary: str | None = None) -> Iterator[Content]:
     """
     with contextlib.ExitStack() as stack:
 
-        def open_(source: Source) -> BinaryIO:
+        def open_(source: Source) -> bytes | BinaryIO:
+            """Return a small file's content, so that the whole request can leave in one write."""
             if isinstance(source, bytes):
-                return io.BytesIO(source)
+                return source
             with os_errors_as(InvalidItem, f"cannot read {source}"):
-                return stack.enter_context(source.open("rb"))
+                file = stack.enter_context(source.open("rb"))
+                return file.read() if os.fstat(file.fileno()).st_size < PIECE else file
 
-        if isinstance(body.content, bytes):
-            yield Content(body.content, body.content_type)
-        elif body.content is not None:
+        if body.content is not None:
             file = open_(body.content)
-            yield Content(lambda: _read_from_start(file), body.content_type, os.fstat(file.fileno()).st_size)
+            if isinstance(file, bytes):
+                yield Content(file, body.content_type)
+            else:
+                yield Content(lambda: _read_from_start(file), body.content_type, os.fstat(file.fileno()).st_size)
         elif body.files or body.data:
             files: Any = {field: (name, open_(source), *kind) for field, (name, source, *kind) in body.uploads.items()}
             headers = {"Content-Type": f"multipart/form-data; boundary={boundary}"} if files and boundary else {}
             request = httpx.Request("POST", "", data=body.data, files=files, headers=headers)
             stream, kind = request.stream, request.headers["content-type"]
             assert isinstance(stream, httpx.SyncByteStream)
-            if all(isinstance(source, bytes) for source in body.sources):
+            if all(isinstance(source, bytes) for _, source, *_ in files.values()):
                 yield Content(request.read(), kind)
             else:
                 yield Content(stream.__iter__, kind, int(request.headers["content-length"]))

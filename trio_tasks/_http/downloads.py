@@ -9,14 +9,13 @@ import gzip
 import re
 import tempfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import IO
 
-import httpx
 import trio
 
 from .._model.errors import NetworkError, ProtocolError, TooLarge
-from .._transport.connection import parts_of
+from .backends import Incoming
 from .bodies import PIECE
 
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,18})-\d+/(\d{1,18}|\*)")
@@ -70,11 +69,14 @@ class Download:
         """Whether it keeps breaking, and gets no further."""
         return self._breaks_in_vain >= _BREAKS_IN_VAIN
 
-    async def receive(self, response: httpx.Response, on_progress: Callable[[], None]) -> bytes:
+    async def receive(self, incoming: Incoming, headers: Mapping[str, str], on_progress: Callable[[], None]) -> bytes:
         """Take a 2xx reply. If this returns, the file is whole. Return its content too, if that is small."""
         try:
-            total = self._begin(response)
-            await self._write(response, on_progress)
+            total = self._begin(incoming, headers)
+            file = self._packed or self._file
+            while part := await incoming.read():
+                self._received += file.write(part)
+                on_progress()
             if total is not None and self._received != total:
                 raise NetworkError(f"only {self._received:,} of the result's {total:,} bytes came")
         except BaseException:
@@ -92,11 +94,11 @@ class Download:
         self._file.seek(0)
         return b"" if self.is_large else self._file.read()
 
-    def _begin(self, response: httpx.Response) -> int | None:
+    def _begin(self, incoming: Incoming, headers: Mapping[str, str]) -> int | None:
         """Get ready for the body. If that is only a part, return the size of the whole, where it is given."""
-        validator = _strong_validator(response.headers)
-        if response.status_code == 206:
-            part = _CONTENT_RANGE.fullmatch(response.headers.get("content-range", ""))
+        validator = _strong_validator(headers)
+        if incoming.status == 206:
+            part = _CONTENT_RANGE.fullmatch(headers.get("content-range", ""))
             is_ours = self._validator is not None and validator in (None, self._validator)
             if not (part and is_ours and int(part[1]) == self._received):
                 self.close()
@@ -106,26 +108,15 @@ class Download:
         self._file.seek(0)
         self._file.truncate()
         self._validator = validator if validator and validator.isascii() else None
-        # A hook, an auth flow or a mock transport may have read and decoded the body already.
-        encoding = "" if response.is_stream_consumed else response.headers.get("content-encoding", "").lower()
+        encoding = "" if incoming.is_decoded else headers.get("content-encoding", "").lower()
         if encoding in ("gzip", "x-gzip"):
             self._packed = tempfile.TemporaryFile()  # noqa: SIM115
         elif encoding in ("deflate", "br", "zstd", "compress") or "," in encoding:
             raise ProtocolError(f"the reply is compressed with {encoding}, and only gzip was asked for")
         return None
 
-    async def _write(self, response: httpx.Response, on_progress: Callable[[], None]) -> None:
-        file = self._packed or self._file
-        if response.is_stream_consumed:
-            self._received += file.write(response.content)
-            return
-        async with parts_of(response.stream) as parts:
-            async for part in parts:
-                self._received += file.write(part)
-                on_progress()
 
-
-def _strong_validator(headers: httpx.Headers) -> str | None:
+def _strong_validator(headers: Mapping[str, str]) -> str | None:
     """Return what changes with every byte of a file, if the reply has such a thing (RFC 9110, 8.8.2.2 and 13.1.5)."""
     if tag := headers.get("etag"):
         return None if tag.startswith("W/") else tag

@@ -10,22 +10,17 @@ cost a duplicate.
 
 from __future__ import annotations
 
-import contextlib
-import copy
 import enum
 import math
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
-import httpx
 import trio
 
 from .._model.errors import Error
-from .._model.masking import bare_urls
 from .._model.reply import Reply
 from .._transport.pool import MAX_IDLE, MAX_IDLE_TO_SUBMIT
 from .._transport.stream import is_judged_late
-from .tokens import TokenError
 
 # After these a request may be made again, by an auth flow or to follow a redirect, and the first pass did nothing.
 _TURNED_AWAY = (307, 308, 401, 403, 407)
@@ -144,76 +139,3 @@ class Evidence:
         self._place = place
         if self._is_shielded:
             self.scope.shield = self.may_have_left
-
-
-class RequestTracker:
-    """Tells an `Evidence` what happens to its request, among all that an httpx client does."""
-
-    def __init__(self, client: httpx.AsyncClient, request: httpx.Request, evidence: Evidence) -> None:
-        self._client, self._request, self._evidence = client, request, evidence
-        #: Whose code is running.
-        self.stage: Literal["auth", "hook", "transport"] = "auth"
-        #: Set while the latest request is one of the auth flow's own.
-        self.token_request: httpx.Request | None = None
-        self._token_status = 0  # Until the auth flow's latest request has been answered.
-
-    async def send(self, auth: httpx.Auth | None) -> httpx.Response:
-        if not (auth or any(self._client.event_hooks.values())):  # Nothing runs but the transport.
-            await self._before(self._request)
-            response = await self._client.send(self._request, stream=True, auth=None, follow_redirects=False)
-            await self._after(response)
-            return response
-        client = copy.copy(self._client)  # The same connections and cookies, without a change to the caller's hooks.
-        client.event_hooks = {"request": [self._before], "response": [self._after]}
-        response = await client.send(self._request, stream=True, auth=auth, follow_redirects=False)
-        if self.token_request and response.is_error:
-            await response.aclose()
-            raise httpx.RequestError("the auth flow gave up")
-        return response
-
-    def explain(self, error: Exception) -> str:
-        """Say why the auth flow failed, naming its endpoint if that is known."""
-        request = self.token_request
-        if request is None and isinstance(error, httpx.HTTPError):  # From a client of the flow's own.
-            with contextlib.suppress(RuntimeError):  # httpx's way to say that the error has no request.
-                request = error.request
-        source = f" from {bare_urls(str(request.url))}" if request else ""
-        if isinstance(error, TokenError):
-            return f"cannot get a token{source}: {error}"
-        if self._token_status >= 400:
-            return f"cannot get a token{source}: it answered HTTP {self._token_status}"
-        first_line = str(error).partition("\n")[0]
-        return f"cannot get a token{source}: {type(error).__name__}: {first_line}"
-
-    async def _before(self, request: httpx.Request) -> None:
-        self.token_request = None if self._is_ours(request) else request
-        self._token_status = 0
-        self.stage = "hook"
-        for hook in self._client.event_hooks["request"]:
-            await hook(request)
-        if self.token_request is None:
-            await self._evidence.leave()
-        self.stage = "transport"
-
-    async def _after(self, response: httpx.Response) -> None:
-        if self.token_request is None:
-            self._evidence.answered(response.status_code)
-        else:
-            self._token_status = response.status_code
-        self.stage = "hook"
-        for hook in self._client.event_hooks["response"]:
-            await hook(response)
-        self.stage = "auth"
-
-    def _is_ours(self, request: httpx.Request) -> bool:
-        """A flow that signs requests may send a copy of ours."""
-        ours = self._request
-        is_same_place = (request.url.netloc, request.url.path) == (ours.url.netloc, ours.url.path)
-        if request.stream is ours.stream or is_same_place:
-            return True
-        try:
-            return (
-                bool(ours.content) and isinstance(request.stream, httpx.ByteStream) and request.read() == ours.content
-            )
-        except httpx.RequestNotRead:  # A file's stream cannot have been copied.
-            return False

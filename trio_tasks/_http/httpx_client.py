@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import ipaddress
-import logging
 import ssl
 import urllib.request
 from collections.abc import Mapping
@@ -22,55 +21,16 @@ from .._transport.pool import MAX_IDLE_TO_SUBMIT, Transport
 #: Cancel scopes bound the rest of a request.
 TIMEOUT = httpx.Timeout(None, connect=10)
 Proxy: TypeAlias = str | httpx.URL | httpx.Proxy
-_httpx_logger = logging.getLogger("httpx")
-
-
-class _Cookies(httpx.Cookies):
-    """httpx copies every header into urllib's types to look for a cookie, and walks the jar to see if it is empty."""
-
-    may_have_any = False
-
-    def extract_cookies(self, response: httpx.Response) -> None:
-        if "set-cookie" in response.headers:
-            self.may_have_any = True
-            super().extract_cookies(response)
-
-    def __bool__(self) -> bool:
-        return self.may_have_any and super().__bool__()
 
 
 class OwnClient(httpx.AsyncClient):
-    """Nobody else has it, so its settings never change."""
-
-    _jar: _Cookies
-
-    @property
-    def cookies(self) -> httpx.Cookies:
-        return self._jar
-
-    @cookies.setter
-    def cookies(self, cookies: Any) -> None:
-        self._jar = _Cookies(cookies)
-        self._jar.may_have_any = cookies is not None
-
-    async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
-        """Go straight to the transport when httpx's layers have nothing to do. They are a tenth of a job's CPU."""
-        if options["auth"] or any(self.event_hooks.values()) or not self.may_be_bypassed:
-            return await super().send(request, **options)
-        response = await self._transport.handle_async_request(request)
-        response.request = request
-        self._jar.extract_cookies(response)
-        return response
-
-    @property
-    def may_be_bypassed(self) -> bool:
-        return not (self.is_closed or _httpx_logger.isEnabledFor(logging.INFO))
+    """The client of ``open_client``. Nobody else has it, so its settings never change."""
 
     @property
     def bare_transport(self) -> Transport | None:
-        """Our own transport, if that is what it has, and its settings leave httpx nothing to do on the way there."""
-        has_more_to_do = self.auth or self.base_url.userinfo or self.params or any(self.event_hooks.values())
-        return self._transport if type(self._transport) is Transport and not has_more_to_do else None
+        """Our own transport, if that is what it has and no hook is to see its requests."""
+        has_hooks = any(self.event_hooks.values())
+        return self._transport if type(self._transport) is Transport and not has_hooks else None
 
 
 class _Router(httpx.AsyncBaseTransport):
@@ -178,10 +138,9 @@ def make_httpx_client(
     verify: ssl.SSLContext | bool,
     proxy: Proxy | None,
     transport: httpx.AsyncBaseTransport | None,
-    cookies: Any,
     **options: Any,
 ) -> httpx.AsyncClient:
-    require_httpx(base_url=base_url, transport=transport, proxy=proxy, cookies=cookies, **options)
+    require_httpx(base_url=base_url, transport=transport, proxy=proxy, **options)
     if proxy and transport:
         raise ConfigError(
             "proxy cannot go with transport, which makes its own connections; "
@@ -190,12 +149,10 @@ def make_httpx_client(
     url = parse_base_url(base_url)
     if transport is None:
         transport = _make_transport(url, verify, proxy)
-    client = OwnClient(
+    return OwnClient(
         base_url=url.copy_with(query=None, fragment=None),
         params=url.params,
         transport=transport,
         timeout=TIMEOUT,
         **options,
     )
-    client.cookies = cookies
-    return client

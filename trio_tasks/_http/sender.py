@@ -1,130 +1,93 @@
 """One request and its whole reply, under the rules for links, credentials, time and size.
 
 The client's auth, headers, cookies and query parameters go to trusted origins only. httpx would send them to any
-absolute URL, and a service's links are absolute URLs, so each request is built here.
+absolute URL, and a service's links are absolute URLs, so each request is built here. A backend then carries it.
 """
 
 from __future__ import annotations
 
-import contextvars
 import functools
-import logging
-import re
 from collections.abc import Iterable, Mapping
+from typing import TypeAlias
 
+import attrs
 import httpx
 
-from .._model.errors import BadLink, Busy, Error, NetworkError, ProtocolError, TooLarge, Unreachable
+from .._model.errors import BadLink, Error, NetworkError, ProtocolError, TooLarge, Unreachable
 from .._model.masking import bare_urls
 from .._model.reply import Reply
-from .._transport.connection import parts_of
-from .._transport.stream import certificate_refusal
+from .._transport.request import Headers, HttpRequest, Origin
+from .addresses import Address, locate
+from .backends import HttpxBackend, Incoming, OwnBackend, hiding_urls
 from .bodies import PIECE, Content, Uploading
 from .compression import inflate
+from .cookies import Cookies
 from .credentials import Credentials
-from .direct import Direct
 from .downloads import Download
-from .evidence import Evidence, Fact, NeverLeft, NoAnswer, RequestTracker
+from .evidence import Evidence, Fact, NeverLeft, NoAnswer
 from .httpx_client import OwnClient, parse_base_url, plain_base
-from .tokens import RenewedToken, TokenError
+from .tokens import BearerToken, ClientCredentials, RenewedToken, Token, no_token, refuses_the_token
 
 CLOSED = "the client has been closed; use it only inside its block"
 _MAX_REDIRECTS = 5
-# From a transport, these mean that the service did not get the request.
-_NOT_CONNECTED = (
-    httpx.ConnectError,
-    httpx.ConnectTimeout,
-    httpx.PoolTimeout,
-    httpx.ProxyError,
-    httpx.LocalProtocolError,
-)
 _BROKEN = (httpx.TransportError, httpx.DecodingError, httpx.InvalidURL, UnicodeError)
 _COMPRESSIONS = ("gzip", "x-gzip", "deflate")
 _FORMS = ("multipart/", "application/x-www-form-urlencoded")  # A client's own Content-Type cannot be meant for these.
-_CLOSED = httpx.ByteStream(b"")
-_sending = contextvars.ContextVar("sending", default=False)
+_LISTS = ("link", "content-encoding")  # Each of these headers may come on several lines.
+# These only add a header, which we do for them. Any other auth, even a subclass of these, is a flow for httpx to run.
+_TOKENS = (BearerToken, ClientCredentials)
+_ONLY_A_HEADER = (*_TOKENS, httpx.BasicAuth, type(None))
+_Header: TypeAlias = tuple[str, str]
 
 
-def _hide_urls(record: logging.LogRecord) -> bool:
-    """httpx logs each URL whole, and ours may be signed or hold an item's secret. Other requests are left alone."""
-    if _sending.get() and isinstance(record.args, tuple):
-        record.args = tuple(
-            f"{a.scheme}://{a.netloc.decode()}/..." if isinstance(a, httpx.URL) else a for a in record.args
-        )
-    return True
+@attrs.define(repr=False)
+class _Hop:
+    """What is to be sent to one URL. A redirect leads to another hop."""
 
-
-logging.getLogger("httpx").addFilter(_hide_urls)
-_parse = functools.lru_cache(maxsize=128)(httpx.URL)
-
-
-def _origin(url: httpx.URL) -> tuple[str, bytes, int | None]:
-    return url.scheme, url.raw_host, url.port
-
-
-def _fields(headers: list[tuple[bytes, bytes]]) -> dict[str, str]:
-    fields = {name.decode("utf-8", "replace").lower(): value.decode("utf-8", "replace") for name, value in headers}
-    if "link" in fields:  # It may come on several lines.
-        lines = [value for name, value in headers if name.lower() == b"link"]
-        fields["link"] = b", ".join(lines).decode(errors="replace")
-    return fields
-
-
-def _merge_headers(
-    host: bytes,
-    defaults: tuple[tuple[bytes, bytes], ...],
-    length: int | None,
-    content_type: str | None,
-    extra: tuple[tuple[str, str], ...],
-) -> httpx.Headers:
-    headers = httpx.Headers([(b"Host", host)])
-    headers.update(defaults)
-    if headers.get("Accept", "*/*") == "*/*":
-        headers["Accept"] = "application/json, */*;q=0.5"
-    headers["Accept-Encoding"] = "gzip, deflate"  # What we can inflate within a limit.
-    if content_type and ("Content-Type" not in headers or content_type.startswith(_FORMS)):
-        headers["Content-Type"] = content_type
-    if length is not None:
-        headers["Content-Length"] = str(length)
-    headers.update(extra)
-    if content_type and content_type.startswith("multipart/") and "boundary=" not in headers["Content-Type"]:
-        headers["Content-Type"] = content_type
-    return headers
+    method: str
+    address: Address
+    is_trusted: bool
+    content: Content | None
+    headers: Mapping[str, str] | None
+    evidence: Evidence
+    into: Download | None
+    sent: object
 
 
 class Sender:
-    """Makes requests through an httpx client."""
+    """Makes requests with the settings of an httpx client."""
 
     def __init__(self, client: httpx.AsyncClient, trusted_origins: Iterable[str], max_reply_bytes: int) -> None:
         self.client = client
-        self._base = base = parse_base_url(client.base_url)
+        self.max_reply_bytes = max_reply_bytes
+        base = parse_base_url(client.base_url)
         self.base_url = plain_base(base)
         self.base_query = client.params.multi_items()
         self.credentials = Credentials(client)
         #: The cookies that the caller gave. Those that the service sets later say nothing of who is calling.
         self.first_cookies = sorted(f"{cookie.name}={cookie.value}" for cookie in client.cookies.jar)
-        self._trusted = {_origin(base), *(_origin(parse_base_url(origin)) for origin in trusted_origins)}
-        self.max_reply_bytes = max_reply_bytes
-        self._headers = functools.lru_cache(maxsize=64)(_merge_headers)
-        self._url_auth = httpx.BasicAuth(base.username, base.password) if base.userinfo else None
-        self._direct = None
-        if isinstance(client, OwnClient) and (transport := client.bare_transport):
-            defaults = tuple(client.headers.raw)
-            self._direct = Direct(client, transport, functools.partial(_merge_headers, base.netloc, defaults, None))
+        self._origin = Origin.of(base)
+        self._trusted = {self._origin, *(Origin.of(parse_base_url(origin)) for origin in trusted_origins)}
+        self._url_auth = locate(str(base)).auth
+        self._cookies = Cookies(client)
+        self._merge_headers = functools.lru_cache(maxsize=256)(_merge_headers)
+        self._basic_header = functools.lru_cache(maxsize=16)(self._make_basic_header)
+        self._backend: OwnBackend | HttpxBackend = HttpxBackend(client, self.credentials)
+        if isinstance(client, OwnClient) and client.bare_transport and type(client.auth) in _ONLY_A_HEADER:
+            self._backend = OwnBackend(client.bare_transport, self._cookies)
 
-    def caller_headers(self) -> list[tuple[str, str]]:
+    def caller_headers(self) -> list[_Header]:
         """Return the headers that go with every request, as far as they can be known beforehand."""
         headers = self.client.headers.multi_items()
         if isinstance(auth := self.client.auth or self._url_auth, httpx.BasicAuth):
-            signed = next(auth.auth_flow(httpx.Request("GET", self.base_url)))
-            headers.append(("authorization", signed.headers["authorization"]))
+            headers.append(("authorization", _signed_by(auth)[1]))
         elif isinstance(auth, RenewedToken) and auth.caller:
             headers.append(("(account)", auth.caller))  # Unlike a token it does not rotate, so it is no credential.
         return headers
 
     def is_trusted(self, url: str) -> bool:
         try:
-            return _origin(self._locate(url)) in self._trusted
+            return locate(url, self._origin).origin in self._trusted
         except ProtocolError:
             return False
 
@@ -150,32 +113,22 @@ class Sender:
         """
         if self.client.is_closed:
             return NeverLeft(Unreachable(CLOSED))
-        link = url
         try:
+            address = locate(url, self._origin, BadLink)
             with evidence.scope:
-                for hops in range(_MAX_REDIRECTS + 1):
-                    direct = None if into or is_public else self._direct
-                    if direct and (encoded := direct.encode(method, link, content, headers)):
-                        read = await direct.send(method, encoded, evidence, self.max_reply_bytes)
-                        fields = _fields(read.headers)
-                        if "set-cookie" in fields:
-                            response = httpx.Response(200, headers=read.headers, request=httpx.Request(method, link))
-                            self.client.cookies.extract_cookies(response)
-                        body = self._decoded(bytes(read.body), fields)
-                        reply = Reply(read.status, fields, body, method, link, self.base_url, sent=sent)
-                    else:
-                        target = self._locate(link, BadLink)
-                        is_trusted = _origin(target) in self._trusted and not is_public
-                        # A signed link to upload to may come with headers that are meant for it.
-                        own = headers if is_trusted or (is_upload and not hops) else None
-                        request = self._build(method, target, is_trusted, content, own, evidence)
-                        reply = await self._round_trip(request, str(target), is_trusted, evidence, sent, into)
+                for redirects in range(_MAX_REDIRECTS + 1):
+                    is_trusted = address.origin in self._trusted and not is_public
+                    # A signed link to upload to may come with headers that are meant for it.
+                    own = headers if is_trusted or (is_upload and not redirects) else None
+                    reply = await self._authorized(
+                        _Hop(method, address, is_trusted, content, own, evidence, into, sent)
+                    )
                     if reply.status not in follow or "location" not in reply.headers:
                         break
-                    source, target = self._locate(link), self._locate(reply.link(reply.headers["location"]))
-                    if method != "GET" and _origin(target) != _origin(source):
+                    following = locate(reply.link(reply.headers["location"]), self._origin)
+                    if method != "GET" and following.origin != address.origin:
                         break
-                    link = str(target)
+                    address = following
                 return reply
         except Error as error:
             return evidence.ended_by(error.with_traceback(None))
@@ -187,127 +140,147 @@ class Sender:
             complaint = f"stopped waiting for the reply to {method} {bare_urls(url)}"
         if evidence.may_have_left:
             return NoAnswer(NetworkError(complaint))
-        return NeverLeft(Unreachable(f"cannot reach {self._locate(link).netloc.decode()}: {reason}"))
+        return NeverLeft(Unreachable(f"cannot reach {address.origin.netloc.decode()}: {reason}"))
 
-    def _locate(self, text: str, refusal: type[ProtocolError] = ProtocolError) -> httpx.URL:
+    async def _authorized(self, hop: _Hop) -> Reply:
+        """Make a request with the auth that its origin may have. If a token is refused, try once with a new one."""
+        auth = ((self.client.auth or self._url_auth) if hop.is_trusted else None) or hop.address.auth
+        if type(auth) is httpx.BasicAuth:
+            return await self._round_trip(hop, self._basic_header(auth))
+        if not (type(auth) in _TOKENS and isinstance(auth, RenewedToken)):
+            return await self._round_trip(hop, flow=auth)
+        if auth.needs_renewing(None):
+            await self._renew(auth, None)
+        token = auth.current()
+        reply = await self._round_trip(hop, token.header)
+        if not refuses_the_token(reply.status, reply.headers, reply.content):
+            return reply
+        if auth.needs_renewing(token):
+            await self._renew(auth, token)
+        renewed = auth.current()
+        return reply if renewed.header == token.header else await self._round_trip(hop, renewed.header)
+
+    async def _renew(self, auth: RenewedToken, refused: Token | None) -> None:
+        request = None
         try:
-            url = _parse(text)
-            is_http = url.scheme in ("http", "https") and url.host != ""
-        except (httpx.InvalidURL, UnicodeError):
-            is_http = False
-        if not is_http:
-            scheme = re.match(r"[a-z][a-z0-9]{0,9}(?=:)", text)
-            hint = f" but {scheme[0]}:; read it in a retrieve function" if scheme and "http" not in scheme[0] else ""
-            raise refusal(f"the service gave a link that is not an HTTP URL{hint}")
-        if url.scheme == "http" and self._base.scheme == "https" and url.raw_host == self._base.raw_host:
-            return url.copy_with(scheme="https", port=self._base.port)  # Written by a server behind a proxy.
-        return url
-
-    def _build(
-        self,
-        method: str,
-        url: httpx.URL,
-        is_trusted: bool,
-        content: Content | None,
-        extra: Mapping[str, str] | None,
-        evidence: Evidence,
-    ) -> httpx.Request:
-        """Do what ``build_request`` does, but give the client's settings to trusted origins only."""
-        client = self.client
-        if is_trusted and client.params:
-            missing = httpx.QueryParams([pair for pair in client.params.multi_items() if pair[0] not in url.params])
-            url = url.copy_with(query=b"&".join(filter(None, [url.query, str(missing).encode()])))
-        data, length = (content.data, content.length) if content else (b"", 0)
-        headers = self._headers(
-            url.netloc,
-            tuple(client.headers.raw) if is_trusted else (),
-            length if content or method in ("POST", "PUT", "PATCH") else None,
-            content.type if content else None,
-            tuple(extra.items()) if extra else (),
-        )
-        extensions = evidence.extensions(client.timeout.as_dict())
-        is_in_memory = isinstance(data, bytes)
-        stream = httpx.ByteStream(data if isinstance(data, bytes) else b"")
-        request = httpx.Request(method, url, headers=headers, stream=stream, extensions=extensions)
-        if is_in_memory:
-            request.read()  # Hooks and auth flows may look at its content.
-        if content and (length > PIECE or not is_in_memory):
-            request.stream = Uploading(content, evidence.progress)
-        if is_trusted and client.cookies:
-            request.headers.encoding = "utf-8"
-            client.cookies.set_cookie_header(request)
-        return request
-
-    async def _round_trip(
-        self,
-        request: httpx.Request,
-        url: str,
-        is_trusted: bool,
-        evidence: Evidence,
-        sent: object,
-        into: Download | None,
-    ) -> Reply:
-        client = self.client
-        auth = (client.auth or self._url_auth) if is_trusted else None
-        if into:
-            request.headers.update(into.headers())
-        ours = set(request.headers.items()) if auth else ()
-        response = await self._send_watched(request, auth, evidence)
-        try:
-            if auth:
-                self.credentials.note(pair for pair in response.request.headers.items() if pair not in ours)
-            fields = _fields(response.headers.raw)
-            if into and response.is_success and response.status_code != 202:
-                body = await into.receive(response, evidence.progress)
-                return Reply(response.status_code, fields, body, request.method, url, self.base_url)
-            if into and response.status_code == 416:
-                into.close()
-            if response.is_stream_consumed:  # A hook, an auth flow or a mock transport has decoded it.
-                body = self._bounded(response.content)
-            else:
-                body = self._decoded(await self._read(response), fields)
-        finally:
-            await response.aclose()
-            # httpx's stream refers back to its response. Left to the cycle collector, that is a tenth of our CPU.
-            response.stream = _CLOSED
-        return Reply(response.status_code, fields, body, request.method, url, self.base_url, sent=sent)
-
-    async def _send_watched(
-        self, request: httpx.Request, auth: httpx.Auth | None, evidence: Evidence
-    ) -> httpx.Response:
-        tracker, sending = RequestTracker(self.client, request, evidence), _sending.set(True)
-        try:
-            return await tracker.send(auth)
+            async with auth.renewing(refused) as fetch:
+                if request := fetch.request:
+                    with hiding_urls():
+                        fetch.response = await self.client.send(request, auth=None, follow_redirects=False)
         except Exception as error:
-            if tracker.token_request or tracker.stage == "auth":
-                if not evidence.may_have_left:
-                    if isinstance(error, TokenError) and error.retry_after:
-                        raise Busy(tracker.explain(error), retry_after=error.retry_after) from None
-                    raise Unreachable(tracker.explain(error)) from None
-            elif tracker.stage == "transport" and isinstance(error, _NOT_CONNECTED):
-                evidence.not_connected()
-            elif tracker.stage == "transport" and evidence.awaits_acceptance and (why := certificate_refusal(error)):
-                evidence.not_connected()
-                raise httpx.ConnectError(why) from None
-            raise
+            raise no_token(error, request) from None
+
+    def _make_basic_header(self, auth: httpx.BasicAuth) -> _Header:
+        header = _signed_by(auth)
+        self.credentials.note([header])
+        return header
+
+    async def _round_trip(self, hop: _Hop, credential: _Header | None = None, flow: httpx.Auth | None = None) -> Reply:
+        incoming = await self._backend.send(self._build(hop, credential), hop.evidence, flow)
+        try:
+            status = incoming.status
+            headers = _by_name(incoming.headers)
+            if hop.into and 200 <= status < 300 and status != 202:
+                body = await hop.into.receive(incoming, headers, hop.evidence.progress)
+            else:
+                if hop.into and status == 416:
+                    hop.into.close()
+                body = await self._read(incoming, headers)
         finally:
-            _sending.reset(sending)
+            await incoming.aclose()
+        return Reply(status, headers, body, hop.method, hop.address.url, self.base_url, sent=hop.sent)
 
-    async def _read(self, response: httpx.Response) -> bytes:
-        body = bytearray()
-        async with parts_of(response.stream) as parts:
-            async for part in parts:
-                body += part
-                if len(body) > self.max_reply_bytes:
-                    break
-        return bytes(body)
+    def _build(self, hop: _Hop, credential: _Header | None) -> HttpRequest:
+        """Make the request. Only a trusted origin gets the client's headers, cookies and query parameters."""
+        client, content = self.client, hop.content
+        origin, target = hop.address.origin, hop.address.target
+        if hop.is_trusted and client.params:
+            target = _with_parameters(target, client.params)
+        length = content.length if content else 0
+        headers = self._merge_headers(
+            origin.netloc,
+            tuple(client.headers.raw) if hop.is_trusted else (),
+            length if content or hop.method in ("POST", "PUT", "PATCH") else None,
+            content.type if content else None,
+            tuple(hop.headers.items()) if hop.headers else (),
+            tuple(hop.into.headers().items()) if hop.into else (),
+            credential,
+            self._cookies.header_for(origin, target) if hop.is_trusted else None,
+        )
+        body: bytes | Uploading = b""
+        if content:
+            is_small = length <= PIECE
+            body = (
+                content.data
+                if is_small and isinstance(content.data, bytes)
+                else Uploading(content, hop.evidence.progress)
+            )
+        return HttpRequest(hop.method, origin, target, headers, body, hop.evidence.extensions(client.timeout.as_dict()))
 
-    def _decoded(self, body: bytes, fields: Mapping[str, str]) -> bytes:
-        if body and "content-encoding" in fields and fields["content-encoding"].lower() in _COMPRESSIONS:
-            body = inflate(self._bounded(body), self.max_reply_bytes)
-        return self._bounded(body)
+    async def _read(self, incoming: Incoming, headers: Mapping[str, str]) -> bytes:
+        content = bytearray()
+        while part := await incoming.read():
+            content += part
+            self._check_size(content)
+        body = bytes(content)
+        if body and headers.get("content-encoding", "").lower() in _COMPRESSIONS and not incoming.is_decoded:
+            body = inflate(body, self.max_reply_bytes)
+            self._check_size(body)
+        return body
 
-    def _bounded(self, body: bytes) -> bytes:
+    def _check_size(self, body: bytes | bytearray) -> None:
         if len(body) > self.max_reply_bytes:
             raise TooLarge(f"the reply is larger than {self.max_reply_bytes:,} bytes; max_reply_bytes sets that limit")
-        return body
+
+
+def _signed_by(auth: httpx.BasicAuth) -> _Header:
+    request = next(auth.auth_flow(httpx.Request("GET", "")))
+    return "Authorization", request.headers["authorization"]
+
+
+def _with_parameters(target: bytes, parameters: httpx.QueryParams) -> bytes:
+    """Add the parameters that the query does not have."""
+    path, _, query = target.partition(b"?")
+    given = httpx.QueryParams(query)
+    missing = httpx.QueryParams([pair for pair in parameters.multi_items() if pair[0] not in given])
+    return path + b"?" + b"&".join(filter(None, [query, str(missing).encode()]))
+
+
+def _by_name(lines: Headers) -> dict[str, str]:
+    headers = {name.decode("utf-8", "replace").lower(): value.decode("utf-8", "replace") for name, value in lines}
+    if len(headers) < len(lines):
+        for repeated in headers.keys() & _LISTS:
+            values = [value for name, value in lines if name.lower() == repeated.encode()]
+            headers[repeated] = b", ".join(values).decode(errors="replace")
+    return headers
+
+
+def _merge_headers(
+    host: bytes,
+    of_client: Headers,
+    length: int | None,
+    content_type: str | None,
+    of_call: tuple[_Header, ...],
+    of_download: tuple[_Header, ...],
+    credential: _Header | None,
+    cookie: str | None,
+) -> tuple[tuple[bytes, bytes], ...]:
+    """Return all of a request's headers. A later argument takes the place of an earlier one, but for the cookie."""
+    headers = httpx.Headers([(b"Host", host)])
+    headers.update(of_client)
+    if headers.get("Accept", "*/*") == "*/*":
+        headers["Accept"] = "application/json, */*;q=0.5"
+    headers["Accept-Encoding"] = "gzip, deflate"  # What we can inflate within a limit.
+    if content_type and ("Content-Type" not in headers or content_type.startswith(_FORMS)):
+        headers["Content-Type"] = content_type
+    if length is not None:
+        headers["Content-Length"] = str(length)
+    headers.update(of_call)
+    if content_type and content_type.startswith("multipart/") and "boundary=" not in headers["Content-Type"]:
+        headers["Content-Type"] = content_type
+    headers.update(of_download)
+    if credential:
+        headers.update([credential])
+    if cookie and "Cookie" not in headers:
+        headers.update([(b"Cookie", cookie.encode())])
+    return tuple(headers.raw)

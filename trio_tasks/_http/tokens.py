@@ -1,4 +1,4 @@
-"""Tokens that renew, as ``httpx.Auth``.
+"""Tokens that renew. Our sender asks one for a header. Each is also an ``httpx.Auth``, for other uses of a client.
 
 One request at a time renews the token, in its own task and under its own cancel scope. The others wait for a lock, so
 if that one is cancelled the next takes over. Nothing here reads the body of the request that it signs.
@@ -9,13 +9,14 @@ Trio's locks and its clock belong to one ``trio.run``, so each run that uses a t
 from __future__ import annotations
 
 import base64
+import contextlib
 import json
 import math
 import re
 import time
 import weakref
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Mapping
 from typing import Literal
 from urllib.parse import quote
 
@@ -23,8 +24,8 @@ import attrs
 import httpx
 import trio
 
-from .._model.errors import ConfigError
-from .._model.masking import Mask
+from .._model.errors import Busy, ConfigError, Error, Unreachable
+from .._model.masking import Mask, bare_urls
 from .._model.plain_data import as_object
 from .._model.reply import Reply, positive_seconds
 from .._model.secret_names import is_credential, looks_secret_in_http
@@ -46,18 +47,42 @@ class TokenError(httpx.TransportError):
     retry_after: float | None = None
 
 
+def no_token(error: Exception, request: httpx.Request | None = None, status: int = 0) -> Error:
+    """Say why there is no token. ``request`` and ``status`` are those of the last request for one."""
+    if request is None and isinstance(error, httpx.HTTPError):
+        with contextlib.suppress(RuntimeError):  # httpx's way to say that the error has no request.
+            request = error.request
+    source = f" from {bare_urls(str(request.url))}" if request else ""
+    if isinstance(error, TokenError):
+        message = f"cannot get a token{source}: {error}"
+        return Busy(message, retry_after=error.retry_after) if error.retry_after else Unreachable(message)
+    if status >= 400:
+        return Unreachable(f"cannot get a token{source}: it answered HTTP {status}")
+    first_line = str(error).partition("\n")[0]
+    return Unreachable(f"cannot get a token{source}: {type(error).__name__}: {first_line}")
+
+
+@attrs.define(repr=False)
+class TokenFetch:
+    """A request for a token that is to be made, if there is one, and a place for its response."""
+
+    request: httpx.Request | None = None
+    response: httpx.Response | None = None
+
+
 @attrs.define(eq=False, repr=False)
-class _Token:
+class Token:
     """A token, with its times on the clock of one ``trio.run``."""
 
-    value: str
+    #: The name and the value of the header that carries it.
+    header: tuple[str, str]
     renew_at: float
     expires_at: float
     #: How far that clock is ahead of `time.monotonic`, which all runs share.
     clock_offset: float = attrs.field(factory=lambda: trio.current_time() - time.monotonic())
 
-    def for_this_run(self) -> _Token:
-        token = _Token(self.value, self.renew_at, self.expires_at)
+    def for_this_run(self) -> Token:
+        token = Token(self.header, self.renew_at, self.expires_at)
         token.renew_at += token.clock_offset - self.clock_offset
         token.expires_at += token.clock_offset - self.clock_offset
         return token
@@ -67,12 +92,12 @@ class _Token:
 class _Renewal:
     """The token that one ``trio.run`` uses, and what came of its last try to renew it."""
 
-    token: _Token | None
+    token: Token | None
     lock: trio.Lock = attrs.field(factory=trio.Lock)
     failure: Exception | None = None
     busy_until: float = -math.inf
 
-    def put_off(self, token: _Token | None) -> None:
+    def put_off(self, token: Token | None) -> None:
         """A token that could not be renewed early is used to its end, with a few more tries on the way."""
         if token and token is self.token and token.expires_at < math.inf:
             now = trio.current_time()
@@ -100,7 +125,7 @@ class RenewedToken(httpx.Auth):
         self._latest: deque[str] = deque(maxlen=_TOKENS_MASKED)
         self._renewals = weakref.WeakKeyDictionary[trio.lowlevel.TrioToken, _Renewal]()
         #: The newest token of any run. A new run begins with it, so a worker with a run for each task fetches few.
-        self._newest: _Token | None = None
+        self._newest: Token | None = None
 
     def secrets(self) -> tuple[str, ...]:
         """Return what must be masked."""
@@ -122,31 +147,57 @@ class RenewedToken(httpx.Auth):
             renewal = self._renewals[run] = _Renewal(self._newest and self._newest.for_this_run())
         return renewal
 
-    async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
+    def needs_renewing(self, refused: Token | None) -> bool:
+        """Whether `renewing` must come before `current`.
+
+        :param refused: The token that the service has just refused, if there is one.
+        """
+        return _is_due(self._renewal().token, refused)
+
+    @contextlib.asynccontextmanager
+    async def renewing(self, refused: Token | None) -> AsyncIterator[TokenFetch]:
+        """Renew the token, or raise why there is none. The block must make the request that it is given, if any.
+
+        :param refused: The token that the service has just refused, if there is one.
+        """
         renewal = self._renewal()
-        refused: _Token | None = None
+        token, failure = renewal.token, renewal.failure
+        async with renewal.lock:
+            # Those who waited for a renewal share what came of it, good or bad.
+            is_unchanged = renewal.token is token and renewal.failure is failure and _is_due(token, refused)
+            if is_unchanged and renewal.busy_until <= trio.current_time():
+                asked_at = trio.current_time()
+                fetch = TokenFetch(self._token_request())
+                try:
+                    yield fetch
+                    await self._renew(renewal, fetch.response, asked_at)
+                finally:
+                    renewal.put_off(token)
+            else:
+                yield TokenFetch()
+            is_usable = token and token is not refused and trio.current_time() < token.expires_at
+            if renewal.token is token and not is_usable:
+                raise renewal.why_none()
+
+    def current(self) -> Token:
+        token = self._renewal().token
+        assert token
+        return token
+
+    async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
+        refused = None
         for _ in range(2):
-            token, failure = renewal.token, renewal.failure
-            if _is_due(token, refused):
-                async with renewal.lock:  # httpx closes this generator however the request ends.
-                    # Those who waited for a renewal share what came of it, good or bad.
-                    is_unchanged = renewal.token is token and renewal.failure is failure and _is_due(token, refused)
-                    if is_unchanged and renewal.busy_until <= trio.current_time():
-                        asked_at, token_request = trio.current_time(), self._token_request()
-                        try:
-                            await self._renew(renewal, (yield token_request) if token_request else None, asked_at)
-                        finally:
-                            renewal.put_off(token)
-                    is_usable = token and token is not refused and trio.current_time() < token.expires_at
-                    if renewal.token is token and not is_usable:
-                        raise renewal.why_none()
-            token = renewal.token
-            assert token
-            if refused and refused.value == token.value:
+            if self.needs_renewing(refused):
+                async with self.renewing(refused) as fetch:  # httpx closes this generator however the request ends.
+                    if fetch.request:
+                        fetch.response = yield fetch.request
+            token = self.current()
+            if refused and refused.header == token.header:
                 return
-            request.headers[self._header] = self._prefix + token.value
+            request.headers.update([token.header])
             response = yield request
-            if not await _refuses_the_token(response):
+            content = await response.aread() if response.status_code == 403 else b""
+            if not refuses_the_token(response.status_code, response.headers, content):
                 return
             refused = token
 
@@ -165,19 +216,18 @@ class RenewedToken(httpx.Auth):
             self._latest.append(text)
         seconds = positive_seconds(lifetime) or math.inf  # Some services give 0 for a token that never expires.
         renew_at = asked_at + seconds - min(seconds / 2, _LONGEST_MARGIN)
-        renewal.token = self._newest = _Token(text, renew_at, asked_at + seconds)
+        renewal.token = self._newest = Token((self._header, self._prefix + text), renew_at, asked_at + seconds)
 
 
-def _is_due(token: _Token | None, refused: _Token | None) -> bool:
+def _is_due(token: Token | None, refused: Token | None) -> bool:
     return token is None or token is refused or token.renew_at <= trio.current_time()
 
 
-async def _refuses_the_token(response: httpx.Response) -> bool:
-    if response.status_code != 403:
-        return response.status_code == 401
-    said, length = response.headers.get("www-authenticate", ""), response.headers.get("content-length", "")
-    if (length.isdecimal() and len(length) < 5) or (not length and "json" in response.headers.get("content-type", "")):
-        said += (await response.aread())[:2000].decode(errors="replace")
+def refuses_the_token(status: int, headers: Mapping[str, str], content: bytes) -> bool:
+    """Whether a reply means that the request is worth making once more, with a new token."""
+    if status != 403:
+        return status == 401
+    said = headers.get("www-authenticate", "") + content[:2000].decode(errors="replace")
     return bool(_EXPIRED.search(said))
 
 

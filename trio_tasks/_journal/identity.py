@@ -24,7 +24,7 @@ from .._model.idempotency import has_placeholder, without_key
 from .._model.operation import Operation
 from .._model.plain_data import storable
 from .._model.secret_names import Names, is_among
-from .._threads import off_thread
+from .._threads import reading
 
 #: The version of the rules for digests. It is the number of the format that brought them in.
 RULE = 4
@@ -133,7 +133,7 @@ def parts_of_body(body: Body) -> dict[str, Any]:
 
 async def digests_of_sources(sources: list[Source]) -> list[str]:
     """A file that is unreadable raises `InvalidItem`."""
-    return await off_thread(lambda: list(map(_digest_of_source, sources))) if sources else []
+    return await reading(sources, lambda: list(map(_digest_of_source, sources))) if sources else []
 
 
 def _digest_of_source(source: Source) -> str:

@@ -28,7 +28,7 @@ Items: TypeAlias = list[Any]
 
 
 @attrs.frozen
-class Origin:
+class JobOrigin:
     """Why items that were in a job before are in this one."""
 
     #: The size of that job, or 0 if there was none.
@@ -57,7 +57,7 @@ class Origin:
 class JobReport:
     """What the engine has seen of one job."""
 
-    origin: Origin
+    origin: JobOrigin
     #: When its last submission left.
     sent_at: float = -math.inf
     #: Whether polling has begun, and whether it is a chunk's job that has ended without failing.
@@ -106,7 +106,7 @@ class Regrouper:
     def __init__(
         self,
         chunks: Chunks | None,
-        start: Callable[[Items, Origin], JobReport],
+        start: Callable[[Items, JobOrigin], JobReport],
         give_up: Callable[[Any, Error | None], None],
         abort: Callable[[Error], None],
     ) -> None:
@@ -169,9 +169,9 @@ class Regrouper:
         kind = "queue full" if is_queue_full else cause and likeness(cause)
         if isinstance(cause, Busy):
             before = succeeded if not origin.busy_tries and len(items) == size else origin.succeeded_before
-            self._start(items, Origin(size, busy_tries=origin.busy_tries + 1, busy=cause, succeeded_before=before))
+            self._start(items, JobOrigin(size, busy_tries=origin.busy_tries + 1, busy=cause, succeeded_before=before))
         elif is_queue_full and job.overlapped():
-            self._send(items, Origin(size, goes_alone=True, cleared_of=origin.cleared_of), tested)
+            self._send(items, JobOrigin(size, goes_alone=True, cleared_of=origin.cleared_of), tested)
         elif is_queue_full and size == 1 and kind in origin.cleared_of:
             self._give_up_on(items[0], cause)
         elif cause is None or cause.status == 413 or isinstance(cause, AlreadyExists) or kind in origin.cleared_of:
@@ -189,7 +189,7 @@ class Regrouper:
             self._held.append(part)
         else:
             for half in _halves(part.items):
-                self._send(half, Origin(part.after, cleared_of=part.suspicion.earlier), part.suspicion)
+                self._send(half, JobOrigin(part.after, cleared_of=part.suspicion.earlier), part.suspicion)
 
     def _go_on_testing(self) -> None:
         if self._controls or not (self._held or self._tried) or self._is_everyones:
@@ -206,7 +206,7 @@ class Regrouper:
         place = random.randint(len(part.items) // 4, 3 * len(part.items) // 4)
         self._held.remove(part)
         self._held += [attrs.evolve(part, items=side) for side in (part.items[:place], part.items[place + 1 :]) if side]
-        self._send([part.items[place]], Origin(part.after, cleared_of=part.suspicion.earlier), part.suspicion)
+        self._send([part.items[place]], JobOrigin(part.after, cleared_of=part.suspicion.earlier), part.suspicion)
 
     def _give_up(self) -> Error:
         cause = self._tried[-1].suspicion.error
@@ -225,9 +225,9 @@ class Regrouper:
 
     def _halve(self, items: Items, after: int, cleared_of: frozenset[Hashable]) -> None:
         for half in _halves(items):
-            self._start(half, Origin(after, goes_alone=after == 1, cleared_of=cleared_of))
+            self._start(half, JobOrigin(after, goes_alone=after == 1, cleared_of=cleared_of))
 
-    def _send(self, items: Items, origin: Origin, to_test: _Suspicion | None) -> None:
+    def _send(self, items: Items, origin: JobOrigin, to_test: _Suspicion | None) -> None:
         job = self._start(items, attrs.evolve(origin, is_control=to_test is not None))
         if to_test:
             self._controls[job] = to_test

@@ -6,14 +6,14 @@ import functools
 import html
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, quote_plus
 
 from .errors import E, NeedsInput, ProtocolError, ServiceError, reworded
-from .plain_data import objects_in, parts_of, sha256_of
+from .plain_data import CONTAINERS, objects_in, parts_of, sha256_of
 from .response import Response
-from .secret_names import Names, is_among, looks_secret, looks_secret_in_a_reply, looks_secret_in_http
+from .secret_names import Names, is_among, looks_secret, looks_secret_in_a_reply, looks_secret_in_http, matcher_of
 from .templates import map_strings
 
 HIDDEN = "***"
@@ -26,10 +26,10 @@ _WITHHELD = (
 )
 # Shorter secrets are hidden only as whole words: a password "a" must not eat every "a" in a reply.
 _SHORT = 6
-_MANY = 20  # With this many secrets, an index is quicker than looking for each.
+_MANY = 200  # With this many secrets, an index is quicker than looking for each.
 _PREFIX = 3
-_AN_ESCAPE = re.compile(r"[\\%&+]")  # Every other spelling of a value has one of these.
 _NEVER_ESCAPED = re.compile(r"[\w.~-]*", re.ASCII)
+_A_LASTING_PART = re.compile(r"[\w.~-]{3,12}", re.ASCII)
 _URL = re.compile(r"(https?://)(?:[^\s/?#]*@)?([^\s?#\"']*)(\?[^\s\"']*)?", re.IGNORECASE)
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _A_SENTENCE = re.compile(r"[^\W\d]+('[a-z]+)? [^\W\d]+\b")
@@ -40,7 +40,7 @@ _A_NAME_IN_TEXT = re.compile(r"""(?<![\w-])([\w-]{1,64})(?:\\*["']\s*:\s*|=)""")
 _ITS_VALUE = re.compile(r"""\\*"(?:[^"\\]|\\.)*"?|'[^']*'?|[^&\s,{}\[]+""")
 # In {"type": "password", "value": ...}, one field says what the other holds.
 LABELS = ("type", "name", "key", "field", "path", "attribute", "Type", "Name", "Key")
-_LABELLED = ("value", "values", "Value")
+_LABELLED = frozenset({"value", "values", "Value"})
 _AN_ID = re.compile(r".*(Id|[_-]id)|(u|uu|gu)?id|ID")
 
 
@@ -82,23 +82,27 @@ def fields_named(data: dict[Any, Any], names: Names) -> list[Any]:
 
     A switch, as in ``{"password": true}``, holds no secret unless its very name is listed.
     """
-    fields = [
-        field for field, value in data.items() if is_among(field, names) and (type(value) is not bool or field in names)
-    ]
-    if not data.keys().isdisjoint(_LABELLED):
-        labels = (data.get(field) for field in LABELS)
-        if any(isinstance(label, str) and is_among(label, names) for label in labels):
-            fields += [field for field in _LABELLED if field in data]
+    is_meant = matcher_of(names)
+    fields = []
+    for field in filter(is_meant, data):
+        if type(data[field]) is not bool or field in names:
+            fields.append(field)
+    if not _LABELLED.isdisjoint(data):
+        for field in data.keys() & LABELS:
+            if isinstance(data[field], str) and is_meant(data[field]):
+                return fields + [field for field in data if field in _LABELLED]
     return fields
 
 
-def texts_in(data: Any) -> Iterator[str]:
-    """Yield every value in JSON data, at any depth, as text."""
-    if isinstance(data, (dict, list, tuple)):
-        for value in parts_of(data):
-            yield from texts_in(value)
-    elif data is not None and (text := str(data)):
-        yield text
+def texts_in(data: Any) -> list[str]:
+    """Return every value in JSON data, at any depth, as text."""
+    texts = []
+    for value in parts_of(data) if isinstance(data, CONTAINERS) else [data]:
+        if isinstance(value, CONTAINERS):
+            texts += texts_in(value)
+        elif value is not None and (text := str(value)):
+            texts.append(text)
+    return texts
 
 
 def _may_be_a_secret(value: Any) -> bool:
@@ -133,11 +137,19 @@ def _spellings_of(value: str) -> set[str]:
     return found | {value, quote(raw), quote(raw, safe=""), quote_plus(raw)}
 
 
+def _lasting_part(value: str) -> str:
+    """Return a part of a value that is the same in all its spellings. It is empty if no such part is long enough."""
+    found = _A_LASTING_PART.search(value)
+    return found[0] if found else ""
+
+
 class _Finder:
     """Finds known secrets in a text, however JSON, Python, HTML or a URL has spelt them."""
 
     def __init__(self, values: tuple[str, ...]) -> None:
         self.values = values
+        self._is_few = len(values) < _MANY
+        self._lasting_parts = list(map(_lasting_part, values)) if self._is_few else []
 
     @functools.cached_property
     def spellings(self) -> set[str]:
@@ -152,9 +164,11 @@ class _Finder:
 
     def found_in(self, text: str) -> set[str]:
         """Return the secrets that occur in the text. A chunk has thousands, so the cost must not grow with them."""
-        if len(self.values) < _MANY:
-            spellings = self.spellings if _AN_ESCAPE.search(text) else self.values  # Spellings are slow to make.
-            return {secret for secret in spellings if secret in text}
+        if self._is_few:
+            for part in self._lasting_parts:  # Spellings are slow to make, and most texts have no trace of a secret.
+                if part in text:
+                    return set(filter(text.__contains__, self.spellings))
+            return set()
         lengths = self._lengths_by_prefix
         candidates = (
             text[start : start + length]
@@ -252,7 +266,8 @@ class Mask:
 
         :param text: Any text.
         """
-        for secret in sorted(self._finder.found_in(text), key=len, reverse=True):
+        found = self._finder.found_in(text)
+        for secret in sorted(found, key=len, reverse=True) if found else ():
             pattern = re.escape(secret) if len(secret) >= _SHORT else rf"(?<!\w){re.escape(secret)}(?!\w)"
             text = self._stand_in(secret).join(re.split(pattern, text))
         if self.in_urls and "?" in text:

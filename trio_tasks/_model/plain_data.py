@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+
+#: The types that hold other values.
+CONTAINERS = (dict, list, tuple)
 
 
 def parts_of(data: Any) -> Iterable[Any]:
@@ -36,17 +39,19 @@ def without_nulls(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def objects_in(data: Any) -> Iterator[dict[Any, Any]]:
-    """Yield every object at any depth, beginning with the outermost."""
-    if isinstance(data, dict):
-        yield data
+def objects_in(data: Any) -> list[dict[Any, Any]]:
+    """Return every object at any depth, beginning with the outermost."""
+    objects = [data] if isinstance(data, dict) else []
     for part in parts_of(data):
-        if not isinstance(part, str):  # Most are, and a call for each is slow.
-            yield from objects_in(part)
+        if isinstance(part, CONTAINERS):
+            objects += objects_in(part)
+    return objects
 
 
 def map_values(change: Callable[[Any], Any], data: Any) -> Any:
     """Return a copy in which each value that is no object or array has been changed."""
+    if isinstance(data, str):  # Most values are, and to ask whether one is a Mapping is slow.
+        return change(data)
     if isinstance(data, Mapping):
         return {name: map_values(change, value) for name, value in data.items()}
     if isinstance(data, (list, tuple)):

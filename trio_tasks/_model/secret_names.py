@@ -50,9 +50,19 @@ _ABOUT_A_SECRET = re.compile(
 )
 
 
-@functools.lru_cache(maxsize=4096)
 def is_among(name: object, names: Names) -> bool:
-    return str(name).lower() in names or any(rule(str(name)) for rule in names if callable(rule))
+    return matcher_of(names)(name)
+
+
+@functools.lru_cache(maxsize=64)
+def matcher_of(names: Names) -> Callable[[object], bool]:
+    """Return `is_among` for these names. It remembers its answers, since it is asked of every field of every item."""
+
+    @functools.lru_cache(maxsize=1024)
+    def is_meant(name: object) -> bool:
+        return str(name).lower() in names or any(rule(str(name)) for rule in names if callable(rule))
+
+    return is_meant
 
 
 @functools.lru_cache(maxsize=1024)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import quote, unquote
 
 from .errors import ConfigError
-from .plain_data import map_values
+from .plain_data import map_values, without_nulls
 from .settings import fits_a_header
 
 #: It returns None for a name that has no value.
@@ -219,35 +219,54 @@ def _required_text(placeholder: Placeholder, value: Any) -> str:
     return _as_text(value)
 
 
-def fill_json(template: Any, values: Values | Mapping[str, Any], wanted: Callable[[list[str]], bool] = bool) -> Any:
-    """Return the JSON, or None if nothing is left of it. ``wanted`` can leave out a string, given its placeholders.
-
-    In a mapping, None is a value.
-    """
-    filled = _fill_json(template, values, wanted)
-    return None if filled is _NOTHING else filled
+def fill_json(template: Any, values: Values | Mapping[str, Any]) -> Any:
+    """Fill a template that is used once. See `JsonTemplate.fill`."""
+    return JsonTemplate(template).fill(values)
 
 
-def _fill_json(template: Any, values: Values | Mapping[str, Any], wanted: Callable[[list[str]], bool]) -> Any:
-    if isinstance(template, str):
-        value, named = _fill_string(parse(template), values), names(template)
-        return value if value is not _NOTHING and (not named or wanted(named)) else _NOTHING
-    if not isinstance(template, Mapping | list):
-        return template
-    parts = dict(template if isinstance(template, Mapping) else enumerate(template))
-    filled = {place: _fill_json(part, values, wanted) for place, part in parts.items()}
-    kept = {place: value for place, value in filled.items() if value is not _NOTHING}
-    if len(kept) < len(parts) and not any(names(parts[place]) for place in kept):
-        return _NOTHING
-    return kept if isinstance(template, Mapping) else list(kept.values())
+class JsonTemplate:
+    """JSON whose strings are templates, parsed once so that it can be filled for many rows."""
+
+    def __init__(self, template: Any) -> None:
+        self._template = template
+        self._names = names(template)
+        self._text = parse(template) if isinstance(template, str) else None
+        self._is_an_object = isinstance(template, Mapping)
+        #: The parts of an object or an array, by their names or their indexes.
+        self._parts: dict[Any, JsonTemplate] | None = None
+        if isinstance(template, Mapping | list):
+            parts = template.items() if isinstance(template, Mapping) else enumerate(template)
+            self._parts = {place: JsonTemplate(part) for place, part in parts}
+
+    def fill(self, values: Values | Mapping[str, Any], wanted: Callable[[list[str]], bool] = bool) -> Any:
+        """Return the JSON, or None if nothing is left of it. ``wanted`` can leave out a string, given its placeholders.
+
+        In a mapping, None is a value.
+        """
+        if callable(values):
+            values = without_nulls({name: values(name) for name in self._names})
+        filled = self._fill(values, wanted)
+        return None if filled is _NOTHING else filled
+
+    def _fill(self, values: Mapping[str, Any], wanted: Callable[[list[str]], bool]) -> Any:
+        if self._text:
+            value = _fill_string(self._text, values)
+            return value if value is not _NOTHING and (not self._names or wanted(self._names)) else _NOTHING
+        if self._parts is None:
+            return self._template
+        kept = {}
+        for place, part in self._parts.items():
+            if (value := part._fill(values, wanted)) is not _NOTHING:
+                kept[place] = value
+        if len(kept) < len(self._parts) and not any(self._parts[place]._names for place in kept):
+            return _NOTHING
+        return kept if self._is_an_object else list(kept.values())
 
 
-def _fill_string(template: Template, values: Values | Mapping[str, Any]) -> Any:
-    if not isinstance(values, Mapping):
-        values = {one.name: value for one in template.placeholders if (value := values(one.name)) is not None}
+def _fill_string(template: Template, values: Mapping[str, Any]) -> Any:
+    if len(template.parts) == len(template.placeholders) == 1:
+        return values.get(template.placeholders[0].name, _NOTHING)
     given = [values[one.name] for one in template.placeholders if one.name in values]
-    if len(template.parts) == len(given) == 1:
-        return given[0]
     if len(given) == len(template.placeholders):
         return _fill_text(template.parts, values.get, _in_text)
     # A name can do without one of its words. "{first}.{last}@corp" would be someone else's address.

@@ -63,8 +63,10 @@ class Ending:
 
     def masked(self, mask: Mask) -> Ending:
         """Return a copy that is fit to be stored in a ticket."""
-        mask = mask.knowing([self.status, self.value]).for_storing()
-        status, value = mask.but(refers=True).data([self.status, self.value])
+        said = [self.status] if self.value is self.status else [self.status, self.value]  # They are often one.
+        mask = mask.knowing(said).for_storing()
+        masked = mask.but(refers=True).data(said)
+        status, value = masked[0], masked[-1]
         if self.warnings or self.failure:
             mask = mask.hearing(self.status)
         in_the_link = _content_of(self.link or "").decode(errors="replace")

@@ -24,7 +24,7 @@ from .._model import secret_names, templates
 from .._model.errors import UndeclaredSecret
 from .._model.idempotency import KEY
 from .._model.masking import LABELS, Mask, fields_named, texts_in
-from .._model.plain_data import parts_of
+from .._model.plain_data import CONTAINERS, parts_of
 from .._model.secret_names import Names, is_among
 
 SECRETS_NOT_COMPARED = "this item was done in an earlier run, and a change to its secrets would not be noticed or sent"
@@ -131,7 +131,7 @@ def _guesses(data: Any, secret: Names, guessed: Names) -> Iterator[tuple[str, st
         if name in guessed_fields and without(value, secret) == value:
             label = next(one for one in map(str, [name, *map(data.get, LABELS)]) if is_among(one, guessed))
             yield from ((text, label) for text in texts_in(value) if text not in ("True", "False"))
-        elif not isinstance(value, str):
+        elif isinstance(value, CONTAINERS):
             yield from _guesses(value, secret, guessed)
 
 
@@ -141,14 +141,16 @@ def without(data: Any, names: Names, values: Collection[str] | None = None) -> A
     With ``values``, leave out only a field that holds one of them, and not another that has the same name.
     """
     if isinstance(data, dict):
-        named = [
-            name
-            for name in fields_named(data, names)
-            if values is None or not set(texts_in(data[name])).isdisjoint(values)
-        ]
-        rest = {name: without(value, names, values) for name, value in data.items() if name not in named}
-        return {name: value for name, value in rest.items() if value or not data[name]}
-    if isinstance(data, list | tuple):
+        named = fields_named(data, names)
+        if values is not None:
+            named = [name for name in named if not set(texts_in(data[name])).isdisjoint(values)]
+        kept = {}
+        for name, value in data.items():
+            rest = without(value, names, values) if isinstance(value, CONTAINERS) else value
+            if name not in named and (rest or not value):
+                kept[name] = rest
+        return kept
+    if isinstance(data, CONTAINERS):
         return [rest for value in data if (rest := without(value, names, values)) or not value]
     return data
 

@@ -42,6 +42,7 @@ class OperationSecrets:
         self.secret_fields = names.in_items | self._in_credentials
         #: The fields that are hidden by their names alone.
         self.hidden = names.hidden | self._in_credentials
+        self._hidden_in_items = names.in_items | names.guessed_in_items
         listed = operation.secrets | operation.not_secret
         guessed = operation.maybe_secret | self._fields_in_headers("guess")
         #: Whether each name that the operation speaks of is secret. That is None if it only makes the name a guess.
@@ -96,15 +97,19 @@ class OperationSecrets:
         if columns:
             found.others += texts_under(columns, self.hidden)
         if hidden := found.own:
-            texts = texts_in(without(self.open_fields(given, fields), names.guessed_in_items))
-            found.public = tuple(text for text in texts if any(secret in text for secret in hidden))
+            texts = texts_in(self._without(given, fields, self._hidden_in_items))
+            found.public = tuple(dict.fromkeys(text for secret in hidden for text in texts if secret in text))
         return found
 
     def open_fields(self, given: Any, fields: Any) -> Any:
         """Return an item's JSON without its secrets."""
+        return self._without(given, fields, self.names.in_items)
+
+    def _without(self, given: Any, fields: Any, names: Names) -> Any:
+        """Leave out the fields with these names, and those that go into a credential."""
         if self._in_credentials:
             fields = without(fields, self._in_credentials, self._in_headers("secret", given, fields))
-        return without(fields, self.names.in_items)
+        return without(fields, names)
 
     def open_settings(self, settings: Any, secrets: Iterable[str], public: tuple[str, ...] = ()) -> Any:
         """Return what is sent beside an item without its secret fields, and without these values anywhere."""

@@ -7,14 +7,14 @@ is closed, so that no request can be given another's reply.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
-from typing import Any, Self, TypeVar
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Self, TypeVar
 
 import httpx
 import trio
 
 from .reply import ReplyReader, start_reading
-from .request import RequestEncoder
+from .request import Headers, HttpRequest, RequestEncoder
 from .stream import Stream
 
 T = TypeVar("T")
@@ -36,57 +36,47 @@ async def _timed(seconds: float, error: type[httpx.TimeoutException], work: Awai
     raise error(f"no progress for {seconds:g} s")
 
 
-@contextlib.asynccontextmanager
-async def parts_of(body: httpx.SyncByteStream | httpx.AsyncByteStream) -> AsyncIterator[AsyncIterator[bytes]]:
-    """Read a body, and perhaps not to its end. Most of httpx's are generators, which must not be left half read."""
-    assert isinstance(body, httpx.AsyncByteStream)
-    parts = aiter(body)
-    try:
-        yield parts
-    finally:
-        if isinstance(parts, AsyncGenerator):
-            await parts.aclose()
-
-
 class Exchange(httpx.AsyncByteStream):
     """One request and its reply. It is also the stream of the reply's body.
 
-    Closing it hands the connection to ``release``, if that can be used again. If `start` or `fetch` raises or is
-    cancelled, the caller must close the connection.
+    Closing it hands the connection to ``release``, if that can be used again. If `start` raises or is cancelled, the
+    caller must close the connection.
     """
 
-    def __init__(
-        self, stream: Stream, method: str, extensions: Mapping[str, Any], release: Callable[[Stream], None]
-    ) -> None:
-        self._stream, self._socket, self._method, self._release = stream, stream.socket, method, release
-        timeouts = extensions.get("timeout", {})
+    # These are known once `start` has returned.
+    status: int
+    headers: Headers
+    is_decoded = False
+
+    def __init__(self, stream: Stream, request: HttpRequest, release: Callable[[Stream], None]) -> None:
+        self._stream = stream
+        self._socket = stream.socket
+        self._request = request
+        self._release = release
+        timeouts = request.extensions.get("timeout", {})
         self._read_timeout: float | None = timeouts.get("read")
         self._write_timeout: float | None = timeouts.get("write")
         self._reply: ReplyReader | None = None
         self._is_closed = False
 
-    async def fetch(self, request: bytes, on_status: Callable[[int], None], most_bytes: int) -> ReplyReader:
-        """Send a small request that is encoded already, read the reply to its end or past a size, and close."""
-        await self._send_first(request)
-        reply = await self._read_head(self._read_timeout)
-        on_status(reply.status)
-        while not reply.is_complete and len(reply.body) <= most_bytes:
-            reply.feed(await self._receive(self._read_timeout))
-        await self.aclose()
-        return reply
-
-    async def start(self, request: httpx.Request) -> httpx.Response:
+    async def start(self) -> Self:
         """Send the request, and read the reply's head."""
-        await trio.lowlevel.checkpoint_if_cancelled()
-        encoder = RequestEncoder(request)
-        if encoder.content is not None and len(encoder.content) < _SMALL_BODY:
-            await self._send_first(encoder.encode(encoder.content) + encoder.end())
+        encoder = RequestEncoder(self._request)
+        body = self._request.body
+        if isinstance(body, bytes) and len(body) < _SMALL_BODY:
+            await self._send_first(encoder.encode(body) + encoder.end())
         else:
             await self._send_first(encoder.encode(b""))
-            await self._upload(request, encoder)
+            await self._upload(httpx.ByteStream(body) if isinstance(body, bytes) else body, encoder)
         reply = await self._read_head(self._read_timeout)
-        extensions = {"http_version": reply.version, "reason_phrase": reply.reason}
-        return httpx.Response(reply.status, headers=reply.headers, stream=self, extensions=extensions)
+        self.status = reply.status
+        self.headers = reply.headers
+        return self
+
+    def as_httpx_response(self) -> httpx.Response:
+        assert self._reply is not None
+        extensions = {"http_version": self._reply.version, "reason_phrase": self._reply.reason}
+        return httpx.Response(self.status, headers=self.headers, stream=self, extensions=extensions)
 
     def _send(self, data: bytes) -> Awaitable[None]:
         return within(self._write_timeout, httpx.WriteTimeout, self._stream.send(data))
@@ -99,17 +89,21 @@ class Exchange(httpx.AsyncByteStream):
                 await self._receive(self._read_timeout)  # This raises if the server refused our certificate.
             raise NothingSent("the server hung up")
 
-    async def _upload(self, request: httpx.Request, encoder: RequestEncoder) -> None:
+    async def _upload(self, body: httpx.AsyncByteStream, encoder: RequestEncoder) -> None:
         """Send a large or streamed body, and stop if the server refuses it before it has all been read."""
         sending = trio.Lock()
 
         async def send_body() -> None:
-            async with parts_of(request.stream) as parts:
+            parts = aiter(body)
+            try:
                 async for part in parts:
                     async with sending:
                         await self._send(encoder.encode(part))
                     if not self._socket.is_sending:
                         return
+            finally:
+                if isinstance(parts, AsyncGenerator):  # One must not be left half read.
+                    await parts.aclose()
             async with sending:
                 await self._send(encoder.end())
 
@@ -132,7 +126,7 @@ class Exchange(httpx.AsyncByteStream):
 
     async def _read_head(self, seconds: float | None) -> ReplyReader:
         if self._reply is None:
-            self._reply = start_reading(self._method, await self._receive(seconds))
+            self._reply = start_reading(self._request.method, await self._receive(seconds))
         while not self._reply.status:
             self._reply.feed(await self._receive(seconds))
         return self._reply
@@ -144,13 +138,17 @@ class Exchange(httpx.AsyncByteStream):
         return self
 
     async def __anext__(self) -> bytes:
+        if data := await self.read():
+            return data
+        raise StopAsyncIteration
+
+    async def read(self) -> bytes:
+        """Return the next part of the reply's body, which is empty at the end."""
         if self._is_closed:
             raise httpx.StreamClosed  # The connection may be carrying someone else's reply by now.
         reply = self._reply
         assert reply is not None
-        while not reply.body:
-            if reply.is_complete:
-                raise StopAsyncIteration
+        while not (reply.body or reply.is_complete):
             reply.feed(await self._receive(self._read_timeout))
         data = bytes(reply.body)
         reply.body.clear()

@@ -10,16 +10,15 @@ import math
 import ssl
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias
 
 import httpx
 import trio
 
 from .connection import Exchange, NothingSent, within
+from .request import HttpRequest, Origin
 from .stream import Stream
 
-T = TypeVar("T")
 # Many servers hang up after 5 idle seconds, and a request that crosses such a close is lost.
 _IDLE_SECONDS = 4.0
 #: A request extension: the seconds that a connection may have been idle and still carry this request.
@@ -27,9 +26,8 @@ MAX_IDLE = "trio_tasks.max_idle"
 #: Some servers hang up after one idle second. A submission that crossed such a close could never be accounted for.
 MAX_IDLE_TO_SUBMIT = 0.5
 
-# The scheme, host and port, and the name for TLS if the request gives one.
-_Origin: TypeAlias = tuple[str, bytes, int | None, str | None]
-_Extensions: TypeAlias = Mapping[str, Any]
+# The origin, and the name for TLS if the request gives one.
+_Server: TypeAlias = tuple[Origin, str | None]
 
 
 class Transport(httpx.AsyncBaseTransport):
@@ -44,27 +42,32 @@ class Transport(httpx.AsyncBaseTransport):
     def __init__(self, verify: ssl.SSLContext | bool = True) -> None:
         self._verify = verify
         # Each with the time since when it has been idle.
-        self._idle: defaultdict[_Origin, deque[tuple[float, Stream]]] = defaultdict(deque)
+        self._idle: defaultdict[_Server, deque[tuple[float, Stream]]] = defaultdict(deque)
         self._open: weakref.WeakSet[Stream] = weakref.WeakSet()
         self._last_sweep = -math.inf
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        url, extensions = request.url, request.extensions
-        origin = url.scheme, url.raw_host, url.port, extensions.get("sni_hostname")
-        return await self._exchange(origin, request.method, extensions, Exchange.start, request)
+        await trio.lowlevel.checkpoint_if_cancelled()
+        url, stream = request.url, request.stream
+        assert isinstance(stream, httpx.AsyncByteStream)
+        body = request.read() if isinstance(stream, httpx.ByteStream) else stream
+        ours = HttpRequest(
+            request.method, Origin.of(url), url.raw_path, tuple(request.headers.raw), body, request.extensions
+        )
+        return (await self._send(ours)).as_httpx_response()
 
-    async def _exchange(
-        self, origin: _Origin, method: str, extensions: _Extensions, talk: Callable[..., Awaitable[T]], *arguments: Any
-    ) -> T:
-        """``talk`` is a method of `Exchange`, which gets the further arguments. `_http.direct` calls this too."""
+    async def _send(self, request: HttpRequest) -> Exchange:
+        """Send a request, and read the head of its reply. `_http.backends` calls this too."""
+        extensions = request.extensions
+        server = request.origin, extensions.get("sni_hostname")
 
         def release(stream: Stream) -> None:
-            self._idle[origin].append((trio.current_time(), stream))
+            self._idle[server].append((trio.current_time(), stream))
 
-        while stream := self._take_idle(origin, extensions.get(MAX_IDLE, _IDLE_SECONDS)):
+        while stream := self._take_idle(server, extensions.get(MAX_IDLE, _IDLE_SECONDS)):
             try:
-                if await stream.is_quiet():  # Otherwise the server has hung up, or said something unasked.
-                    return await talk(Exchange(stream, method, extensions, release), *arguments)
+                if stream.is_quiet():  # Otherwise the server has hung up, or said something unasked.
+                    return await Exchange(stream, request, release).start()
             except NothingSent:
                 pass
             except BaseException:
@@ -76,22 +79,23 @@ class Transport(httpx.AsyncBaseTransport):
         trace = extensions.get("trace")
         if trace:
             await trace("connection.connect_tcp.started", {})
-        stream = await self._connect(origin, extensions.get("timeout", {}).get("connect"))
+        stream = await self._connect(server, extensions.get("timeout", {}).get("connect"))
         try:
             if trace:
-                await trace("http11.send_request_headers.started", {"request": arguments[0]})
-            return await talk(Exchange(stream, method, extensions, release), *arguments)
+                await trace("http11.send_request_headers.started", {"request": request})
+            await trio.lowlevel.checkpoint_if_cancelled()
+            return await Exchange(stream, request, release).start()
         except BaseException:
             stream.socket.close()
             raise
 
-    def _take_idle(self, origin: _Origin, max_idle: float) -> Stream | None:
+    def _take_idle(self, server: _Server, max_idle: float) -> Stream | None:
         """Take the connection that was used last, unless it has been idle for too long."""
         now = trio.current_time()
         if self._last_sweep < now - _IDLE_SECONDS:
             self._last_sweep = now
             self._close_idle_before(now - _IDLE_SECONDS)
-        if idle := self._idle.get(origin):
+        if idle := self._idle.get(server):
             since, stream = idle[-1]
             if since >= now - max_idle:
                 idle.pop()
@@ -99,14 +103,14 @@ class Transport(httpx.AsyncBaseTransport):
         return None
 
     def _close_idle_before(self, cutoff: float) -> None:
-        for origin, idle in list(self._idle.items()):
+        for server, idle in list(self._idle.items()):
             while idle and idle[0][0] < cutoff:
                 idle.popleft()[1].socket.close()
             if not idle:
-                del self._idle[origin]
+                del self._idle[server]
 
-    async def _connect(self, origin: _Origin, seconds: float | None) -> Stream:
-        scheme, host, port, server_name = origin
+    async def _connect(self, server: _Server, seconds: float | None) -> Stream:
+        (scheme, host, port, _), server_name = server
         if scheme == "https":
             tls, port = self._tls, port or 443
         elif scheme == "http":

@@ -8,9 +8,12 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import httpx
 
+Headers: TypeAlias = Sequence[tuple[bytes, bytes]]
 _NAME = rb"[\w!#$%&'*+.^`|~-]++"
 _REQUEST_LINE = re.compile(rb"%b [!-~]++ HTTP/1\.1" % _NAME)
 _HEADER_NAME = re.compile(_NAME)
@@ -18,20 +21,49 @@ _HEADER_VALUE = re.compile(rb"[^\0\r\n]*+")
 _FRAMING = (b"content-length", b"transfer-encoding")
 
 
+class Origin(NamedTuple):
+    """A server, as a URL names it."""
+
+    scheme: str
+    host: bytes
+    #: None for the scheme's own.
+    port: int | None
+    #: The host and the port, as the Host header has them.
+    netloc: bytes
+
+    @classmethod
+    def of(cls, url: httpx.URL) -> Self:
+        return cls(url.scheme, url.raw_host, url.port, url.netloc)
+
+    def url_of(self, target: bytes) -> str:
+        return f"{self.scheme}://{self.netloc.decode()}{target.decode()}"
+
+
+class HttpRequest(NamedTuple):
+    """A request, with every header that it is to have."""
+
+    method: str
+    origin: Origin
+    #: The path and the query.
+    target: bytes
+    headers: tuple[tuple[bytes, bytes], ...]
+    body: bytes | httpx.AsyncByteStream
+    #: As httpx has them: the timeouts, a function to trace with, and so on.
+    extensions: Mapping[str, Any]
+
+
 class RequestEncoder:
     """Encodes one request. It raises ``httpx.LocalProtocolError`` at once for any fault that it can already see."""
 
-    def __init__(self, request: httpx.Request) -> None:
-        line = b"%b %b HTTP/1.1" % (request.method.encode(), request.url.raw_path)
+    def __init__(self, request: HttpRequest) -> None:
+        line = b"%b %b HTTP/1.1" % (request.method.encode(), request.target)
         if not _REQUEST_LINE.fullmatch(line):
             raise httpx.LocalProtocolError("the request has a method or path that HTTP does not allow")
-        headers, self._length = encode_headers(tuple(request.headers.raw))
+        headers, self._length = _encode_headers(request.headers)
         self._unsent = b"%b\r\n%b\r\n" % (line, headers)
         self._count = 0
-        #: The body, if it is in memory.
-        self.content = request.read() if isinstance(request.stream, httpx.ByteStream) else None
-        if self.content is not None and self._length not in (None, len(self.content)):
-            raise httpx.LocalProtocolError(f"the request's body has {len(self.content)} bytes, not {self._length}")
+        if isinstance(request.body, bytes) and self._length not in (None, len(request.body)):
+            raise httpx.LocalProtocolError(f"the request's body has {len(request.body)} bytes, not {self._length}")
 
     def encode(self, part: bytes) -> bytes:
         """Take the next part of the body, and return the bytes that may be sent now. The first call adds the head."""
@@ -57,8 +89,8 @@ class RequestEncoder:
         return self._unsent
 
 
-@functools.lru_cache(maxsize=32)  # Most requests repeat the headers of a recent one.
-def encode_headers(headers: tuple[tuple[bytes, bytes], ...]) -> tuple[bytes, int | None]:
+@functools.lru_cache(maxsize=128)  # Most requests repeat the headers of a recent one.
+def _encode_headers(headers: tuple[tuple[bytes, bytes], ...]) -> tuple[bytes, int | None]:
     """Return the headers' lines, and the length that they declare."""
     for name, value in headers:
         if not (_HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):

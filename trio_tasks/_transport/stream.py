@@ -14,7 +14,7 @@ from typing import Any, Self
 import httpx
 import trio
 
-READ_SIZE = 64 * 1024
+READ_SIZE = 64 * 1024  # More than a TLS record holds, so a read leaves nothing behind that is decrypted.
 
 # OpenSSL's names for the alerts with which a server refuses a client's certificate, or the lack of one.
 _CERTIFICATE_ALERTS = (
@@ -59,8 +59,6 @@ class _Socket(trio.abc.Stream):
         self.bytes_sent = 0
         #: Once this is false, whatever is written is dropped.
         self.is_sending = True
-        #: While this is false, a read raises `trio.WouldBlock` and leaves the socket alone.
-        self.is_receiving = True
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
         while data and self.is_sending:
@@ -85,16 +83,14 @@ class _Socket(trio.abc.Stream):
             self._waiting_to_send.cancel()
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
-        if not self.is_receiving:
-            raise trio.WouldBlock
         while True:
             try:
-                await trio.lowlevel.wait_readable(self._socket)
                 return self._socket.recv(max_bytes or READ_SIZE)
             except BlockingIOError:
-                continue
+                pass
             except OSError as error:
                 raise trio.BrokenResourceError from error
+            await trio.lowlevel.wait_readable(self._socket)
 
     def is_quiet(self) -> bool:
         try:
@@ -112,6 +108,17 @@ class _Socket(trio.abc.Stream):
         self.close()
 
 
+class _TlsContext:
+    """Stands for an `ssl.SSLContext`, to keep hold of the buffer that `trio.SSLStream` puts received bytes in."""
+
+    def __init__(self, context: ssl.SSLContext) -> None:
+        self._context = context
+
+    def wrap_bio(self, incoming: ssl.MemoryBIO, *arguments: Any, **options: Any) -> ssl.SSLObject:
+        self.incoming = incoming
+        return self._context.wrap_bio(incoming, *arguments, **options)
+
+
 class Stream:
     """One task may send while another receives. Errors are httpx's."""
 
@@ -119,6 +126,8 @@ class Stream:
         self.socket = _Socket(tcp)
         self._stream: trio.abc.Stream = self.socket
         self._awaits_acceptance = False
+        # TLS records that have left the socket, and have not been read.
+        self._undecrypted: ssl.MemoryBIO | None = None
 
     @classmethod
     async def open(cls, host: str, port: int, tls: ssl.SSLContext | None, server_name: str) -> Self:
@@ -134,14 +143,16 @@ class Stream:
             raise httpx.ConnectError(str(cause)) from error
 
     async def _start_tls(self, context: ssl.SSLContext, server_name: str) -> None:
+        watched: Any = _TlsContext(context)
         try:
             # Web servers seldom end TLS properly. HTTP's own framing shows if a reply was cut off.
-            secure = trio.SSLStream(self.socket, context, server_hostname=server_name, https_compatible=True)
+            secure = trio.SSLStream(self.socket, watched, server_hostname=server_name, https_compatible=True)
             await secure.do_handshake()
         except BaseException:
             self.socket.close()
             raise
         self._stream = secure
+        self._undecrypted = watched.incoming
         self._awaits_acceptance = is_judged_late(secure)
 
     async def send(self, data: bytes) -> None:
@@ -153,6 +164,8 @@ class Stream:
 
     async def receive(self) -> bytes:
         """Return the next bytes, which are empty at the end. A cancellation loses nothing."""
+        if self._stream is self.socket:  # `trio.SSLStream` has a checkpoint of its own.
+            await trio.lowlevel.checkpoint()
         try:
             data = await self._stream.receive_some(READ_SIZE)
         except (trio.BrokenResourceError, trio.ClosedResourceError) as error:
@@ -162,16 +175,6 @@ class Stream:
         self._awaits_acceptance = False
         return bytes(data)
 
-    async def is_quiet(self) -> bool:
+    def is_quiet(self) -> bool:
         """Whether there is nothing to read, not even the end. If there is, the stream can only be closed."""
-        if self._stream is self.socket:
-            return self.socket.is_quiet()
-        # `trio.SSLStream` may hold records that have already left the socket, and only a read can tell.
-        self.socket.is_receiving = False
-        try:
-            await self._stream.receive_some(1)
-        except (trio.WouldBlock, trio.BrokenResourceError, trio.ClosedResourceError) as error:
-            return isinstance(error, trio.WouldBlock) and self.socket.is_quiet()
-        finally:
-            self.socket.is_receiving = True
-        return False
+        return not (self._undecrypted and self._undecrypted.pending) and self.socket.is_quiet()

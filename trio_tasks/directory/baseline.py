@@ -30,7 +30,7 @@ _NOTES = {
 }
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)  # Slots are slow to pickle.
 class Known:
     """What the journal has of a row that has succeeded."""
 

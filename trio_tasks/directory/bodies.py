@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from .._model import templates
 from ..runner.profile.expressions import evaluated
 from .baseline import Baseline
 from .places import Place
@@ -36,7 +35,7 @@ class UpdateBody:
         self._spoilt = [one.columns for one in self._joint_places if self._would_spoil(one)]
         #: The placeholders that are filled in.
         self._placeholders: set[str] = set()
-        body = templates.fill_json(update.body, self._values | self._variants(sent), self._is_wanted)
+        body = row.layout.update_body.fill(self._values | self._variants(sent), self._is_wanted)
         self.json = merged(record.data, body) if update.onto_record else body
 
     def carries(self, cell: str) -> bool:
@@ -50,7 +49,7 @@ class UpdateBody:
     def side_effects(self) -> list[Difference]:
         """Return the fields that change because of its cells, such as a display name."""
         found = [one for name, one in self._following.items() if self.carries(name)]
-        texts = {text for _, text in templates.strings(self._row.layout.update.body)}
+        texts = self._row.layout.update_texts
         for place in self._joint_places:
             if self._record.data is not None and place.template in texts and self._is_wanted(place.columns):
                 found += filter(None, [self._record.joint_difference(place, self._values)])

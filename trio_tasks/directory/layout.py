@@ -34,6 +34,8 @@ class PersonLayout:
         self.in_file = mapper.columns_found
         self.lookup = profile.asked.lookup or _NO_LOOKUP
         self.update = profile.update or _NO_UPDATE
+        self.update_body = templates.JsonTemplate(self.update.body)
+        self.update_texts = {text for _, text in templates.strings(self.update.body)}
         numbers = self.update.identifies
         if numbers is None:
             numbers = tuple(name for name in profile.columns if fold(name) in _NUMBERS)

@@ -25,8 +25,8 @@ class EarlierDigests:
     def restated(self, item: RowItem, parts: Parts) -> dict[str, str]:
         """Take a cell as it is now for what the service has, if an earlier release kept no digest of all of it."""
         row_then = PersonRow(self._then, item)
-        then = dict(row_then.first_parts().digests)
-        now = PersonRow(self._now, item).first_parts().digests
+        then = dict(row_then.first_parts.digests)
+        now = PersonRow(self._now, item).first_parts.digests
         if parts.is_amended and REQUEST not in parts.digests:  # Release 0.2.0 kept none of a cell with a secret in it.
             names = (now.keys() & item.columns.keys()) - parts.digests.keys()
             then |= dict.fromkeys(filter(row_then.holds_a_secret, names), "")

@@ -30,7 +30,7 @@ _TABLES = """
 _PAGE = 50
 
 
-@attrs.define(kw_only=True)
+@attrs.define(kw_only=True, slots=False)  # Slots are slow to pickle.
 class Person:
     """What a run knows of a row's person, what it is to do, and what the report says once that is done."""
 

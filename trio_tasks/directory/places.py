@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -22,7 +23,7 @@ class Entry:
     constants: Mapping[str, Any]
     is_the_only_one: bool
 
-    @property
+    @functools.cached_property
     def _labels(self) -> dict[str, str]:
         return {name: label.casefold() for name, label in self.constants.items() if isinstance(label, str)}
 
@@ -32,6 +33,8 @@ class Entry:
     def index_in(self, entries: list[Any], values: list[Any], rank: Rank) -> int | None:
         labels = self._labels
         labelled = [index for index, entry in enumerate(entries) if self.has_label(entry)]
+        if labels and len(labelled) == 1:
+            return labelled[0]
         bare = [  # These have no label, but are the primary one.
             index
             for index, entry in enumerate(entries)
@@ -61,11 +64,11 @@ class Place:
     steps: tuple[str | Entry, ...]
     template: str
 
-    @property
+    @functools.cached_property
     def columns(self) -> list[str]:
         return templates.names(self.template)
 
-    @property
+    @functools.cached_property
     def is_one_cell(self) -> bool:
         return len(templates.parse(self.template).parts) == 1
 

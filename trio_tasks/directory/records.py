@@ -115,7 +115,9 @@ class PersonRecord:
     def contradicts(self, column: str) -> bool:
         """Whether a reply has another value than was sent. It may leave out any field, and may have been masked."""
         value = self.cell(column)
-        return value is not None and HIDDEN not in str(value) and bool(self.differences(column, is_edited=False))
+        if value is None or value == self._row.item.columns[column] or HIDDEN in str(value):
+            return False
+        return bool(self.differences(column, is_edited=False))
 
     def _is_equal(self, column: str, ours: Any, theirs: Any, *, is_edited: bool) -> bool:
         """An edit is taken at its word, unless the record or the profile says that it changes nothing."""

@@ -23,6 +23,7 @@ REQUEST = "(request)"
 SUSPENDED_UNDER = "(suspended under)"
 #: In place of a digest: for a link that has been removed, and for an empty cell that is known to be so.
 EMPTY = ""
+_encode = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
 def folded(name: object) -> str:
@@ -51,7 +52,7 @@ class PersonRow:
         self.item = item
 
     def digest_of(self, value: Any) -> str:
-        text = json.dumps([self.item.identity, value], sort_keys=True)
+        text = _encode([self.item.identity, value])
         return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
 
     @functools.cached_property
@@ -60,10 +61,16 @@ class PersonRow:
         return {name: self.layout.mask.data(value) for name, value in self.item.columns.items() if not is_secret(name)}
 
     @functools.cached_property
+    def _filled(self) -> list[str]:
+        """The filled cells that an update may send."""
+        unsent = {*self.item.defaulted, *self.layout.profile.links, self.layout.key, "row_id"}
+        is_secret = self.layout.profile.secrecy.is_secret
+        return [name for name in self.item.columns if not (name in unsent or is_secret(name))]
+
+    @functools.cached_property
     def digests(self) -> dict[str, str]:
         """The digest of each filled cell. A cell of JSON that holds a secret is known by the rest of it."""
-        unsent = {*self.item.defaulted, *self.layout.profile.links, self.layout.key, "row_id"}
-        return {name: self.digest_of(value) for name, value in self._public.items() if name not in unsent}
+        return {name: self.digest_of(self._public[name]) for name in self._filled}
 
     @functools.cached_property
     def request_digest(self) -> str:
@@ -96,7 +103,7 @@ class PersonRow:
     @property
     def empty_switches(self) -> dict[str, str]:
         """To fill such a cell is to edit it. To add the column to the file is not."""
-        return dict.fromkeys(self.layout.in_file.intersection(self.layout.switches) - self.digests.keys(), EMPTY)
+        return dict.fromkeys(self.layout.in_file.intersection(self.layout.switches).difference(self._filled), EMPTY)
 
     @functools.cached_property
     def references(self) -> list[Reference]:
@@ -118,7 +125,8 @@ class PersonRow:
         part = f"{column}: {identity}" if profile.columns[column].type == "list" else column
         return Reference(column, name, identity, part, self.digest_of(identity))
 
+    @functools.cached_property
     def first_parts(self) -> Parts:
-        """Return what the journal stores when the person is created."""
+        """What the journal stores when the person is created."""
         digests = self.empty_switches | self.suspended_under | self.digests | {REQUEST: self.request_digest}
         return Parts(digests=digests, owed={one.part: "" for one in self.references})

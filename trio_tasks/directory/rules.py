@@ -58,6 +58,8 @@ class DirectoryRules(RowRules):
         self._updating: Updating | None = None
         #: What the journal has of the rows that were left open, by place, until their outcomes are known.
         self._open_parts: dict[int, Parts | None] = {}
+        #: The rows that are being sent, by place. Their digests are needed again with their outcomes.
+        self._in_flight: dict[int, PersonRow] = {}
         #: Whether a dry run and a report say what is done about each row.
         self.has_plan = wishes.update or wishes.links
         self.has_lasting_warnings = profile.has_rules
@@ -96,9 +98,10 @@ class DirectoryRules(RowRules):
         if preview and self._wishes.update:
             require_declared(preview.guesses, _IN_AN_UPDATE)
         kind = failures.kind_of(outcome)
+        row = self._in_flight.pop(item.place, None) or PersonRow(self._layout, item)
         if isinstance(outcome, Succeeded) or kind is failures.EDITED:
-            parts = preview.parts if preview else self._open_parts.get(item.place, self._first_parts(item))
-            updating.enter_known(item, self._known(item, outcome, parts))
+            parts = preview.parts if preview else self._open_parts.get(item.place, row.first_parts)
+            updating.enter_known(row, self._known(item, outcome, parts))
             return True
         if isinstance(outcome, Failed):
             # A refusal that this run has met says nothing of who is there, unless it is "it exists".
@@ -118,7 +121,8 @@ class DirectoryRules(RowRules):
         return False
 
     def _first_parts(self, item: RowItem) -> Parts:
-        return PersonRow(self._layout, item).first_parts()
+        row = self._in_flight[item.place] = PersonRow(self._layout, item)
+        return row.first_parts
 
     def _known(self, item: RowItem, outcome: Outcome[RowItem, Any], parts: Parts | None) -> Known:
         """Describe a row whose person is at the service, though perhaps not as the row now is."""

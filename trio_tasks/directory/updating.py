@@ -51,9 +51,9 @@ class Updating:
         if self.looks_first or row.references or row.numbers:
             self._queue(item, Person(may_be_ours=may_be_ours, stage="lookup" if self.looks_first else "decision"))
 
-    def enter_known(self, item: RowItem, known: Known) -> None:
+    def enter_known(self, row: PersonRow, known: Known) -> None:
         """Take a row whose person the journal has, and give it the outcome that it has so far."""
-        row = PersonRow(self._layout, item)
+        item = row.item
         baseline = baseline_of(row, known)
         person = Person(known=known, id=known.id, action="create" if known.is_new else "unchanged")
         self.people.claim_numbers(row, is_known=True)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from .. import AlreadyExists, Failed, Mask, Preview
+from .. import AlreadyExists, Body, Failed, Mask, Preview
 from .._secrets.legacy import IN_JSON, SAYS_WHO_CALLS, looked_secret
 from ..files.headers import HEADER_SEARCH, find_header
 from ..files.rows import Expected, FileError, Row
@@ -72,6 +72,12 @@ class EarlierReleases:
         self._incomparable: set[int] = set()
         # Up to 0.3.0, what only looked secret was secret, unless the profile said otherwise. It may say so only by now.
         self._names_with_guesses = run.operation.secrets | {looked_secret}
+        # They finished a row's JSON in the operation's ``body``, and their digests cover both forms of it.
+        run.mapper.finishes_json = False
+        if run.mapper.listings and not (run.operation.body or run.operation.chunks):
+            run.operation = attrs.evolve(
+                run.operation, body=lambda row: Body(json=run.mapper.finished(row._to_json_()))
+            )
 
     async def keep_readings(self) -> None:
         """Go on reading a row as an earlier release did, if the service has it in that form."""

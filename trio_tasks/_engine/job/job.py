@@ -22,7 +22,7 @@ from ..._lifecycle.decisions import Find, LookUp, Send
 from ..._lifecycle.states import Accepted, Finished, State, Unsent
 from ..._limits import tuning
 from ..._limits.retries import Tries, gives_up_before_submitting
-from ..._limits.splits import JobReport, Origin
+from ..._limits.splits import JobOrigin, JobReport
 from ..._model.body import Body
 from ..._model.errors import Busy, Error, GaveUp, StandIn, recast, reworded
 from ..._model.events import AroundJob, Retrying
@@ -40,7 +40,7 @@ from ..requests import CallContext, Requests
 from .grace import Grace
 
 T = TypeVar("T")
-FIRST = Origin()
+FIRST = JobOrigin()
 
 
 @attrs.frozen
@@ -64,7 +64,7 @@ class Job:
     tries: Tries
 
     def __init__(
-        self, items: list[Item], batch: BatchContext, origin: Origin = FIRST, *, expects_more: bool = False
+        self, items: list[Item], batch: BatchContext, origin: JobOrigin = FIRST, *, expects_more: bool = False
     ) -> None:
         #: Those that have no outcome yet.
         self.items = items

@@ -42,7 +42,8 @@ class LastPoll(ExpiringLinks):
         """Bring up to date an ending that a ticket has kept. Its links may have expired, or its description changed."""
         if self._ticket.ending:
             self._read_afresh()
-            await self.refresh()
+            if self.can_poll:
+                await self.refresh()
 
     def _read_afresh(self) -> None:
         """Let today's description say where the result is."""

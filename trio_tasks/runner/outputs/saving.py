@@ -17,7 +17,7 @@ import attrs
 from ... import CannotWrite, ConfigError, Error, FinishedJob, NotJson, Operation, Succeeded
 from ..._files import draft_name, os_errors_as, sha256_of_file, written_whole
 from ..._model.plain_data import json_bytes
-from ..._threads import off_thread
+from ..._threads import reading
 from .. import failures
 from ..inputs.one_job import OneJob
 from ..item import RowItem
@@ -125,7 +125,7 @@ class FileOutput(Output, abc.ABC):
         claimed = []
 
         async def claim(path: Path, draft: Path) -> None:
-            claimed.append(await off_thread(lambda: SavedResult.at(path, draft)))
+            claimed.append(await reading([draft], lambda: SavedResult.at(path, draft)))
             await self._claim(run, job.item, claimed[-1])
 
         if run.profile.result_fields:

@@ -19,7 +19,7 @@ from ..._model.plain_data import parts_of, sha256_of, storable
 from ...files.headers import kind_of, names_of
 from ...files.rows import Expected, Formatted, Row, fold
 from ..item import RowItem
-from . import uploads, values
+from . import template, uploads, values
 from .code import CONVERTER, as_item
 from .columns import Destination, Matcher, Targets
 from .expressions import evaluated
@@ -78,7 +78,13 @@ class Mapper:
 
         #: The template of a request. A profile that has a body has no constants.
         self._fields = values.as_json(profile.constants if profile.body is None else profile.body)
-        self._fields_without_key = _without_key(self._fields) if profile.key_fields else self._fields
+        self._template = _field_by_field(self._fields)
+        self._template_without_key = _field_by_field(_without_key(self._fields) if profile.key_fields else self._fields)
+        self._tables = [name for name, part in (profile.body or {}).items() if isinstance(part, dict)]
+        #: The arrays of the body that list some of its tables.
+        self.listings = template.listings_of(self._tables, profile.body or {})
+        #: Whether `json_of` gives the `finished` JSON. Earlier releases knew a row by what it was before that.
+        self.finishes_json = bool(self.listings)
         self._names_row_id = "row_id" in profile.named
         self._has_row_id = profile.body is not None or profile.has_rules or self._names_row_id
         self._unsent = {*profile.unsent_columns, *["row_id"] * self._has_row_id}
@@ -280,7 +286,14 @@ class Mapper:
     def json_of(self, item: RowItem) -> Any:
         """Return the JSON that is sent for a row. A file's content is read only now."""
         body = self.body_of(item.columns, reads_files=True) if self._in_base64 else item.body
+        body = self.finished(body) if self.finishes_json else body
         return CONVERTER.unstructure(as_item(body, self._takes)) if self._takes else body
+
+    def finished(self, body: dict[str, Any]) -> dict[str, Any]:
+        """Take the names of the tables that were left out from an array that lists them, as SCIM's ``schemas`` does."""
+        absent = [name for name in self._tables if name not in body]
+        listings = [field for field in self.listings if absent and field in body]
+        return body | {field: [name for name in body[field] if name not in absent] for field in listings}
 
     def body_of(self, columns: dict[str, Any], key: str = "", *, reads_files: bool = False) -> dict[str, Any]:
         """With no idempotency ``key``, what holds nothing else is left out. That is how a journal knows the row.
@@ -291,10 +304,9 @@ class Mapper:
         for name in filter(columns.__contains__, self._in_base64):
             content = uploads.as_base64(self._folder / columns[name]) if reads_files else columns[name]
             known = known | {f"{name}:base64": content}
-        # Field by field, since a table with nothing in its placeholders is left out, constants and all.
         body: dict[str, Any] = {}
-        for name, one in (self._fields if key else self._fields_without_key).items():
-            body |= templates.fill_json({name: one}, known) or {}
+        for field in self._template if key else self._template_without_key:
+            body |= field.fill(known) or {}
         if self._profile.body is None:
             for name, value in columns.items():
                 if name not in self._unsent:
@@ -330,7 +342,12 @@ def _split_copies(renames: Sequence[tuple[str, str]]) -> tuple[list[tuple[str, s
     return split, copies
 
 
-def _without_key(template: Any) -> Any:
+def _field_by_field(fields: dict[str, Any]) -> list[templates.JsonTemplate]:
+    """As one template, a body with nothing in its placeholders would be left out, constants and all."""
+    return [templates.JsonTemplate({name: field}) for name, field in fields.items()]
+
+
+def _without_key(fields: Any) -> Any:
     """Leave out the strings whose one placeholder is the idempotency key, and what holds nothing but those."""
 
     def is_only_key(part: Any) -> bool:
@@ -338,11 +355,9 @@ def _without_key(template: Any) -> Any:
             return bool(part) and all(map(is_only_key, parts_of(part)))
         return set(templates.names(part)) == {idempotency.KEY}
 
-    if isinstance(template, dict):
-        return {name: _without_key(part) for name, part in template.items() if not is_only_key(part)}
-    return (
-        [_without_key(part) for part in template if not is_only_key(part)] if isinstance(template, list) else template
-    )
+    if isinstance(fields, dict):
+        return {name: _without_key(part) for name, part in fields.items() if not is_only_key(part)}
+    return [_without_key(part) for part in fields if not is_only_key(part)] if isinstance(fields, list) else fields
 
 
 def _put(body: dict[str, Any], path: tuple[str, ...], value: Any) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from ... import Body, ConfigError, Operation
+from ... import ConfigError, Operation
 from ..._model import templates
 from ..item import RowItem
 from . import template, uploads
@@ -51,8 +51,8 @@ def operation_of(profile: Profile, folder: Path, *, of_rows: bool = True) -> Ope
             raise ConfigError("warnings_fail is about the entries of a chunk, and this service has none")
         matching = attrs.evolve(chunks.matching, warnings_fail=True)
         operation = attrs.evolve(operation, chunks=attrs.evolve(chunks, matching=matching))
-    if of_rows and not operation.body:
-        operation = _finishing_the_json(profile, operation)
+    if of_rows and profile.key_fields and not operation.body:
+        operation = attrs.evolve(operation, idempotency_field=_json_with_key)
     return profile.secrecy.declared_in(operation)
 
 
@@ -89,18 +89,8 @@ def _operation_of_request(profile: Profile, takes: Any, folder: Path) -> Operati
     )
 
 
-def _finishing_the_json(profile: Profile, operation: Operation[Any, Any]) -> Operation[Any, Any]:
-    """These steps come last, so that journals know a row by its body as the template gives it."""
-    body = profile.body or {}
-
-    def with_key(row: RowItem, key: str) -> Any:
-        return template.without_absent_tables(body, row.mapper.body_of(row.columns, key, reads_files=True))
-
-    if template.names_its_tables(body) and not operation.chunks:
-        operation = attrs.evolve(
-            operation, body=lambda row: Body(json=template.without_absent_tables(body, row._to_json_()))
-        )
-    return attrs.evolve(operation, idempotency_field=with_key) if profile.key_fields else operation
+def _json_with_key(row: RowItem, key: str) -> Any:
+    return row.mapper.finished(row.mapper.body_of(row.columns, key, reads_files=True))
 
 
 def with_columns_in_order(operation: Operation[Any, Any], profile: Profile, mapper: Mapper) -> Operation[Any, Any]:

@@ -44,17 +44,7 @@ def field_of(template: Any, column: str) -> str:
     return next((".".join(path) for path, text in strings(template) if text == f"{{{column}}}"), column)
 
 
-def names_its_tables(template: Mapping[str, Any]) -> bool:
-    """Whether an array lists some of the body's own tables, as SCIM's ``schemas`` does."""
-    tables = [name for name, part in template.items() if isinstance(part, Mapping)]
-    return any(name in tables for part in template.values() if isinstance(part, list) for name in part)
-
-
-def without_absent_tables(template: Mapping[str, Any], body: dict[str, Any]) -> dict[str, Any]:
-    """Take out of such an array the names of the tables that were left out."""
-    absent = [name for name, part in template.items() if isinstance(part, Mapping) and name not in body]
-    return body | {
-        field: [name for name in body[field] if name not in absent]
-        for field, part in template.items()
-        if isinstance(part, list) and field in body and not names(part)
-    }
+def listings_of(tables: list[str], template: Mapping[str, Any]) -> list[str]:
+    """Return the arrays of constants that name some of these tables."""
+    arrays = {field: part for field, part in template.items() if isinstance(part, list) and not names(part)}
+    return [field for field, part in arrays.items() if any(name in tables for name in part)]
