@@ -136,9 +136,9 @@ def rerun(bench):
     return import_users(bench, "users.csv")
 
 
-def import_staff(bench, staff, *options):
+def import_staff(bench, staff, *options, below="/scim"):
     bench.write_sheet("staff.csv", staff)
-    return bench.run("import", "staff.csv", "--profile", "scim", *options, below="/scim")
+    return bench.run("import", "staff.csv", "--profile", "scim", *options, below=below)
 
 
 def scim_create(bench):
@@ -156,17 +156,21 @@ def plan(bench):
     return import_staff(bench, staff, "--update", "--adopt", "--dry-run")
 
 
-def update_with_links(bench):
+def update_with_links(bench, below="/scim"):
     """Everyone gets a new title and joins a group, and all but the first get a manager."""
     staff = bench.staff()
-    import_staff(bench, staff)
+    import_staff(bench, staff, below=below)
     for index, row in enumerate(staff):
         row["Job title"] = bench.word()
         row["Groups"] = bench.draw.choice(GROUPS)
         row["Manager"] = staff[(index - 1) // 8]["Login"] if index else ""
-    usage = import_staff(bench, staff, "--update", "--links", "--report", "report.csv")
+    usage = import_staff(bench, staff, "--update", "--links", "--report", "report.csv", below=below)
     bench.check_report()
     return usage
+
+
+def links_with_echoed_groups(bench):
+    return update_with_links(bench, "/echoing-scim")
 
 
 def save_small_files(bench):
@@ -219,11 +223,12 @@ CASES = {
     scim_create: 2000,
     plan: 2000,
     update_with_links: 1000,
+    links_with_echoed_groups: 1000,
     save_small_files: 1000,
     export_to_file: 100_000,
     export_to_folder: 100_000,
-    export_to_stdout: 100_000,
-    prompts: 2000,
+    export_to_stdout: 14_000,
+    prompts: 5000,
 }
 
 

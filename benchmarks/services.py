@@ -17,14 +17,14 @@ class Services:
 
     def __init__(self):
         self.serials = itertools.count(1)
-        self.scim = Scim()
+        self.directories = {"scim": Scim(), "echoing-scim": Scim(echoes_groups=True)}
         self.prompts = {}
 
     def answer(self, request):
         path, _, query = request.target.partition("?")
         match path.split("/")[1:]:
-            case ["scim", *parts]:
-                return self.scim.answer(request, parts, dict(parse_qsl(query)))
+            case [name, *parts] if name in self.directories:
+                return self.directories[name].answer(request, parts, dict(parse_qsl(query)))
             case ["conversions", *parts]:
                 return self.conversion(parts)
             case ["exports", rows, *parts]:
@@ -120,9 +120,12 @@ def sales(seed):
 class Scim:
     """As much of SCIM 2.0 as an import, an update and links need."""
 
-    def __init__(self):
+    def __init__(self, *, echoes_groups=False):
+        """Some services answer each change to a group with all its members, even if they are asked not to."""
+        self.echoes_groups = echoes_groups
         self.users = {}
         self.groups = {str(uuid.uuid4()): name for name in GROUPS}
+        self.members = {group_id: [] for group_id in self.groups}
         self.by_name = {}
 
     def answer(self, request, parts, query):
@@ -140,6 +143,13 @@ class Scim:
             case "PATCH", "Groups", group_id:
                 [member] = json.loads(request.body)["Operations"][0]["value"]
                 self.users[member["value"]].setdefault("groups", []).append({"value": group_id, "type": "direct"})
+                self.members[group_id].append(member | {"display": self.users[member["value"]]["displayName"]})
+                if self.echoes_groups:
+                    return "200 OK", {
+                        "id": group_id,
+                        "displayName": self.groups[group_id],
+                        "members": self.members[group_id],
+                    }
                 return "204 No Content", b""
         return NOT_FOUND
 

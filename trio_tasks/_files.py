@@ -26,8 +26,11 @@ def os_errors_as(kind: type[Error], failure: str) -> Iterator[None]:
 
 
 def sha256_of_file(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    digest = hashlib.sha256()
+    with path.open("rb", buffering=0) as file:
+        while piece := file.read(64 * 1024):  # `hashlib.file_digest` clears 256 KiB for even the smallest file.
+            digest.update(piece)
+    return digest.hexdigest()
 
 
 def draft_name(path: Path) -> str:
@@ -37,11 +40,11 @@ def draft_name(path: Path) -> str:
 
 def path_from(folder: Path, path: Path) -> str:
     """Return the way from a folder to a file, however either was typed. On Windows there may be none."""
-    absolute = path.parent.resolve() / path.name
+    absolute = os.path.join(os.path.realpath(path.parent), path.name)
     try:
-        return os.path.relpath(absolute, folder.resolve())
+        return os.path.relpath(absolute, os.path.realpath(folder))
     except ValueError:  # They are on different drives.
-        return str(absolute)
+        return absolute
 
 
 def behind_link(path: Path) -> Path:
@@ -58,8 +61,8 @@ def draft_of(path: Path, *, is_private: bool = False) -> Iterator[tuple[Path, IO
     _drafts_in_use.add(draft)
     try:
         draft.unlink(missing_ok=True)
-        draft.touch(0o600 if is_private or real.is_file() else 0o666, exist_ok=False)
-        with draft.open("w+b") as file:
+        mode = 0o600 if is_private or real.is_file() else 0o666
+        with open(draft, "x+b", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield draft, file
     finally:
         _drafts_in_use.remove(draft)

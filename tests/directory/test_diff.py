@@ -30,7 +30,7 @@ def decide(journal, row, record, options="", *, id="u1", in_doubt=(), may_be_our
     items = [mapper.map(Row(2, JO | (cells or {}))) for cells in (journal, row, record)]
     layout = PersonLayout(PROFILE, mapper, Mask())
     then, now = (PersonRow(layout, item) for item in items[:2])
-    parts = Parts(digests=then.first_parts().digests, in_doubt=dict.fromkeys(in_doubt, "x"), is_amended=True)
+    parts = Parts(digests=then.first_parts.digests, in_doubt=dict.fromkeys(in_doubt, "x"), is_amended=True)
     known = None if journal is NOBODY else Known(parts=parts, result={}, id="u1", is_same=False)
     baseline = baseline_of(now, known, may_be_ours=may_be_ours)
     data = None if record is NOBODY else items[2].body | {"id": id}

@@ -12,6 +12,7 @@ import attrs
 import jmespath
 from jmespath import functions
 from jmespath.exceptions import JMESPathError
+from jmespath.visitor import TreeInterpreter
 
 from .errors import ConfigError, ProtocolError
 from .plain_data import as_object
@@ -41,7 +42,8 @@ class _Functions(functions.Functions):
         return number / by if type(number) in (int, float) and by else None
 
 
-_OPTIONS = jmespath.Options(custom_functions=_Functions())
+# jmespath's own ``search`` makes an interpreter each time, and leaves it to the cycle collector.
+_INTERPRETER = TreeInterpreter(jmespath.Options(custom_functions=_Functions()))
 
 
 def walk(names: list[str], data: Any) -> Any:
@@ -55,7 +57,7 @@ def _compile(expression: str) -> Callable[[Any], Any]:
     expression = _A_HEADER.sub(lambda found: found[0].lower(), expression)  # A reply has its names in lower case.
     if _PLAIN_PATH.fullmatch(expression):  # Most are, and the interpreter costs ten times as much.
         return functools.partial(walk, expression.split("."))
-    return functools.partial(jmespath.compile(expression).search, options=_OPTIONS)
+    return functools.partial(_INTERPRETER.visit, jmespath.compile(expression).parsed)
 
 
 def search(expression: str | None, data: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 
 #: The types that hold other values.
 CONTAINERS = (dict, list, tuple)
+_encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def parts_of(data: Any) -> Iterable[Any]:
@@ -69,4 +70,4 @@ def sha256_of(text: str) -> str:
 
 
 def json_bytes(data: Any) -> bytes:
-    return json.dumps(data, ensure_ascii=False).encode(errors="backslashreplace")
+    return _encode(data).encode(errors="backslashreplace")

@@ -123,7 +123,7 @@ async def _checked(options: Options, progress: Progress | None = None) -> AsyncI
 
     own_files = [*options.own_files, *filter(None, [options.report, options.rejects])]
     keeps_cells = bool(options.rejects or (options.report and options.report.suffix.lower() == ".xlsx"))
-    for_the_run = attrs.evolve(options, own_files=own_files, keeps_cells=keeps_cells)
+    for_the_run = attrs.evolve(options, own_files=own_files, keeps_cells=keeps_cells, has_report=bool(options.report))
     async with connect(options.service, progress) as client, contextlib.AsyncExitStack() as stack:
         run = Run(
             options.input, options.service.profile, options.make_output(), options.make_rules(), client, for_the_run

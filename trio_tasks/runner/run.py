@@ -70,6 +70,8 @@ class RunOptions:
     limit: int | None = None
     #: Whether the command only says what the journal knows.
     is_status: bool = False
+    #: Whether a report is to be written, which has each row's result.
+    has_report: bool = False
     #: Whether each row's cells are kept as they were read, to be written out again.
     keeps_cells: bool = False
     #: Other files that the command reads or writes. None is an input, and no result may replace one.

@@ -212,14 +212,14 @@ async def test_a_chunk_is_encoded_once_however_often_it_is_turned_away(autojump_
     assert (type(outcome), encoded) == (Succeeded, [1])
 
 
-async def test_a_file_is_digested_in_another_thread(tmp_path, journal, monkeypatch):
+@pytest.mark.parametrize(("size", "is_large"), [(1000, False), (100_000, True)])
+async def test_only_a_large_file_is_digested_in_another_thread(tmp_path, journal, monkeypatch, size, is_large):
     digest, threads = identity._digest_of_source, []
     monkeypatch.setattr(identity, "_digest_of_source", lambda one: threads.append(threading.get_ident()) or digest(one))
-    (path := tmp_path / "a.bin").write_bytes(b"x")
+    (path := tmp_path / "a.bin").write_bytes(b"x" * size)
     operation = Operation("POST", "/jobs", body=lambda file: Body(content=file))
     assert type(await outcome_of(Recorder(), path, operation, dialect=Immediate(), journal=journal)) is Succeeded
-    assert len(threads) == 1
-    assert threads != [threading.get_ident()]
+    assert [thread != threading.get_ident() for thread in threads] == [is_large]
 
 
 async def test_a_start_with_a_key_that_the_operation_does_not_have_is_not_sent(autojump_clock):

@@ -200,11 +200,11 @@ class Intake:
             for unfinished in job.join(item):
                 self._packer.add(unfinished)
             if len(positions) == len(ticket.keys):  # No more can come, so what it has read need not be kept.
-                del self._resumed[name]
+                self._resumed.pop(name)[0].expect_no_more()
         else:
             self._resumed[name] = self._jobs.start([item], expects_more=True), {position}
             if len(self._resumed) > _RESUMED_CHUNKS:
-                del self._resumed[next(iter(self._resumed))]
+                self._resumed.pop(next(iter(self._resumed)))[0].expect_no_more()
 
 
 @attrs.define

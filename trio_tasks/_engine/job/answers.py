@@ -13,8 +13,9 @@ from ..._limits.turns import COSTLY, Feedback, Turn
 from ..._model.errors import Error, TooLarge, reworded
 from ..._model.events import Submitted
 from ..._model.reply import Reply
-from ..._model.ticket import Ticket
+from ..._model.ticket import Ending, Ticket
 from ...dialects import Done, Poll, Rejected
+from ...dialects._steps import NO_LINK
 from .job import Job
 
 _MAY_BE_A_LIMITER = '; if that is a rate limiter\'s, declare it with busy = "code == `503`"'
@@ -98,7 +99,9 @@ def _record_job(job: Job, reply: Reply) -> None:
         is_as_it_came = isinstance(step, Done) and isinstance(step.value, Reply) and not endpoint.dialect.result
         if is_as_it_came and not (chunks or endpoint.operation.retrieve):
             endpoint.convert(ending.value)  # If it does not convert, it may be anyone's 200.
-        ticket = Ticket(name, "", ending=ending.masked(job.mask()), keys=keys, unmasked_ending=ending)
+        # A journal stores no ticket for an amendment, whose reply may be a whole group, and so slow to mask.
+        kept = Ending(link=NO_LINK) if job.items[0].amends else ending.masked(job.mask())
+        ticket = Ticket(name, "", ending=kept, keys=keys, unmasked_ending=ending)
         endpoint.lengths.note(0.0)
     for position, item in enumerate(job.items):
         job.ledger.advance(item, events.JobStarted(ticket, position if chunks else None, now))

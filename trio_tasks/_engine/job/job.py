@@ -77,7 +77,7 @@ class Job:
         self.label: str | None = None
         # The items of a resumed chunk may lie anywhere in the input, so what its job learns is kept for the late ones.
         self.is_resumed_chunk = expects_more
-        self._told: list[Callable[[Item], events.Event]] = []
+        self._told: list[Callable[[Item], events.Event]] | None = [] if expects_more else None
         #: Whether its idempotency key is the caller's, which another process may be sending too.
         self.has_own_key = False
         #: Whether it is known by its locator, and not from the reply to its submission.
@@ -151,7 +151,7 @@ class Job:
         self.tell_each(lambda _: event)
 
     def tell_each(self, event_for: Callable[[Item], events.Event]) -> None:
-        if self.is_resumed_chunk:
+        if self._told is not None:
             self._told.append(event_for)
         mask = last_event = None
         for item in self.items:
@@ -201,12 +201,16 @@ class Job:
         """Bring a late item of a resumed chunk up to date. Return it, in a list, if it needs another job."""
         if self.members and not self._is_over:
             self.members.append(item)
-        for event_for in self._told:
+        for event_for in self._told or ():
             if item.outcome is None:
                 self.advance(item, event_for(item))
         if item.outcome is None:
             self.items.append(item)
         return self.close(self._reason) if self._is_over else []
+
+    def expect_no_more(self) -> None:
+        """Drop what was kept for late items. It holds the whole result, and refers back to this job."""
+        self._told = None
 
     def close(self, reason: Error | None) -> list[Item]:
         """End the job. ``reason`` says what cut it short, if anything did. Return the items that need another job."""

@@ -137,7 +137,7 @@ class FileOutput(Output, abc.ABC):
 
     def _with_its_folder(self, path: Path) -> Path:
         with os_errors_as(CannotWrite, f"cannot write {path}"):
-            if self.adds_suffix:
+            if self.adds_suffix and not path.parent.is_dir():
                 path.parent.mkdir(parents=True, exist_ok=True)
         return path
 

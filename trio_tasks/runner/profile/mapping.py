@@ -26,7 +26,8 @@ from .expressions import evaluated
 from .handed_back import REASON, UNREADABLE, without_reason
 from .profile import Column, Profile
 
-_PADDING = re.compile(r"^[\s\u200b\ufeff]+|(?<![\s\u200b\ufeff])[\s\u200b\ufeff]+$")
+# Every kind of blank space, of which the last is U+3000, and two that have no width.
+_PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\ufeff"
 _HEADERS_SHOWN = 200
 _HERE = Path()
 
@@ -315,7 +316,7 @@ class Mapper:
 
 
 def without_padding(cell: Any) -> Any:
-    return _PADDING.sub("", cell) if isinstance(cell, str) else cell
+    return cell.strip(_PADDING) if isinstance(cell, str) else cell
 
 
 def _bare(cell: Any, column: Column, *, keeps: bool) -> Any:
