@@ -172,11 +172,6 @@ class _RequestTracker:
         self._token_status = 0  # Until the auth flow's latest request has been answered.
 
     async def send(self, auth: httpx.Auth | None) -> httpx.Response:
-        if not (auth or any(self._client.event_hooks.values())):  # Nothing runs but the transport.
-            await self._before(self._request)
-            response = await self._client.send(self._request, stream=True, auth=None, follow_redirects=False)
-            await self._after(response)
-            return response
         client = copy.copy(self._client)  # The same connections and cookies, without a change to the caller's hooks.
         client.event_hooks = {"request": [self._before], "response": [self._after]}
         response = await client.send(self._request, stream=True, auth=auth, follow_redirects=False)

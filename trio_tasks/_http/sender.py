@@ -149,18 +149,14 @@ class Sender:
             return await self._round_trip(hop, self._basic_header(auth))
         if not (type(auth) in _TOKENS and isinstance(auth, RenewedToken)):
             return await self._round_trip(hop, flow=auth)
-        if auth.needs_renewing(None):
-            await self._renew(auth, None)
-        token = auth.current()
+        token = auth.fresh(None) or await self._renew(auth, None)
         reply = await self._round_trip(hop, token.header)
         if not refuses_the_token(reply.status, reply.headers, reply.content):
             return reply
-        if auth.needs_renewing(token):
-            await self._renew(auth, token)
-        renewed = auth.current()
+        renewed = auth.fresh(token) or await self._renew(auth, token)
         return reply if renewed.header == token.header else await self._round_trip(hop, renewed.header)
 
-    async def _renew(self, auth: RenewedToken, refused: Token | None) -> None:
+    async def _renew(self, auth: RenewedToken, refused: Token | None) -> Token:
         request = None
         try:
             async with auth.renewing(refused) as fetch:
@@ -169,6 +165,7 @@ class Sender:
                         fetch.response = await self.client.send(request, auth=None, follow_redirects=False)
         except Exception as error:
             raise no_token(error, request) from None
+        return fetch.token
 
     def _make_basic_header(self, auth: httpx.BasicAuth) -> _Header:
         header = _signed_by(auth)

@@ -62,12 +62,13 @@ def no_token(error: Exception, request: httpx.Request | None = None, status: int
     return Unreachable(f"cannot get a token{source}: {type(error).__name__}: {first_line}")
 
 
-@attrs.define(repr=False)
 class TokenFetch:
-    """A request for a token that is to be made, if there is one, and a place for its response."""
+    """A request for a token that is to be made, if there is one, and places for what comes of it."""
 
     request: httpx.Request | None = None
     response: httpx.Response | None = None
+    #: The token to use. It is set as `RenewedToken.renewing` ends.
+    token: Token
 
 
 @attrs.define(eq=False, repr=False)
@@ -147,12 +148,13 @@ class RenewedToken(httpx.Auth):
             renewal = self._renewals[run] = _Renewal(self._newest and self._newest.for_this_run())
         return renewal
 
-    def needs_renewing(self, refused: Token | None) -> bool:
-        """Whether `renewing` must come before `current`.
+    def fresh(self, refused: Token | None) -> Token | None:
+        """Return the token, or None if it is due to be renewed.
 
         :param refused: The token that the service has just refused, if there is one.
         """
-        return _is_due(self._renewal().token, refused)
+        token = self._renewal().token
+        return None if _is_due(token, refused) else token
 
     @contextlib.asynccontextmanager
     async def renewing(self, refused: Token | None) -> AsyncIterator[TokenFetch]:
@@ -162,36 +164,34 @@ class RenewedToken(httpx.Auth):
         """
         renewal = self._renewal()
         token, failure = renewal.token, renewal.failure
+        fetch = TokenFetch()
         async with renewal.lock:
             # Those who waited for a renewal share what came of it, good or bad.
             is_unchanged = renewal.token is token and renewal.failure is failure and _is_due(token, refused)
             if is_unchanged and renewal.busy_until <= trio.current_time():
                 asked_at = trio.current_time()
-                fetch = TokenFetch(self._token_request())
+                fetch.request = self._token_request()
                 try:
                     yield fetch
                     await self._renew(renewal, fetch.response, asked_at)
                 finally:
                     renewal.put_off(token)
             else:
-                yield TokenFetch()
+                yield fetch
             is_usable = token and token is not refused and trio.current_time() < token.expires_at
             if renewal.token is token and not is_usable:
                 raise renewal.why_none()
-
-    def current(self) -> Token:
-        token = self._renewal().token
-        assert token
-        return token
+            assert renewal.token
+            fetch.token = renewal.token
 
     async def async_auth_flow(self, request: httpx.Request) -> AsyncGenerator[httpx.Request, httpx.Response]:
         refused = None
         for _ in range(2):
-            if self.needs_renewing(refused):
+            if not (token := self.fresh(refused)):
                 async with self.renewing(refused) as fetch:  # httpx closes this generator however the request ends.
                     if fetch.request:
                         fetch.response = yield fetch.request
-            token = self.current()
+                token = fetch.token
             if refused and refused.header == token.header:
                 return
             request.headers.update([token.header])

@@ -96,10 +96,11 @@ class KeyClaim:
             for waiter in self._queue[1:]:
                 waiter._wake()
         self.has_a_job = ticket is not None
-        if self._chunk is not None or (ticket and ticket.keys):
-            self._count_in(ticket.url if ticket else None)
+        self._count_in(ticket.url if ticket and ticket.keys else None)
 
     def _count_in(self, chunk: str | None) -> None:
+        if chunk == self._chunk:
+            return
         chunks = self._locks.chunks
         if self._chunk is not None:
             chunks[self._chunk] -= Counter([self.call])

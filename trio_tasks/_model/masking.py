@@ -13,7 +13,7 @@ from urllib.parse import quote, quote_plus
 from .errors import E, NeedsInput, ProtocolError, ServiceError, reworded
 from .plain_data import CONTAINERS, objects_in, parts_of, sha256_of
 from .response import Response
-from .secret_names import Names, is_among, looks_secret, looks_secret_in_a_reply, looks_secret_in_http, matcher_of
+from .secret_names import Names, answers_for, is_among, looks_secret, looks_secret_in_a_reply, looks_secret_in_http
 from .templates import map_strings
 
 HIDDEN = "***"
@@ -54,7 +54,7 @@ def printable(text: str) -> str:
 
     :param text: Any text.
     """
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
+    return text if text.isprintable() else _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def without_references(data: Any) -> Any:
@@ -82,15 +82,16 @@ def fields_named(data: dict[Any, Any], names: Names) -> list[Any]:
 
     A switch, as in ``{"password": true}``, holds no secret unless its very name is listed.
     """
-    is_meant = matcher_of(names)
+    is_meant = answers_for(names)
     fields = []
-    for field in filter(is_meant, data):
-        if type(data[field]) is not bool or field in names:
+    has_a_labelled_field = False
+    for field in data:
+        if is_meant[field] and (type(data[field]) is not bool or field in names):
             fields.append(field)
-    if not _LABELLED.isdisjoint(data):
-        for field in data.keys() & LABELS:
-            if isinstance(data[field], str) and is_meant(data[field]):
-                return fields + [field for field in data if field in _LABELLED]
+        has_a_labelled_field |= field in _LABELLED
+    for label in map(data.get, LABELS) if has_a_labelled_field else ():
+        if isinstance(label, str) and is_meant[label]:
+            return [*fields, *_LABELLED.intersection(data)]
     return fields
 
 
@@ -148,8 +149,7 @@ class _Finder:
 
     def __init__(self, values: tuple[str, ...]) -> None:
         self.values = values
-        self._is_few = len(values) < _MANY
-        self._lasting_parts = list(map(_lasting_part, values)) if self._is_few else []
+        self._lasting_parts: list[str] | None = None
 
     @functools.cached_property
     def spellings(self) -> set[str]:
@@ -164,7 +164,9 @@ class _Finder:
 
     def found_in(self, text: str) -> set[str]:
         """Return the secrets that occur in the text. A chunk has thousands, so the cost must not grow with them."""
-        if self._is_few:
+        if len(self.values) < _MANY:
+            if self._lasting_parts is None:  # Most masks are never asked.
+                self._lasting_parts = list(map(_lasting_part, self.values))
             for part in self._lasting_parts:  # Spellings are slow to make, and most texts have no trace of a secret.
                 if part in text:
                     return set(filter(text.__contains__, self.spellings))

@@ -43,7 +43,8 @@ def _parse(reply: Reply) -> Any:
         data = _decode(reply.content.decode().removeprefix("\ufeff")) if reply.content else None
     except (ValueError, RecursionError):
         return _NOT_JSON
-    return _NOT_JSON if len(reply.content) > 2 * DEEPEST and is_too_deep(data) else data
+    may_be_deep = reply.content.count(b"{") + reply.content.count(b"[") >= DEEPEST
+    return _NOT_JSON if may_be_deep and is_too_deep(data) else data
 
 
 @attrs.frozen(repr=False)

@@ -50,19 +50,25 @@ _ABOUT_A_SECRET = re.compile(
 )
 
 
+class _Answers(dict[object, bool]):
+    """Whether each name is among some `Names`. Every field of every item is asked about, so answers are remembered."""
+
+    def __init__(self, names: Names) -> None:
+        self._names = names
+
+    def __missing__(self, name: object) -> bool:
+        if len(self) >= 1024:
+            self.clear()
+        text = str(name)
+        self[name] = answer = text.lower() in self._names or any(rule(text) for rule in self._names if callable(rule))
+        return answer
+
+
+answers_for = functools.lru_cache(maxsize=64)(_Answers)
+
+
 def is_among(name: object, names: Names) -> bool:
-    return matcher_of(names)(name)
-
-
-@functools.lru_cache(maxsize=64)
-def matcher_of(names: Names) -> Callable[[object], bool]:
-    """Return `is_among` for these names. It remembers its answers, since it is asked of every field of every item."""
-
-    @functools.lru_cache(maxsize=1024)
-    def is_meant(name: object) -> bool:
-        return str(name).lower() in names or any(rule(str(name)) for rule in names if callable(rule))
-
-    return is_meant
+    return answers_for(names)[name]
 
 
 @functools.lru_cache(maxsize=1024)

@@ -46,6 +46,7 @@ _OUT_OF_SERVICE = re.compile(
     r"|\b(service|temporarily|currently) unavailable\b|\btry again (later|soon|in)\b",
     re.IGNORECASE,
 )
+_A_COUNT = re.compile(r"(\d{1,18})(\.0)?", re.ASCII)
 _A_RESULT = re.compile("(result|output|download|file|data|row|record|item)s?(ur[li]|link)?s?")
 
 
@@ -161,7 +162,7 @@ def _fields_in(holders: Iterable[Any]) -> Iterator[tuple[str, Hint]]:
 
 def as_count(value: Any) -> int | None:
     """Return the count that a service has given as a number or as text."""
-    found = re.fullmatch(r"(\d{1,18})(\.0)?", str(value), re.ASCII)
+    found = _A_COUNT.fullmatch(str(value))
     return int(found[1]) if found else None
 
 

@@ -92,7 +92,7 @@ def _write_beside_the_sheet(
     titles = [f"{name} (trio-tasks)" if fold(name) in map(fold, headers) else name for name in added]
 
     def line_of(item: RowItem, values: list[Any]) -> list[Any]:
-        cells = _shown_cells(run, item, headers, mask)
+        cells = mask.knowing(item.body).data(_shown_cells(run, item, headers))
         return [*(_typed(cells.get(header)) for header in headers), *(values[names.index(name)] for name in added)]
 
     write_table(path, [*headers, *titles], itertools.starmap(line_of, lines), [*headers, *titles])
@@ -105,14 +105,13 @@ def _is_hidden(run: Run, header: str) -> bool:
     return looks_secret or bool(target and target.column.secret)
 
 
-def _shown_cells(run: Run, item: RowItem, headers: list[str], mask: Mask) -> dict[str, Any]:
-    """Return a row's cells under these headers. In a row with a problem, a secret may have slipped into any."""
+def _shown_cells(run: Run, item: RowItem, headers: list[str]) -> dict[str, Any]:
+    """Return a row's cells under these headers, still to be masked. In a row with a problem, a secret may have slipped into any."""
     cells = run.table.cells_of(item)
     shown = {header: cells[header] for header in headers if header in cells}
     if item.problem and len(shown) < len(cells):
         shown = {header: cell for header, cell in shown.items() if cell == item.key}
-    masked: dict[str, Any] = mask.knowing(item.body).data(shown)
-    return masked
+    return shown
 
 
 def _typed(cell: Any) -> Any:
@@ -135,7 +134,7 @@ def _cells_by_every_name(run: Run, item: RowItem, headers: list[str], mask: Mask
     """Each is there under its column's name, and under its header, also as ``first_name``. Secrets are not."""
     profile = run.profile
     cells: dict[str, Any] = {}
-    for header, cell in _shown_cells(run, item, headers, mask).items():
+    for header, cell in _shown_cells(run, item, headers).items():
         spellings = [name for name in profile.columns_in_report if fold(name) == fold(header)]
         cells |= dict.fromkeys([header, *spellings], cell)
     for name, value in () if item.problem else item.columns.items():

@@ -95,10 +95,14 @@ class People:
         """Return the id itself for someone who is not in the file."""
         return self._table.select_value("SELECT key FROM people JOIN rows USING (place) WHERE id = ?", id) or id
 
-    def claim_numbers(self, row: PersonRow, *, is_known: bool) -> None:
-        """Give a row its identifying numbers, if it is the first that has them. One that has an account comes first."""
+    def claim_numbers(self, row: PersonRow, *, is_known: bool) -> bool:
+        """Give a row its identifying numbers, and return whether it got all. They go to the first row that has them.
+
+        A row that has an account comes first.
+        """
         claims = [(name, _stored(number), row.item.place) for name, number in row.numbers.items()]
-        self._db.executemany(f"INSERT OR {'REPLACE' if is_known else 'IGNORE'} INTO numbers VALUES (?, ?, ?)", claims)
+        query = f"INSERT OR {'REPLACE' if is_known else 'IGNORE'} INTO numbers VALUES (?, ?, ?)"
+        return self._db.executemany(query, claims).rowcount == len(claims)
 
     def holder_of(self, row: PersonRow, name: str, number: object) -> Any:
         """Return the key of another row that has claimed this number, or None."""

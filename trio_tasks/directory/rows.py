@@ -94,7 +94,7 @@ class PersonRow:
         headers = self.layout.switch_headers
         return {SUSPENDED_UNDER: json.dumps(headers if headers[1:] else [])} if self.disabling else {}
 
-    @property
+    @functools.cached_property
     def numbers(self) -> dict[str, Any]:
         """Its identifying cells, without placeholders such as 0 or "TBD", which many people may have."""
         cells = self.item.columns

@@ -47,8 +47,10 @@ class Updating:
     def enter_new(self, item: RowItem, *, may_be_ours: bool = False) -> None:
         """Take a row that has never succeeded."""
         row = PersonRow(self._layout, item)
-        self.people.claim_numbers(row, is_known=False)
-        if self.looks_first or row.references or row.numbers:
+        has_its_numbers = self.people.claim_numbers(row, is_known=False)
+        # Someone whom the journal knows may have them too.
+        may_share_numbers = row.numbers and (self._run.plan.has_journal or not has_its_numbers)
+        if self.looks_first or row.references or may_share_numbers:
             self._queue(item, Person(may_be_ours=may_be_ours, stage="lookup" if self.looks_first else "decision"))
 
     def enter_known(self, row: PersonRow, known: Known) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import unicodedata
 from collections.abc import Callable
@@ -69,6 +70,7 @@ class UnreadableCell:
     why: str
 
 
+@functools.lru_cache(maxsize=1024)
 def fold(name: str) -> str:
     """Reduce a header to what identifies it, so that ``E-Mail`` is ``email``."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold()) or name.strip()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Any
 
@@ -30,6 +31,11 @@ def cause_of(error: str, key: str | None, sent: Any) -> str:
         else:
             pattern = rf"(?<=[{_QUOTES}\[]){re.escape(value)}(?=[{_QUOTES}\]])"
         error = re.sub(pattern, _GAP, error, flags=re.IGNORECASE)
+    return _without_particulars(error)
+
+
+@functools.lru_cache(maxsize=16)  # Rows in a row often have the very same error.
+def _without_particulars(error: str) -> str:
     return _PARTICULARS.sub(_GAP, error)
 
 
@@ -39,4 +45,4 @@ def cause_in(item: RowItem, error: str) -> str:
 
 def cause_of_problem(problem: str) -> str:
     """The same for a row that cannot be sent. The cell that its problem quotes is in no body."""
-    return _PARTICULARS.sub(_GAP, _CELL.sub(f"'{_GAP}'", problem))
+    return _without_particulars(_CELL.sub(f"'{_GAP}'", problem))

@@ -24,6 +24,7 @@ from ..._lifecycle.states import FailedState, State, SucceededState, Unsent, has
 from ..._lifecycle.table import advance
 from ..._model import idempotency
 from ..._model.errors import ConfigError, InvalidItem, ProtocolError
+from ..._model.items import ColumnKey
 from ..._model.masking import restored, texts_in
 from ..._secrets.deciding import BESIDE_EACH_ITEM, SECRETS_NOT_COMPARED, WITH_NO_KEY, require_declared
 from ..endpoint import Endpoint
@@ -63,9 +64,9 @@ class Admission:
         history: History | None,
         *,
         is_lone: bool = False,
-        counts_keys: bool = False,
+        is_preview: bool = False,
     ) -> None:
-        """A call ``is_lone`` if it is for one item. One that ``counts_keys`` notes which items repeat a key."""
+        """A call ``is_lone`` if it is for one item. One that ``is_preview`` notes which items repeat a key."""
         self.rules = resuming.rules(endpoint)
         self.clock = Clock()
         self.history = history
@@ -74,9 +75,13 @@ class Admission:
         self._is_lone = is_lone
         self._tally = Tally(history.path if history else "")
         self._contents = Contents(endpoint) if history else None
+        # A preview only compares digests with records. One of a body is made all the same, to try reading its files.
+        has_nothing_to_compare = is_preview and history and history.oldest_rule is None
+        if has_nothing_to_compare and isinstance(resuming.key, ColumnKey) and not endpoint.operation.body:
+            self._contents = None
         # A function can change what it returns without any change to its code, so items are looked for by content too.
         self._checks_the_key = callable(resuming.key) and history is not None and history.oldest_rule is not None
-        self._counts_keys = counts_keys or self._checks_the_key or resuming.resend_unknown
+        self._counts_keys = is_preview or self._checks_the_key or resuming.resend_unknown
         self._earlier = None
         if history and (history.oldest_rule or RULE) < RULE:
             credentials = endpoint.sender.credentials.values()

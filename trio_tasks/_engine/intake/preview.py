@@ -91,7 +91,7 @@ async def open_previews(
     endpoint: Endpoint, resuming: Resuming, items: Iterable[Any] | AsyncIterable[Any]
 ) -> AsyncIterator[AsyncIterator[Preview[Any, Any]]]:
     async with resuming.copy(endpoint) as history:
-        with contextlib.closing(Admission(endpoint, resuming, history, counts_keys=True)) as admission:
+        with contextlib.closing(Admission(endpoint, resuming, history, is_preview=True)) as admission:
             async with contextlib.aclosing(_previews(items, endpoint, admission)) as previews:
                 yield previews
 

@@ -100,7 +100,7 @@ def _record_job(job: Job, reply: Reply) -> None:
         if is_as_it_came and not (chunks or endpoint.operation.retrieve):
             endpoint.convert(ending.value)  # If it does not convert, it may be anyone's 200.
         # A journal stores no ticket for an amendment, whose reply may be a whole group, and so slow to mask.
-        kept = Ending(link=NO_LINK) if job.items[0].amends else ending.masked(job.mask())
+        kept = Ending(link=NO_LINK) if job.items[0].amends else ending.masked(job.mask_of_items())
         ticket = Ticket(name, "", ending=kept, keys=keys, unmasked_ending=ending)
         endpoint.lengths.note(0.0)
     for position, item in enumerate(job.items):

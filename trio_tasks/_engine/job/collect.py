@@ -59,7 +59,7 @@ async def collect(job: Job) -> None:
 
 def keep_ending(job: Job, ticket: Ticket, ending: Ending) -> None:
     """A status may be readable only once, so the ticket keeps it, unless it holds a secret."""
-    stored = ending.masked(job.mask())
+    stored = ending.masked(job.mask_of_items())
     if ticket.url and not stored.is_masked:
         kept = attrs.evolve(ticket, ending=stored)
         for item in job.items:

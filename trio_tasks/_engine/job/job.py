@@ -122,12 +122,16 @@ class Job:
         return self.items[0].ticket_with_record(ticket.for_item(state.position))
 
     def mask(self) -> Mask:
+        """Return the mask for a message, which may have been made from the latest replies."""
+        return self.requests.mask(self.mask_of_items())
+
+    def mask_of_items(self) -> Mask:
         """Whatever the service says of a chunk may echo the secrets of any item in it."""
         mask = self.endpoint.mask(self.items)
         if self._mask and (self._mask.values, self._mask.withholds) == (mask.values, mask.withholds):
             mask = self._mask  # It has built its index already.
         self._mask = mask
-        return self.requests.mask(mask)
+        return mask
 
     def masked(self, error: Error) -> Error:
         """Return a copy of an error that may leave this job."""
