@@ -117,6 +117,7 @@ def bench(session):
     install(session, "bench")
     for name in session.posargs or [
         "cpu",
+        "commands",
         "waiting",
         "polling",
         "limits",

@@ -612,7 +612,8 @@ class Client:
         """Change items that the service has, and record that under those items. Otherwise it is like `map`.
 
         The amendments of one item must come together, and may be sent in any order. One that is refused as existing
-        counts as done. `preview` gives each item's `Parts`.
+        counts as done. `preview` gives each item's `Parts`. If the service answers one at once, its ticket does not
+        hold the reply.
 
         :param operation: What sends an amendment. It must be harmless to repeat.
         :param amendments: Any iterable or async iterable of `Amendment`.

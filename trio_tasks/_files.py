@@ -7,6 +7,7 @@ import hashlib
 import itertools
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -23,6 +24,14 @@ def os_errors_as(kind: type[Error], failure: str) -> Iterator[None]:
         yield
     except OSError as error:
         raise kind(f"{failure}: {error.strerror or error}") from None
+
+
+@contextlib.contextmanager
+def temporary_file(most_in_memory: int) -> Iterator[IO[bytes]]:
+    """Give a file that reaches the disk only if it grows past so many bytes. The block's `OSError` is blamed on it."""
+    failure = f"cannot write a temporary file in {tempfile.gettempdir()}"
+    with os_errors_as(CannotWrite, failure), tempfile.SpooledTemporaryFile(most_in_memory) as file:
+        yield file
 
 
 def sha256_of_file(path: Path) -> str:

@@ -1,7 +1,7 @@
 """Waiting for the disk without holding up Trio's thread."""
 
 import math
-import stat
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
@@ -23,14 +23,11 @@ async def off_thread(work: Callable[[], T]) -> T:
 
 async def reading(sources: Iterable[bytes | Path], work: Callable[[], T]) -> T:
     """Run work that reads these files or bytes. A few small ones are read in less time than a thread takes to start."""
-    try:
-        size = sum(len(one) if isinstance(one, bytes) else _size_of(one) for one in sources)
-    except OSError:  # The work will say what is wrong.
-        size = 0
-    return work() if size < _QUICK_TO_READ else await off_thread(work)
+    return work() if sum(map(_size_of, sources)) < _QUICK_TO_READ else await off_thread(work)
 
 
-def _size_of(path: Path) -> float:
-    """A folder may hold any amount."""
-    status = path.stat()
-    return status.st_size if stat.S_ISREG(status.st_mode) else math.inf
+def _size_of(source: bytes | Path) -> float:
+    """What is not a plain file, such as a folder, counts as large."""
+    if isinstance(source, bytes):
+        return len(source)
+    return os.path.getsize(source) if os.path.isfile(source) else math.inf

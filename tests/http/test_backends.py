@@ -1,5 +1,6 @@
 """Our own transport beside httpx as the backend: a server cannot tell them apart, and nor can the caller."""
 
+import functools
 import gzip
 import logging
 
@@ -11,6 +12,8 @@ from hypothesis import strategies as st
 
 from trio_tasks import (
     BearerToken,
+    Body,
+    Client,
     ClientCredentials,
     Failed,
     JobUnknown,
@@ -27,6 +30,7 @@ from trio_tasks._http.bodies import Content
 from trio_tasks._http.evidence import Evidence
 from trio_tasks._http.httpx_client import make_httpx_client
 from trio_tasks._http.sender import Sender
+from trio_tasks._transport.stream import Stream
 from trio_tasks.dialects import Immediate
 from trio_tasks.testing import FakeDirectory, faults, serve
 from trio_tasks.users import create_user
@@ -150,6 +154,8 @@ async def test_each_request_has_the_cookies_that_httpx_would_send(hooks, monkeyp
         ("/b/2", "deep=1; Path=/jobs"),
         ("/jobs", "brief=1; Path=/; Max-Age=10"),
         ("/jobs/1", "brief=1; Path=/; Max-Age=10"),
+        ("/b/2", "dotted=1; Path=/jobs/1/"),
+        ("/jobs/1/.search", "x"),
         ("/jobs2", "tls=1; Path=/; Secure"),
         ("/b/3", "other=1; Path=/; Domain=elsewhere.test"),
         ("/a/6", "all=; Path=/; Max-Age=0"),
@@ -227,3 +233,84 @@ async def test_a_reply_that_stalls_past_the_limit_is_too_large_and_its_cookie_is
             with trio.fail_after(30), pytest.raises(JobUnknown, match="larger than 1,000"):
                 await client.run(Operation("POST", "/a"))
             assert await client.run(Operation("POST", "/a")) == "node=7"
+
+
+async def test_a_request_has_left_even_if_the_callers_send_runs_no_hook_of_ours():
+    service = FakeDirectory(duration=0)
+    service.inject("submit", faults.drop())
+    async with serve(service) as url, httpx.AsyncClient(base_url=url, trust_env=False) as http:
+        http.send = functools.partial(http.send)  # As a library for tracing replaces it.
+        [outcome] = await collect(Client(http), [ADA], create_user)
+    assert (type(outcome), service.requests["submit"]) == (Unknown, 1)
+
+
+@pytest.mark.parametrize("auth", [None, ("ada", "a-password"), BearerToken(a_token)])
+async def test_a_credential_that_a_hook_adds_is_masked(auth):
+    async def add_key(request):
+        request.headers["X-Api-Key"] = "from-a-hook"
+
+    transport = httpx.MockTransport(lambda request: httpx.Response(400, text=f"bad {request.headers['x-api-key']}"))
+    async with open_client(
+        "http://a.test", transport=transport, auth=auth, event_hooks={"request": [add_key]}
+    ) as client:
+        [outcome] = await collect(client, [ADA], create_user)
+    assert outcome.error.message == "bad ***"
+
+
+@BOTH_WAYS
+async def test_a_login_in_a_link_does_not_replace_the_clients_header(hooks):
+    async with serve(
+        httpx.MockTransport(lambda request: httpx.Response(200, json=request.headers["authorization"]))
+    ) as url:
+        sender = sender_for(url, event_hooks=hooks, headers={"Authorization": "Bearer mine"})
+        async with sender.client:
+            reply = await sender.send(Evidence(9), "GET", url.replace("//", "//link:own@") + "/a")
+    assert reply.data == "Bearer mine"
+
+
+async def test_a_content_encoding_that_is_repeated_counts_once():
+    packed = httpx.ByteStream(gzip.compress(b"[1]"))
+    transport = httpx.MockTransport(
+        lambda _: httpx.Response(200, headers=[("Content-Encoding", "gzip")] * 2, stream=packed)
+    )
+    async with open_client("http://a.test", transport=transport, dialect=Immediate()) as client:
+        assert await client.run(Operation("POST", "/a")) == [1]
+
+
+class OwnKindOfToken(BearerToken):
+    """httpx runs the flow of a subclass."""
+
+
+@pytest.mark.parametrize("kind", [BearerToken, OwnKindOfToken])
+@pytest.mark.parametrize(("size", "requests"), [(100, 2), (20_000, 1)])
+async def test_only_a_short_403_can_say_that_the_token_has_expired(kind, size, requests):
+    async def new_token():
+        return f"token-{len(seen)}"
+
+    def answer(request):
+        seen.append(request)
+        return httpx.Response(403, text="Your session has expired".ljust(size))
+
+    seen = []
+    async with httpx.AsyncClient(
+        base_url="http://a.test", transport=httpx.MockTransport(answer), auth=kind(new_token)
+    ) as http:
+        reply = await Sender(http, [], 100_000).send(Evidence(9), "POST", "http://a.test/a")
+    assert (reply.status, len(seen)) == (403, requests)
+
+
+async def test_a_small_file_leaves_in_one_write_with_its_head(tmp_path, monkeypatch):
+    async def send(stream, data):
+        writes.append(data)
+        await original(stream, data)
+
+    writes, original = [], Stream.send
+    monkeypatch.setattr(Stream, "send", send)
+    (tmp_path / "a.txt").write_text("the content")
+    operation = Operation("POST", "/a", body=lambda path: Body(files={"file": path}, data={"to": "pdf"}))
+    async with serve(
+        httpx.MockTransport(lambda request: httpx.Response(200, json=b"the content" in request.content))
+    ) as url:
+        async with open_client(url, dialect=Immediate()) as client:
+            assert await client.run(operation, tmp_path / "a.txt") is True
+    assert len(writes) == 1

@@ -129,3 +129,10 @@ def test_digests_that_another_service_left_in_the_file_are_not_taken(stored):
     query(f"{stored}.fields", "UPDATE rows SET rowid = -rowid")
     forget(stored, [])
     assert not any("is_amended" in text for (text,) in query(stored, "SELECT fields FROM items"))
+
+
+async def test_the_reply_to_an_amendment_is_not_masked_for_a_ticket_that_nobody_stores(things, monkeypatch):
+    await things.create("x")
+    monkeypatch.delattr("trio_tasks._model.ticket.Ending.masked")
+    [outcome] = await things.amend(Answered(key="x", sends={"b": "1"}, status=200))
+    assert outcome.value == {"id": 1}

@@ -1,3 +1,7 @@
+import html
+import json
+from urllib.parse import quote_plus
+
 import attrs
 import pytest
 from hypothesis import given
@@ -23,10 +27,18 @@ def test_a_secret_is_found_at_any_depth(data):
 
 @given(st.lists(st.text("ab&", min_size=1, max_size=7), min_size=1, max_size=4), st.text("ab& ", max_size=30))
 def test_many_secrets_are_found_just_as_a_few_are(secrets, text):
-    others = tuple(f"other{n}" for n in range(30))
+    others = tuple(f"other{n}" for n in range(300))
     assert set(Mask(values=(*secrets, *others)).echoed_in(text)) == {
         found for secret in secrets for found in Mask(values=(secret,)).echoed_in(text)
     }
+
+
+@given(
+    st.text("abc1-&/\\\"'< é", min_size=6, max_size=12),
+    st.sampled_from([json.dumps, repr, html.escape, quote_plus, lambda text: json.dumps(json.dumps(text))]),
+)
+def test_a_secret_is_found_however_it_is_spelt(secret, spell):
+    assert Mask(values=(secret,)).echoed_in(f"the password {spell(secret)} is too short")
 
 
 def test_the_work_of_masking_a_message_does_not_grow_with_the_chunk():

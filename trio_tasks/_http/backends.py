@@ -78,7 +78,7 @@ class HttpxBackend:
 
     async def send(self, request: HttpRequest, evidence: Evidence, auth: httpx.Auth | None) -> Incoming:
         converted = _for_httpx(request)
-        ours = set(converted.headers.items()) if auth else ()
+        ours = converted.headers.copy()
         tracker = _RequestTracker(self._client, converted, evidence)
         try:
             with hiding_urls():
@@ -86,8 +86,8 @@ class HttpxBackend:
         except Exception as error:
             tracker.explain(error)
             raise
-        if auth:
-            self._credentials.note(pair for pair in response.request.headers.items() if pair not in ours)
+        if response.request.headers != ours:  # An auth flow or a hook has added something.
+            self._credentials.note(response.request.headers.items() - ours.items())
         return HttpxIncoming(response)
 
 
@@ -129,7 +129,7 @@ class HttpxIncoming:
 
     async def aclose(self) -> None:
         try:
-            if isinstance(self._parts, AsyncGenerator):  # One must not be left half read.
+            if isinstance(self._parts, AsyncGenerator):  # A generator must not be left half read.
                 await self._parts.aclose()
         finally:
             await self._response.aclose()
@@ -172,6 +172,12 @@ class _RequestTracker:
         self._token_status = 0  # Until the auth flow's latest request has been answered.
 
     async def send(self, auth: httpx.Auth | None) -> httpx.Response:
+        if not (auth or any(self._client.event_hooks.values())):
+            # Nothing runs but the transport. Hooks are not relied on, since a client's ``send`` may have been replaced.
+            await self._before(self._request)
+            response = await self._client.send(self._request, stream=True, auth=None, follow_redirects=False)
+            await self._after(response)
+            return response
         client = copy.copy(self._client)  # The same connections and cookies, without a change to the caller's hooks.
         client.event_hooks = {"request": [self._before], "response": [self._after]}
         response = await client.send(self._request, stream=True, auth=auth, follow_redirects=False)

@@ -30,9 +30,10 @@ class Cookies:
         cookies = tuple([(cookie, cookie.value, cookie.is_expired()) for cookie in self._client.cookies.jar])
         if not cookies:
             return None
-        # Whether a cookie goes is decided by as much of the path as it names, and one more character.
-        longest = max([len(cookie.path) for cookie, _, _ in cookies])
-        return self._header(origin, target[: longest + 1], cookies)
+        # Whether a cookie goes is decided by as much of the path as it names, and one more character. So the rest of
+        # the path is replaced, and all the links of a service get the same answer.
+        deciding = max([len(cookie.path) for cookie, _, _ in cookies]) + 1
+        return self._header(origin, target[:deciding] + b"_" if target[deciding:] else target, cookies)
 
     def _ask_the_jar(self, origin: Origin, target: bytes, _cookies: object) -> str | None:
         """The last argument is for the cache, whose answers hold only while the cookies are the same."""

@@ -144,7 +144,7 @@ class Sender:
 
     async def _authorized(self, hop: _Hop) -> Reply:
         """Make a request with the auth that its origin may have. If a token is refused, try once with a new one."""
-        auth = ((self.client.auth or self._url_auth) if hop.is_trusted else None) or hop.address.auth
+        auth = (self.client.auth or self._url_auth) if hop.is_trusted else None
         if type(auth) is httpx.BasicAuth:
             return await self._round_trip(hop, self._basic_header(auth))
         if not (type(auth) in _TOKENS and isinstance(auth, RenewedToken)):
@@ -202,6 +202,7 @@ class Sender:
             tuple(hop.headers.items()) if hop.headers else (),
             tuple(hop.into.headers().items()) if hop.into else (),
             credential,
+            hop.address.auth and self._basic_header(hop.address.auth),
             self._cookies.header_for(origin, target) if hop.is_trusted else None,
         )
         body: bytes | Uploading = b""
@@ -247,7 +248,7 @@ def _by_name(lines: Headers) -> dict[str, str]:
     headers = {name.decode("utf-8", "replace").lower(): value.decode("utf-8", "replace") for name, value in lines}
     if len(headers) < len(lines):
         for repeated in headers.keys() & _LISTS:
-            values = [value for name, value in lines if name.lower() == repeated.encode()]
+            values = {value: None for name, value in lines if name.lower() == repeated.encode()}
             headers[repeated] = b", ".join(values).decode(errors="replace")
     return headers
 
@@ -260,9 +261,10 @@ def _merge_headers(
     of_call: tuple[_Header, ...],
     of_download: tuple[_Header, ...],
     credential: _Header | None,
+    login_in_url: _Header | None,
     cookie: str | None,
 ) -> tuple[tuple[bytes, bytes], ...]:
-    """Return all of a request's headers. A later argument takes the place of an earlier one, but for the cookie."""
+    """Return all of a request's headers. A URL's login and the jar's cookie replace no header that is there."""
     headers = httpx.Headers([(b"Host", host)])
     headers.update(of_client)
     if headers.get("Accept", "*/*") == "*/*":
@@ -276,8 +278,8 @@ def _merge_headers(
     if content_type and content_type.startswith("multipart/") and "boundary=" not in headers["Content-Type"]:
         headers["Content-Type"] = content_type
     headers.update(of_download)
-    if credential:
-        headers.update([credential])
+    if header := credential or ("Authorization" not in headers and login_in_url):
+        headers.update([header])
     if cookie and "Cookie" not in headers:
         headers.update([(b"Cookie", cookie.encode())])
     return tuple(headers.raw)

@@ -56,6 +56,8 @@ def no_token(error: Exception, request: httpx.Request | None = None, status: int
     if isinstance(error, TokenError):
         message = f"cannot get a token{source}: {error}"
         return Busy(message, retry_after=error.retry_after) if error.retry_after else Unreachable(message)
+    if isinstance(error, httpx.HTTPStatusError):  # A hook has raised it.
+        status = error.response.status_code
     if status >= 400:
         return Unreachable(f"cannot get a token{source}: it answered HTTP {status}")
     first_line = str(error).partition("\n")[0]
@@ -196,7 +198,8 @@ class RenewedToken(httpx.Auth):
                 return
             request.headers.update([token.header])
             response = yield request
-            content = await response.aread() if response.status_code == 403 else b""
+            may_say_why = response.status_code == 403 and _is_short(response.headers)
+            content = await response.aread() if may_say_why else b""
             if not refuses_the_token(response.status_code, response.headers, content):
                 return
             refused = token
@@ -227,8 +230,14 @@ def refuses_the_token(status: int, headers: Mapping[str, str], content: bytes) -
     """Whether a reply means that the request is worth making once more, with a new token."""
     if status != 403:
         return status == 401
-    said = headers.get("www-authenticate", "") + content[:2000].decode(errors="replace")
-    return bool(_EXPIRED.search(said))
+    in_the_body = content[:2000].decode(errors="replace") if _is_short(headers) else ""
+    return bool(_EXPIRED.search(headers.get("www-authenticate", "") + in_the_body))
+
+
+def _is_short(headers: Mapping[str, str]) -> bool:
+    """Whether a reply's body is likely to be only a message."""
+    length = headers.get("content-length")
+    return length.isdecimal() and len(length) < 5 if length else "json" in headers.get("content-type", "")
 
 
 class BearerToken(RenewedToken):

@@ -102,7 +102,7 @@ class Exchange(httpx.AsyncByteStream):
                     if not self._socket.is_sending:
                         return
             finally:
-                if isinstance(parts, AsyncGenerator):  # One must not be left half read.
+                if isinstance(parts, AsyncGenerator):  # A generator must not be left half read.
                     await parts.aclose()
             async with sending:
                 await self._send(encoder.end())

@@ -106,7 +106,10 @@ def _is_hidden(run: Run, header: str) -> bool:
 
 
 def _shown_cells(run: Run, item: RowItem, headers: list[str]) -> dict[str, Any]:
-    """Return a row's cells under these headers, still to be masked. In a row with a problem, a secret may have slipped into any."""
+    """Return a row's cells under these headers, still to be masked.
+
+    In a row with a problem, a secret may have slipped into any cell.
+    """
     cells = run.table.cells_of(item)
     shown = {header: cells[header] for header in headers if header in cells}
     if item.problem and len(shown) < len(cells):

@@ -72,6 +72,7 @@ class DirectoryRules(RowRules):
             raise ConfigError("--save cannot go with --update or --links")
         assert isinstance(run.mapper, PeopleMapper)
         self._run = run
+        self._open_parts = {}
         self._layout = PersonLayout(self._profile, run.mapper, run.digest_mask)
         if self._profile.has_rules:
             self._updating = Updating(run, self._layout, self._wishes)

@@ -48,7 +48,7 @@ class Updating:
         """Take a row that has never succeeded."""
         row = PersonRow(self._layout, item)
         has_its_numbers = self.people.claim_numbers(row, is_known=False)
-        # Someone whom the journal knows may have them too.
+        # A number may belong to a row above, or to a person whom the journal knows and who comes later or not at all.
         may_share_numbers = row.numbers and (self._run.plan.has_journal or not has_its_numbers)
         if self.looks_first or row.references or may_share_numbers:
             self._queue(item, Person(may_be_ours=may_be_ours, stage="lookup" if self.looks_first else "decision"))

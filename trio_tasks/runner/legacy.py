@@ -72,12 +72,13 @@ class EarlierReleases:
         self._incomparable: set[int] = set()
         # Up to 0.3.0, what only looked secret was secret, unless the profile said otherwise. It may say so only by now.
         self._names_with_guesses = run.operation.secrets | {looked_secret}
-        # They finished a row's JSON in the operation's ``body``, and their digests cover both forms of it.
-        run.mapper.finishes_json = False
-        if run.mapper.listings and not (run.operation.body or run.operation.chunks):
-            run.operation = attrs.evolve(
-                run.operation, body=lambda row: Body(json=run.mapper.finished(row._to_json_()))
-            )
+        # If an array of the body names its tables, the earlier digests cover two forms of a row: the JSON that the
+        # template gives, as the item, and the finished JSON, as the operation's ``body``.
+        mapper = run.mapper
+        arrays = [part for part in (run.profile.body or {}).values() if isinstance(part, list)]
+        if mapper.finishes_json and any(name in array for name in mapper.tables for array in arrays):
+            mapper.finishes_json = False
+            run.operation = attrs.evolve(run.operation, body=lambda row: Body(json=mapper.finished(row._to_json_())))
 
     async def keep_readings(self) -> None:
         """Go on reading a row as an earlier release did, if the service has it in that form."""

@@ -113,6 +113,7 @@ class Run:
 
         self.table = RowTable()
         self.mapper = self.table.mapper = self.make_mapper(rules.mapper_class, profile)
+        self.mapper.finishes_json = not (self.operation.body or self.operation.chunks)
         self.plan = Plan()
         #: What the input has chosen or left out, for the start of the summary.
         self.notes: list[str] = []

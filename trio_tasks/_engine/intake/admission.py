@@ -75,7 +75,7 @@ class Admission:
         self._is_lone = is_lone
         self._tally = Tally(history.path if history else "")
         self._contents = Contents(endpoint) if history else None
-        # A preview only compares digests with records. One of a body is made all the same, to try reading its files.
+        # A preview needs a row's digest only to compare it with a record, or to find that a file cannot be read.
         has_nothing_to_compare = is_preview and history and history.oldest_rule is None
         if has_nothing_to_compare and isinstance(resuming.key, ColumnKey) and not endpoint.operation.body:
             self._contents = None

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import os
-import tempfile
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import attrs
 import trio
 
-from ..._files import os_errors_as
+from ..._files import temporary_file
 from ..._http.downloads import SMALL
-from ..._model.errors import CannotWrite, ConfigError, ProtocolError
+from ..._model.errors import ConfigError, ProtocolError
 from ..._model.functions import BeforeSaving, Headers, RecordFormat
 from ..._model.ticket import Ending, KeptPage, Ticket
 from ..._model.types.conversion import structure
@@ -111,13 +110,13 @@ class Retrieval(JobRequester):
     async def _value(self, pages: Pages, kind: Any) -> Any:
         if not (self.keys and pages.how is not PLAINLY):
             return await read_value(pages, kind, self._limit)
-        with _temporary_file() as file:
+        with temporary_file(SMALL) as file:
             most = _ENTRIES_PER_ITEM * (len(self.keys) + 1)
             return await read_value(pages, kind, self._limit, file=file, most_records=most)
 
     async def read_to_the_end(self) -> None:
         """Check a result that nobody wants, since any of its pages may say that the job has failed."""
-        with _temporary_file() as file:
+        with temporary_file(SMALL) as file:
             async for _ in self._pages_of(None).expecting(Expectation(file=file)):
                 pass
 
@@ -147,7 +146,7 @@ class Retrieval(JobRequester):
 
     async def _records(self, pages: Pages, kind: Any) -> AsyncGenerator[Any]:
         job = self._job
-        with _temporary_file() as file:
+        with temporary_file(SMALL) as file:
             async for page in pages.expecting(Expectation(TYPES_OF_RECORDS, needs_records=True, file=file)):
                 page.require_a_result()
                 for number, record in enumerate(records_of(page, kind), 1):
@@ -159,11 +158,3 @@ class Retrieval(JobRequester):
                         raise ProtocolError(f"record {number}: {error.message}") from None
                     job.has_given_records = not self.keys  # A chunk's retrieve only returns what it reads.
                     yield value
-
-
-@contextlib.contextmanager
-def _temporary_file() -> Iterator[IO[bytes]]:
-    """A small page never reaches the disk."""
-    failure = f"cannot write a temporary file in {tempfile.gettempdir()}"
-    with os_errors_as(CannotWrite, failure), tempfile.SpooledTemporaryFile(SMALL) as file:
-        yield file

@@ -19,7 +19,7 @@ from ..._model.plain_data import parts_of, sha256_of, storable
 from ...files.headers import kind_of, names_of
 from ...files.rows import Expected, Formatted, Row, fold
 from ..item import RowItem
-from . import template, uploads, values
+from . import uploads, values
 from .code import CONVERTER, as_item
 from .columns import Destination, Matcher, Targets
 from .expressions import evaluated
@@ -81,11 +81,12 @@ class Mapper:
         self._fields = values.as_json(profile.constants if profile.body is None else profile.body)
         self._template = _field_by_field(self._fields)
         self._template_without_key = _field_by_field(_without_key(self._fields) if profile.key_fields else self._fields)
-        self._tables = [name for name, part in (profile.body or {}).items() if isinstance(part, dict)]
-        #: The arrays of the body that list some of its tables.
-        self.listings = template.listings_of(self._tables, profile.body or {})
-        #: Whether `json_of` gives the `finished` JSON. Earlier releases knew a row by what it was before that.
-        self.finishes_json = bool(self.listings)
+        parts = (profile.body or {}).items()
+        #: The names of the body's own tables.
+        self.tables = [name for name, part in parts if isinstance(part, dict)]
+        self._constant_arrays = [name for name, part in parts if isinstance(part, list) and not templates.names(part)]
+        #: Whether `json_of` gives the `finished` JSON. The run decides that.
+        self.finishes_json = False
         self._names_row_id = "row_id" in profile.named
         self._has_row_id = profile.body is not None or profile.has_rules or self._names_row_id
         self._unsent = {*profile.unsent_columns, *["row_id"] * self._has_row_id}
@@ -292,8 +293,8 @@ class Mapper:
 
     def finished(self, body: dict[str, Any]) -> dict[str, Any]:
         """Take the names of the tables that were left out from an array that lists them, as SCIM's ``schemas`` does."""
-        absent = [name for name in self._tables if name not in body]
-        listings = [field for field in self.listings if absent and field in body]
+        absent = [name for name in self.tables if name not in body]
+        listings = [field for field in self._constant_arrays if absent and field in body]
         return body | {field: [name for name in body[field] if name not in absent] for field in listings}
 
     def body_of(self, columns: dict[str, Any], key: str = "", *, reads_files: bool = False) -> dict[str, Any]:
@@ -344,7 +345,7 @@ def _split_copies(renames: Sequence[tuple[str, str]]) -> tuple[list[tuple[str, s
 
 
 def _field_by_field(fields: dict[str, Any]) -> list[templates.JsonTemplate]:
-    """As one template, a body with nothing in its placeholders would be left out, constants and all."""
+    """Return a template for each field. With one for the whole body, its constants could be left out with the rest."""
     return [templates.JsonTemplate({name: field}) for name, field in fields.items()]
 
 

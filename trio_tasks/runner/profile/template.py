@@ -5,11 +5,11 @@ from __future__ import annotations
 import difflib
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, TypeAlias
 
 from ... import ConfigError
-from ..._model.templates import check, names, strings
+from ..._model.templates import check, strings
 
 #: The names that lead to a field of a request, and the columns that it is made from.
 Place: TypeAlias = tuple[Sequence[str], list[str]]
@@ -42,9 +42,3 @@ def fields_holding(places: list[Place], columns: set[str]) -> list[str]:
 def field_of(template: Any, column: str) -> str:
     """Return the dotted name of the field that is this column alone, or else the column's own."""
     return next((".".join(path) for path, text in strings(template) if text == f"{{{column}}}"), column)
-
-
-def listings_of(tables: list[str], template: Mapping[str, Any]) -> list[str]:
-    """Return the arrays of constants that name some of these tables."""
-    arrays = {field: part for field, part in template.items() if isinstance(part, list) and not names(part)}
-    return [field for field, part in arrays.items() if any(name in tables for name in part)]
