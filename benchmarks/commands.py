@@ -11,6 +11,7 @@ import json
 import os
 import random
 import shutil
+import statistics
 import string
 import subprocess
 import sys
@@ -26,6 +27,8 @@ from .services import GROUPS
 TARGETS = {"scim_create": 0.6, "plan": 0.6, "save_small_files": 0.6}
 #: The most that CPU for each row, or peak memory, may grow at ten times the size.
 MOST_GROWTH = 1.3
+#: How often each release runs at the usual size. At ten times that size, each runs once.
+ROUNDS = 3
 
 CONVERT = """
 request.path = "/conversions"
@@ -250,7 +253,8 @@ def compare(cases, commit, seed, root):
     start = usage_of("trio_tasks", "--version", stdout=subprocess.DEVNULL).cpu
     for case in cases:
         size = CASES[case]
-        usual, usual_before = (measure(case, release, root, size, seed) for release in releases)
+        rounds = [[measure(case, release, root, size, seed) for release in releases] for _ in range(ROUNDS)]
+        usual, usual_before = map(statistics.median_low, zip(*rounds, strict=True))
         large, large_before = (measure(case, release, root, 10 * size, seed) for release in releases)
         ratios = usual.cpu / usual_before.cpu, large.cpu / large_before.cpu
         growth = (large.cpu - start) / (usual.cpu - start) / 10, large.peak / usual.peak

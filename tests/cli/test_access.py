@@ -444,3 +444,10 @@ def test_an_edit_that_is_undone_is_sent_while_its_job_may_still_be_running(into_
     service.heal()
     into_scim(service, sheet("ada,A,,,"), "--update", profile="p.toml")
     assert service.writes == [("title", "A")]
+
+
+def test_of_two_new_rows_with_one_number_a_first_import_creates_only_the_first(into_scim):
+    service = ScimDirectory()
+    result = into_scim(service, "username,employee_number\nada,E17\nalan,E18\nlovelace,E17\n")
+    assert (result.exit_code, "'E17' is ada's already" in result.output) == (1, True)
+    assert len(service.users) == 2

@@ -160,12 +160,13 @@ async def test_each_request_has_the_cookies_that_httpx_would_send(hooks, monkeyp
         ("/b/3", "other=1; Path=/; Domain=elsewhere.test"),
         ("/a/6", "all=; Path=/; Max-Age=0"),
         *[("/a/7", "brief=2; Path=/; Max-Age=3")] * 4,
-        *[("/jobs?b", "x")] * 8,
+        *[("/jobs?b", None)] * 8,
     ]
 
     def answer(request):
         seen[-1].append(request.headers.get("cookie"))
-        return httpx.Response(200, headers={"Set-Cookie": steps[len(seen[-1]) - 1][1]})
+        _, cookie = steps[len(seen[-1]) - 1]
+        return httpx.Response(200, headers={"Set-Cookie": cookie} if cookie else {})
 
     seen = []
     monkeypatch.setattr("time.time", lambda: 2e9 + max(0, len(seen[-1]) - 8) if seen else 2e9)
