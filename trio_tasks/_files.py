@@ -28,7 +28,7 @@ def os_errors_as(kind: type[Error], failure: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def temporary_file(most_in_memory: int) -> Iterator[IO[bytes]]:
-    """Give a file that reaches the disk only if it grows past so many bytes. The block's `OSError` is blamed on it."""
+    """Give a file that reaches the disk only past this size. Any `OSError` in the block becomes `CannotWrite`."""
     failure = f"cannot write a temporary file in {tempfile.gettempdir()}"
     with os_errors_as(CannotWrite, failure), tempfile.SpooledTemporaryFile(most_in_memory) as file:
         yield file

@@ -167,7 +167,7 @@ class _RequestTracker:
         self._evidence = evidence
         # Whose code is running.
         self._stage: Literal["auth", "hook", "transport"] = "auth"
-        # It is set while the latest request is one of the auth flow's own.
+        # The latest request, if the auth flow has made it for itself.
         self._token_request: httpx.Request | None = None
         self._token_status = 0  # Until the auth flow's latest request has been answered.
 

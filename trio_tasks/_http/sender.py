@@ -34,15 +34,15 @@ _BROKEN = (httpx.TransportError, httpx.DecodingError, httpx.InvalidURL, UnicodeE
 _COMPRESSIONS = ("gzip", "x-gzip", "deflate")
 _FORMS = ("multipart/", "application/x-www-form-urlencoded")  # A client's own Content-Type cannot be meant for these.
 _LISTS = ("link", "content-encoding")  # Each of these headers may come on several lines.
-# These only add a header, which we do for them. Any other auth, even a subclass of these, is a flow for httpx to run.
+# The auth classes below only add a header, so the sender adds it. httpx runs any other auth, even a subclass of one.
 _TOKENS = (BearerToken, ClientCredentials)
 _ONLY_A_HEADER = (*_TOKENS, httpx.BasicAuth, type(None))
 _Header: TypeAlias = tuple[str, str]
 
 
 @attrs.define(repr=False)
-class _Hop:
-    """What is to be sent to one URL. A redirect leads to another hop."""
+class _Outgoing:
+    """What is to be sent to one URL. Each redirect gets an `_Outgoing` of its own."""
 
     method: str
     address: Address
@@ -121,7 +121,7 @@ class Sender:
                     # A signed link to upload to may come with headers that are meant for it.
                     own = headers if is_trusted or (is_upload and not redirects) else None
                     reply = await self._authorized(
-                        _Hop(method, address, is_trusted, content, own, evidence, into, sent)
+                        _Outgoing(method, address, is_trusted, content, own, evidence, into, sent)
                     )
                     if reply.status not in follow or "location" not in reply.headers:
                         break
@@ -142,19 +142,19 @@ class Sender:
             return NoAnswer(NetworkError(complaint))
         return NeverLeft(Unreachable(f"cannot reach {address.origin.netloc.decode()}: {reason}"))
 
-    async def _authorized(self, hop: _Hop) -> Reply:
+    async def _authorized(self, outgoing: _Outgoing) -> Reply:
         """Make a request with the auth that its origin may have. If a token is refused, try once with a new one."""
-        auth = (self.client.auth or self._url_auth) if hop.is_trusted else None
+        auth = (self.client.auth or self._url_auth) if outgoing.is_trusted else None
         if type(auth) is httpx.BasicAuth:
-            return await self._round_trip(hop, self._basic_header(auth))
+            return await self._round_trip(outgoing, self._basic_header(auth))
         if not (type(auth) in _TOKENS and isinstance(auth, RenewedToken)):
-            return await self._round_trip(hop, flow=auth)
+            return await self._round_trip(outgoing, flow=auth)
         token = auth.fresh(None) or await self._renew(auth, None)
-        reply = await self._round_trip(hop, token.header)
+        reply = await self._round_trip(outgoing, token.header)
         if not refuses_the_token(reply.status, reply.headers, reply.content):
             return reply
         renewed = auth.fresh(token) or await self._renew(auth, token)
-        return reply if renewed.header == token.header else await self._round_trip(hop, renewed.header)
+        return reply if renewed.header == token.header else await self._round_trip(outgoing, renewed.header)
 
     async def _renew(self, auth: RenewedToken, refused: Token | None) -> Token:
         request = None
@@ -172,48 +172,45 @@ class Sender:
         self.credentials.note([header])
         return header
 
-    async def _round_trip(self, hop: _Hop, credential: _Header | None = None, flow: httpx.Auth | None = None) -> Reply:
-        incoming = await self._backend.send(self._build(hop, credential), hop.evidence, flow)
+    async def _round_trip(
+        self, outgoing: _Outgoing, credential: _Header | None = None, flow: httpx.Auth | None = None
+    ) -> Reply:
+        incoming = await self._backend.send(self._build(outgoing, credential), outgoing.evidence, flow)
         try:
             status = incoming.status
             headers = _by_name(incoming.headers)
-            if hop.into and 200 <= status < 300 and status != 202:
-                body = await hop.into.receive(incoming, headers, hop.evidence.progress)
+            if outgoing.into and 200 <= status < 300 and status != 202:
+                body = await outgoing.into.receive(incoming, headers, outgoing.evidence.progress)
             else:
-                if hop.into and status == 416:
-                    hop.into.close()
+                if outgoing.into and status == 416:
+                    outgoing.into.close()
                 body = await self._read(incoming, headers)
         finally:
             await incoming.aclose()
-        return Reply(status, headers, body, hop.method, hop.address.url, self.base_url, sent=hop.sent)
+        return Reply(status, headers, body, outgoing.method, outgoing.address.url, self.base_url, sent=outgoing.sent)
 
-    def _build(self, hop: _Hop, credential: _Header | None) -> HttpRequest:
+    def _build(self, outgoing: _Outgoing, credential: _Header | None) -> HttpRequest:
         """Make the request. Only a trusted origin gets the client's headers, cookies and query parameters."""
-        client, content = self.client, hop.content
-        origin, target = hop.address.origin, hop.address.target
-        if hop.is_trusted and client.params:
+        client, content = self.client, outgoing.content
+        origin, target = outgoing.address.origin, outgoing.address.target
+        if outgoing.is_trusted and client.params:
             target = _with_parameters(target, client.params)
         length = content.length if content else 0
         headers = self._merge_headers(
             origin.netloc,
-            tuple(client.headers.raw) if hop.is_trusted else (),
-            length if content or hop.method in ("POST", "PUT", "PATCH") else None,
+            tuple(client.headers.raw) if outgoing.is_trusted else (),
+            length if content or outgoing.method in ("POST", "PUT", "PATCH") else None,
             content.type if content else None,
-            tuple(hop.headers.items()) if hop.headers else (),
-            tuple(hop.into.headers().items()) if hop.into else (),
+            tuple(outgoing.headers.items()) if outgoing.headers else (),
+            tuple(outgoing.into.headers().items()) if outgoing.into else (),
             credential,
-            hop.address.auth and self._basic_header(hop.address.auth),
-            self._cookies.header_for(origin, target) if hop.is_trusted else None,
+            outgoing.address.auth and self._basic_header(outgoing.address.auth),
+            self._cookies.header_for(origin, target) if outgoing.is_trusted else None,
         )
-        body: bytes | Uploading = b""
-        if content:
-            is_small = length <= PIECE
-            body = (
-                content.data
-                if is_small and isinstance(content.data, bytes)
-                else Uploading(content, hop.evidence.progress)
-            )
-        return HttpRequest(hop.method, origin, target, headers, body, hop.evidence.extensions(client.timeout.as_dict()))
+        body = _body_of(content, outgoing.evidence)
+        return HttpRequest(
+            outgoing.method, origin, target, headers, body, outgoing.evidence.extensions(client.timeout.as_dict())
+        )
 
     async def _read(self, incoming: Incoming, headers: Mapping[str, str]) -> bytes:
         content = bytearray()
@@ -231,6 +228,15 @@ class Sender:
             raise TooLarge(f"the reply is larger than {self.max_reply_bytes:,} bytes; max_reply_bytes sets that limit")
 
 
+def _body_of(content: Content | None, evidence: Evidence) -> bytes | Uploading:
+    """Return small content as bytes, and any other as a stream that reports its progress to the evidence."""
+    if content is None:
+        return b""
+    if isinstance(content.data, bytes) and content.length <= PIECE:
+        return content.data
+    return Uploading(content, evidence.progress)
+
+
 def _signed_by(auth: httpx.BasicAuth) -> _Header:
     request = next(auth.auth_flow(httpx.Request("GET", "")))
     return "Authorization", request.headers["authorization"]
@@ -245,6 +251,7 @@ def _with_parameters(target: bytes, parameters: httpx.QueryParams) -> bytes:
 
 
 def _by_name(lines: Headers) -> dict[str, str]:
+    """Return a reply's headers by their names in lower case. The lines of a header in `_LISTS` are joined."""
     headers = {name.decode("utf-8", "replace").lower(): value.decode("utf-8", "replace") for name, value in lines}
     if len(headers) < len(lines):
         for repeated in headers.keys() & _LISTS:

@@ -48,7 +48,7 @@ class TokenError(httpx.TransportError):
 
 
 def no_token(error: Exception, request: httpx.Request | None = None, status: int = 0) -> Error:
-    """Say why there is no token. ``request`` and ``status`` are those of the last request for one."""
+    """Say why there is no token. ``request`` and ``status`` are of the last call to the token endpoint."""
     if request is None and isinstance(error, httpx.HTTPError):
         with contextlib.suppress(RuntimeError):  # httpx's way to say that the error has no request.
             request = error.request
@@ -65,7 +65,7 @@ def no_token(error: Exception, request: httpx.Request | None = None, status: int
 
 
 class TokenFetch:
-    """A request for a token that is to be made, if there is one, and places for what comes of it."""
+    """What `RenewedToken.renewing` gives its block, which sends any ``request`` and sets ``response``."""
 
     request: httpx.Request | None = None
     response: httpx.Response | None = None

@@ -121,7 +121,7 @@ class KeyClaim:
         self._queue.remove(self)
         self._count_in(None)
         self.is_held = False
-        self._group = None  # It may refer back to this claim, and only the cycle collector would free the two.
+        self._group = None  # A group may refer back to this claim, and a cycle is slow to be freed.
         if not self._queue:
             del self._locks.queues[self._key]
             return

@@ -133,7 +133,7 @@ def parts_of_body(body: Body) -> dict[str, Any]:
 
 async def digests_of_sources(sources: list[Source]) -> list[str]:
     """A file that is unreadable raises `InvalidItem`."""
-    return await reading(sources, lambda: list(map(_digest_of_source, sources))) if sources else []
+    return await reading(sources, lambda: list(map(_digest_of_source, sources)))
 
 
 def _digest_of_source(source: Source) -> str:

@@ -165,7 +165,7 @@ class _Finder:
     def found_in(self, text: str) -> set[str]:
         """Return the secrets that occur in the text. A chunk has thousands, so the cost must not grow with them."""
         if len(self.values) < _MANY:
-            if self._lasting_parts is None:  # Most masks are never asked.
+            if self._lasting_parts is None:  # Most masks never search a text.
                 self._lasting_parts = list(map(_lasting_part, self.values))
             for part in self._lasting_parts:  # Spellings are slow to make, and most texts have no trace of a secret.
                 if part in text:

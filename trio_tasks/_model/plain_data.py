@@ -9,7 +9,8 @@ from typing import Any
 
 #: The types that hold other values.
 CONTAINERS = (dict, list, tuple)
-_encode = json.JSONEncoder(ensure_ascii=False).encode
+#: Writes JSON with every character as it is. `json.dumps` would make a new encoder for each call.
+json_text = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def parts_of(data: Any) -> Iterable[Any]:
@@ -51,7 +52,7 @@ def objects_in(data: Any) -> list[dict[Any, Any]]:
 
 def map_values(change: Callable[[Any], Any], data: Any) -> Any:
     """Return a copy in which each value that is no object or array has been changed."""
-    if isinstance(data, str):  # Most values are, and to ask whether one is a Mapping is slow.
+    if isinstance(data, str):  # Most values are strings, and to ask whether one is a Mapping is slow.
         return change(data)
     if isinstance(data, Mapping):
         return {name: map_values(change, value) for name, value in data.items()}
@@ -70,4 +71,4 @@ def sha256_of(text: str) -> str:
 
 
 def json_bytes(data: Any) -> bytes:
-    return _encode(data).encode(errors="backslashreplace")
+    return json_text(data).encode(errors="backslashreplace")

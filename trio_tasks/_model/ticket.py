@@ -63,7 +63,8 @@ class Ending:
 
     def masked(self, mask: Mask) -> Ending:
         """Return a copy that is fit to be stored in a ticket."""
-        said = [self.status] if self.value is self.status else [self.status, self.value]  # They are often one.
+        # The value is often the whole status, which need not be masked twice.
+        said = [self.status] if self.value is self.status else [self.status, self.value]
         mask = mask.knowing(said).for_storing()
         masked = mask.but(refers=True).data(said)
         status, value = masked[0], masked[-1]

@@ -17,11 +17,11 @@ from typing import IO, Any
 
 from .. import CannotWrite, ConfigError, printable
 from .._files import behind_link, os_errors_as, written_whole
+from .._model.plain_data import json_text
 from .._reader import LONGEST_RECORD
 from ..runner.disks import TemporaryFolderError
 
 _LONGEST_CELL = 32_000  # Excel breaks a row at a cell of 32,768 characters.
-_encode = json.JSONEncoder(ensure_ascii=False).encode
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -77,7 +77,7 @@ def _cell(name: str, value: Any, *, is_own: bool) -> object:
     if (is_own or name in ("row", "run")) and type(value) in (int, float, datetime.date):
         return value
     if name in ("result", "changes") or (is_own and not isinstance(value, str)):
-        value = _encode(value)
+        value = json_text(value)
     # An answer keeps its tabs and its lines, which a cell can hold.
     text = re.sub("[^\t\r\n]+", lambda piece: printable(piece[0]), value) if is_own else printable(str(value))
     if len(text) > _LONGEST_CELL:

@@ -26,7 +26,7 @@ from .profile import DirectoryProfile
 T = TypeVar("T")
 #: It yields None to wait for an answer that another has asked for.
 Steps: TypeAlias = Generator["Question | None", Any, T]
-_AT_ONCE = 500  # Each that waits for an answer takes about 25 KB.
+_AT_ONCE = 500  # A generator that waits for an answer takes about 25 KB.
 _ASKED = object()
 
 

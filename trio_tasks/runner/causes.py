@@ -34,7 +34,7 @@ def cause_of(error: str, key: str | None, sent: Any) -> str:
     return _without_particulars(error)
 
 
-@functools.lru_cache(maxsize=16)  # Rows in a row often have the very same error.
+@functools.lru_cache(maxsize=16)  # Neighbouring rows often have the very same error.
 def _without_particulars(error: str) -> str:
     return _PARTICULARS.sub(_GAP, error)
 

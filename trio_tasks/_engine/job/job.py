@@ -213,7 +213,7 @@ class Job:
         return self.close(self._reason) if self._is_over else []
 
     def expect_no_more(self) -> None:
-        """Drop what was kept for late items. It holds the whole result, and refers back to this job."""
+        """Drop the events that were kept for late items, since they hold the whole result and refer to this job."""
         self._told = None
 
     def close(self, reason: Error | None) -> list[Item]:
