@@ -19,14 +19,14 @@ import cattrs
 import httpx
 import trio
 
-from ._engine.batch import Batch, Order, open_batch
+from ._engine.batch import Batch, BatchOptions, open_batch
 from ._engine.cancel_all import Cancellation, cancel_all
+from ._engine.durations import JobDurations
 from ._engine.endpoint import Endpoint, KeptFindings, target_of
+from ._engine.intake.journal_options import JournalOptions, JournalOrPath
 from ._engine.intake.preview import Preview, open_previews
-from ._engine.intake.resuming import JournalOrPath, Resuming
 from ._engine.job.lookup import records_in
 from ._engine.job.watch import status_of
-from ._engine.lengths import Lengths
 from ._engine.limiter import JobLimiter
 from ._engine.requests import CallContext, Requests
 from ._engine.wakes import Wakes
@@ -37,8 +37,8 @@ from ._http.sender import Sender
 from ._journal.identity import Callers, Key
 from ._journal.opening import Journal
 from ._journal.targets import find_in
-from ._limits.gate import Gate
 from ._limits.governor import Governor
+from ._limits.throttle import Throttle
 from ._model import templates
 from ._model.amendments import Amendment, Parts
 from ._model.errors import ConfigError, Error, GaveUp, Unsupported
@@ -72,11 +72,11 @@ def _hooks(on_event: Callable[[Event], object] | None) -> list[Callable[[Event],
 
 def _shared_by_calls(
     method: str, path: str, max_jobs: int | None
-) -> tuple[Gate, Lengths, KeptFindings, JobLimiter | None]:
+) -> tuple[Throttle, JobDurations, KeptFindings, JobLimiter | None]:
     """Make the last fields of an `Endpoint`. The method and the path only tell operations apart, for a cache."""
     return (
-        Gate(),
-        Lengths(),
+        Throttle(),
+        JobDurations(),
         functools.lru_cache(4)(lambda _: (trio.Lock(), [])),
         JobLimiter(max_jobs) if max_jobs else None,
     )
@@ -227,7 +227,7 @@ class Client:
             compares every header and fixed credential. ``"same tenant"`` lets the credentials differ, as after rotating
             a token. ``"any"`` compares nothing.
         """
-        resuming = Resuming(
+        journal_options = JournalOptions(
             journal=journal,
             key=key,
             idempotency_key=_one_key(idempotency_key, item),
@@ -235,7 +235,7 @@ class Client:
             resend_unknown=resend_unknown,
             callers=callers,
         )
-        return cast(Out, await run_one(self._order(operation, policy, on_event, resuming), item))
+        return cast(Out, await run_one(self._order(operation, policy, on_event, journal_options), item))
 
     @overload
     async def submit(
@@ -302,7 +302,7 @@ class Client:
             compares every header and fixed credential. ``"same tenant"`` lets the credentials differ, as after rotating
             a token. ``"any"`` compares nothing.
         """
-        resuming = Resuming(
+        journal_options = JournalOptions(
             journal=journal,
             key=key,
             idempotency_key=_one_key(idempotency_key, item),
@@ -310,7 +310,7 @@ class Client:
             resend_unknown=resend_unknown,
             callers=callers,
         )
-        return await submit_one(self._order(operation, policy, on_event, resuming, goal="ticket"), item)
+        return await submit_one(self._order(operation, policy, on_event, journal_options, goal="ticket"), item)
 
     async def wait(
         self,
@@ -347,8 +347,8 @@ class Client:
                 "this ticket did not come from a call with a journal, so pass its item too; "
                 "or use resume, which collects all of the journal's jobs"
             )
-        resuming = Resuming(journal=journal, key=key, callers=callers, takes_any_key=knows_its_key)
-        return cast(Out, await run_one(self._order(operation, policy, on_event, resuming, ticket=ticket), item))
+        journal_options = JournalOptions(journal=journal, key=key, callers=callers, takes_any_key=knows_its_key)
+        return cast(Out, await run_one(self._order(operation, policy, on_event, journal_options, ticket=ticket), item))
 
     async def status(
         self, operation: Operation[In, Out], ticket: Ticket[Out], *, policy: Policy | None = None
@@ -438,7 +438,7 @@ class Client:
         :param same_run: Count as a part of the journal's last run, if that has the same label.
         :param parts: Gives an item's `Parts`, which the journal stores with it for `amend`.
         """
-        resuming = Resuming(
+        journal_options = JournalOptions(
             journal=journal,
             key=key,
             idempotency_key=idempotency_key,
@@ -451,7 +451,7 @@ class Client:
             parts=parts,
         )
         goal = "result" if wait else "no waiting"
-        order = self._order(operation, policy, on_event, resuming, max_in_flight=max_in_flight, goal=goal)
+        order = self._order(operation, policy, on_event, journal_options, max_in_flight=max_in_flight, goal=goal)
         return await run_all(order, [item async for item in items] if isinstance(items, AsyncIterable) else list(items))
 
     def map(
@@ -503,7 +503,7 @@ class Client:
         :param same_run: Count as a part of the journal's last run, if that has the same label.
         :param parts: Gives an item's `Parts`, which the journal stores with it for `amend`.
         """
-        resuming = Resuming(
+        journal_options = JournalOptions(
             journal=journal,
             key=key,
             idempotency_key=idempotency_key,
@@ -516,7 +516,7 @@ class Client:
             parts=parts,
         )
         goal = "result" if wait else "no waiting"
-        order = self._order(operation, policy, on_event, resuming, max_in_flight=max_in_flight, goal=goal)
+        order = self._order(operation, policy, on_event, journal_options, max_in_flight=max_in_flight, goal=goal)
         return open_batch(order, items)
 
     def resume(
@@ -545,9 +545,9 @@ class Client:
             compares every header and fixed credential. ``"same tenant"`` lets the credentials differ, as after rotating
             a token. ``"any"`` compares nothing.
         """
-        resuming = Resuming(journal=journal, callers=callers, takes_any_key=True)
+        journal_options = JournalOptions(journal=journal, callers=callers, takes_any_key=True)
         return open_batch(
-            self._order(operation, policy, on_event, resuming, max_in_flight=max_in_flight, resumes=True), ()
+            self._order(operation, policy, on_event, journal_options, max_in_flight=max_in_flight, resumes=True), ()
         )
 
     async def cancel_all(
@@ -573,8 +573,10 @@ class Client:
             compares every header and fixed credential. ``"same tenant"`` lets the credentials differ, as after rotating
             a token. ``"any"`` compares nothing.
         """
-        resuming = Resuming(journal=journal, callers=callers, label="cancel", takes_any_key=True)
-        return await cancel_all(self._endpoint(operation), overridden(self._policy, policy), resuming, dry_run=dry_run)
+        journal_options = JournalOptions(journal=journal, callers=callers, label="cancel", takes_any_key=True)
+        return await cancel_all(
+            self._endpoint(operation), overridden(self._policy, policy), journal_options, dry_run=dry_run
+        )
 
     def wake(self, job: Ticket | str | int) -> None:
         """Poll a job now, as when a webhook says that it has ended. Call this from Trio's thread.
@@ -629,8 +631,10 @@ class Client:
         if operation.chunks or not operation.idempotent:
             raise ConfigError("amend needs an operation that is idempotent, and has no chunks")
         amends = self._endpoint(of)
-        resuming = Resuming(journal=journal, key=key, callers=callers, label=label, goes_on=True, amends=amends)
-        return open_batch(self._order(operation, None, None, resuming, max_in_flight=max_in_flight), amendments)
+        journal_options = JournalOptions(
+            journal=journal, key=key, callers=callers, label=label, goes_on=True, amends=amends
+        )
+        return open_batch(self._order(operation, None, None, journal_options, max_in_flight=max_in_flight), amendments)
 
     def preview(
         self,
@@ -664,7 +668,7 @@ class Client:
         :param masked_results: Replay a result that holds secrets as the journal has it, with ``***`` in their place. By
             default it is fetched again.
         """
-        resuming = Resuming(
+        journal_options = JournalOptions(
             journal=journal,
             key=key,
             idempotency_key=idempotency_key,
@@ -673,7 +677,9 @@ class Client:
             callers=callers,
             masked_results=masked_results,
         )
-        return open_previews(self._order(operation, None, None, resuming, max_in_flight=1).endpoint, resuming, items)
+        return open_previews(
+            self._order(operation, None, None, journal_options, max_in_flight=1).endpoint, journal_options, items
+        )
 
     def journal_in(self, folder: str | os.PathLike[str], operation: Operation[Any, Any]) -> Path:
         """Return a path for a journal, named after this service and operation so that each has its own.
@@ -738,31 +744,31 @@ class Client:
         operation: Operation[Any, Any],
         policy: Policy | None,
         on_event: Callable[[Event], object] | None,
-        resuming: Resuming,
+        journal_options: JournalOptions,
         **more: Any,
-    ) -> Order:
+    ) -> BatchOptions:
         endpoint = self._endpoint(operation)
-        if resuming.idempotency_key is not None and not endpoint.takes_key:
+        if journal_options.idempotency_key is not None and not endpoint.takes_key:
             raise ConfigError(
                 "the operation has no place for an idempotency key; "
                 "give it idempotency_header or idempotency_field, or put {idempotency_key} in its path"
             )
-        if resuming.idempotency_key is not None and operation.chunks and "max_in_flight" in more:
+        if journal_options.idempotency_key is not None and operation.chunks and "max_in_flight" in more:
             raise ConfigError("a chunk has one idempotency key for all its items, so it has no place for an item's own")
-        if isinstance(resuming.journal, Journal) and resuming.label:
+        if isinstance(journal_options.journal, Journal) and journal_options.label:
             raise ConfigError("an open journal is one run, so give the label to open_journal")
-        return Order(
+        return BatchOptions(
             endpoint=endpoint,
             policy=overridden(self._policy, policy),
             hooks=self._hooks + _hooks(on_event),
             around_job=self._around_job,
-            resuming=resuming,
+            journal_options=journal_options,
             **more,
         )
 
     async def _ask(self, endpoint: Endpoint, policy: Policy | None, call: Call, read: Callable[[Reply], T]) -> T:
-        flow = self._governor.open_flow(endpoint.gate, lambda _: None)
-        requests = Requests(CallContext(endpoint, overridden(self._policy, policy), flow))
+        call_queue = self._governor.open_call_queue(endpoint.throttle, lambda _: None)
+        requests = Requests(CallContext(endpoint, overridden(self._policy, policy), call_queue))
         try:
             with requests.deadline.scope:
                 return read(await requests.ask(call))

@@ -12,7 +12,7 @@ from benchmarks import limits as drawn
 from benchmarks import outages
 from benchmarks import steady_limits as limits
 from trio_tasks import BatchAborted, Failed, Fixed, NotSent, Pending, Policy, Succeeded, Unknown, Waiting
-from trio_tasks._limits.turns import backoff
+from trio_tasks._limits.permits import backoff
 from trio_tasks.testing import FakeDirectory, faults
 from trio_tasks.users import create_user
 

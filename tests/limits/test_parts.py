@@ -9,7 +9,7 @@ from trio_tasks._limits import tuning
 from trio_tasks._limits.blame import Blame, Fault
 from trio_tasks._limits.breaker import Breaker, BreakerState
 from trio_tasks._limits.limit import Limit
-from trio_tasks._limits.turns import Feedback, Kind, Turn
+from trio_tasks._limits.permits import Feedback, Kind, Permit
 
 
 def test_there_are_few_constants():
@@ -111,8 +111,8 @@ def test_refusals_that_come_at_once_show_how_many_were_let_in():
 
 
 def submit(breaker, feedback, now=0.0, **options):
-    breaker.begin(turn := Turn(Kind.SUBMIT, began=now, **options))
-    breaker.end(turn, feedback, None, now)
+    breaker.begin(permit := Permit(Kind.SUBMIT, began=now, **options))
+    breaker.end(permit, feedback, None, now)
     return breaker.state
 
 
@@ -125,11 +125,11 @@ def test_a_breaker_goes_through_each_of_its_states():
         BreakerState.SUSPECT,
     ]
     breaker.queried(1, Feedback.DOUBT, 1)
-    assert (breaker.state, breaker.ready_at(Turn(Kind.SUBMIT))) == (BreakerState.OPEN, math.inf)
+    assert (breaker.state, breaker.ready_at(Permit(Kind.SUBMIT))) == (BreakerState.OPEN, math.inf)
     breaker.queried(2, Feedback.SERVED, 2)
-    assert breaker.ready_at(Turn(Kind.SUBMIT)) <= 2
-    breaker.begin(trial := Turn(Kind.SUBMIT, began=2))
-    assert (breaker.state, breaker.ready_at(Turn(Kind.SUBMIT))) == (BreakerState.OPEN, math.inf)
+    assert breaker.ready_at(Permit(Kind.SUBMIT)) <= 2
+    breaker.begin(trial := Permit(Kind.SUBMIT, began=2))
+    assert (breaker.state, breaker.ready_at(Permit(Kind.SUBMIT))) == (BreakerState.OPEN, math.inf)
     breaker.end(trial, Feedback.SERVED, 201, 3)
     assert breaker.state is BreakerState.CLOSED
 
@@ -137,7 +137,7 @@ def test_a_breaker_goes_through_each_of_its_states():
 def test_neither_a_good_probe_nor_an_answer_from_before_the_outage_closes_an_open_breaker():
     breaker = Breaker()
     submit(breaker, Feedback.SERVED)
-    breaker.begin(slow := Turn(Kind.SUBMIT, began=1))
+    breaker.begin(slow := Permit(Kind.SUBMIT, began=1))
     for _ in range(3):
         submit(breaker, Feedback.DOUBT, 2)
     breaker.queried(3, Feedback.SERVED, 3)
@@ -155,12 +155,12 @@ def test_only_an_endpoint_that_has_never_answered_is_hopeless():
 
 def test_blame_needs_a_control():
     blame = Blame()
-    trouble = blame.note(None, 500, began=0.9, now=1)
-    trouble = blame.note(trouble, 500, began=1.9, now=2)
+    symptom = blame.note(None, 500, began=0.9, now=1)
+    symptom = blame.note(symptom, 500, began=1.9, now=2)
     others = [blame.note(None, kind, began=2.9, now=3) for kind in (500, 500, 403)]
-    assert blame.fault(trouble) is Fault.UNCLEAR
+    assert blame.fault(symptom) is Fault.UNCLEAR
     blame.note(None, 500, began=2.9, now=3)
     blame.got_through(began=0.5)  # It left before the trouble began.
-    assert blame.fault(trouble) is Fault.ENDPOINT
+    assert blame.fault(symptom) is Fault.ENDPOINT
     blame.got_through(began=4)
-    assert (blame.fault(trouble), blame.fault(others[0])) == (Fault.ITEM, Fault.UNCLEAR)
+    assert (blame.fault(symptom), blame.fault(others[0])) == (Fault.ITEM, Fault.UNCLEAR)

@@ -29,22 +29,22 @@ from .._model.ticket import Ticket
 from .endpoint import Endpoint
 from .intake.admission import Admission
 from .intake.amendments import AmendmentAdmission
-from .intake.resuming import Resuming
-from .intake.taking import Intake
+from .intake.intake import Intake
+from .intake.journal_options import JournalOptions
 from .intake.tickets import RecordAdmission, TicketAdmission
 from .item import Recorded
 from .job.grace import Grace
 from .job.job import BatchContext
 from .ledger import BatchStatistics, Ledger, logger
 from .requests import CallContext
-from .scheduler import Goal, Jobs, limits_for
+from .scheduler import Goal, JobScheduler, limits_for
 
 In = TypeVar("In")
 Out = TypeVar("Out")
 
 
 @attrs.frozen(kw_only=True)
-class Order:
+class BatchOptions:
     """What a call asks of a batch."""
 
     endpoint: Endpoint
@@ -53,7 +53,7 @@ class Order:
     around_job: AroundJob | None
     #: With None, the call is for one item.
     max_in_flight: int | None = attrs.field(default=None, validator=positive)
-    resuming: Resuming
+    journal_options: JournalOptions
     goal: Goal = "result"
     #: The job that it waits for, if it submits none.
     ticket: Ticket | None = None
@@ -61,11 +61,11 @@ class Order:
     resumes: bool = False
 
 
-def _admission_for(order: Order, history: History | None) -> Admission:
+def _admission_for(order: BatchOptions, history: History | None) -> Admission:
     if order.ticket:
-        return TicketAdmission(order.endpoint, order.resuming, history, order.ticket)
-    kind = RecordAdmission if order.resumes else AmendmentAdmission if order.resuming.amends else Admission
-    return kind(order.endpoint, order.resuming, history, is_lone=order.max_in_flight is None)
+        return TicketAdmission(order.endpoint, order.journal_options, history, order.ticket)
+    kind = RecordAdmission if order.resumes else AmendmentAdmission if order.journal_options.amends else Admission
+    return kind(order.endpoint, order.journal_options, history, is_lone=order.max_in_flight is None)
 
 
 class Batch(trio.abc.ReceiveChannel[Outcome[In, Out]], Generic[In, Out]):
@@ -78,7 +78,7 @@ class Batch(trio.abc.ReceiveChannel[Outcome[In, Out]], Generic[In, Out]):
     :param unsettled: For the client's own use.
     """
 
-    def __init__(self, order: Order, journal: Section | None, unsettled: History | None) -> None:
+    def __init__(self, order: BatchOptions, journal: Section | None, unsettled: History | None) -> None:
         endpoint, is_batch = order.endpoint, order.max_in_flight is not None
         history = journal.history if journal else None
         self._order = order
@@ -90,12 +90,12 @@ class Batch(trio.abc.ReceiveChannel[Outcome[In, Out]], Generic[In, Out]):
         self._ledger = Ledger(self._limits.items, endpoint, admission.rules, admission.clock, journal, emit)
         self._grace = Grace(self._policy.request_timeout)
         if history and history.shows_an_accepted_job:
-            endpoint.gate.health.worked_in_an_earlier_run = True
+            endpoint.throttle.health.worked_in_an_earlier_run = True
         is_patient = is_batch and "give_up_after" not in order.policy.stated
-        flow = endpoint.governor.open_flow(
-            endpoint.gate, self._tell_of_waiting, is_patient=is_patient, is_batch=is_batch
+        call_queue = endpoint.governor.open_call_queue(
+            endpoint.throttle, self._tell_of_waiting, is_patient=is_patient, is_batch=is_batch
         )
-        context = CallContext(endpoint, self._policy, flow)
+        context = CallContext(endpoint, self._policy, call_queue)
         self._context = BatchContext(context, self._ledger, self._grace, self._abort, self._crashed, order.around_job)
         self._jobs_scope = trio.CancelScope()
         self._block_scope = trio.CancelScope()
@@ -190,7 +190,7 @@ class Batch(trio.abc.ReceiveChannel[Outcome[In, Out]], Generic[In, Out]):
             with self._jobs_scope:
                 async with trio.open_nursery() as helpers:
                     async with trio.open_nursery() as nursery:
-                        jobs = Jobs(self._context, self._limits, nursery, helpers, order.goal, self._unsettled)
+                        jobs = JobScheduler(self._context, self._limits, nursery, helpers, order.goal, self._unsettled)
                         try:
                             await Intake(self._admission, self._context, jobs, nursery).run(items)
                         except BaseException as error:
@@ -240,18 +240,18 @@ def _is_cancellation(error: BaseException) -> bool:
     return isinstance(error, trio.Cancelled)
 
 
-def _unsettled(order: Order, journal: Section | None) -> AbstractAsyncContextManager[History | None]:
+def _unsettled(order: BatchOptions, journal: Section | None) -> AbstractAsyncContextManager[History | None]:
     """Give a copy of the records that are unsettled as the call begins, if it resumes them or must count their jobs."""
     counts_jobs = order.goal == "no waiting" and order.endpoint.operation.chunks
     if journal and journal.has_records and (order.resumes or counts_jobs):
-        return order.resuming.copy(order.endpoint, UNSETTLED)
+        return order.journal_options.copy(order.endpoint, UNSETTLED)
     return contextlib.nullcontext()
 
 
 @contextlib.asynccontextmanager
 @enable_ki_protection
-async def open_batch(order: Order, items: Iterable[Any] | AsyncIterable[Any]) -> AsyncIterator[Batch[Any, Any]]:
-    async with order.resuming.open(order.endpoint) as journal, _unsettled(order, journal) as unsettled:
+async def open_batch(order: BatchOptions, items: Iterable[Any] | AsyncIterable[Any]) -> AsyncIterator[Batch[Any, Any]]:
+    async with order.journal_options.open(order.endpoint) as journal, _unsettled(order, journal) as unsettled:
         await trio.lowlevel.checkpoint()
         batch: Batch[Any, Any] = Batch(order, journal, unsettled)
         if order.resumes and unsettled:

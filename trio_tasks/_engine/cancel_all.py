@@ -22,7 +22,7 @@ from .._journal.targets import has_target
 from .._lifecycle import verdicts
 from .._lifecycle.states import Accepted
 from .._limits import tuning
-from .._limits.turns import Feedback
+from .._limits.permits import Feedback
 from .._model.errors import BatchAborted, Error, GaveUp, JournalError, recast
 from .._model.policy import Policy, with_default_deadline
 from .._model.reply import Reply
@@ -30,7 +30,7 @@ from .._model.ticket import Ticket
 from .._threads import off_thread
 from ..dialects import Poll, Step
 from .endpoint import Endpoint
-from .intake.resuming import Resuming
+from .intake.journal_options import JournalOptions
 from .job.grace import Grace
 from .job.job import BatchContext, Job
 from .job.overdue import jobs_left_in, keep_unread
@@ -60,7 +60,9 @@ class Cancellation:
 
 
 @enable_ki_protection
-async def cancel_all(endpoint: Endpoint, policy: Policy, resuming: Resuming, *, dry_run: bool) -> list[Cancellation]:
+async def cancel_all(
+    endpoint: Endpoint, policy: Policy, journal_options: JournalOptions, *, dry_run: bool
+) -> list[Cancellation]:
     done: list[Cancellation] = []
     began = trio.current_time()
 
@@ -68,21 +70,21 @@ async def cancel_all(endpoint: Endpoint, policy: Policy, resuming: Resuming, *, 
     async def work(jobs: Iterator[Job]) -> None:
         for job in jobs:
             done.append(last := await _deal_with(job, began, dry_run=dry_run))
-            is_down = endpoint.gate.health.served_from < began and len(done) >= tuning.CONTROLS
+            is_down = endpoint.throttle.health.served_from < began and len(done) >= tuning.CANARIES
             if is_down and last.state == "error" and last.error:
                 raise recast(last.error, BatchAborted, f"no job could be polled: {last.error.message}")
 
-    assert resuming.journal is not None
-    path = os.fspath(resuming.journal)
+    assert journal_options.journal is not None
+    path = os.fspath(journal_options.journal)
     if not await off_thread(lambda: has_target(path, endpoint.target)):
         raise JournalError(f"the journal {path} has nothing that was sent to this URL with this operation")
-    writing = contextlib.nullcontext() if dry_run else resuming.open(endpoint)
-    async with writing as journal, resuming.copy(endpoint, UNSETTLED) as history:
+    writing = contextlib.nullcontext() if dry_run else journal_options.open(endpoint)
+    async with writing as journal, journal_options.copy(endpoint, UNSETTLED) as history:
         assert history
-        ledger = Ledger(0, endpoint, resuming.rules(endpoint), Clock(), journal, None)
-        flow = endpoint.governor.open_flow(endpoint.gate, _ignore, is_batch=True)
+        ledger = Ledger(0, endpoint, journal_options.rules(endpoint), Clock(), journal, None)
+        call_queue = endpoint.governor.open_call_queue(endpoint.throttle, _ignore, is_batch=True)
         policy = with_default_deadline(policy, _PATIENCE)
-        context = CallContext(endpoint, policy, flow)
+        context = CallContext(endpoint, policy, call_queue)
         jobs = jobs_left_in(history, BatchContext(context, ledger, Grace(policy.request_timeout), _ignore, _ignore))
         try:
             async with trio.open_nursery() as nursery:
@@ -136,7 +138,7 @@ async def _deal_with(job: Job, began: float, *, dry_run: bool) -> Cancellation:
             job.ledger.note_cancelling(item, error)
         # A 404 that is not in the service's own JSON may be a proxy's, unless other requests get through.
         may_be_a_proxys = (
-            job.requests.last_feedback is Feedback.NO_ROUTE and job.endpoint.gate.health.served_from < began
+            job.requests.last_feedback is Feedback.NO_ROUTE and job.endpoint.throttle.health.served_from < began
         )
         is_gone = verdicts.is_forgotten(error) and not (was_noted or may_be_a_proxys)
         return Cancellation(ticket, keys, "gone" if is_gone else "error", error)

@@ -19,8 +19,8 @@ from .._http.sender import Sender
 from .._journal.identity import Target
 from .._lifecycle import verdicts
 from .._limits import classify
-from .._limits.gate import Gate
 from .._limits.governor import Governor
+from .._limits.throttle import Throttle
 from .._model import idempotency, templates
 from .._model.body import Body
 from .._model.errors import AlreadyExists, ConfigError, Error, InvalidItem, ProtocolError, TicketError, recast
@@ -38,8 +38,8 @@ from .._secrets.deciding import mask_for
 from .._secrets.operation import OperationSecrets
 from ..dialects import Call, Dialect, Done, Fetch, Poll, Rejected, Step
 from ..dialects._scopes import is_template
+from .durations import JobDurations
 from .item import EncodedItem, Item
-from .lengths import Lengths
 from .limiter import JobLimiter
 from .wakes import Wakes
 
@@ -60,8 +60,8 @@ class Endpoint:
     url_credentials: UrlCredentials
     wakes: Wakes
     # All the client's calls of the operation have these in common.
-    gate: Gate
-    lengths: Lengths
+    throttle: Throttle
+    durations: JobDurations
     #: What was read of the last few chunks that were waited for.
     kept_findings: KeptFindings
     #: Caps the unfinished jobs, where the operation takes chunks.

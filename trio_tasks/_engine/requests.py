@@ -20,10 +20,10 @@ from .._lifecycle import verdicts
 from .._limits import classify, tuning
 from .._limits.announced import announced_by
 from .._limits.deadline import Deadline
-from .._limits.governor import Answer, Flow, too_long_to_wait
-from .._limits.turns import CLEAR, DEALT_WITH, Feedback, Kind, Turn, backoff
+from .._limits.governor import Answer, CallQueue, too_long_to_wait
+from .._limits.permits import CLEAR, DEALT_WITH, Feedback, Kind, Permit, backoff
 from .._model.body import Body
-from .._model.errors import BadLink, Busy, Error, Hopeless, QuotaSpent, TooLarge, recast, reworded
+from .._model.errors import BadLink, Busy, Error, QuotaSpent, TooLarge, WouldMissDeadline, recast, reworded
 from .._model.masking import Mask
 from .._model.policy import Policy
 from .._model.reply import Reply
@@ -38,11 +38,11 @@ _REDIRECTS = (301, 302, *_KEEPS_THE_METHOD)
 class CallContext:
     """What the requests of one call have in common."""
 
-    def __init__(self, endpoint: Endpoint, policy: Policy, flow: Flow) -> None:
-        self.endpoint, self.policy, self.flow = endpoint, policy, flow
+    def __init__(self, endpoint: Endpoint, policy: Policy, call_queue: CallQueue) -> None:
+        self.endpoint, self.policy, self.call_queue = endpoint, policy, call_queue
         self.governor = endpoint.governor
-        self.gate = endpoint.gate
-        self.health = endpoint.gate.health
+        self.throttle = endpoint.throttle
+        self.health = endpoint.throttle.health
         #: A request that is harmless, to find out whether the service is there. A poll of a job that has ended is best.
         self.probe = endpoint.first_probe()
 
@@ -52,7 +52,7 @@ class Requests:
         self.context, self.policy = context, context.policy
         self.deadline = Deadline(context.policy.give_up_after)
         #: The error of the last request, if it went wrong. It is named if the deadline passes.
-        self.trouble: Error | None = None
+        self.symptom: Error | None = None
         #: The seconds that the last good reply asked us to wait.
         self.retry_after = 0.0
         #: The JSON of the last reply. A message that is made from it may hold secrets that we never sent.
@@ -62,7 +62,7 @@ class Requests:
         self.last_feedback: Feedback | None = None
         self._troubling: Any = None
         self._failures = 0
-        self._job_turn: Turn | None = None
+        self._job_permit_at: Permit | None = None
         self._is_believable = False
         self._refused_since: float | None = None
 
@@ -79,12 +79,12 @@ class Requests:
         if call.url[:5].lower() == "data:":
             return await _read_data_link(call.url, into)
         context, sender = self.context, self.context.endpoint.sender
-        turn = Turn(kind, is_retry=self._failures > 0, is_download=into is not None)
-        turn.is_elsewhere = not (call.url.startswith(sender.base_url) or sender.is_trusted(call.url))
+        permit = Permit(kind, is_retry=self._failures > 0, is_download=into is not None)
+        permit.is_elsewhere = not (call.url.startswith(sender.base_url) or sender.is_trusted(call.url))
         follow: tuple[int, ...] = _KEEPS_THE_METHOD
         if call.method == "GET":
             follow = (303, *_REDIRECTS) if follow_303 else _REDIRECTS
-        await self._take(turn)
+        await self._take(permit)
         try:
             evidence = Evidence(self.policy.request_timeout)
             json = None if call.json is None else Content(encode_json(call.json))
@@ -103,13 +103,13 @@ class Requests:
             feedback, error = self.judge(fact)
             if isinstance(error, TooLarge):
                 feedback = Feedback.SERVED
-            self.report(turn, evidence, fact, feedback, None if feedback in DEALT_WITH else error)
+            self.report(permit, evidence, fact, feedback, None if feedback in DEALT_WITH else error)
         finally:
-            context.governor.release(turn, context.gate)
+            context.governor.release(permit, context.throttle)
         if error and (feedback is Feedback.BUSY or not isinstance(fact, Reply)):
             raise error
         assert isinstance(fact, Reply)
-        if fact.status == 401 and turn.is_elsewhere and kind is Kind.FINISH:
+        if fact.status == 401 and permit.is_elsewhere and kind is Kind.FINISH:
             refusal, host = fact.error(), httpx.URL(call.url).netloc.decode()
             advice = f"{host} got no credentials, since it is not among the trusted origins"
             raise reworded(refusal, f"{refusal.message}; {advice}")
@@ -121,15 +121,15 @@ class Requests:
         reply = await self.ask(dialect.poll(ticket), Kind.POLL)
         return dialect.read(ticket, reply), reply
 
-    async def wait_to_submit(self, turn: Turn) -> None:
+    async def wait_to_submit(self, permit: Permit) -> None:
         """Wait for the governor's leave, probing the service if it asks for that. The caller must release the turn."""
-        while await self._take(turn) == "probe":
+        while await self._take(permit) == "probe":
             await self.probe()
 
-    def _take(self, turn: Turn) -> Awaitable[Answer]:
+    def _take(self, permit: Permit) -> Awaitable[Answer]:
         if self.context.endpoint.sender.client.is_closed:
-            raise Hopeless(CLOSED)
-        return self.context.governor.acquire(turn, self.context.flow, self.deadline)
+            raise WouldMissDeadline(CLOSED)
+        return self.context.governor.acquire(permit, self.context.call_queue, self.deadline)
 
     async def probe(self) -> None:
         """Let the governor see how the service answers a request that is about no item."""
@@ -138,14 +138,14 @@ class Requests:
         with contextlib.suppress(Error), requests.deadline.scope:
             await requests.ask(self.context.probe)
 
-    def job_started(self, turn: Turn) -> None:
+    def job_started(self, permit: Permit) -> None:
         """Keep the submission's place in the limit on jobs, until `job_left`."""
-        turn.has_a_job, self._job_turn = True, turn
+        permit.has_a_job, self._job_permit_at = True, permit
 
     def job_left(self, *, has_ended: bool) -> None:
-        turn, self._job_turn = self._job_turn, None
-        if turn or has_ended:
-            self.context.gate.job_left(turn, trio.current_time(), has_ended=has_ended)
+        permit, self._job_permit_at = self._job_permit_at, None
+        if permit or has_ended:
+            self.context.throttle.job_left(permit, trio.current_time(), has_ended=has_ended)
             self.context.governor.dispatch()
 
     def mask(self, mask: Mask) -> Mask:
@@ -172,44 +172,44 @@ class Requests:
         feedback = classify.feedback_of(fact)
         return feedback, None if feedback is Feedback.SERVED else fact.error()
 
-    def report(self, turn: Turn, evidence: Evidence, fact: Fact, feedback: Feedback, error: Error | None) -> None:
+    def report(self, permit: Permit, evidence: Evidence, fact: Fact, feedback: Feedback, error: Error | None) -> None:
         """Say what a request showed, as soon as that is known."""
-        self.last_feedback, gate, governor = feedback, self.context.gate, self.context.governor
+        self.last_feedback, throttle, governor = feedback, self.context.throttle, self.context.governor
         if feedback is Feedback.SERVED:
-            self.served_from = turn.began
-        if not turn.is_submission:
-            turn.is_blamed = self._failures > 1 and gate.health.served_from >= self.troubled_since
+            self.served_from = permit.began
+        if not permit.is_submission:
+            permit.is_blamed = self._failures > 1 and throttle.health.served_from >= self.troubled_since
         governor.has_answered = governor.has_answered or feedback in CLEAR
         if feedback is Feedback.UNREACHABLE and governor.has_answered:
-            gate.health.breaker.has_answered = True
+            throttle.health.breaker.has_answered = True
         # Other calls may be shown the error. A submission's is masked already; a query's may echo a secret.
         shown = self.context.endpoint.mask().error(error) if error else None
-        if shown and not turn.is_submission and shown.status:
+        if shown and not permit.is_submission and shown.status:
             shown = type(shown)("the service turned a request away", status=shown.status, retry_after=shown.retry_after)
         news = announced_by(fact) if isinstance(fact, Reply) else None
-        gate.learn(turn, feedback, shown, news, evidence.latency, trio.current_time())
+        throttle.learn(permit, feedback, shown, news, evidence.latency, trio.current_time())
 
     def went_well(self, reply: Reply) -> None:
         self.start_afresh()
         self.retry_after = reply.retry_after or 0.0
 
     def start_afresh(self) -> None:
-        self.trouble, self._troubling, self._failures, self._refused_since = None, None, 0, None
+        self.symptom, self._troubling, self._failures, self._refused_since = None, None, 0, None
         self.troubled_since = math.inf
 
     def delay_after(self, error: Error) -> float:
         """Note a request that went wrong, and return how long to wait before asking for another turn.
 
-        Raise `Hopeless` if the service asks for a wait that ends after the deadline.
+        Raise `WouldMissDeadline` if the service asks for a wait that ends after the deadline.
         """
-        self.trouble, self._troubling = error.with_traceback(None), self.heard
+        self.symptom, self._troubling = error.with_traceback(None), self.heard
         self._failures += 1
         self.troubled_since = min(self.troubled_since, trio.current_time())
         stated = error.retry_after if isinstance(error, Busy) else None
-        if stated and self.context.flow.excuses(stated):
+        if stated and self.context.call_queue.excuses(stated):
             self.deadline.extend(self.deadline.ends + stated)
         elif stated and stated > self.deadline.limit:
-            raise recast(error, Hopeless, too_long_to_wait(error, stated))
+            raise recast(error, WouldMissDeadline, too_long_to_wait(error, stated))
         self.deadline.keep_to_time()
         return max(stated, 0.05) if stated else max(error.retry_after or 0, backoff(self._failures))
 
@@ -224,23 +224,23 @@ class Requests:
                 elif self._is_believed(trio.current_time() - self._refused_since):
                     return None
                 if self.last_feedback is Feedback.NO_ROUTE and not self._is_believable:
-                    await self._try_a_control(self._refused_since)
+                    await self._try_a_canary(self._refused_since)
                 return min(self.delay_after(error), max(self.policy.patience / 2, 0.05))
             case verdicts.Query.GIVE_UP:
                 return None
 
     def _is_believed(self, seconds: float) -> bool:
         """A 404 from something in between says nothing of the job, unless other requests get through meanwhile."""
-        gate = self.context.gate
-        if self.last_feedback is Feedback.NO_ROUTE and gate.health.breaker.has_answered and not self._is_believable:
-            return not gate.health.has_no_routes and seconds >= max(self.policy.patience, tuning.LONG_PATIENCE)
+        throttle = self.context.throttle
+        if self.last_feedback is Feedback.NO_ROUTE and throttle.health.breaker.has_answered and not self._is_believable:
+            return not throttle.health.has_no_routes and seconds >= max(self.policy.patience, tuning.LONG_PATIENCE)
         return seconds >= self.policy.patience
 
-    async def _try_a_control(self, since: float) -> None:
-        gate = self.context.gate
-        if gate.health.breaker.has_answered and gate.health.reaching.through_at < since:
+    async def _try_a_canary(self, since: float) -> None:
+        throttle = self.context.throttle
+        if throttle.health.breaker.has_answered and throttle.health.reaching.through_at < since:
             await self.probe()
-        self._is_believable = gate.health.reaching.through_at >= since
+        self._is_believable = throttle.health.reaching.through_at >= since
 
 
 async def _read_data_link(url: str, into: Download | None) -> Reply:

@@ -55,7 +55,7 @@ def limits_for(endpoint: Endpoint, max_in_flight: int | None, goal: Goal) -> Job
     return JobLimits(most, unfinished=unfinished)
 
 
-class Jobs:
+class JobScheduler:
     def __init__(
         self,
         batch: BatchContext,
@@ -121,7 +121,7 @@ class Jobs:
         unfinished: Held = []
         try:
             if busy := job.report.origin.busy:
-                job.requests.trouble, delay = busy, tuning.BUSY_ENTRY_WAITS[job.report.origin.busy_tries - 1]
+                job.requests.symptom, delay = busy, tuning.BUSY_ENTRY_WAITS[job.report.origin.busy_tries - 1]
                 job.report_retry(busy, delay)
                 await trio.sleep(delay)
             await self._take(self._limits.awaited, awaited, job)
@@ -141,7 +141,7 @@ class Jobs:
             if isinstance(job.state, Accepted) and self.goal != "ticket":
                 if reason is None:
                     unwatched = GaveUp(LEFT_TO_RUN)
-                    job.endpoint.lengths.note_left_running(job.ledger.clock.on_trios(job.state.attempt.sent_by))
+                    job.endpoint.durations.note_left_running(job.ledger.clock.on_trios(job.state.attempt.sent_by))
                 if unfinished:
                     age = deadline.limit if reason else 0.0
                     self._helpers.start_soon(keep_places, self._batch, set_aside(job), unfinished, age)

@@ -14,31 +14,31 @@ from .._lifecycle.states import Accepted, Finished, Vanished
 from .._model.errors import BatchAborted, JournalError, recast
 from .._model.outcomes import BatchIncomplete, JobFailed, NotSent, Outcome, Pending, Succeeded
 from .._model.ticket import Ending, Ticket
-from .batch import Batch, Order, open_batch
+from .batch import Batch, BatchOptions, open_batch
 from .intake.preview import open_previews
 from .job.cancel import cancel
 from .ledger import logger
 
 
-async def run_one(order: Order, item: Any) -> Any:
+async def run_one(order: BatchOptions, item: Any) -> Any:
     """Return the result of a batch of one. Its outcome says more than the batch's giving up would."""
     _, [outcome] = await _to_the_end(order, [item])
     return outcome.unwrap()
 
 
-async def submit_one(order: Order, item: Any) -> Ticket:
+async def submit_one(order: BatchOptions, item: Any) -> Ticket:
     batch, _ = await _to_the_end(order, [item])
     return _whole_ticket(batch)
 
 
-async def run_all(order: Order, items: list[Any]) -> list[Any]:
+async def run_all(order: BatchOptions, items: list[Any]) -> list[Any]:
     """Return the results in input order, or raise `BatchIncomplete`."""
     batch, outcomes = await _to_the_end(order, items)
     outcomes.sort(key=lambda outcome: outcome.index)
     if (taken := len(outcomes)) < len(items):
         # The batch stopped early. An item that it never took may have been sent by an earlier run, so ask the journal.
         with contextlib.suppress(JournalError):
-            async with open_previews(order.endpoint, order.resuming, items) as previews:
+            async with open_previews(order.endpoint, order.journal_options, items) as previews:
                 outcomes += [preview.outcome async for preview in previews if preview.outcome.index >= taken]
     others = [outcome for outcome in outcomes if not isinstance(outcome, Succeeded)]
     if not others and len(outcomes) == len(items):
@@ -54,7 +54,7 @@ async def run_all(order: Order, items: list[Any]) -> list[Any]:
 
 
 @enable_ki_protection
-async def _to_the_end(order: Order, items: list[Any]) -> tuple[Batch[Any, Any], list[Outcome[Any, Any]]]:
+async def _to_the_end(order: BatchOptions, items: list[Any]) -> tuple[Batch[Any, Any], list[Outcome[Any, Any]]]:
     """Return the outcome of every item that the batch takes. If the call is cut short, log what it leaves behind."""
     batch = None
     outcomes: list[Outcome[Any, Any]] = []

@@ -17,7 +17,7 @@ import httpx
 from .._transport.pool import Transport
 from .._transport.request import Headers, HttpRequest
 from .._transport.stream import certificate_refusal
-from .bodies import Uploading
+from .bodies import UploadStream
 from .cookies import Cookies
 from .credentials import Credentials
 from .evidence import Evidence
@@ -93,7 +93,7 @@ class HttpxBackend:
 
 def _for_httpx(request: HttpRequest) -> httpx.Request:
     body = request.body
-    data = body.content.data if isinstance(body, Uploading) else body
+    data = body.content.data if isinstance(body, UploadStream) else body
     converted = httpx.Request(
         request.method,
         request.origin.url_of(request.target),

@@ -37,7 +37,7 @@ class Content:
         return data()
 
 
-class Uploading(httpx.AsyncByteStream):
+class UploadStream(httpx.AsyncByteStream):
     """A body that says each time that the connection wants another piece of it."""
 
     def __init__(self, content: Content, on_progress: Callable[[], None]) -> None:

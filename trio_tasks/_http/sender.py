@@ -19,7 +19,7 @@ from .._model.reply import Reply
 from .._transport.request import Headers, HttpRequest, Origin
 from .addresses import Address, locate
 from .backends import HttpxBackend, Incoming, OwnBackend, hiding_urls
-from .bodies import PIECE, Content, Uploading
+from .bodies import PIECE, Content, UploadStream
 from .compression import inflate
 from .cookies import Cookies
 from .credentials import Credentials
@@ -228,13 +228,13 @@ class Sender:
             raise TooLarge(f"the reply is larger than {self.max_reply_bytes:,} bytes; max_reply_bytes sets that limit")
 
 
-def _body_of(content: Content | None, evidence: Evidence) -> bytes | Uploading:
+def _body_of(content: Content | None, evidence: Evidence) -> bytes | UploadStream:
     """Return small content as bytes, and any other as a stream that reports its progress to the evidence."""
     if content is None:
         return b""
     if isinstance(content.data, bytes) and content.length <= PIECE:
         return content.data
-    return Uploading(content, evidence.progress)
+    return UploadStream(content, evidence.progress)
 
 
 def _signed_by(auth: httpx.BasicAuth) -> _Header:

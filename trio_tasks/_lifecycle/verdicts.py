@@ -12,15 +12,15 @@ from .._model.errors import (
     Busy,
     Error,
     FailedLate,
-    Hopeless,
     InvalidItem,
     JobVanished,
     NeedsInput,
+    NotAResult,
     ProtocolError,
     QuotaSpent,
     ServiceError,
-    StandIn,
     TooLarge,
+    WouldMissDeadline,
     recast,
 )
 from .._model.ticket import Ending
@@ -65,9 +65,9 @@ def may_mean_key_in_use(refusal: Error) -> bool:
 
 def of_query(error: Error) -> Query:
     match error:
-        case TooLarge() | BadLink() | InvalidItem() | Hopeless() | NeedsInput() | FailedLate():
+        case TooLarge() | BadLink() | InvalidItem() | WouldMissDeadline() | NeedsInput() | FailedLate():
             return Query.GIVE_UP
-        case JobVanished() | StandIn():
+        case JobVanished() | NotAResult():
             return Query.RETRY_BRIEFLY
         case Busy() | QuotaSpent() | ServiceError(status=408):
             return Query.RETRY

@@ -28,7 +28,7 @@ class Fault(enum.Enum):
 
 
 @attrs.define
-class Trouble:
+class Symptom:
     """What one job keeps meeting."""
 
     kind: Hashable
@@ -62,24 +62,24 @@ class Blame:
         if began >= self.through_at:
             self._alike[kind] = sorted(self._alike.get(kind, []) + [began] * items)[-tuning.ITEMS_REMEMBERED :]
 
-    def note(self, earlier: Trouble | None, kind: Hashable, began: float, now: float, items: int = 1) -> Trouble:
+    def note(self, earlier: Symptom | None, kind: Hashable, began: float, now: float, items: int = 1) -> Symptom:
         """Return a job's trouble, given the one that it had before."""
         if earlier is None or earlier.kind != kind:
             self.met(kind, began, items)
-            return Trouble(kind, now, now)
-        return Trouble(kind, earlier.since, now, earlier.times + 1)
+            return Symptom(kind, now, now)
+        return Symptom(kind, earlier.since, now, earlier.times + 1)
 
     def count(self, kind: Hashable) -> int:
         """Return how many items have met a trouble, with none getting through that left after them."""
         return len(self._alike.get(kind, ()))
 
-    def is_everyones(self, kind: Hashable, controls: int = tuning.CONTROLS) -> bool:
-        return self.count(kind) >= controls
+    def is_everyones(self, kind: Hashable, canaries: int = tuning.CANARIES) -> bool:
+        return self.count(kind) >= canaries
 
-    def fault(self, trouble: Trouble) -> Fault:
-        if trouble.times > 1 and self.through_at >= trouble.since:
+    def fault(self, symptom: Symptom) -> Fault:
+        if symptom.times > 1 and self.through_at >= symptom.since:
             return Fault.ITEM
-        return Fault.ENDPOINT if self.is_everyones(trouble.kind) else Fault.UNCLEAR
+        return Fault.ENDPOINT if self.is_everyones(symptom.kind) else Fault.UNCLEAR
 
 
 def likeness(error: Error) -> Hashable:

@@ -11,7 +11,7 @@ import math
 
 from . import tuning
 from .blame import Blame
-from .turns import CLEAR, COSTLY, REACHED, Feedback, Turn, doubling
+from .permits import CLEAR, COSTLY, REACHED, Feedback, Permit, doubling
 
 
 class BreakerState(enum.Enum):
@@ -56,37 +56,37 @@ class Breaker:
     def is_tripped(self) -> bool:
         return self.state in (BreakerState.SUSPECT, BreakerState.OPEN)
 
-    def ready_at(self, turn: Turn) -> float:
+    def ready_at(self, permit: Permit) -> float:
         """Return when a submission may go. That is infinite until something else has happened."""
         match self.state:
             case BreakerState.CLOSED:
-                must_wait = self._blame.count("first") and self.in_flight and not turn.is_risked
+                must_wait = self._blame.count("first") and self.in_flight and not permit.is_risked
                 return math.inf if must_wait else -math.inf
             case BreakerState.UNTRIED:
-                has_room = turn.is_retry or not self._risked or self._risked + turn.weight <= tuning.CONTROLS
+                has_room = permit.is_retry or not self._risked or self._risked + permit.weight <= tuning.CANARIES
                 return -math.inf if has_room else math.inf
             case BreakerState.OPEN if not self.in_flight and (self._probe_is_good or not self.is_costly):
-                return self._trial_at(turn)
+                return self._trial_at(permit)
         return math.inf
 
-    def _trial_at(self, turn: Turn) -> float:
+    def _trial_at(self, permit: Permit) -> float:
         """The more a trial can cost, the longer it waits."""
         if not self.is_costly:
             return self._troubled_at + doubling(tuning.FIRST_WAIT, self._trials, tuning.LONGEST_FREE_WAIT)
-        if turn.is_risked:  # An item in doubt has only a few resends.
+        if permit.is_risked:  # An item in doubt has only a few resends.
             return self._troubled_at + doubling(tuning.FIRST_WAIT, self._trials, tuning.LONG_PATIENCE)
-        if turn.can_be_looked_up and self._is_the_applications:  # A lookup will take it out of doubt.
+        if permit.can_be_looked_up and self._is_the_applications:  # A lookup will take it out of doubt.
             return self._troubled_at + tuning.FIRST_WAIT
-        controls_left = tuning.CONTROLS - self._risked
-        if controls_left < turn.weight:  # Only a deadline that is longer than the default lasts until then.
-            at = self._troubled_at + 2 * tuning.LAST_CONTROL
+        canaries_left = tuning.CANARIES - self._risked
+        if canaries_left < permit.weight:  # Only a deadline that is longer than the default lasts until then.
+            at = self._troubled_at + 2 * tuning.LAST_CANARY
         else:
-            wait = tuning.LAST_CONTROL / math.pow(tuning.MANY, controls_left - 1)
+            wait = tuning.LAST_CANARY / math.pow(tuning.MANY, canaries_left - 1)
             if not self._trials:  # Many outages are brief, so the first trial comes soon.
                 wait = min(wait, tuning.LONG_WAIT / 2)
             at = self._tripped_at + wait
         # Lone calls come and go, so they cannot all wait for a batch's last control.
-        return min(at, self._troubled_at + tuning.LONG_PATIENCE) if turn.is_lone else at
+        return min(at, self._troubled_at + tuning.LONG_PATIENCE) if permit.is_lone else at
 
     def probe_at(self) -> float:
         return self._probe_at if self.is_tripped and self.is_costly and not self._probe_is_good else math.inf
@@ -99,32 +99,32 @@ class Breaker:
     def begin_probe(self, now: float) -> None:
         self._probe_at = now + doubling(tuning.FIRST_WAIT, self._bad_probes + 1, tuning.LONGEST_FREE_WAIT)
 
-    def begin(self, turn: Turn) -> None:
-        self.in_flight += turn.weight
-        turn.is_trial = self.is_tripped
+    def begin(self, permit: Permit) -> None:
+        self.in_flight += permit.weight
+        permit.is_trial = self.is_tripped
         if self.state is BreakerState.UNTRIED:
-            turn.is_control = not turn.is_retry
+            permit.is_canary = not permit.is_retry
         else:
-            turn.is_control = not turn.is_risked and (turn.is_trial or self._blame.count("first") > 0)
-        self._risked += turn.weight * turn.is_control
+            permit.is_canary = not permit.is_risked and (permit.is_trial or self._blame.count("first") > 0)
+        self._risked += permit.weight * permit.is_canary
 
-    def end(self, turn: Turn, feedback: Feedback | None, status: int | None, now: float) -> None:
+    def end(self, permit: Permit, feedback: Feedback | None, status: int | None, now: float) -> None:
         """Learn from a submission. With no ``feedback``, it was cancelled or never made."""
-        self.in_flight -= turn.weight
+        self.in_flight -= permit.weight
         self.active_at = now
-        if turn.is_control and (feedback is None or (self.is_tripped and feedback not in COSTLY)):
-            self._risked = max(0, self._risked - turn.weight)
+        if permit.is_canary and (feedback is None or (self.is_tripped and feedback not in COSTLY)):
+            self._risked = max(0, self._risked - permit.weight)
         if feedback in CLEAR or (feedback in REACHED and self.has_answered):
-            self.answered(turn.began)
-        elif feedback is not None and (self.is_tripped or not turn.is_blamed):
+            self.answered(permit.began)
+        elif feedback is not None and (self.is_tripped or not permit.is_blamed):
             self.is_costly = feedback in COSTLY
             self._is_the_applications = status == 500
             self._troubled_at = now
-            self._trials += turn.is_trial
-            self._probe_is_good = self._probe_is_good and not turn.is_trial
-            self._blame.met("any", turn.began, turn.weight)
-            if not turn.is_retry:
-                self._blame.met("first", turn.began, turn.weight)
+            self._trials += permit.is_trial
+            self._probe_is_good = self._probe_is_good and not permit.is_trial
+            self._blame.met("any", permit.began, permit.weight)
+            if not permit.is_retry:
+                self._blame.met("first", permit.began, permit.weight)
             self._trip_if_due(now)
 
     def answered(self, began: float) -> None:
@@ -164,7 +164,7 @@ class Breaker:
             return
         if not self.is_tripped:
             # The controls that showed the outage count towards its cost, but two are kept for finding its end.
-            self._count_from(now, 0 if self.state is BreakerState.UNTRIED else min(self._risked, tuning.CONTROLS - 2))
+            self._count_from(now, 0 if self.state is BreakerState.UNTRIED else min(self._risked, tuning.CANARIES - 2))
             self._probe_is_good = False
         self.state = BreakerState.OPEN if is_outage else BreakerState.SUSPECT
 
@@ -176,6 +176,6 @@ class Breaker:
     def _outage_size(self) -> float:
         """Return how many untroubled items in a row must go wrong, given the share that always does."""
         if self.state is BreakerState.UNTRIED:
-            return tuning.CONTROLS
+            return tuning.CANARIES
         by_chance = math.log(tuning.UNLIKELY, self._bad_share) if self._bad_share else 0
         return max(tuning.IN_A_ROW, by_chance)

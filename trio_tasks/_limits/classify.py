@@ -12,7 +12,7 @@ from .._model.reply import Reply
 from .._replies import words
 from . import tuning
 from .announced import has_nothing_left
-from .turns import Feedback
+from .permits import Feedback
 
 # Of AWS, Google, Firebase, Zendesk, Shopify and GitHub, spelt as `words.word` does.
 # None of these may mean that the work is in progress.

@@ -29,7 +29,7 @@ class Deadline:
         #: When the job's time is up, not counting pauses.
         self.ends = math.inf
         #: When the job last got a turn to make a request.
-        self.turn_at = -math.inf
+        self.permit_at = -math.inf
         self._taken_back_at = -math.inf
         self._exceeded: str | None = None
 
@@ -37,10 +37,10 @@ class Deadline:
         if not self.scope.cancel_called:
             self.scope.deadline = self.ends = trio.current_time() + self.limit
 
-    def got_turn(self, now: float) -> None:
-        if self.turn_at == -math.inf:
+    def got_permit(self, now: float) -> None:
+        if self.permit_at == -math.inf:
             self.restart()
-        self.turn_at = now
+        self.permit_at = now
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:

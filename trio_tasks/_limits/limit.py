@@ -92,7 +92,7 @@ class Limit:
         if self.shutting:
             self._probe_began = now
         self.in_flight += 1
-        self._next_at = next_turn(self._next_at, now, self.pace.rate * self.pace.share(now))
+        self._next_at = next_permit_at(self._next_at, now, self.pace.rate * self.pace.share(now))
 
     def served(self, began: float, now: float, *, clears_strikes: bool = False) -> None:
         if self.shutting and began > self.shut_at:
@@ -206,7 +206,7 @@ class Limit:
         self._recent.clear()
 
 
-def next_turn(due: float, now: float, rate: float) -> float:
+def next_permit_at(due: float, now: float, rate: float) -> float:
     """Return when the next turn is due, if one that was due at that time is taken now."""
     return (due if 0 <= now - due < tuning.TIMER_SLACK else now) + 1 / rate
 

@@ -8,7 +8,7 @@ import attrs
 
 from . import tuning
 from .announced import Announced
-from .turns import Feedback, Turn
+from .permits import Feedback, Permit
 
 
 @attrs.define(eq=False)
@@ -102,13 +102,13 @@ class Quota:
         self._windows: dict[bool, Window | None] = {False: None, True: None}
         self._in_flight = {False: 0, True: 0}
 
-    def ready_at(self, turn: Turn) -> tuple[float, bool]:
+    def ready_at(self, permit: Permit) -> tuple[float, bool]:
         """Return when a request may go, and whether that is because nothing is left before then."""
-        window, in_flight = self._windows[turn.is_submission], self._in_flight[turn.is_submission]
+        window, in_flight = self._windows[permit.is_submission], self._in_flight[permit.is_submission]
         if window is None:
             return -math.inf, False
-        if window is self._windows[not turn.is_submission]:
-            in_flight += self._in_flight[not turn.is_submission]
+        if window is self._windows[not permit.is_submission]:
+            in_flight += self._in_flight[not permit.is_submission]
         at = window.ready_at(in_flight)
         return at, at >= window.reset_at
 
@@ -117,39 +117,39 @@ class Quota:
         window = self._windows[False]
         return (window.remaining + 1) / (window.reset_at - now) if window and window.reset_at > now else math.inf
 
-    def begin(self, turn: Turn) -> None:
-        self._in_flight[turn.is_submission] += 1
-        if window := self._windows[turn.is_submission] or self._windows[not turn.is_submission]:
+    def begin(self, permit: Permit) -> None:
+        self._in_flight[permit.is_submission] += 1
+        if window := self._windows[permit.is_submission] or self._windows[not permit.is_submission]:
             window.sent += 1
 
-    def end(self, turn: Turn) -> None:
-        self._in_flight[turn.is_submission] -= 1
+    def end(self, permit: Permit) -> None:
+        self._in_flight[permit.is_submission] -= 1
 
-    def hear(self, turn: Turn, news: Announced | None, now: float) -> bool:
+    def hear(self, permit: Permit, news: Announced | None, now: float) -> bool:
         """Learn from a reply of the service itself. Return whether it says that a window has nothing left."""
-        own = self._windows[turn.is_submission]
-        window = self._window_with(news, turn, now) if news else None
+        own = self._windows[permit.is_submission]
+        window = self._window_with(news, permit, now) if news else None
         if window:
-            self._windows[turn.is_submission] = window
-            window.is_a_bucket &= turn.feedback is not Feedback.BUSY
+            self._windows[permit.is_submission] = window
+            window.is_a_bucket &= permit.feedback is not Feedback.BUSY
             return not window.remaining
-        if own and turn.began >= own.reset_at:
-            self._windows[turn.is_submission] = None
+        if own and permit.began >= own.reset_at:
+            self._windows[permit.is_submission] = None
         return False
 
-    def _window_with(self, news: Announced, turn: Turn, now: float) -> Window | None:
+    def _window_with(self, news: Announced, permit: Permit, now: float) -> Window | None:
         """Return the window that the news is about, brought up to date. Return None if the news is of no use."""
-        own = self._windows[turn.is_submission]
-        other = self._windows[not turn.is_submission]
+        own = self._windows[permit.is_submission]
+        other = self._windows[not permit.is_submission]
         in_flight = self._in_flight[False] + self._in_flight[True]
         is_near_other = other and abs(other.remaining - news.remaining) <= in_flight
         for window in (other, own) if is_near_other else (own,):
-            if window and window.is_meant_by(news, turn.began, now):
-                window.hear(news, turn.began, now, was_alone=in_flight == 1)
+            if window and window.is_meant_by(news, permit.began, now):
+                window.hear(news, permit.began, now, was_alone=in_flight == 1)
                 return window
         # Ignore a very near reset while no window is known: it may be a small bucket's, whose rate is better learned
         # from refusals. Ignore it too in a late reply, which tells of the window before the present one.
-        if news.reset <= tuning.ROUNDING and (own is None or turn.began < own.opened_at):
+        if news.reset <= tuning.ROUNDING and (own is None or permit.began < own.opened_at):
             return None
         window = Window(
             opened_at=now,

@@ -41,12 +41,12 @@ class JobOrigin:
     #: If it was too busy for all of their first job: how many of the batch's items had succeeded by then.
     succeeded_before: int | None = None
     #: Whether it tests if an error is the endpoint's. And the kinds of error that have been shown not to be.
-    is_control: bool = False
+    is_canary: bool = False
     cleared_of: frozenset[Hashable] = frozenset()
 
     def can_split(self, size: int) -> bool:
         """Whether an error that blames an item is still no verdict. A lone control may show it to be the endpoint's."""
-        return size > 1 or self.is_control
+        return size > 1 or self.is_canary
 
     def may_resend_busy_entries(self, deadline: float) -> bool:
         waits = tuning.BUSY_ENTRY_WAITS
@@ -115,13 +115,13 @@ class Regrouper:
         #: The parts that wait: those that controls may be taken from, and the lone controls that have failed.
         self._held: list[_Part] = []
         self._tried: list[_Part] = []
-        self._controls: dict[JobReport, _Suspicion] = {}
+        self._canaries: dict[JobReport, _Suspicion] = {}
         self._last_tried: _Suspicion | None = None
         self.open_jobs = 0
 
     def closed(self, job: JobReport, left: Items, size: int, succeeded: int, now: float) -> None:
         """Take the items that a job of this size has left. So many of the batch's items have ``succeeded``."""
-        tested = self._controls.pop(job, None)
+        tested = self._canaries.pop(job, None)
         if job.has_run:
             self._got_through(job)
         if job.busy_to_the_end and size >= tuning.MANY and job.origin.succeeded_before == succeeded:
@@ -155,10 +155,10 @@ class Regrouper:
     def _got_through(self, job: JobReport) -> None:
         if self._last_tried and self._last_tried.is_cleared_by(job):
             self._blame.got_through(job.sent_at)
-        for control, suspicion in list(self._controls.items()):
+        for canary, suspicion in list(self._canaries.items()):
             if suspicion.is_cleared_by(job):
-                control.origin = attrs.evolve(control.origin, cleared_of=suspicion.all_kinds)
-                del self._controls[control]
+                canary.origin = attrs.evolve(canary.origin, cleared_of=suspicion.all_kinds)
+                del self._canaries[canary]
         self._release(lambda part: part.suspicion.is_cleared_by(job))
 
     def _regroup(
@@ -181,21 +181,21 @@ class Regrouper:
             self._suspect(_Part(items, size, _Suspicion(cause, kind, since, job.was_watched, origin.cleared_of)), job)
 
     def _suspect(self, part: _Part, job: JobReport) -> None:
-        if job.origin.is_control and part.after == 1:
+        if job.origin.is_canary and part.after == 1:
             self._blame.met(part.suspicion.kind, job.sent_at)
             self._tried.append(part)
             self._last_tried = part.suspicion
-        elif self._held or self._tried or job.origin.is_control or self._controls:
+        elif self._held or self._tried or job.origin.is_canary or self._canaries:
             self._held.append(part)
         else:
             for half in _halves(part.items):
                 self._send(half, JobOrigin(part.after, cleared_of=part.suspicion.earlier), part.suspicion)
 
     def _go_on_testing(self) -> None:
-        if self._controls or not (self._held or self._tried) or self._is_everyones:
+        if self._canaries or not (self._held or self._tried) or self._is_everyones:
             return
         alike = max(Counter(part.suspicion.kind for part in self._tried).values(), default=0)
-        if len(self._tried) - alike >= tuning.CONTROLS:  # The service has something else to say of each item.
+        if len(self._tried) - alike >= tuning.CANARIES:  # The service has something else to say of each item.
             self._release(lambda _: True)
         elif self._held:
             self._try_a_lone_item()
@@ -228,9 +228,9 @@ class Regrouper:
             self._start(half, JobOrigin(after, goes_alone=after == 1, cleared_of=cleared_of))
 
     def _send(self, items: Items, origin: JobOrigin, to_test: _Suspicion | None) -> None:
-        job = self._start(items, attrs.evolve(origin, is_control=to_test is not None))
+        job = self._start(items, attrs.evolve(origin, is_canary=to_test is not None))
         if to_test:
-            self._controls[job] = to_test
+            self._canaries[job] = to_test
 
 
 def _halves(items: Items) -> list[Items]:

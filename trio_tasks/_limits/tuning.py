@@ -61,7 +61,7 @@ QUEUED_SHARE = 1 / 3
 
 #: Untroubled items that must meet a trouble alike for it to be the endpoint's, and the most that an outage may cost.
 #: A chunk counts as this many.
-CONTROLS = 4
+CANARIES = 4
 #: Enough samples, where they cost little: the lone items of a split, an item's tries, or the requests in a measurement.
 MANY = 8
 #: So many alike are no accident: strikes, troubles, slow replies, unreadable ones, or other callers' requests.
@@ -72,7 +72,7 @@ UNLIKELY = 1e-4
 ITEMS_REMEMBERED = 50
 #: Where probes cannot show the end of an outage, its last control goes this long after it began, within the default
 #: deadline. The wait for each control is `MANY` times that for the one before.
-LAST_CONTROL = 720.0
+LAST_CANARY = 720.0
 #: A probe, or a trial that can cost nothing, first waits this long. That doubles up to the longest.
 FIRST_WAIT, LONGEST_FREE_WAIT = 0.25, 10.0
 #: How long an endpoint that has never answered must be quiet to be given up on: longer than any wait for a resend.

@@ -74,7 +74,7 @@ class QuotaSpent(ServiceError):
     """The service did not act on a request, and will act on none for a long while."""
 
 
-class Hopeless(Error):
+class WouldMissDeadline(Error):
     """A request was not made, since it could not be served before the deadline."""
 
 
@@ -114,7 +114,7 @@ class NeedsInput(Error):
     """A job waits for an answer from its caller."""
 
 
-class StandIn(ProtocolError):
+class NotAResult(ProtocolError):
     """A 200 that is empty, or only a notice, in place of what was asked for."""
 
 

@@ -11,7 +11,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeGuard
 
-from .._model.errors import StandIn, recast
+from .._model.errors import NotAResult, recast
 from .._model.masking import texts_in
 from .._model.plain_data import as_object, objects_among
 from .._model.reply import Reply
@@ -189,13 +189,13 @@ def result_in(status: Any) -> Hint | None:
     return None
 
 
-def in_place_of(expected: str, reply: Reply) -> StandIn:
+def in_place_of(expected: str, reply: Reply) -> NotAResult:
     """Return the error for a reply that has come in place of what was ``expected``."""
-    return recast(reply.unexpected(expected), StandIn)
+    return recast(reply.unexpected(expected), NotAResult)
 
 
 def check_not_a_notice(reply: Reply, fields: Collection[str] = ()) -> None:
-    """Raise `StandIn` if all that a 2xx reply says is that the service is out of order.
+    """Raise `NotAResult` if all that a 2xx reply says is that the service is out of order.
 
     It is no notice if it only echoes what was sent, or has just the ``fields`` that the result is expected to have.
     """
@@ -209,7 +209,7 @@ def check_not_a_notice(reply: Reply, fields: Collection[str] = ()) -> None:
 
 
 def check_not_a_failed_query(reply: Reply) -> None:
-    """Raise `StandIn` if the errors that are all of a 2xx reply are about this request, and not about the job."""
+    """Raise `NotAResult` if the errors that are all of a 2xx reply are about this request, and not about the job."""
     if reply.ok and reply.has_only_errors and _says_out_of_service(texts_in(reply.data)):
         raise in_place_of("the service's answer", reply)
 

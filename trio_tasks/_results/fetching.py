@@ -30,7 +30,7 @@ _A_WEB_PAGE = (
 )
 
 
-class Requesting(Protocol):
+class ResultRequester(Protocol):
     """What reading needs of a job, which makes each request within the client's limits."""
 
     def is_trusted(self, url: str) -> bool: ...
@@ -81,7 +81,7 @@ class PageRequest:
 class PageFetcher:
     """Fetches the pages of one result."""
 
-    def __init__(self, job: Requesting, location: Location, checks: ResultChecks, recipient: Recipient) -> None:
+    def __init__(self, job: ResultRequester, location: Location, checks: ResultChecks, recipient: Recipient) -> None:
         self._job = job
         self._location = location
         self._checks = checks

@@ -38,7 +38,7 @@ _UTF_16 = (b"\xff\xfe", b"\xfe\xff")
 
 
 @attrs.frozen
-class Saving:
+class SaveOptions:
     """How the caller wants a result to be saved."""
 
     #: It bounds pages that are objects, since those are joined in memory.
@@ -52,7 +52,7 @@ class Saving:
             await self.before_saving(path, draft)
 
 
-async def save(pages: Pages, path: Path, how: Saving) -> Path:
+async def save(pages: Pages, path: Path, how: SaveOptions) -> Path:
     """Return where the result now is."""
     declared = "json" if pages.how.records else pages.how.format
     if not how.add_suffix and declared != "file":  # Before anything is fetched, since that may be possible only once.
@@ -73,7 +73,7 @@ async def save(pages: Pages, path: Path, how: Saving) -> Path:
         number = 0
         while page:
             number += 1
-            await _save_part(pages, page, folder / f"{number:06}", Saving(how.max_bytes))
+            await _save_part(pages, page, folder / f"{number:06}", SaveOptions(how.max_bytes))
             page = await anext(pages, None)
         await how.announce(path, folder)
         await off_thread(lambda: _put_folder_in_place(folder, behind_link(path)))
@@ -89,7 +89,7 @@ def _check_name(path: Path, format: str | None, *, is_binary: bool = False) -> N
         raise CannotWrite(f"cannot write {path}: the result is {what}; give the file {name}")
 
 
-async def _save_part(pages: Pages, page: Page | None, stem: Path, how: Saving, draft: Path | None = None) -> Path:
+async def _save_part(pages: Pages, page: Page | None, stem: Path, how: SaveOptions, draft: Path | None = None) -> Path:
     """Save a page and the rest of its part. ``draft`` is the name of the page's own file, if that may be moved."""
     if page is None:  # The job has no rows.
         page = Page(pages.latest.reply, None, pages.how, None, {}, pages.how.format or "json", [])

@@ -23,7 +23,7 @@ from .._replies import suspicions
 from ..dialects import Call
 from ..dialects._steps import NO_LINK
 from .checks import Recipient, ResultChecks
-from .fetching import Expectation, PageFetcher, PageRequest, Requesting
+from .fetching import Expectation, PageFetcher, PageRequest, ResultRequester
 from .links import ExpiringLinks, Links
 from .location import Location
 from .page import NO_RESULT, Page
@@ -80,7 +80,7 @@ class Pages:
     A consumer says what it expects with `expecting`, and then iterates.
     """
 
-    def __init__(self, job: Requesting, location: Location, recipient: Recipient, link: str | None = None) -> None:
+    def __init__(self, job: ResultRequester, location: Location, recipient: Recipient, link: str | None = None) -> None:
         """With a ``link``, the pages are those of that link, and not the job's own result."""
         self._job = job
         self._location = location

@@ -1,7 +1,7 @@
 """Lookups, as batches. So they keep to the service's limits, and an outage or a bad token stops them.
 
 What is to be found out about one person is written as a generator. It yields a `Question` and is sent the answer, so
-``answer = yield question`` reads like ``answer = await ask(question)``. `Asking` runs many of them side by side.
+``answer = yield question`` reads like ``answer = await ask(question)``. `LookupRunner` runs many of them side by side.
 """
 
 from __future__ import annotations
@@ -73,7 +73,7 @@ class SharedAnswers:
         return answer
 
 
-class Asking:
+class LookupRunner:
     """Runs generators in rounds. The questions of a round that go to one endpoint are one batch."""
 
     def __init__(self, loop: Loop, profile: DirectoryProfile) -> None:

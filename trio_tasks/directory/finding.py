@@ -20,7 +20,7 @@ from .._model.operation import sent_value
 from .._model.plain_data import as_list
 from ..runner.profile.expressions import evaluated
 from ..runner.run import Run
-from .asking import Asking, Question, SharedAnswers, Steps, question
+from .asking import LookupRunner, Question, SharedAnswers, Steps, question
 from .changes import Search, Within
 from .failures import Obstacle
 from .layout import PersonLayout
@@ -58,7 +58,7 @@ class Finder:
         #: Whether lookups might still have lagged behind that write when `begin` was called.
         self.may_lag = False
 
-    async def begin(self, asking: Asking, lookups: int) -> None:
+    async def begin(self, asking: LookupRunner, lookups: int) -> None:
         """Prepare to find so many people. List them all, if that takes fewer requests."""
         journal = self._run.reader()
         lag = self._layout.lookup.settles_after

@@ -19,7 +19,7 @@ from .linking import Linker
 from .people import Action, People, Person
 from .records import PersonRecord
 from .rows import EMPTY, PersonRow
-from .writes import Drafting, LinkChange
+from .writes import LinkChange, WriteBuilder
 
 _TO_UNLINK = "--unlink removes a link that this journal made; remove any other at the service, and add --recheck"
 
@@ -72,7 +72,7 @@ class Planner:
         person.id = baseline.id or record.id
         found = diff(baseline, row, record, self._wishes)
         if found.disabling:
-            drafting = Drafting(baseline, row, record)
+            drafting = WriteBuilder(baseline, row, record)
             drafting.add_cells(found.disabling)
             links = [one.part for one in baseline.due(baseline.links_of(row))]
             drafting.add_note(found.digests, later=[*found.changes, *links])
@@ -113,7 +113,7 @@ class Planner:
         record = PersonRecord(row, person.record, baseline.digests)
         person.stage = None
         if baseline.is_ours or person.record is not None:
-            yield from self._decide_changes(Drafting(baseline, row, record), person)
+            yield from self._decide_changes(WriteBuilder(baseline, row, record), person)
         elif self.linker.may_create and self._run.table.kind_at(item) != failures.REFUSED:
             links = yield from self.linker.diff(baseline, row, record)
             if links.obstacles:
@@ -125,7 +125,7 @@ class Planner:
             person.awaited = links.awaited
             person.differences = [one.difference for one in links.changes]
 
-    def _decide_changes(self, drafting: Drafting, person: Person) -> Steps[None]:
+    def _decide_changes(self, drafting: WriteBuilder, person: Person) -> Steps[None]:
         baseline = drafting.baseline
         links = yield from self.linker.diff(baseline, drafting.row, drafting.record)
         if links.obstacles and not only_owes_links(baseline, drafting.row):
@@ -171,7 +171,7 @@ class Planner:
                 f"{name} {str(row.numbers[name])!r} is {holders[name]}'s already; {advice}", failures.INVALID
             )
 
-    def _enter(self, drafting: Drafting, person: Person, action: Action) -> None:
+    def _enter(self, drafting: WriteBuilder, person: Person, action: Action) -> None:
         """Note what is to be done. Unless this is only a plan, add its writes to those that are due."""
         baseline = drafting.baseline
         # A row that has been begun does not count towards a limit again, so one that keeps failing cannot use it up.

@@ -26,7 +26,7 @@ from .plan import PlannedRow, planned_rows
 from .profile import DirectoryProfile
 from .records import cell_in
 from .rows import PersonRow
-from .updating import STILL_ACTIVE, Updating
+from .updating import STILL_ACTIVE, Updater
 
 if TYPE_CHECKING:
     from .legacy import EarlierDigests
@@ -45,7 +45,7 @@ _TO_UPDATE = ("Add --update to send the edits. If this is someone else, give the
 
 
 class DirectoryRules(RowRules):
-    """Any sheet gets these rules. Only a profile with ``[update]`` or ``[links]`` gets an `Updating` too."""
+    """Any sheet gets these rules. Only a profile with ``[update]`` or ``[links]`` gets an `Updater` too."""
 
     _run: Run
     _layout: PersonLayout
@@ -55,7 +55,7 @@ class DirectoryRules(RowRules):
         self._profile = profile
         self._wishes = wishes
         self.mapper_class = LinkingMapper if wishes.links else PeopleMapper
-        self._updating: Updating | None = None
+        self._updating: Updater | None = None
         #: What the journal has of the rows that were left open, by place, until their outcomes are known.
         self._open_parts: dict[int, Parts | None] = {}
         #: The rows that are being sent, by place. Their digests are needed again with their outcomes.
@@ -75,7 +75,7 @@ class DirectoryRules(RowRules):
         self._open_parts = {}
         self._layout = PersonLayout(self._profile, run.mapper, run.digest_mask)
         if self._profile.has_rules:
-            self._updating = Updating(run, self._layout, self._wishes)
+            self._updating = Updater(run, self._layout, self._wishes)
 
     def unread_columns(self) -> dict[str, str]:
         return dict.fromkeys(self._layout.mapper.unread_links, "Without --links, these columns are not used")

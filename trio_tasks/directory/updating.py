@@ -11,7 +11,7 @@ from ..runner.item import RowItem
 from ..runner.loop import Loop
 from ..runner.run import Run
 from ..runner.table import name_of
-from .asking import Asking, Steps
+from .asking import LookupRunner, Steps
 from .baseline import NOTE, Baseline, Digests, Known, baseline_of, warnings_in
 from .diff import FORGET, Wishes
 from .failures import NOT_LINKED, NOT_SENT_YET, NOT_UPDATED, UNLINKED, UPDATE_IN_DOUBT, UPDATE_REFUSED, Obstacle
@@ -28,7 +28,7 @@ _EDITED = "it has changed since it was sent, and the change was not sent"
 _OTHER_CHANGES = "it has changed in a way that an update cannot send, as in a default or a constant of the profile"
 
 
-class Updating:
+class Updater:
     """Takes the rows of a run that are people, and brings each to its outcome."""
 
     def __init__(self, run: Run, layout: PersonLayout, wishes: Wishes) -> None:
@@ -120,7 +120,7 @@ class Updating:
 
     async def _plan(self, loop: Loop) -> None:
         """Plan each waiting person. This runs before the new rows are sent, and again for the people just created."""
-        asking = Asking(loop, self._layout.profile)
+        asking = LookupRunner(loop, self._layout.profile)
         await self._finder.begin(asking, self.people.count("lookup") if self._wishes.update else 0)
         await asking.run("Looking up", (self._step(self._planner.find, *one) for one in self.people.awaiting("lookup")))
         if self._run.journal:

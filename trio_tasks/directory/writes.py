@@ -65,7 +65,7 @@ class LinkChange(NamedTuple):
     target: LinkTarget | Obstacle | None
 
 
-class Drafting:
+class WriteBuilder:
     """Gathers the writes that bring one record in step with its row."""
 
     def __init__(self, baseline: Baseline, row: PersonRow, record: PersonRecord) -> None:

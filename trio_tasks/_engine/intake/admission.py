@@ -32,7 +32,7 @@ from ..item import Item
 from ..ledger import Clock
 from ..own_keys import own_key_of
 from .content import Contents
-from .resuming import Resuming
+from .journal_options import JournalOptions
 
 
 @attrs.frozen
@@ -60,28 +60,28 @@ class Admission:
     def __init__(
         self,
         endpoint: Endpoint,
-        resuming: Resuming,
+        journal_options: JournalOptions,
         history: History | None,
         *,
         is_lone: bool = False,
         is_preview: bool = False,
     ) -> None:
         """A call ``is_lone`` if it is for one item. One that ``is_preview`` notes which items repeat a key."""
-        self.rules = resuming.rules(endpoint)
+        self.rules = journal_options.rules(endpoint)
         self.clock = Clock()
         self.history = history
         self._endpoint = endpoint
-        self._resuming = resuming
+        self._journal_options = journal_options
         self._is_lone = is_lone
         self._tally = Tally(history.path if history else "")
         self._contents = Contents(endpoint) if history else None
         # A preview needs a row's digest only to compare it with a record, or to find that a file cannot be read.
         has_nothing_to_compare = is_preview and history and history.oldest_rule is None
-        if has_nothing_to_compare and isinstance(resuming.key, ColumnKey) and not endpoint.operation.body:
+        if has_nothing_to_compare and isinstance(journal_options.key, ColumnKey) and not endpoint.operation.body:
             self._contents = None
         # A function can change what it returns without any change to its code, so items are looked for by content too.
-        self._checks_the_key = callable(resuming.key) and history is not None and history.oldest_rule is not None
-        self._counts_keys = is_preview or self._checks_the_key or resuming.resend_unknown
+        self._checks_the_key = callable(journal_options.key) and history is not None and history.oldest_rule is not None
+        self._counts_keys = is_preview or self._checks_the_key or journal_options.resend_unknown
         self._earlier = None
         if history and (history.oldest_rule or RULE) < RULE:
             credentials = endpoint.sender.credentials.values()
@@ -119,7 +119,7 @@ class Admission:
         assert self.history
         assert item.key is not None
         item.record = self.history.recall(item.key)
-        if self._resuming.known_by is not None or self._resuming.takes_any_key:
+        if self._journal_options.known_by is not None or self._journal_options.takes_any_key:
             await self._recognise_by_key(item, item.key, self.history)
         else:
             await self._recognise_by_content(item)
@@ -136,18 +136,18 @@ class Admission:
                 body = item.request.upload if item.request else None
                 item.secrets = endpoint.secrets.of_item(item.given, item.fields, body)
             if endpoint.takes_key:
-                item.idempotency_key = own_key_of(endpoint, item, self._resuming.idempotency_key)
+                item.idempotency_key = own_key_of(endpoint, item, self._journal_options.idempotency_key)
                 item.secrets.put_in_the_open(idempotency.bare(item.idempotency_key or ""))
 
     async def _digest(self, item: Item, contents: Contents) -> None:
         with _blaming_the_item():
             item.content = await contents.of(item)
-        if self._resuming.parts:
-            item.parts = fields_of(self._resuming.parts(item.given))
+        if self._journal_options.parts:
+            item.parts = fields_of(self._journal_options.parts(item.given))
 
     def _find_key(self, item: Item) -> None:
         """Set the item's ``key``, unless it is too invalid to have one."""
-        key, secrets = self._resuming.known_by, item.secrets
+        key, secrets = self._journal_options.known_by, item.secrets
         if key is None:
             if item.content:
                 require_declared(secrets.guesses.values(), WITH_NO_KEY)
@@ -171,7 +171,7 @@ class Admission:
     def _require_own_idempotency_key(self, item: Item) -> None:
         """A service may answer a second item under the same key with the result of the first, and do nothing."""
         assert item.request
-        has_a_key = item.key is not None and self._resuming.known_by is not None
+        has_a_key = item.key is not None and self._journal_options.known_by is not None
         mark = hash(item.key if has_a_key else repr([item.request.url, item.fields]))
         if self._tally.meet(f"\0{item.idempotency_key}", mark)[0] != mark:
             item.problem = InvalidItem("another item of this call has the same idempotency key")
@@ -185,7 +185,9 @@ class Admission:
         elif self._checks_the_key and item.content:
             contents = [item.content, *await self._earlier_contents(item)]
             twin = history.unmet_identity_with(contents, self._tally.has_met)
-            if twin is not None and is_surely_another_key(self._resuming.key, item.fields, twin, is_lone=self._is_lone):
+            if twin is not None and is_surely_another_key(
+                self._journal_options.key, item.fields, twin, is_lone=self._is_lone
+            ):
                 raise another_key(history.path, f"another key (it has one of these as {twin!r})")
 
     async def _recognise_by_content(self, item: Item) -> None:

@@ -17,7 +17,7 @@ from ..endpoint import Endpoint
 from ..item import Item
 from ..ledger import mask_of, outcome_of
 from .admission import Admission
-from .resuming import Resuming
+from .journal_options import JournalOptions
 from .showing import in_full, in_one_line
 
 In = TypeVar("In")
@@ -88,10 +88,10 @@ class Preview(Generic[In, Out]):
 
 @contextlib.asynccontextmanager
 async def open_previews(
-    endpoint: Endpoint, resuming: Resuming, items: Iterable[Any] | AsyncIterable[Any]
+    endpoint: Endpoint, journal_options: JournalOptions, items: Iterable[Any] | AsyncIterable[Any]
 ) -> AsyncIterator[AsyncIterator[Preview[Any, Any]]]:
-    async with resuming.copy(endpoint) as history:
-        with contextlib.closing(Admission(endpoint, resuming, history, is_preview=True)) as admission:
+    async with journal_options.copy(endpoint) as history:
+        with contextlib.closing(Admission(endpoint, journal_options, history, is_preview=True)) as admission:
             async with contextlib.aclosing(_previews(items, endpoint, admission)) as previews:
                 yield previews
 

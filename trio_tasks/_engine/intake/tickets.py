@@ -15,7 +15,7 @@ from ..._model.ticket import Ticket
 from ..endpoint import Endpoint
 from ..item import Item, Recorded
 from .admission import Admission, Admitted
-from .resuming import Resuming
+from .journal_options import JournalOptions
 
 
 class RecordAdmission(Admission):
@@ -46,12 +46,14 @@ class RecordAdmission(Admission):
 class TicketAdmission(Admission):
     """Admits the one job of a ``wait``. Its item, if there is one, says what to mask and which record is the job's."""
 
-    def __init__(self, endpoint: Endpoint, resuming: Resuming, history: History | None, ticket: Ticket) -> None:
-        super().__init__(endpoint, resuming, history, is_lone=True)
+    def __init__(
+        self, endpoint: Endpoint, journal_options: JournalOptions, history: History | None, ticket: Ticket
+    ) -> None:
+        super().__init__(endpoint, journal_options, history, is_lone=True)
         self._ticket = ticket
 
     async def identify(self, item: Item) -> Admitted | None:
-        if self.history is None and self._resuming.journal is not None:
+        if self.history is None and self._journal_options.journal is not None:
             raise _not_in_the_journal()
         item.content = None
         if item.given is None:
@@ -66,7 +68,7 @@ class TicketAdmission(Admission):
         return self._unrecorded(item) if item.key is None else None
 
     def _find_key(self, item: Item) -> None:
-        if self._resuming.takes_any_key:
+        if self._journal_options.takes_any_key:
             item.key = self._ticket.journal_key
         else:
             super()._find_key(item)
@@ -87,7 +89,7 @@ class TicketAdmission(Admission):
                 return admitted
             if isinstance(stored, InDoubt | Finished):  # The ticket knows more than the record does.
                 return Admitted(self._following(item, attrs.evolve(stored.attempt, idempotency_key=None)))
-        elif record is None and self._resuming.takes_any_key:
+        elif record is None and self._journal_options.takes_any_key:
             raise _not_in_the_journal()
         elif item.content and (record is None or record.state in ("not_sent", "failed")):
             # The service has nothing else of the item, and the caller says that this job is the item's.

@@ -8,8 +8,8 @@ import trio
 from ..._http.evidence import Evidence, Fact
 from ..._lifecycle import events, verdicts
 from ..._lifecycle.states import Accepted
+from ..._limits.permits import COSTLY, Feedback, Permit
 from ..._limits.retries import Decision
-from ..._limits.turns import COSTLY, Feedback, Turn
 from ..._model.errors import Error, TooLarge, reworded
 from ..._model.events import Submitted
 from ..._model.reply import Reply
@@ -21,9 +21,9 @@ from .job import Job
 _MAY_BE_A_LIMITER = '; if that is a rate limiter\'s, declare it with busy = "code == `503`"'
 
 
-def record_answer(job: Job, turn: Turn, evidence: Evidence, fact: Fact, *, repeats_key: bool) -> Error | None:
+def record_answer(job: Job, permit: Permit, evidence: Evidence, fact: Fact, *, repeats_key: bool) -> Error | None:
     """Return the error if another try may be worth it. Raise one that leaves the items NotSent."""
-    job.report.sent_at = turn.began
+    job.report.sent_at = permit.began
     feedback, found = job.requests.judge(fact)
     if isinstance(fact, Reply):
         if found is None:
@@ -37,21 +37,21 @@ def record_answer(job: Job, turn: Turn, evidence: Evidence, fact: Fact, *, repea
             if feedback is Feedback.FORBIDDEN and verdicts.blames_an_item(found, job.chunks):
                 feedback = Feedback.REFUSED  # The operation says what this reply means.
     error = found and job.masked(found)
-    job.tries.answered(turn, feedback)
-    job.requests.report(turn, evidence, fact, feedback, error)
+    job.tries.answered(permit, feedback)
+    job.requests.report(permit, evidence, fact, feedback, error)
     if error is None:
         if isinstance(job.state, Accepted):
-            job.requests.job_started(turn)
+            job.requests.job_started(permit)
         return None
 
     context, now = job.requests.context, job.ledger.clock.now()
     decision = job.tries.decide(
-        turn,
+        permit,
         error,
         trio.current_time(),
         context.policy.patience if job.endpoint.operation.placeholders else None,
-        is_in_the_way=context.flow.is_batch and not job.ledger.slots.value,
-        has_controls=len(context.health.first_tries) + context.governor.waiting_to_submit(context.gate) > 0,
+        is_in_the_way=context.call_queue.is_batch and not job.ledger.slots.value,
+        has_canaries=len(context.health.first_tries) + context.governor.waiting_to_submit(context.throttle) > 0,
     )
     if feedback in COSTLY:
         if decision is Decision.STOP_THE_BATCH:
@@ -102,7 +102,7 @@ def _record_job(job: Job, reply: Reply) -> None:
         # A journal stores no ticket for an amendment, whose reply may be a whole group, and so slow to mask.
         kept = Ending(link=NO_LINK) if job.items[0].amends else ending.masked(job.mask_of_items())
         ticket = Ticket(name, "", ending=kept, keys=keys, unmasked_ending=ending)
-        endpoint.lengths.note(0.0)
+        endpoint.durations.note(0.0)
     for position, item in enumerate(job.items):
         job.ledger.advance(item, events.JobStarted(ticket, position if chunks else None, now))
     if ending:

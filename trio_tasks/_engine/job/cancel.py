@@ -39,14 +39,14 @@ async def cancel(batch: BatchContext, ticket: Ticket, items: list[Item]) -> str 
         with scope, job.requests.deadline.scope:
             await job.request_cancel(job.endpoint.dialect.cancel(ticket))
             return "the service was asked to cancel the job"
-        trouble = job.requests.trouble or GaveUp("no answer came within the grace period")
+        symptom = job.requests.symptom or GaveUp("no answer came within the grace period")
     except Error as error:
-        trouble = error
+        symptom = error
     except BaseException as error:
         batch.crashed(error)
         return None
     finally:
         grace.cancels.remove(scope)
-    shown = job.masked(trouble)
+    shown = job.masked(symptom)
     logger.warning("a job may still be running, since cancelling it failed: %s: %s", ticket, shown)
     return f"cancelling the job failed: {shown}"

@@ -7,7 +7,7 @@ from typing import Any
 
 import trio
 
-from ..._limits.turns import backoff
+from ..._limits.permits import backoff
 from ..._model.errors import Error, ProtocolError, TooLarge
 from ..._model.masking import Mask
 from ..._model.ticket import Ending, Ticket

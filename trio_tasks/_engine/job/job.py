@@ -24,7 +24,7 @@ from ..._limits import tuning
 from ..._limits.retries import Tries, gives_up_before_submitting
 from ..._limits.splits import JobOrigin, JobReport
 from ..._model.body import Body
-from ..._model.errors import Busy, Error, GaveUp, StandIn, recast, reworded
+from ..._model.errors import Busy, Error, GaveUp, NotAResult, recast, reworded
 from ..._model.events import AroundJob, Retrying
 from ..._model.masking import Mask
 from ..._model.reply import Reply
@@ -237,10 +237,10 @@ class Job:
         if self.label and not mask.withholds:
             why += f" with the job in state '{self.label}'"
         is_polling = isinstance(self.state, Accepted) and self.endpoint.dialect.own_description
-        if trouble := self.requests.trouble and mask.error(self.requests.trouble):
-            if is_polling and trouble.status:
-                why += f" (if a poll's {trouble.status} can end a job, list it under status.other_codes)"
-            return recast(trouble, GaveUp, f"{why}; last: {trouble.message}")
+        if symptom := self.requests.symptom and mask.error(self.requests.symptom):
+            if is_polling and symptom.status:
+                why += f" (if a poll's {symptom.status} can end a job, list it under status.other_codes)"
+            return recast(symptom, GaveUp, f"{why}; last: {symptom.message}")
         if is_polling and self.label and words.word(self.label) not in (*words.RUNNING, "true", "false"):
             why += "; if that is how a job ends, list it under status.succeeded or status.failed"
         return GaveUp(why)
@@ -263,7 +263,7 @@ class Job:
         while, since that may be a lagging replica's. A link that is refused is renewed by ``links``, which by default
         are those of the job's status.
         """
-        gate, refusals = self.requests.context.gate, 0
+        throttle, refusals = self.requests.context.throttle, 0
         unreadable: list[int] = []
         links = links or self.links
         for tries in itertools.count(1):
@@ -280,7 +280,7 @@ class Job:
                 if (
                     reply
                     and has_content
-                    and not (reply.media_type == "text/html" or reply.is_web_page or isinstance(error, StandIn))
+                    and not (reply.media_type == "text/html" or reply.is_web_page or isinstance(error, NotAResult))
                 ):
                     unreadable.append(hash(reply.content))
                     if unreadable.count(unreadable[-1]) == tuning.IN_A_ROW:
@@ -290,7 +290,9 @@ class Job:
                 if into and into.has_advanced():
                     self.requests.start_afresh()
                 since = self.requests.troubled_since
-                if may_be_first and gives_up_before_submitting(error, tries, gate, since, has_body=body is not None):
+                if may_be_first and gives_up_before_submitting(
+                    error, tries, throttle, since, has_body=body is not None
+                ):
                     raise
                 if not is_patient and verdicts.of_query(error) is not verdicts.Query.RETRY:
                     raise

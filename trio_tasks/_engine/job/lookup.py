@@ -14,7 +14,7 @@ from ..._lifecycle import events
 from ..._lifecycle.decisions import LookUp, Send
 from ..._lifecycle.states import Conflicted, InDoubt, Moment, Unsent, Vanished, content_sent
 from ..._lifecycle.verdicts import blames_the_content
-from ..._limits.turns import backoff
+from ..._limits.permits import backoff
 from ..._model import idempotency, templates
 from ..._model.errors import BadLookup, Error, InvalidItem, ProtocolError, ServiceError, recast
 from ..._model.expressions import search

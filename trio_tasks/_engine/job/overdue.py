@@ -78,7 +78,7 @@ async def keep_places(batch: BatchContext, take_up: Callable[[], Job], held: Hel
 
     ``waited`` is the seconds for which it has been waited for so far. The longer that is, the less often it is polled.
     """
-    limit, gate, unwanted_at = batch.context.policy.give_up_after, batch.context.gate, trio.current_time()
+    limit, throttle, unwanted_at = batch.context.policy.give_up_after, batch.context.throttle, trio.current_time()
     try:
         while True:
             await trio.sleep(delay := min(max(waited / 4, tuning.FIRST_WAIT), limit / 10, 60))
@@ -92,7 +92,7 @@ async def keep_places(batch: BatchContext, take_up: Callable[[], Job], held: Hel
                 return
             take_up = set_aside(job)  # Its ticket may have changed.
             del job
-            if trio.current_time() - max(unwanted_at, gate.health.progress_at, gate.excused_until) >= limit:
+            if trio.current_time() - max(unwanted_at, throttle.health.progress_at, throttle.excused_until) >= limit:
                 batch.abort(
                     GaveUp(
                         f"{full[0]} jobs are past their deadline at the service and none has ended for "
@@ -114,7 +114,7 @@ async def _has_ended(job: Job) -> bool:
             await keep_unread(job, requests, step, reply)
             return not isinstance(step, Poll)
     except Error as error:
-        return verdicts.is_forgotten(error) and not job.endpoint.gate.health.has_no_routes
+        return verdicts.is_forgotten(error) and not job.endpoint.throttle.health.has_no_routes
     return False
 
 

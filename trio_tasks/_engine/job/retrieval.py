@@ -20,7 +20,7 @@ from ..._model.types.conversion import structure
 from ..._model.types.shapes import names_in
 from ..._results.checks import Recipient, raise_doubt
 from ..._results.fetching import Expectation
-from ..._results.files import Saving, save
+from ..._results.files import SaveOptions, save
 from ..._results.formats import TYPES, TYPES_OF_RECORDS
 from ..._results.location import PLAINLY, Location
 from ..._results.page import ELEMENTS_PER_CHECKPOINT
@@ -133,7 +133,7 @@ class Retrieval(JobRequester):
         add_suffix: bool = False,
         before_saving: BeforeSaving | None = None,
     ) -> Path:
-        return await save(self._pages_of(url, headers), Path(path), Saving(self._limit, add_suffix, before_saving))
+        return await save(self._pages_of(url, headers), Path(path), SaveOptions(self._limit, add_suffix, before_saving))
 
     @contextlib.asynccontextmanager
     async def records(

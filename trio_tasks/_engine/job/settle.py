@@ -92,19 +92,19 @@ async def _let_lost_jobs_end(job: Job, items: list[Item]) -> None:
 
 async def _outlast_siblings(job: Job, sent_at: float, length: float) -> None:
     """Wait for a minute, for the jobs that began by then, and for twice as long as any job has taken."""
-    lengths = job.endpoint.lengths
+    durations = job.endpoint.durations
     lost = [item for item in job.items if isinstance(item.state, InDoubt | Vanished)]
 
     async def look(now: float) -> float | None:
         nonlocal length
-        oldest = lengths.oldest_begun_by(sent_at + LEAST_WAIT)
-        seen = max(lengths.longest or 0.0, 0.0 if oldest is None else trio.current_time() - max(oldest, sent_at))
+        oldest = durations.oldest_begun_by(sent_at + LEAST_WAIT)
+        seen = max(durations.longest or 0.0, 0.0 if oldest is None else trio.current_time() - max(oldest, sent_at))
         if seen > max(1.2 * length, LEAST_WAIT / 2):  # The next run could not know.
             length = seen
             for item in lost:
                 job.ledger.advance(item, events.JobsTakeLonger(length))
         # A request may have left a whole timeout before it was known to be lost.
-        if lengths.was_left_running(sent_at - job.requests.policy.request_timeout - LEAST_WAIT, sent_at + LEAST_WAIT):
+        if durations.was_left_running(sent_at - job.requests.policy.request_timeout - LEAST_WAIT, sent_at + LEAST_WAIT):
             for item in lost:
                 job.ledger.give_up(item, GaveUp(_SIBLING_RUNNING))
             job.forget_settled()

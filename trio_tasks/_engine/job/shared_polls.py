@@ -16,7 +16,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from ..._lifecycle import verdicts
-from ..._limits.turns import Kind
+from ..._limits.permits import Kind
 from ..._model.errors import Error, ProtocolError
 from ..._model.reply import Reply
 from ..requests import CallContext, Requests

@@ -14,9 +14,9 @@ from ..._http.evidence import Evidence
 from ..._lifecycle import events
 from ..._lifecycle.states import Attempt, IdempotencyKey, InDoubt, Moment
 from ..._limits.governor import too_long_to_wait
+from ..._limits.permits import COSTLY, Feedback, Permit, backoff
 from ..._limits.retries import Tries
-from ..._limits.turns import COSTLY, Feedback, Turn, backoff
-from ..._model.errors import Busy, Error, Hopeless, InvalidItem, JournalError, recast
+from ..._model.errors import Busy, Error, InvalidItem, JournalError, WouldMissDeadline, recast
 from ..._model.ticket import Ticket
 from .answers import record_answer
 from .job import Job
@@ -27,7 +27,7 @@ from .submission import Submission, Submissions
 async def start(job: Job) -> None:
     """Submit the job's items, again if that is safe, until the service answers or none may be sent."""
     endpoint, context = job.endpoint, job.requests.context
-    tries = job.tries = Tries(context.gate)
+    tries = job.tries = Tries(context.throttle)
     submissions = Submissions(job)
     retry_for: Error | None = None
     is_first_time = True
@@ -50,10 +50,10 @@ async def start(job: Job) -> None:
                 job.refuse(error)
                 return
 
-            turn = tries.next_turn(endpoint.operation)
+            permit = tries.next_permit_at(endpoint.operation)
             try:
-                await job.requests.wait_to_submit(turn)
-            except Hopeless as error:
+                await job.requests.wait_to_submit(permit)
+            except WouldMissDeadline as error:
                 job.abort(error)
                 raise
             try:
@@ -63,22 +63,22 @@ async def start(job: Job) -> None:
                 if key and not leave.idempotency_key:
                     key = attrs.evolve(key, first_used=now)
                 if isinstance(submission.body, Content):
-                    retry_for = await _attempt(job, turn, submission, submission.body, key, now)
+                    retry_for = await _attempt(job, permit, submission, submission.body, key, now)
                 else:
                     with opened(submission.body, boundary=submission.boundary) as content:
-                        retry_for = await _attempt(job, turn, submission, content, key, now)
+                        retry_for = await _attempt(job, permit, submission, content, key, now)
             finally:
-                context.governor.release(turn, context.gate)
+                context.governor.release(permit, context.throttle)
             if retry_for is None:
                 return
-            if turn.feedback in COSTLY:
+            if permit.feedback in COSTLY:
                 submissions.spend_key()
     except trio.Cancelled:
         deadline = job.requests.deadline
-        trouble = job.requests.trouble = job.requests.trouble or context.health.trouble
+        symptom = job.requests.symptom = job.requests.symptom or context.health.symptom
         has_run_out = deadline.scope.cancel_called and not deadline.was_overslept
-        if trouble and has_run_out and tries.was_kept_out(trio.current_time(), deadline.limit):
-            job.abort(trouble)  # The other items would only wait as long.
+        if symptom and has_run_out and tries.was_kept_out(trio.current_time(), deadline.limit):
+            job.abort(symptom)  # The other items would only wait as long.
         raise
 
 
@@ -95,14 +95,14 @@ async def _pause(job: Job, error: Error) -> None:
         await trio.sleep_until(min(until, now + backoff(looks := looks + 1)))
         now = trio.current_time()
         if job.tries.has_been_passed and now < until - requests.deadline.limit:
-            raise recast(error, Hopeless, too_long_to_wait(error, until - now))
+            raise recast(error, WouldMissDeadline, too_long_to_wait(error, until - now))
     await trio.sleep_until(until)
     if job.tries.last_feedback is Feedback.NO_ROUTE and not requests.context.health.has_no_routes:
         await requests.probe()
 
 
 async def _attempt(
-    job: Job, turn: Turn, submission: Submission, content: Content, key: IdempotencyKey | None, now: Moment
+    job: Job, permit: Permit, submission: Submission, content: Content, key: IdempotencyKey | None, now: Moment
 ) -> Error | None:
     """Send once, and record what came of it. Return the error if another try may be worth it."""
     ledger, deadline, state = job.ledger, job.requests.deadline, job.state
@@ -133,7 +133,7 @@ async def _attempt(
         raise
     finally:
         job.batch.grace.submissions.remove(evidence)
-    retry_for = record_answer(job, turn, evidence, fact, repeats_key=repeats_key)
+    retry_for = record_answer(job, permit, evidence, fact, repeats_key=repeats_key)
     try:
         await ledger.on_disk()
     except JournalError:
@@ -146,7 +146,7 @@ def _record_intent(job: Job, submission: Submission, key: IdempotencyKey | None,
     endpoint, locator = job.endpoint, None
     if submission.remember:
         locator = Ticket(endpoint.dialect.name, "", dict(submission.remember), keys=job.keys())
-    length = (endpoint.lengths.longest or 0.0) if endpoint.operation.exists else 0.0
+    length = (endpoint.durations.longest or 0.0) if endpoint.operation.exists else 0.0
     for place, item in enumerate(job.items):
         position = place if locator and endpoint.operation.chunks else None
         attempt = Attempt(item.content or "", sent_by, key, False, locator, position, job_length=length)

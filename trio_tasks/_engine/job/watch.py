@@ -12,7 +12,7 @@ import trio
 from ..._lifecycle import events, verdicts
 from ..._lifecycle.states import Accepted
 from ..._limits import tuning
-from ..._limits.turns import Kind
+from ..._limits.permits import Kind
 from ..._model.errors import Error, JobVanished, NeedsInput, TooLarge, recast
 from ..._model.events import Polled, Status
 from ..._model.masking import Mask
@@ -36,13 +36,13 @@ async def watch(job: Job, shared: SharedPolls) -> None:
     if not isinstance(state := job.state, Accepted):
         return
     await trio.lowlevel.checkpoint_if_cancelled()
-    requests, gate, lengths = job.requests, job.requests.context.gate, job.endpoint.lengths
+    requests, throttle, durations = job.requests, job.requests.context.throttle, job.endpoint.durations
     is_age_known = not (state.attempt.is_inherited or job.was_found or job.report.was_watched)
     times = PollTimes(job, is_age_known=is_age_known, is_shared=shared.is_on)
     job.report.was_watched = True
     began = trio.current_time() if is_age_known else job.ledger.clock.on_trios(state.attempt.sent_by)
     began = math.inf if job.items[0].is_only_a_ticket else began
-    lengths.watch(job, began)
+    durations.watch(job, began)
     job.endpoint.wakes.add(sleeper := Sleeper(state.ticket, job.endpoint.submits_to))
     has_ended = False
     try:
@@ -55,28 +55,28 @@ async def watch(job: Job, shared: SharedPolls) -> None:
                         raise
                     job.tell(events.JobForgotten(recast(error, JobVanished)))
                     return
-                is_cold = not gate.health.breaker.has_answered and times.age > _COLD_PATIENCE
+                is_cold = not throttle.health.breaker.has_answered and times.age > _COLD_PATIENCE
                 if is_cold and not job.items[0].is_only_a_ticket:  # No other item depends on a lone ticket.
                     job.abort(error)
                 job.report_retry(error, delay)
                 times.failed(delay)
             else:
                 if has_ended:
-                    lengths.note_ended(began, trio.current_time())
+                    durations.note_ended(began, trio.current_time())
                     times.ended(length=trio.current_time() - began)
                     if job.is_last_look:
                         requests.deadline.restart()
                     return
                 if job.is_last_look:
                     await requests.deadline.end_now()
-                if requests.context.flow.is_patient and lengths.may_queue_behind_last_ended(began):
-                    requests.deadline.extend(lengths.last_ended_at + requests.deadline.limit)
+                if requests.context.call_queue.is_patient and durations.may_queue_behind_last_ended(began):
+                    requests.deadline.extend(durations.last_ended_at + requests.deadline.limit)
                 times.still_running()
             if (most := requests.policy.max_polls) == polls - sleeper.extra_polls:
                 await requests.deadline.end_now("1 poll" if most == 1 else f"{most} polls")
     finally:
         job.endpoint.wakes.remove(sleeper)
-        lengths.stop_watching(job, is_over=not isinstance(job.state, Accepted))
+        durations.stop_watching(job, is_over=not isinstance(job.state, Accepted))
         requests.job_left(has_ended=has_ended)
 
 
@@ -91,7 +91,7 @@ async def _poll(job: Job, shared: SharedPolls, times: PollTimes, sleeper: Sleepe
     if shared.is_on and not sleeper.is_woken:
         with trio.CancelScope() as sleeper.scope:
             reply = await shared.poll(sleeper, times.earliest, times.due)
-        job.requests.deadline.turn_at = trio.current_time()
+        job.requests.deadline.permit_at = trio.current_time()
     if reply is None and not sleeper.is_woken and times.due > trio.current_time():
         with trio.CancelScope(deadline=times.due) as sleeper.scope:
             await trio.sleep_forever()
@@ -107,7 +107,7 @@ async def _poll(job: Job, shared: SharedPolls, times: PollTimes, sleeper: Sleepe
     step = job.endpoint.dialect.read(state.ticket, reply)
     has_ended = not isinstance(step, Poll)
     if is_own_request:
-        context.flow.polled(ended_a_job=has_ended)
+        context.call_queue.polled(ended_a_job=has_ended)
     has_moved = _record(job, state, step, reply)
     if has_moved:
         await job.ledger.on_disk()  # The old URL may stop working once the new one is used.
@@ -149,7 +149,7 @@ def _record(job: Job, state: Accepted, step: Step, reply: Reply) -> bool:
     elif isinstance(step, Rejected):
         # An item fails only on an error that it met alone. Some services run jobs together, and fail all for one.
         was_alone = len(state.ticket.keys) == 1 and not state.attempt.is_inherited and not job.report.overlapped()
-        may_split = job.report.origin.is_control or not was_alone
+        may_split = job.report.origin.is_canary or not was_alone
         event_if = {can_split: job.failure(step, reply, can_split=can_split) for can_split in (False, True)}
         job.tell_each(lambda item: event_if[may_split and not item.is_only_a_ticket])
     elif ticket is not state.ticket:
@@ -174,7 +174,9 @@ class PollTimes:
     def __init__(self, job: Job, *, is_age_known: bool, is_shared: bool) -> None:
         self._job, self._is_age_known, self._is_shared = job, is_age_known, is_shared
         # A job of unknown age can neither use nor teach what was learned from the others.
-        self._schedule = job.requests.policy.schedule or (job.endpoint.lengths.schedule if is_age_known else Learned())
+        self._schedule = job.requests.policy.schedule or (
+            job.endpoint.durations.schedule if is_age_known else Learned()
+        )
         self._seen_running = 0.0
         #: A shared poll may take the job along from ``earliest`` on, and must by ``due``.
         self._began = self.earliest = self.due = trio.current_time()
@@ -191,18 +193,18 @@ class PollTimes:
     def still_running(self) -> None:
         deadline = self._job.requests.deadline
         deadline.keep_to_time()
-        self._seen_running = max(deadline.turn_at - self._began, 1e-6)  # To a schedule, 0 means "never".
-        self._job.endpoint.lengths.note_running(self._seen_running)
+        self._seen_running = max(deadline.permit_at - self._began, 1e-6)  # To a schedule, 0 means "never".
+        self._job.endpoint.durations.note_running(self._seen_running)
         self._plan(_SHORTEST_WAIT)
 
     def ended(self, length: float) -> None:
         """``length`` is from the job's submission, which may have been long before this polling began."""
-        watched_for = self._job.requests.deadline.turn_at - self._began
+        watched_for = self._job.requests.deadline.permit_at - self._began
         self._schedule.observe(self._seen_running, watched_for)
         if self._is_age_known:
-            self._job.endpoint.lengths.note(watched_for, self._seen_running)
+            self._job.endpoint.durations.note(watched_for, self._seen_running)
         elif self._seen_running:
-            self._job.endpoint.lengths.note(length, math.inf)
+            self._job.endpoint.durations.note(length, math.inf)
 
     def _plan(self, shortest: float) -> None:
         requests, age, now = self._job.requests, self._seen_running, trio.current_time()
@@ -210,9 +212,9 @@ class PollTimes:
         delay = self._schedule.delay(age, remaining)
         if policy.schedule is None:
             if self._is_shared and self._is_age_known and self._job.items[0].index > 0:
-                unlikely_until = _SURELY_RUNNING * self._job.endpoint.lengths.shortest
+                unlikely_until = _SURELY_RUNNING * self._job.endpoint.durations.shortest
                 delay = max(delay, min(max(unlikely_until - age, _SHARED_SPACING * age), remaining - 1))
-            elif self._job.items[0].index == 0 and self._job.endpoint.lengths.oldest_running > _LONG:
+            elif self._job.items[0].index == 0 and self._job.endpoint.durations.oldest_running > _LONG:
                 delay = min(delay, max(2.0, 9 * age))
             if not self._is_shared and (thrifty := self._thrifty_delay(now)):
                 delay = max(delay, min(thrifty, remaining - 1))
@@ -227,13 +229,13 @@ class PollTimes:
     def _thrifty_delay(self, now: float) -> float:
         """Wait until the job has likely ended, as far as a poll that finds it running would cost more than that."""
         context, age = self._job.requests.context, self._seen_running
-        rate, latency = context.gate.query_rate(now), context.gate.query_latency
+        rate, latency = context.throttle.query_rate(now), context.throttle.query_latency
         if rate == math.inf and latency <= POLL_COST:  # The schedule has allowed for that much.
             return 0.0
-        likely_end = length_of_most(self._job.endpoint.lengths.schedule, tuning.THRIFTY_SHARE)
+        likely_end = length_of_most(self._job.endpoint.durations.schedule, tuning.THRIFTY_SHARE)
         if rate == math.inf:  # Such a poll holds up the next for as long as it takes.
             return min(likely_end - age, latency)
-        jobs = context.gate.jobs.in_flight + context.governor.waiting_to_submit(context.gate)
+        jobs = context.throttle.jobs.in_flight + context.governor.waiting_to_submit(context.throttle)
         if not likely_end:
             wait = max(3 * age, 2.0)
         elif likely_end > age * 1.01:

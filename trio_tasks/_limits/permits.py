@@ -48,7 +48,7 @@ COSTLY = Feedback.DOUBT, Feedback.OVERLOADED
 
 
 @attrs.define(eq=False)
-class Turn:
+class Permit:
     """Leave to make one request. Times are on Trio's clock."""
 
     kind: Kind
@@ -73,7 +73,7 @@ class Turn:
     is_lone: bool = False
     #: Whether it goes while the breaker is open, and whether it is an untroubled item that tests the endpoint.
     is_trial: bool = False
-    is_control: bool = False
+    is_canary: bool = False
     feedback: Feedback | None = None
     has_a_job: bool = False
     is_submission: bool = attrs.field(init=False)
@@ -84,7 +84,7 @@ class Turn:
     @property
     def weight(self) -> int:
         """How many items it counts as."""
-        return tuning.CONTROLS if self.is_chunk else 1
+        return tuning.CANARIES if self.is_chunk else 1
 
 
 def backoff(failures: int) -> float:

@@ -9,7 +9,7 @@ from .._limits import tuning
 from .._model.schedule import Learned
 
 
-class Lengths:
+class JobDurations:
     """The lengths of one operation's jobs, and the times at which those began that have not ended."""
 
     def __init__(self) -> None:

@@ -24,7 +24,7 @@ from ..._model.errors import Error, GaveUp, JournalError, TicketError
 from ..._model.ticket import Ticket
 from ..item import Item
 from ..job.job import BatchContext, Job
-from ..scheduler import LEFT_TO_RUN, Jobs
+from ..scheduler import LEFT_TO_RUN, JobScheduler
 from .admission import Admission
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ _RESUMED_CHUNKS = 64  # An item of one that has been dropped since costs a poll 
 class Intake:
     """Takes one batch's items from its input."""
 
-    def __init__(self, admission: Admission, batch: BatchContext, jobs: Jobs, nursery: trio.Nursery) -> None:
+    def __init__(self, admission: Admission, batch: BatchContext, jobs: JobScheduler, nursery: trio.Nursery) -> None:
         self._admission = admission
         self._batch = batch
         self._endpoint = batch.context.endpoint
@@ -172,7 +172,7 @@ class Intake:
                 self._resume(item, state.ticket)
                 return
             if isinstance(state, Accepted):
-                self._endpoint.lengths.note_left_running(self._ledger.clock.on_trios(state.attempt.sent_by))
+                self._endpoint.durations.note_left_running(self._ledger.clock.on_trios(state.attempt.sent_by))
             item.identity = None  # Its record stays as it is.
             self._ledger.give_up(item, GaveUp(LEFT_TO_RUN))
         elif isinstance(step, Find):

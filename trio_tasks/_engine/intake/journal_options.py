@@ -26,7 +26,7 @@ JournalOrPath: TypeAlias = Journal | str | os.PathLike[str]
 
 
 @attrs.frozen(kw_only=True)
-class Resuming:
+class JournalOptions:
     """A call's arguments that concern its journal."""
 
     journal: JournalOrPath | None = None
