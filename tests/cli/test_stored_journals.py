@@ -178,6 +178,29 @@ def test_an_import_of_format_3_that_was_killed_goes_on(command, leaping_time, tm
     assert [job.body["username"] for job in service.jobs] == ["dee"]
 
 
+LISTING_PROFILE = """
+dialect = "immediate"
+request.path = "/Users"
+columns = { username = {}, department = {}, more = {} }
+
+[body]
+schemas = ["core", "ext", "{more}"]
+userName = "{username}"
+ext.department = "{department}"
+"""
+
+
+def test_keyless_rows_of_format_3_whose_list_of_tables_has_a_placeholder_are_not_sent_again(command, tmp_path):
+    """Release 0.3.0 imported this very file. Ada has no department, so her body has no ``ext`` table."""
+    (tmp_path / "p.toml").write_text(LISTING_PROFILE)
+    (tmp_path / "a.csv").write_text("username,department,more\nada,,x\nbob,Y,x\n")
+    shutil.copy(FIXTURES / "format-3-listing.journal", tmp_path / "j")
+    service = FakeDirectory()
+    for _ in range(2):
+        result = command(service, "import", "a.csv", "--profile", "p.toml", "--journal", "j")
+        assert (result.exit_code, service.requests) == (0, {}), result.output
+
+
 @pytest.fixture
 def again(command, leaping_time, tmp_path):
     """Run one of the commands that release 0.3.0 ran, on its journal."""
