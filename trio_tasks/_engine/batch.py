@@ -1,15 +1,18 @@
-"""The nursery that a call's jobs run in, and the channel that brings their outcomes back.
+"""A batch: the nursery in which one call's jobs run, and the channel through which their outcomes come back.
 
-Nothing outlives the block: there is no nursery but this one, so every poll is inside its caller's cancel scopes.
+No task outlives the ``async with`` block. There is no client-wide nursery, so every poll runs inside its caller's
+cancel scopes.
 
-The batch's own tasks raise nothing but ``Cancelled``. They catch what the caller's code raises in them, and the block
-raises it again once every item has its outcome. They are also protected from ``KeyboardInterrupt``, which therefore
-arrives in the caller's task, as an ordinary exit from the block.
+The batch's own tasks raise nothing but `trio.Cancelled`. If the caller's code (a hook, say, or the input iterator)
+raises inside one of them, the exception is saved, and the block raises it once every item has its outcome. The tasks
+are also protected from `KeyboardInterrupt`, so Ctrl-C arrives in the caller's task and leaves the block like any
+other exception.
 """
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Generic, TypeVar
@@ -29,10 +32,9 @@ from .._model.ticket import Ticket
 from .endpoint import Endpoint
 from .intake.admission import Admission
 from .intake.amendments import AmendmentAdmission
-from .intake.intake import Intake
+from .intake.dispatcher import Dispatcher
 from .intake.journal_options import JournalOptions
 from .intake.tickets import RecordAdmission, TicketAdmission
-from .item import Recorded
 from .job.grace import Grace
 from .job.job import BatchContext
 from .ledger import BatchStatistics, Ledger, logger
@@ -45,73 +47,89 @@ Out = TypeVar("Out")
 
 @attrs.frozen(kw_only=True)
 class BatchOptions:
-    """What a call asks of a batch."""
+    """The arguments of one call, combined with the client's settings."""
 
     endpoint: Endpoint
     policy: Policy
+    #: The ``on_event`` functions: the client's, and then the call's.
     hooks: list[Callable[[Event], object]]
     around_job: AroundJob | None
-    #: With None, the call is for one item.
+    #: The maximum number of jobs at once. It is None for a call that takes a single item, such as ``run``.
     max_in_flight: int | None = attrs.field(default=None, validator=positive)
     journal_options: JournalOptions
     goal: Goal = "result"
-    #: The job that it waits for, if it submits none.
+    #: For ``wait``, the ticket of the job to wait for. Nothing is submitted.
     ticket: Ticket | None = None
-    #: Whether its input is the journal's unsettled records.
+    #: True for ``resume``, whose input is the journal's unsettled records.
     resumes: bool = False
 
 
-def _admission_for(order: BatchOptions, history: History | None) -> Admission:
-    if order.ticket:
-        return TicketAdmission(order.endpoint, order.journal_options, history, order.ticket)
-    kind = RecordAdmission if order.resumes else AmendmentAdmission if order.journal_options.amends else Admission
-    return kind(order.endpoint, order.journal_options, history, is_lone=order.max_in_flight is None)
+def _admission_for(options: BatchOptions, history: History | None) -> Admission:
+    """Create the kind of `Admission` that suits the call's input: a ticket, journal records, amendments or items."""
+    if options.ticket:
+        return TicketAdmission(options.endpoint, options.journal_options, history, options.ticket)
+    admission_class = Admission
+    if options.resumes:
+        admission_class = RecordAdmission
+    elif options.journal_options.amends:
+        admission_class = AmendmentAdmission
+    return admission_class(options.endpoint, options.journal_options, history, is_lone=options.max_in_flight is None)
 
 
 class Batch(trio.abc.ReceiveChannel[Outcome[In, Out]], Generic[In, Out]):
     """The outcomes of `Client.map`, in the order in which they happen. Iterate over it with ``async for``.
 
-    It is a `trio.abc.ReceiveChannel`, so any number of tasks may receive from it, and each outcome goes to one of them.
+    A batch is a `trio.abc.ReceiveChannel`. Any number of tasks may receive from it, and each outcome goes to exactly
+    one of them. Only the client creates a batch.
 
-    :param order: For the client's own use. You never make a batch yourself.
-    :param journal: For the client's own use.
-    :param unsettled: For the client's own use.
+    :param options: Internal. The arguments of the call.
+    :param journal: Internal. The open journal, if the call has one.
+    :param unsettled: Internal. A snapshot of the journal's unsettled records, if the call needs them.
     """
 
-    def __init__(self, order: BatchOptions, journal: Section | None, unsettled: History | None) -> None:
-        endpoint, is_batch = order.endpoint, order.max_in_flight is not None
+    def __init__(self, options: BatchOptions, journal: Section | None, unsettled: History | None) -> None:
+        endpoint = options.endpoint
         history = journal.history if journal else None
-        self._order = order
+        self._options = options
         self._unsettled = unsettled
-        self._policy = with_default_deadline(order.policy, endpoint.operation.give_up_after)
-        self._admission = admission = _admission_for(order, history)
-        self._limits = limits_for(endpoint, order.max_in_flight, order.goal)
-        emit = self._emit if order.hooks else None
+        self._policy = with_default_deadline(options.policy, endpoint.operation.give_up_after)
+        self._admission = admission = _admission_for(options, history)
+        self._limits = limits_for(endpoint, options.max_in_flight, options.goal)
+        emit = self._emit if options.hooks else None
         self._ledger = Ledger(self._limits.items, endpoint, admission.rules, admission.clock, journal, emit)
         self._grace = Grace(self._policy.request_timeout)
         if history and history.shows_an_accepted_job:
             endpoint.throttle.health.worked_in_an_earlier_run = True
-        is_patient = is_batch and "give_up_after" not in order.policy.stated
+        is_batch = options.max_in_flight is not None
+        # If the service asks us to wait for longer than the default deadline, as for an hourly quota, a call with many
+        # items does wait. But a deadline that the caller has set explicitly is always respected.
+        is_patient = is_batch and "give_up_after" not in options.policy.stated
         call_queue = endpoint.governor.open_call_queue(
-            endpoint.throttle, self._tell_of_waiting, is_patient=is_patient, is_batch=is_batch
+            endpoint.throttle, self._report_waiting, is_patient=is_patient, is_batch=is_batch
         )
         context = CallContext(endpoint, self._policy, call_queue)
-        self._context = BatchContext(context, self._ledger, self._grace, self._abort, self._crashed, order.around_job)
+        self._context = BatchContext(context, self._ledger, self._grace, self._abort, self._crashed, options.around_job)
+        # Cancelling this scope stops the input and the jobs, but lets the caller go on receiving outcomes.
         self._jobs_scope = trio.CancelScope()
+        # Cancelling this scope also cancels the body of the caller's ``async with`` block.
         self._block_scope = trio.CancelScope()
+        # This is set once every item has its outcome, and the outcomes are on disk.
         self._finished = trio.Event()
-        self._aborted: Error | None = None
-        self._told_of_abort = False
+        # The error that made the batch stop early, such as an outage or bad credentials.
+        self._abort_cause: Error | None = None
+        self._has_raised_abort = False
+        # The first exception that the caller's code raised inside one of the batch's tasks.
         self._crash: BaseException | None = None
 
     @enable_ki_protection
     async def receive(self) -> Outcome[In, Out]:
-        """Return the next outcome. A cancellation loses none.
+        """Wait for the next outcome, and return it. If this call is cancelled, no outcome is lost.
 
-        After the last, this raises `trio.EndOfChannel`, or `BatchAborted` if the batch stopped early.
+        After the last outcome, this raises `trio.EndOfChannel`, or `BatchAborted` if the batch stopped early.
         """
-        # Outcomes that are ready are handed over without a trip through the scheduler, or a busy loop would pass
-        # only one per turn. There are never more than the batch has slots.
+        # If an outcome is ready, we return it without yielding to the scheduler. Otherwise a busy batch could deliver
+        # only one outcome for each pass of the event loop. This cannot starve other tasks, because there are never more
+        # outcomes ready than the batch has slots.
         await trio.lowlevel.checkpoint_if_cancelled()
         channel = self._ledger.receive_channel
         try:
@@ -129,79 +147,92 @@ class Batch(trio.abc.ReceiveChannel[Outcome[In, Out]], Generic[In, Out]):
 
     @enable_ki_protection
     async def aclose(self) -> None:
-        """Stop the batch, and receive no more. The outcomes that are left go to `unreported`."""
+        """Stop the batch and close the channel. Outcomes that you have not received are put in `unreported`."""
         self.stop()
         await self._ledger.receive_channel.aclose()
 
     @property
     def unreported(self) -> list[Outcome[In, Out]]:
-        """The outcomes of items taken and not delivered, in input order. It is complete once the block has ended."""
+        """The outcomes that you have not received, in input order.
+
+        Once the ``async with`` block has ended, this covers every item that was taken from the input and not delivered.
+        """
         return self._ledger.undelivered()
 
     def statistics(self) -> BatchStatistics:
-        """Return a snapshot of the counts."""
+        """Return a snapshot of the batch's progress."""
         return self._ledger.statistics()
 
     @enable_ki_protection
     def stop(self, grace: float | None = None) -> None:
-        """Take no more items and stop polling. The iteration goes on until every item taken has its outcome.
+        """Stop taking items and stop polling. You can keep iterating, to get an outcome for every item that was taken.
 
-        :param grace: The seconds that submissions on the wire get, by default the policy's. Another call can
-            shorten that.
+        :param grace: How many seconds to wait for the replies to submissions that have already been sent. The default
+            is the policy's ``grace``. Calling this again can shorten the time, but cannot extend it.
         """
         self._jobs_scope.cancel()
         self._grace.begin(self._policy.grace if grace is None else grace)
 
     def _abort(self, cause: Error) -> None:
-        if self._aborted is None:
-            self._aborted = cause
+        """Stop the batch because of an error that affects all its items. The caller gets `BatchAborted`."""
+        if self._abort_cause is None:
+            self._abort_cause = cause
             logger.info("stopping early: %s", cause)
         self.stop()
 
     def _raise_if_aborted(self) -> None:
-        if self._aborted:
-            self._told_of_abort = True
-            raise recast(self._aborted, BatchAborted) from self._aborted
+        if self._abort_cause:
+            self._has_raised_abort = True
+            raise recast(self._abort_cause, BatchAborted) from self._abort_cause
 
     def _emit(self, event: Event) -> None:
-        for hook in self._order.hooks:  # Each is told, since the event may hold the only copy of a ticket.
+        """Pass an event to every hook, even if an earlier hook raises: the event may hold the only copy of a ticket."""
+        for hook in self._options.hooks:
             try:
                 hook(event)
             except BaseException as error:
                 self._crashed(error)
 
     def _crashed(self, error: BaseException) -> None:
-        """The caller's own code raised. End the block, which then raises the first such exception."""
+        """Handle an exception from the caller's code by cancelling the block, which then raises the first of them.
+
+        A cancellation is not a crash, and is raised again right here.
+        """
         if _is_cancellation(error):
             raise error
         if self._crash is None:
             self._crash = error
         self._block_scope.cancel()
 
-    def _tell_of_waiting(self, waiting: Waiting) -> None:
+    def _report_waiting(self, waiting: Waiting) -> None:
+        """Log and emit that requests are being held back, because the service is down or is limiting our rate."""
         why = "down" if waiting.reason == "down" else "throttling"
         logger.info("waiting %.1f s for the service, which is %s: %s", waiting.delay, why, waiting.error)
         self._emit(waiting)
 
     @enable_ki_protection
-    async def _take_and_run(self, items: Iterable[In] | AsyncIterable[In]) -> None:
-        order, ledger = self._order, self._ledger
+    async def _run_jobs(self, items: Iterable[In] | AsyncIterable[In]) -> None:
+        """Read the input and run its jobs. However that ends, every item that was taken gets an outcome."""
         try:
             with self._jobs_scope:
+                # ``helpers`` is for tasks that serve the jobs, such as shared polls. We cancel them when the jobs end.
                 async with trio.open_nursery() as helpers:
                     async with trio.open_nursery() as nursery:
-                        jobs = JobScheduler(self._context, self._limits, nursery, helpers, order.goal, self._unsettled)
+                        scheduler = JobScheduler(
+                            self._context, self._limits, nursery, helpers, self._options.goal, self._unsettled
+                        )
                         try:
-                            await Intake(self._admission, self._context, jobs, nursery).run(items)
+                            await Dispatcher(self._admission, self._context, scheduler, nursery).run(items)
                         except BaseException as error:
                             self._crashed(error)
                     helpers.cancel_scope.cancel()
         finally:
-            ledger.close(GaveUp("stopped before its turn"))
+            self._ledger.close(GaveUp("stopped before its turn"))
             self._admission.close()
 
     @enable_ki_protection
-    async def _keep_ledger(self) -> None:
+    async def _run_ledger(self) -> None:
+        """Commit the ledger's writes until it is closed, which is the last thing that a batch does."""
         try:
             await self._ledger.keep(on_error=self._abort)
         finally:
@@ -209,13 +240,17 @@ class Batch(trio.abc.ReceiveChannel[Outcome[In, Out]], Generic[In, Out]):
 
     @enable_ki_protection
     async def _relay_cancellation(self) -> None:
-        """A shielded submission cannot see a cancellation, so this task times it, and starts its grace period."""
+        """Enforce the timeouts of submissions, and start their grace period when the batch is cancelled.
+
+        A submission that has been sent is shielded, so it cannot notice a cancellation itself. This task is not.
+        """
         try:
             await self._grace.keep_time(until=self._finished)
         finally:
             self.stop()
 
     async def _wind_down(self) -> None:
+        """Stop the batch, and wait until every outcome is on disk. Ctrl-C during the wait ends the grace period."""
         self.stop()
         try:
             with trio.CancelScope(shield=True):
@@ -225,54 +260,75 @@ class Batch(trio.abc.ReceiveChannel[Outcome[In, Out]], Generic[In, Out]):
             raise
 
 
-def _first(group: BaseExceptionGroup[BaseException]) -> BaseException:
-    """Return the caller's exception, to be raised bare, or else a cancellation."""
+def _unwrap_group(group: BaseExceptionGroup[BaseException]) -> BaseException:
+    """Return the exception to raise in place of the batch nursery's group, so that callers need no ``except*``.
+
+    That is the exception from the caller's block if there is one, and otherwise one `trio.Cancelled`.
+    """
     for error in group.exceptions:
         if not _is_cancellation(error):
             return error
     first = group.exceptions[0]
-    return _first(first) if isinstance(first, BaseExceptionGroup) else first
+    return _unwrap_group(first) if isinstance(first, BaseExceptionGroup) else first
 
 
 def _is_cancellation(error: BaseException) -> bool:
+    """Return True for `trio.Cancelled`, and for an exception group that contains nothing else."""
     if isinstance(error, BaseExceptionGroup):
-        return error.split(trio.Cancelled)[1] is None
+        _, other_errors = error.split(trio.Cancelled)
+        return other_errors is None
     return isinstance(error, trio.Cancelled)
 
 
-def _unsettled(order: BatchOptions, journal: Section | None) -> AbstractAsyncContextManager[History | None]:
-    """Give a copy of the records that are unsettled as the call begins, if it resumes them or must count their jobs."""
-    counts_jobs = order.goal == "no waiting" and order.endpoint.operation.chunks
-    if journal and journal.has_records and (order.resumes or counts_jobs):
-        return order.journal_options.copy(order.endpoint, UNSETTLED)
+def _open_unsettled(options: BatchOptions, journal: Section | None) -> AbstractAsyncContextManager[History | None]:
+    """Open a snapshot of the journal's unsettled records if the call needs one, and otherwise yield None.
+
+    ``resume`` takes these records as its input. A call with ``wait=False`` needs them to count the chunks that earlier
+    runs left running against ``max_jobs``.
+    """
+    counts_earlier_jobs = options.goal == "no waiting" and options.endpoint.operation.chunks
+    if journal and journal.has_records and (options.resumes or counts_earlier_jobs):
+        return options.journal_options.snapshot(options.endpoint, UNSETTLED)
     return contextlib.nullcontext()
 
 
 @contextlib.asynccontextmanager
 @enable_ki_protection
-async def open_batch(order: BatchOptions, items: Iterable[Any] | AsyncIterable[Any]) -> AsyncIterator[Batch[Any, Any]]:
-    async with order.journal_options.open(order.endpoint) as journal, _unsettled(order, journal) as unsettled:
+async def open_batch(
+    options: BatchOptions, items: Iterable[Any] | AsyncIterable[Any]
+) -> AsyncIterator[Batch[Any, Any]]:
+    """Open the call's journal, and run a batch for the length of an ``async with`` block.
+
+    On exit, every item that was taken has an outcome. If the batch was aborted and the caller did not iterate far
+    enough to find out, this raises `BatchAborted`.
+    """
+    async with (
+        options.journal_options.open(options.endpoint) as journal,
+        _open_unsettled(options, journal) as unsettled,
+    ):
         await trio.lowlevel.checkpoint()
-        batch: Batch[Any, Any] = Batch(order, journal, unsettled)
-        if order.resumes and unsettled:
-            items = (Recorded(*record) for job in unsettled.by_job() for record in job)
+        batch: Batch[Any, Any] = Batch(options, journal, unsettled)
+        if options.resumes and unsettled:
+            items = itertools.chain.from_iterable(unsettled.by_job())
         raised = None
         try:
             with batch._block_scope:
                 async with trio.open_nursery(strict_exception_groups=True) as nursery:
-                    # With no checkpoint from here to the yield, no item is taken before the caller has the batch.
-                    nursery.start_soon(batch._take_and_run, items)
-                    nursery.start_soon(batch._keep_ledger)
+                    # There is no checkpoint between here and the yield, so the caller always has the batch, and with it
+                    # `Batch.unreported`, before any item is taken.
+                    nursery.start_soon(batch._run_jobs, items)
+                    nursery.start_soon(batch._run_ledger)
                     nursery.start_soon(batch._relay_cancellation)
                     try:
                         yield batch
                     finally:
                         await batch._wind_down()
         except BaseExceptionGroup as group:
-            raised = _first(group)
+            raised = _unwrap_group(group)
+    # An exception from the block's body takes precedence over a crash in a hook, and a crash over a cancellation.
     if batch._crash and (raised is None or isinstance(raised, trio.Cancelled)):
         raised = batch._crash
     if raised:
         raise raised
-    if not batch._told_of_abort:
+    if not batch._has_raised_abort:
         batch._raise_if_aborted()

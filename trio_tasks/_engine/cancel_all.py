@@ -1,9 +1,9 @@
-"""Asking the service to cancel the jobs that a journal has left unfinished.
+"""`Client.cancel_all`: asking the service to cancel the unfinished jobs in a journal.
 
-Each is polled first: to cancel a job that has ended may delete its result, and its id may be another job's by now.
-No item's state changes, since the service may finish a job all the same.
+Every job is polled first. Cancelling a job that has already ended may delete its result, and the service may have
+reused its id for another job. No item gets an outcome here, since the service may finish a job despite our request.
 
-As in a batch, Ctrl-C arrives only at a checkpoint of the caller's task, so that the ledger is always closed.
+As in a batch, Ctrl-C arrives only at a checkpoint in the caller's task, so the ledger is always closed.
 """
 
 from __future__ import annotations
@@ -37,8 +37,9 @@ from .job.overdue import jobs_left_in, keep_unread
 from .ledger import Clock, Ledger
 from .requests import CallContext
 
-_AT_ONCE = 50
-_PATIENCE = 30.0  # Seconds for each job, unless the policy states a deadline. Someone is waiting for this.
+_CONCURRENT_JOBS = 50
+#: The seconds to spend on each job, unless the policy has an explicit deadline. It is short because a user is waiting.
+_DEFAULT_DEADLINE = 30.0
 
 
 @attrs.frozen
@@ -46,10 +47,11 @@ class Cancellation:
     """What `Client.cancel_all` did about one job.
 
     :param ticket: The job's ticket.
-    :param keys: The journal's keys of its items.
-    :param state: ``asked``: the service took the request to cancel it. ``running``: it would be asked, but for
-        ``dry_run``. ``ended``: it has a result or an error to collect. ``gone``: the service has forgotten it, or given
-        its id to another. ``error``: it could not be polled or cancelled, and may still run.
+    :param keys: The journal keys of the job's items.
+    :param state: ``asked`` if the service accepted the request to cancel the job. ``running`` if the job would have
+        been cancelled, but ``dry_run`` was set. ``ended`` if the job had already ended, and has a result or an error to
+        collect. ``gone`` if the service has forgotten the job, or has reused its id. ``error`` if the job could not be
+        polled or cancelled, and may still be running.
     :param error: What went wrong, if the state is ``gone`` or ``error``.
     """
 
@@ -63,54 +65,66 @@ class Cancellation:
 async def cancel_all(
     endpoint: Endpoint, policy: Policy, journal_options: JournalOptions, *, dry_run: bool
 ) -> list[Cancellation]:
-    done: list[Cancellation] = []
-    began = trio.current_time()
+    """Cancel the endpoint's running jobs in a journal, and return what happened to each job, sorted by key."""
+    cancellations: list[Cancellation] = []
+    started_at = trio.current_time()
 
     @enable_ki_protection
-    async def work(jobs: Iterator[Job]) -> None:
+    async def worker(jobs: Iterator[Job]) -> None:
+        # All the workers share one iterator, so each job goes to just one of them.
         for job in jobs:
-            done.append(last := await _deal_with(job, began, dry_run=dry_run))
-            is_down = endpoint.throttle.health.served_from < began and len(done) >= tuning.CANARIES
-            if is_down and last.state == "error" and last.error:
-                raise recast(last.error, BatchAborted, f"no job could be polled: {last.error.message}")
+            cancellation = await _poll_and_cancel(job, started_at, dry_run=dry_run)
+            cancellations.append(cancellation)
+            # If several jobs have been tried and no request has been served, the service is down. Stop early.
+            is_down = endpoint.throttle.health.served_from < started_at and len(cancellations) >= tuning.CANARIES
+            error = cancellation.error
+            if is_down and cancellation.state == "error" and error:
+                raise recast(error, BatchAborted, f"no job could be polled: {error.message}")
 
     assert journal_options.journal is not None
     path = os.fspath(journal_options.journal)
     if not await off_thread(lambda: has_target(path, endpoint.target)):
         raise JournalError(f"the journal {path} has nothing that was sent to this URL with this operation")
-    writing = contextlib.nullcontext() if dry_run else journal_options.open(endpoint)
-    async with writing as journal, journal_options.copy(endpoint, UNSETTLED) as history:
-        assert history
+    open_for_writing = contextlib.nullcontext() if dry_run else journal_options.open(endpoint)
+    async with open_for_writing as journal, journal_options.snapshot(endpoint, UNSETTLED) as unsettled:
+        assert unsettled
+        # The ledger only writes to the journal here. No items are taken or delivered, so it needs no slots.
         ledger = Ledger(0, endpoint, journal_options.rules(endpoint), Clock(), journal, None)
         call_queue = endpoint.governor.open_call_queue(endpoint.throttle, _ignore, is_batch=True)
-        policy = with_default_deadline(policy, _PATIENCE)
+        policy = with_default_deadline(policy, _DEFAULT_DEADLINE)
         context = CallContext(endpoint, policy, call_queue)
-        jobs = jobs_left_in(history, BatchContext(context, ledger, Grace(policy.request_timeout), _ignore, _ignore))
+        jobs = jobs_left_in(unsettled, BatchContext(context, ledger, Grace(policy.request_timeout), _ignore, _ignore))
         try:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(ledger.keep, _ignore)  # Each job learns of a failed write by itself.
+                # A failed commit needs no handler, because each job gets the error from `Ledger.on_disk`.
+                nursery.start_soon(ledger.keep, _ignore)
                 try:
                     async with trio.open_nursery() as workers:
-                        for _ in range(_AT_ONCE):
-                            workers.start_soon(work, jobs)
+                        for _ in range(_CONCURRENT_JOBS):
+                            workers.start_soon(worker, jobs)
                 finally:
                     ledger.close(GaveUp("stopped"))
         except BaseExceptionGroup as group:
-            first: BaseException = group.split(trio.Cancelled)[1] or group
+            # Raise one bare exception instead of a group. A real error takes precedence over a cancellation.
+            _, real_errors = group.split(trio.Cancelled)
+            first: BaseException = real_errors or group
             while isinstance(first, BaseExceptionGroup):
                 first = first.exceptions[0]
             raise first from first.__cause__
-    return sorted(done, key=lambda one: one.keys)
+    return sorted(cancellations, key=lambda cancellation: cancellation.keys)
 
 
 def _ignore(_: object) -> None:
-    pass
+    """Do nothing. This is for the callbacks that a batch needs and `cancel_all` does not."""
 
 
-async def _deal_with(job: Job, began: float, *, dry_run: bool) -> Cancellation:
+async def _poll_and_cancel(job: Job, started_at: float, *, dry_run: bool) -> Cancellation:
+    """Poll one job, and cancel it if it is still running. ``started_at`` is when `cancel_all` was called."""
     assert isinstance(job.state, Accepted)
-    ticket, keys, dialect = job.state.ticket, tuple(item.given for item in job.items), job.endpoint.dialect
-    was_noted = False
+    ticket = job.state.ticket
+    keys = tuple(item.given for item in job.items)  # These items come from the journal, and hold only their keys.
+    dialect = job.endpoint.dialect
+    has_tried_to_cancel = False
 
     async def read(reply: Reply) -> tuple[Step, Reply]:
         return dialect.read(ticket, reply), reply
@@ -122,23 +136,27 @@ async def _deal_with(job: Job, began: float, *, dry_run: bool) -> Cancellation:
             if not isinstance(step, Poll):
                 return Cancellation(ticket, keys, "ended")
             ticket = job.endpoint.polled_at(ticket, step)
-            call = dialect.cancel(ticket)
+            call = dialect.cancel(ticket)  # This raises if the dialect cannot cancel, which a dry run must report too.
             if dry_run:
                 return Cancellation(ticket, keys, "running")
             for item in job.items:
                 job.ledger.note_cancelling(item)
             await job.ledger.on_disk()
-            was_noted = True
+            has_tried_to_cancel = True
             await job.request_cancel(call)
             return Cancellation(ticket, keys, "asked")
         raise job.gave_up(f"gave up after {job.requests.deadline.exceeded}")
-    except Error as found:
-        error = job.masked(found)
-        for item in job.items if was_noted else ():
-            job.ledger.note_cancelling(item, error)
-        # A 404 that is not in the service's own JSON may be a proxy's, unless other requests get through.
-        may_be_a_proxys = (
-            job.requests.last_feedback is Feedback.NO_ROUTE and job.endpoint.throttle.health.served_from < began
+    except Error as unmasked:
+        error = job.masked(unmasked)
+        if has_tried_to_cancel:
+            # The poll has just shown that the job is running, so even a 404 here does not mean that it is gone.
+            for item in job.items:
+                job.ledger.note_cancelling(item, error)
+            return Cancellation(ticket, keys, "error", error)
+        # A 404 that is not in the service's own JSON may come from a proxy that cannot reach the service. We only take
+        # it to mean that the job is gone if the service has answered some other request.
+        may_be_from_a_proxy = (
+            job.requests.last_feedback is Feedback.NO_ROUTE and job.endpoint.throttle.health.served_from < started_at
         )
-        is_gone = verdicts.is_forgotten(error) and not (was_noted or may_be_a_proxys)
+        is_gone = verdicts.is_forgotten(error) and not may_be_from_a_proxy
         return Cancellation(ticket, keys, "gone" if is_gone else "error", error)

@@ -1,1 +1,4 @@
-"""Deciding what is secret in a request. Values mask themselves, so `Mask` lies beside them in `_model`."""
+"""Deciding which values in a request are secret.
+
+The class that hides them, `Mask`, is in ``_model``, because the values there (such as outcomes) mask themselves.
+"""

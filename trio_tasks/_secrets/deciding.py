@@ -1,21 +1,22 @@
-"""Deciding which values are secret. That is done here and nowhere else, once for an operation and once for each item.
+"""The rules for which values are secret. They are applied once for each operation and once for each item.
 
-A value is one of three things.
+Every value falls into one of three groups.
 
-*A secret* has been declared, or has an unmistakable name. It is hidden, and it is left out of what a journal knows an
-item by, so that it can be rotated or wiped.
+*A secret* has been declared as one, or has an unmistakable name such as ``password``. It is hidden in all that we show
+and store. It is also left out of the digest by which a journal recognises an item, so it can be rotated or wiped
+without the item looking new.
 
-*A guess* only looks like a secret, as ``token`` does. It is hidden too, but it is never left out, since two different
-items could then pass for each other. Where a rotated value would then pass for new work, the caller is asked to
-declare it. See `UndeclaredSecret`.
+*A guess* only has a name that looks secret, such as ``token``. It is hidden too, but it stays in the digest, because
+otherwise two different items could look identical. Where rotating the value would make finished work look new, we
+raise `UndeclaredSecret` to ask the caller whether it is a secret.
 
-*Anything else* is in the open.
+*Anything else* is public.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
 import attrs
@@ -27,127 +28,160 @@ from .._model.masking import LABELS, Mask, fields_named, texts_in
 from .._model.plain_data import CONTAINERS, parts_of
 from .._model.secret_names import Names, is_among
 
+#: The warning on a success that is replayed from a journal, if the item has secrets.
 SECRETS_NOT_COMPARED = "this item was done in an earlier run, and a change to its secrets would not be noticed or sent"
-#: Why a guess must be declared, in the two cases in which a journal would otherwise have to rely on it.
+#: The reason for `require_declared` when a secret-looking value is a setting that is sent along with every item.
 BESIDE_EACH_ITEM = "it is sent with every item, so the journal must know whether a new value makes them other work"
+#: The reason for `require_declared` when a secret-looking value is in an item that is identified by its content.
 WITH_NO_KEY = "there is no key, so the journal must know whether a new value makes another item"
-_SHORTEST_GUESS = 3  # A shorter value protects nothing, and to hide it would eat the words of messages.
-#: Each value that is a guess, as text, with the name that made it one.
+#: A guessed secret that is shorter than this is not hidden. It protects nothing, and hiding it would garble messages.
+_SHORTEST_GUESS = 3
+#: Maps each value that only looks secret, as text, to the name that made it look so.
 Guesses: TypeAlias = dict[str, str]
-#: A "suspect" is only hidden in messages.
+#: How secret a value in a header is. A "suspect" is weaker than a "guess": it is hidden only in messages.
 Secrecy: TypeAlias = Literal["secret", "guess", "suspect"]
 
 
 class SecretNames:
-    """Judges names by what an operation declares. `secret_names_of` makes one."""
+    """The names that count as secret for one operation, in each of the contexts where a name can appear.
+
+    A *setting* is a value that is sent along with an item without being one of the item's fields, such as a query
+    parameter of the base URL. The arguments are the `Operation` attributes of the same names. Get an instance from
+    `secret_names_of`, which caches them.
+    """
 
     def __init__(self, secrets: Names, not_secret: Names, maybe_secret: Names) -> None:
-        self._maybe_secret = maybe_secret
-        # A function speaks of an item's fields. Only its very name puts a credential beside the item in the open.
-        self._open_settings: Names = frozenset(name for name in not_secret if isinstance(name, str))
-        #: The secrets among an item's own fields.
-        self.in_items: Names = secrets | {_unless(secret_names.is_unmistakable, not_secret)}
-        #: The secrets among the fields and the query parameters that are sent beside an item.
-        self.in_settings: Names = secrets | {_unless(secret_names.is_credential, self._open_settings)}
+        # A function in ``not_secret`` applies only to an item's fields. To be public, a setting must be listed by name.
+        self._public_settings: Names = frozenset(name for name in not_secret if isinstance(name, str))
+        #: The names of an item's secret fields.
+        self.in_items: Names = secrets | _matching(secret_names.is_unmistakable, unless=not_secret)
+        #: The names of secret settings.
+        self.in_settings: Names = secrets | _matching(secret_names.is_credential, unless=self._public_settings)
+        #: The names of secret headers.
         self.in_headers: Names = secrets | {secret_names.is_credential_header}
-        #: The fields that are hidden by their names alone, as in a result.
-        self.hidden: Names = secrets | {_unless(self._is_hidden, not_secret)}
-        self.guessed_in_items: Names = frozenset({_unless(self._is_guess, not_secret)})
-        self.guessed_in_settings: Names = frozenset({_unless(self._is_guess, self._open_settings)})
-
-    def _is_hidden(self, name: str) -> bool:
-        return secret_names.is_credential(name) or is_among(name, self._maybe_secret)
-
-    def _is_guess(self, name: str) -> bool:
-        return secret_names.looks_secret_in_a_request(name) or is_among(name, self._maybe_secret)
+        #: The names of fields that are hidden wherever they appear, such as in a result, whatever their values are.
+        self.hidden: Names = secrets | _matching(secret_names.is_credential, also=maybe_secret, unless=not_secret)
+        looks_secret = secret_names.looks_secret_in_a_request
+        #: The names of an item's fields that look secret.
+        self.guessed_in_items = _matching(looks_secret, also=maybe_secret, unless=not_secret)
+        #: The names of settings that look secret.
+        self.guessed_in_settings = _matching(looks_secret, also=maybe_secret, unless=self._public_settings)
 
     def guesses_in_item(self, fields: Any) -> Guesses:
-        return dict(_guesses(fields, self.in_items, self.guessed_in_items))
+        """Return the values in an item's JSON that look secret but are not known to be."""
+        return _find_guesses(fields, self.in_items, self.guessed_in_items)
 
     def guesses_in_settings(self, settings: Any) -> Guesses:
-        return dict(_guesses(settings, self.in_settings, self.guessed_in_settings))
+        """Return the values in the JSON of some settings that look secret but are not known to be."""
+        return _find_guesses(settings, self.in_settings, self.guessed_in_settings)
 
-    def sort_placeholders(self, headers: Mapping[str, str], path: str) -> dict[str, Secrecy]:
-        """Judge what an item puts into its headers. A value that also stands in the path is in the open."""
-        found: dict[str, Secrecy] = {}
-        for header, text in headers.items():
+    def classify_placeholders(self, headers: Mapping[str, str], path: str) -> dict[str, Secrecy]:
+        """Return the secrecy of each placeholder that an item fills in the headers. Public ones are left out."""
+        secrecy: dict[str, Secrecy] = {}
+        for header, template in headers.items():
             is_credential = is_among(header, self.in_headers)
-            for name in _filled_from_the_item(text, path):
+            header_looks_secret = is_credential or secret_names.looks_secret(header)
+            placeholders = _private_placeholders(template, path)
+            for name in placeholders:
                 field = field_named_by(name)
-                if is_among(field, self.in_items) or (is_credential and name == sole_placeholder(text, path)):
-                    found[name] = "secret"
-                elif not is_among(field, self._open_settings):
-                    is_account = f"{{{name}}}:" in text  # As in HTTP Basic's "{account}:{password}".
-                    if not is_account and (
-                        is_credential or secret_names.looks_secret(header) or is_among(field, self.guessed_in_items)
-                    ):
-                        found.setdefault(name, "guess")
+                # If a credential header takes only one value from the item, that value must be the credential.
+                if is_among(field, self.in_items) or (is_credential and placeholders == [name]):
+                    secrecy[name] = "secret"
+                elif not is_among(field, self._public_settings):
+                    # A placeholder before a colon is an account's name, as in HTTP Basic's "{account}:{password}".
+                    is_account = f"{{{name}}}:" in template
+                    if not is_account and (header_looks_secret or is_among(field, self.guessed_in_items)):
+                        secrecy.setdefault(name, "guess")
                     elif secret_names.looks_secret_in_http(header):
-                        found.setdefault(name, "suspect")
-        return found
+                        secrecy.setdefault(name, "suspect")
+        return secrecy
 
 
-def _filled_from_the_item(header: str, path: str) -> list[str]:
-    names = templates.names(header) if templates.has_a_name(header) else []
-    return [name for name in names if name not in (KEY, *templates.names(path))]
-
-
-def sole_placeholder(header: str, path: str) -> str | None:
-    """Return the one value that an item puts into a header. If the header is a credential, that value is secret."""
-    names = _filled_from_the_item(header, path)
-    return names[0] if len(names) == 1 else None
-
-
-#: Names are judged through a cache, which works only for as long as the same functions are used.
+#: Returns the `SecretNames` for an operation's declarations. `is_among` caches its answers for each set of names, and
+#: these sets contain closures, so that cache only helps if equal declarations get the very same instance.
 secret_names_of = functools.lru_cache(maxsize=256)(SecretNames)
 
 
-def _unless(rule: Callable[[str], bool], exceptions: Names) -> Callable[[str], bool]:
-    return lambda name: rule(name) and not is_among(name, exceptions)
+def _matching(rule: Callable[[str], bool], *, also: Names = frozenset(), unless: Names) -> Names:
+    """Return the names that satisfy ``rule`` or are in ``also``, except for those in ``unless``."""
+
+    def matches(name: str) -> bool:
+        return (rule(name) or is_among(name, also)) and not is_among(name, unless)
+
+    return frozenset({matches})
+
+
+def _private_placeholders(header: str, path: str) -> list[str]:
+    """Return the placeholders in a header's value that could hold a secret of the item.
+
+    That excludes the idempotency key, and any placeholder that is also in the path, where its value is public.
+    """
+    if not templates.has_a_name(header):
+        return []
+    public = (KEY, *templates.names(path))
+    return [name for name in templates.names(header) if name not in public]
+
+
+def sole_placeholder(header: str, path: str) -> str | None:
+    """Return the placeholder in a header's value that could hold a secret, if there is exactly one.
+
+    If the header is a credential, as with ``Authorization: Bearer {token}``, then that placeholder is the secret.
+    """
+    names = _private_placeholders(header, path)
+    return names[0] if len(names) == 1 else None
 
 
 def field_named_by(placeholder: str) -> str:
+    """Return the innermost field of a dotted placeholder, such as ``token`` for ``auth.token``."""
     return placeholder.rpartition(".")[2]
 
 
 def secrecy_by_name(name: str) -> bool | None:
-    """Say whether a name is secret if nothing is declared about it. For a guess, that is not known."""
+    """Return whether an undeclared name is secret, or None if it only looks secret and so we cannot tell."""
     if secret_names.is_unmistakable(name):
         return True
     return None if secret_names.looks_secret_in_a_request(name) else False
 
 
-def _guesses(data: Any, secret: Names, guessed: Names) -> Iterator[tuple[str, str]]:
-    """Yield each value under a guessed name, with that name."""
+def _find_guesses(data: Any, secret: Names, guessed: Names) -> Guesses:
+    """Return the values in JSON data, at any depth, that have a ``guessed`` name but not a ``secret`` one."""
+    guesses: Guesses = {}
     if not isinstance(data, dict):
-        for part in parts_of(data):
-            yield from _guesses(part, secret, guessed)
-        return
-    secret_fields, guessed_fields = fields_named(data, secret), fields_named(data, guessed)
+        for element in parts_of(data):
+            guesses |= _find_guesses(element, secret, guessed)
+        return guesses
+    secret_fields = fields_named(data, secret)
+    guessed_fields = fields_named(data, guessed)
     for name, value in data.items():
-        if name in secret_fields or (name == "key" and "value" in data):  # Such a "key" only labels its value.
+        # In {"key": "colour", "value": "red"}, the field "key" is a label and not an API key.
+        if name in secret_fields or (name == "key" and "value" in data):
             continue
-        # An object such as "credentials" is explained by the password in it.
+        # In {"credentials": {"user": ..., "password": ...}}, the known secret inside accounts for the suspicious outer
+        # name. We then judge the inner fields one by one, instead of treating the whole object as a guess.
         if name in guessed_fields and without(value, secret) == value:
-            label = next(one for one in map(str, [name, *map(data.get, LABELS)]) if is_among(one, guessed))
-            yield from ((text, label) for text in texts_in(value) if text not in ("True", "False"))
+            # The suspicious name is the field's own, or a label next to it, as in {"type": "pin", "value": ...}.
+            labels = map(str, [name, *map(data.get, LABELS)])
+            suspicious_name = next(label for label in labels if is_among(label, guessed))
+            guesses |= {text: suspicious_name for text in texts_in(value) if text not in ("True", "False")}
         elif isinstance(value, CONTAINERS):
-            yield from _guesses(value, secret, guessed)
+            guesses |= _find_guesses(value, secret, guessed)
+    return guesses
 
 
 def without(data: Any, names: Names, values: Collection[str] | None = None) -> Any:
-    """Leave out the fields with these names at any depth, and each object or array that held nothing else.
+    """Return JSON data without the fields that have these names, at any depth.
 
-    With ``values``, leave out only a field that holds one of them, and not another that has the same name.
+    An object or array that becomes empty is removed too, but one that was empty already is kept. If ``values`` is
+    given, a field is removed only if it also holds one of those values.
     """
     if isinstance(data, dict):
-        named = fields_named(data, names)
+        removed = fields_named(data, names)
         if values is not None:
-            named = [name for name in named if not set(texts_in(data[name])).isdisjoint(values)]
+            removed = [name for name in removed if not set(texts_in(data[name])).isdisjoint(values)]
         kept = {}
         for name, value in data.items():
             rest = without(value, names, values) if isinstance(value, CONTAINERS) else value
-            if name not in named and (rest or not value):
+            if name not in removed and (rest or not value):
                 kept[name] = rest
         return kept
     if isinstance(data, CONTAINERS):
@@ -156,45 +190,52 @@ def without(data: Any, names: Names, values: Collection[str] | None = None) -> A
 
 
 def require_declared(names: Iterable[str], why: str) -> None:
-    """Raise `UndeclaredSecret` for the first of these names, if there is one. ``why`` says why it matters."""
+    """Raise `UndeclaredSecret` for the first of these secret-looking names. Do nothing if there are none.
+
+    ``why`` is a clause for the message that explains why the caller has to decide, such as `WITH_NO_KEY`.
+    """
     for name in names:
         question = f"{name!r} looks like a secret, and {why}"
         advice = f"If it is one, add it to the operation's secrets. If it is not, add not_secret=[{name!r}]"
         error = UndeclaredSecret(f"{question}. {advice}")
-        error.name, error.question = name, question
+        error.name = name
+        error.question = question
         raise error
 
 
 @attrs.define(repr=False)
 class ItemSecrets:
-    """What has been decided about one item's values."""
+    """The values that must be hidden for one item, each as text."""
 
+    #: The item's secrets: the values that are declared secret or have an unmistakable name.
     values: tuple[str, ...] = ()
+    #: The item's values that only look secret.
     guesses: Guesses = attrs.field(factory=dict)
-    #: The guesses among what the operation's ``body`` adds to it.
+    #: Values that look secret, and that the operation's ``body`` function adds to the item's own.
     guesses_beside: Guesses = attrs.field(factory=dict)
-    #: Values of its headers that are hidden in messages only.
+    #: Values that the item puts into a secret-looking header, and that are hidden only in messages.
     suspects: tuple[str, ...] = ()
-    #: Values that were sent in the open, and that masking would otherwise alter.
+    #: Values of the item's public fields that masking must leave alone, such as a username that contains the password.
     public: tuple[str, ...] = ()
-    #: Further values to hide, such as the secrets of other items in its chunk that its result echoes.
+    #: Further values to hide, such as the secrets of other items in the same chunk, which this item's result may echo.
     others: tuple[str, ...] = ()
-    #: Whether an earlier run sent it with a secret that it no longer has.
+    #: True if an earlier run sent the item with a secret that has since been changed or removed. We cannot mask a
+    #: value that we do not know, so the service's messages about the item are withheld.
     is_incomplete: bool = False
 
-    def put_in_the_open(self, key: str) -> None:
-        """A key is stored and shown, whatever its field is called, so it is no guess."""
+    def make_public(self, key: str) -> None:
+        """Stop treating a value as a guess because it is used as a key. Keys are always stored and shown."""
         self.guesses.pop(key, None)
         self.guesses_beside.pop(key, None)
 
     @property
     def own(self) -> tuple[str, ...]:
-        """All that the item itself holds and that is hidden."""
+        """The values to hide that are in the item itself: its secrets, followed by its guesses."""
         return *self.values, *(text for text in self.guesses if len(text) >= _SHORTEST_GUESS)
 
 
 def mask_for(items: list[ItemSecrets], names: Names, credentials: tuple[str, ...]) -> Mask:
-    """Return the mask for whatever the service says about these items."""
+    """Return a mask that hides these items' secrets, the fields with these names, and the client's credentials."""
     values = list(credentials)
     public: list[str] = []
     suspects: list[str] = []
@@ -204,7 +245,7 @@ def mask_for(items: list[ItemSecrets], names: Names, credentials: tuple[str, ...
         values += own + item.others
         public += item.public
         suspects += item.suspects
-        guesses += own[len(item.values) :]
+        guesses += own[len(item.values) :]  # `own` lists the guesses after the secrets.
     mask = Mask(names, tuple(values), public=tuple(public))
     mask.suspects = tuple(suspects)
     mask.guesses = tuple(guesses)

@@ -1,6 +1,7 @@
-"""The guesses from names that decided what releases 0.2.0 and 0.3.0 left out of their digests.
+"""The patterns by which releases 0.2.0 and 0.3.0 guessed, from a name, that a value was secret.
 
-They are used only to recognise what those releases stored, and must never change.
+Those releases left such values out of their digests. We need the same patterns to recompute those digests and so
+recognise old journal records. The patterns must never change, or finished items would look new and be sent again.
 """
 
 from __future__ import annotations
@@ -15,25 +16,27 @@ _A_WORD_OF_A_COLUMN = re.compile(
     rf"\b(pass|pw|pin(?! code)|[th]?otp|psk|cvv|cvc|mdp|({_KIND_OF_KEY}) key"
     r"|(recovery|backup|activation|access|security|verification|mfa|2fa) (codes?|answers?))\b"
 )
-#: A header, a query's parameter or a form's field that was taken for a credential.
+#: Matches the name of a header, query parameter or form field that those releases treated as a credential.
 IN_A_REQUEST = re.compile(
     f"{_PASSWORD}|secret|credential|authorization|api.?key|token|signature|cookie|session"
     "|(^|[-_])(key|sig|auth|pass|pw|[th]?otp)($|[-_])",
     re.IGNORECASE,
 )
-#: The same for a field of JSON, unless its name's ending says that it only describes a secret.
+#: Matches the name of a JSON field that those releases treated as a credential. A name that only describes a secret,
+#: such as ``password_policy``, does not match.
 IN_JSON = re.compile(
     "(?s)^(?!.*(polic(y|ies)|type|length|required|enabled|email|method|algorithm|format|mode|rules?|strength|status)$)"
     f".*({_PASSWORD}|secret|credential|authorization|(api|app|subscription|{_KIND_OF_KEY}).?key"
     "|(^|access|refresh|auth|bearer|session|api|id).?token$)",
     re.IGNORECASE,
 )
-#: A credential that could be replaced with the target staying the same.
+#: Matches the name of a credential that only identifies the caller. Those releases let its value change without
+#: treating the destination as a different journal target.
 SAYS_WHO_CALLS = re.compile("^((api.?)?key|sig|auth|.*(token|secret|password|signature))$", re.IGNORECASE)
 
 
 def looked_secret(column: str) -> bool:
-    """Judge a column of a file, or a field at any depth of one."""
+    """Return True if those releases treated a column, or a nested field, with this name as secret."""
     letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", column).casefold())
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", column).lower()
     return bool(_IN_A_COLUMN.search(letters) or _A_WORD_OF_A_COLUMN.search(words))

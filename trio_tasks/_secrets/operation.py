@@ -1,4 +1,4 @@
-"""Applying the rules of `secrets` to one operation: to what it sends beside its items, and to each item."""
+"""Applies the rules in `deciding` to one operation: to its fixed settings, and to each of its items."""
 
 from __future__ import annotations
 
@@ -21,153 +21,187 @@ from .._model.types.pydantic import Revealed, fields_of_model, is_in_use, is_mod
 from .._model.types.shapes import arguments_of, fields_of, parts_of
 from .deciding import ItemSecrets, Secrecy, field_named_by, secret_names_of, without
 
+#: Matches the ``user:password@`` of a URL.
 _LOGIN_IN_A_URL = re.compile(r"://[^\s/?#]*@")
-# As Base64 or a hash is: a long run with digits or capitals in its midst.
+#: Matches text that looks like Base64 or a hash: a run of eight or more characters with digits or capitals inside it.
 _LOOKS_ENCODED = re.compile(r"(?=[A-Za-z0-9+/]{8})[A-Za-z0-9+/]*?([a-z][A-Z]|\d[A-Za-z])")
-_AN_API_KEY = re.compile(r"(?=.*\d)[\w-]{12,}")
+#: Matches a value that looks like an API key: a word of twelve or more characters with a digit in it.
+_LOOKS_LIKE_AN_API_KEY = re.compile(r"(?=.*\d)[\w-]{12,}")
 
 
 class OperationSecrets:
-    """Says what is secret in an operation's requests, and gives the rest of them for digests."""
+    """Finds the secrets in an operation's requests, and strips them out of the data that digests are made from.
+
+    In the methods, ``given`` is an item as the caller passed it, and ``fields`` is the same item as JSON data.
+    """
 
     def __init__(self, operation: Operation[Any, Any], base_query: Iterable[tuple[str, str]] = ()) -> None:
-        self.names = names = secret_names_of(
-            _with_aliases(operation, operation.secrets), operation.not_secret, operation.maybe_secret
-        )
-        #: What each placeholder of the headers is. One that is not listed is in the open.
-        self.placeholders = names.sort_placeholders(operation.headers, operation.path_and_query)
-        in_credentials = self._fields_in_headers("secret")
-        self._in_credentials = in_credentials and _with_aliases(operation, in_credentials)
-        #: The fields of an item that are secret, whether by their names or by going into a credential.
-        self.secret_fields = names.in_items | self._in_credentials
-        #: The fields that are hidden by their names alone.
-        self.hidden = names.hidden | self._in_credentials
-        self._hidden_in_items = names.in_items | names.guessed_in_items
-        listed = operation.secrets | operation.not_secret
-        guessed = operation.maybe_secret | self._fields_in_headers("guess")
-        #: Whether each name that the operation speaks of is secret. That is None if it only makes the name a guess.
+        declared_secrets = _with_aliases(operation, operation.secrets)
+        self.names = names = secret_names_of(declared_secrets, operation.not_secret, operation.maybe_secret)
+        #: The secrecy of each placeholder in the operation's headers. A placeholder that is not listed is public.
+        self.placeholders = names.classify_placeholders(operation.headers, operation.path_and_query)
+        # These fields of an item are secret because they go into a credential header, whatever they are called.
+        self._credential_fields = self._header_fields("secret")
+        if self._credential_fields:
+            self._credential_fields = _with_aliases(operation, self._credential_fields)
+        #: The names of all an item's secret fields.
+        self.secret_fields = names.in_items | self._credential_fields
+        #: The names of fields that are hidden wherever they appear, such as in a result, whatever their values are.
+        self.hidden = names.hidden | self._credential_fields
+        self._secret_or_guessed = names.in_items | names.guessed_in_items
+
+        decided = operation.secrets | operation.not_secret
+        undecided = operation.maybe_secret | self._header_fields("guess")
+        #: For each name that the operation mentions: True if it is secret, False if it is not, and None if it only
+        #: looks secret. A journal stores this, so that it notices when a declaration changes.
         self.declared = {
-            name: is_among(name, self.secret_fields) if name in listed else None
-            for name in listed | guessed
+            name: is_among(name, self.secret_fields) if name in decided else None
+            for name in decided | undecided
             if isinstance(name, str)
         }
-        fixed = [pair for pair in parse_qsl(operation.path_and_query.partition("?")[2]) if "{" not in pair[1]]
-        query = [{name: value} for name, value in sorted([*base_query, *fixed])]
-        chunks = operation.chunks
-        settings = [query, *map(without_key, [chunks.form, chunks.beside] if chunks else [])]
-        #: The secrets that are written into the base URL or the operation itself, and the guesses there.
+
+        own_query = parse_qsl(operation.path_and_query.partition("?")[2])
+        #: The query parameters that are the same for every item: the base URL's, and then the operation's.
+        self.fixed_query = [*base_query, *[(name, value) for name, value in own_query if "{" not in value]]
+        settings: list[object] = [{name: value} for name, value in sorted(self.fixed_query)]
+        if operation.chunks:
+            settings += [without_key(operation.chunks.form), without_key(operation.chunks.beside)]
+        #: The secrets that are written into the base URL's query or into the operation itself.
         self.credentials = texts_under(settings, names.in_settings)
+        #: The values in the base URL's query or in the operation itself that only look secret.
         self.guesses = names.guesses_in_settings(settings)
 
-    def _placeholders(self, secrecy: Secrecy) -> list[str]:
-        return [name for name, found in self.placeholders.items() if found == secrecy]
+    def _header_fields(self, secrecy: Secrecy) -> Names:
+        """Return the names of the item's fields that go into header placeholders of this secrecy."""
+        return frozenset(field_named_by(name).lower() for name, level in self.placeholders.items() if level == secrecy)
 
-    def _fields_in_headers(self, secrecy: Secrecy) -> Names:
-        return frozenset(field_named_by(name).lower() for name in self._placeholders(secrecy))
-
-    def _in_headers(self, secrecy: Secrecy, given: Any, fields: Any) -> dict[str, str]:
-        """Return the values of this kind that an item puts into its headers, as text, each with its field's name."""
+    def _header_values(self, secrecy: Secrecy, given: Any, fields: Any) -> dict[str, str]:
+        """Map each value that an item puts into a header placeholder of this secrecy to the name of its field."""
         return {
             text: field_named_by(name)
-            for name in self._placeholders(secrecy)
+            for name, level in self.placeholders.items()
+            if level == secrecy
             for text in texts_in(value_of(name, fields, given))
         }
 
     def of_item(self, given: Any, fields: Any, body: Body | None = None) -> ItemSecrets:
-        """Decide about an item, given its JSON and what the operation's ``body`` made of it."""
+        """Find the values to hide for an item. ``body`` is what the operation's ``body`` function returned for it."""
         names = self.names
-        if is_in_use() and any(
-            isinstance(text, Revealed) for _, text in templates.strings(without(fields, names.in_items))
-        ):
-            raise InvalidItem("the item has a SecretStr that could not be masked; name its model in takes")
-        # A row's secret may be only a part of a field, so its columns are searched too.
+        if is_in_use():  # Only a program that has imported Pydantic can have a ``SecretStr``.
+            _refuse_unmasked_secret_str(without(fields, names.in_items))
+        # A row's secret column may be only a fragment of a JSON field, so we search the row's columns too.
         columns = given.columns if isinstance(given, ItemWithColumns) else None
-        found = ItemSecrets(texts_under([fields, columns], names.in_items), names.guesses_in_item(fields))
+        secrets = ItemSecrets(texts_under([fields, columns], names.in_items), names.guesses_in_item(fields))
         if self.placeholders:
-            found.values += tuple(self._in_headers("secret", given, fields))
-            found.suspects = tuple(self._in_headers("suspect", given, fields))
-            found.guesses |= self._in_headers("guess", given, fields)
-        for secret in found.values:
-            found.guesses.pop(secret, None)
+            secrets.values += tuple(self._header_values("secret", given, fields))
+            secrets.suspects = tuple(self._header_values("suspect", given, fields))
+            secrets.guesses |= self._header_values("guess", given, fields)
+        for value in secrets.values:
+            secrets.guesses.pop(value, None)
         if body:
-            own, sent = set(texts_in(fields)), [body.json, body.data]
+            # The ``body`` function may add values that are not in the item, such as an API key in a form field.
+            item_texts = set(texts_in(fields))
+            sent = [body.json, body.data]
             guesses = names.guesses_in_settings(sent)
-            found.guesses_beside = {text: name for text, name in guesses.items() if text not in own}
-            found.others = (*texts_under(sent, names.in_settings), *found.guesses_beside)
+            secrets.guesses_beside = {text: name for text, name in guesses.items() if text not in item_texts}
+            secrets.others = (*texts_under(sent, names.in_settings), *secrets.guesses_beside)
         if columns:
-            found.others += texts_under(columns, self.hidden)
-        if hidden := found.own:
-            texts = texts_in(self._without(given, fields, self._hidden_in_items))
-            found.public = tuple(dict.fromkeys(text for secret in hidden for text in texts if secret in text))
-        return found
+            secrets.others += texts_under(columns, self.hidden)
+        if hidden := secrets.own:
+            # A public field may contain a secret, as when the username is also the password. It must not be masked.
+            public_texts = texts_in(self._without(given, fields, self._secret_or_guessed))
+            secrets.public = tuple(dict.fromkeys(text for value in hidden for text in public_texts if value in text))
+        return secrets
 
     def open_fields(self, given: Any, fields: Any) -> Any:
-        """Return an item's JSON without its secrets."""
+        """Return an item's JSON without its secrets. Values that only look secret are kept."""
         return self._without(given, fields, self.names.in_items)
 
     def _without(self, given: Any, fields: Any, names: Names) -> Any:
-        """Leave out the fields with these names, and those that go into a credential."""
-        if self._in_credentials:
-            fields = without(fields, self._in_credentials, self._in_headers("secret", given, fields))
+        """Return an item's JSON without the fields that have these names or that go into a credential header."""
+        if self._credential_fields:
+            fields = without(fields, self._credential_fields, self._header_values("secret", given, fields))
         return without(fields, names)
 
     def open_settings(self, settings: Any, secrets: Iterable[str], public: tuple[str, ...] = ()) -> Any:
-        """Return what is sent beside an item without its secret fields, and without these values anywhere."""
-        return Mask(values=tuple(secrets), in_urls=False, public=public).data(without(settings, self.names.in_settings))
+        """Return JSON that is sent along with an item, with its secret fields removed and ``secrets`` masked."""
+        mask = Mask(values=tuple(secrets), in_urls=False, public=public)
+        return mask.data(without(settings, self.names.in_settings))
 
     def may_hold_one(self, request: dict[str, Any], item: ItemSecrets, mask: Mask) -> bool:
-        """Guess whether a request that ``prepare`` has made has a secret in it, and so must not be stored."""
+        """Return True if a request that ``prepare`` has built might contain a secret, and so must not be stored."""
         guesses = self.names.guesses_in_settings(request)
-        # Here "key" mostly names what was uploaded, so its value decides.
+        # In such a request, a field called "key" usually names an uploaded file. So that name alone is not enough, and
+        # we check below whether its value looks like an API key.
         if set(guesses.values()) - {"key"} or any(map(looks_secret_in_http, request["headers"])):
             return True
         text = " ".join(texts_in(request))
-        may_be_encoded = (item.values and _LOOKS_ENCODED.search(text)) or any(map(_AN_API_KEY.fullmatch, guesses))
-        return bool(may_be_encoded or _LOGIN_IN_A_URL.search(text)) or mask.data(request) != request
+        if item.values and _LOOKS_ENCODED.search(text):  # ``prepare`` may have encoded one of the item's secrets.
+            return True
+        if any(map(_LOOKS_LIKE_AN_API_KEY.fullmatch, guesses)) or _LOGIN_IN_A_URL.search(text):
+            return True
+        return bool(mask.data(request) != request)
 
     def blanked(self, value: Any, filler: str) -> Any:
-        """Return a copy of an item with ``filler`` for each secret. Nothing made from it depends on a secret."""
+        """Return a copy of an item, or of a value inside one, in which every secret is replaced by ``filler``."""
         if type(value) in (list, tuple):
-            return type(value)(self.blanked(one, filler) for one in value)
+            return type(value)(self.blanked(element, filler) for element in value)
         if isinstance(value, dict):
-            secret = fields_named(value, self.secret_fields)
+            secret_fields = fields_named(value, self.secret_fields)
             return {
-                name: _like(one, filler) if name in secret else self.blanked(one, filler) for name, one in value.items()
+                name: _blank_of_same_type(field, filler) if name in secret_fields else self.blanked(field, filler)
+                for name, field in value.items()
             }
-        attributes = {name: getattr(value, name) for name in fields_of(type(value)) or () if hasattr(value, name)}
-        twin = copy.copy(value) if attributes else value
-        for name, one in self.blanked(attributes, filler).items():
-            object.__setattr__(twin, name, one)
-        return twin
+        attribute_names = fields_of(type(value)) or ()
+        attributes = {name: getattr(value, name) for name in attribute_names if hasattr(value, name)}
+        if not attributes:
+            return value
+        duplicate = copy.copy(value)
+        for name, attribute in self.blanked(attributes, filler).items():
+            object.__setattr__(duplicate, name, attribute)  # The item's class may be frozen.
+        return duplicate
 
 
-def _like(secret: Any, filler: str) -> Any:
+def _refuse_unmasked_secret_str(public_fields: Any) -> None:
+    """Raise `InvalidItem` if the value of a ``SecretStr`` is in a field whose name is not known to be secret."""
+    for _, text in templates.strings(public_fields):
+        if isinstance(text, Revealed):
+            raise InvalidItem("the item has a SecretStr that could not be masked; name its model in takes")
+
+
+def _blank_of_same_type(secret: Any, filler: str) -> Any:
+    """Return ``filler`` in place of a string or a ``SecretStr``, and an empty value, such as 0, for any other type."""
     kind = type(secret)
     return kind(filler) if kind is str or is_secret_type(kind) else kind()
 
 
 def _with_aliases(operation: Operation[Any, Any], names: Names) -> Names:
-    """Return these names, each field of a type such as ``SecretStr``, and the aliases of both."""
+    """Extend a set of secret names from the operation's Pydantic models, if it has any.
+
+    This adds every field of a type such as ``SecretStr``, and every alias of a secret field.
+    """
     if not is_in_use():
         return names
-    kinds: tuple[Any, Any] = operation.takes, operation.returns
+    types: tuple[Any, Any] = operation.takes, operation.returns
     try:
-        return _with_typed_secrets(kinds, names)
-    except TypeError:  # An annotation need not be hashable.
-        return _with_typed_secrets.__wrapped__(kinds, names)
+        return _secret_names_in_models(types, names)
+    except TypeError:  # An annotation need not be hashable, and then we have to bypass the cache.
+        return _secret_names_in_models.__wrapped__(types, names)
 
 
 @functools.lru_cache(maxsize=256)
-def _with_typed_secrets(kinds: tuple[Any, ...], declared: Names) -> Names:
-    plain = {plain_name(name) for name in declared if isinstance(name, str)}
+def _secret_names_in_models(types: tuple[Any, ...], declared: Names) -> Names:
+    """Return the ``declared`` names, plus all the names of each secret field in the Pydantic models in ``types``."""
+    normalised = {plain_name(name) for name in declared if isinstance(name, str)}
     names = set(declared)
-    for model in filter(is_model, parts_of(*kinds)):
-        for aliases, kind in fields_of_model(model):
-            is_declared = any(is_among(name, declared) or plain_name(name) in plain for name in aliases)
-            if is_declared or _holds_secrets(kind):
+    for model in filter(is_model, parts_of(*types)):
+        for aliases, annotation in fields_of_model(model):
+            is_declared = any(is_among(name, declared) or plain_name(name) in normalised for name in aliases)
+            if is_declared or _contains_secret_type(annotation):
                 names.update(name.lower() for name in aliases)
     return frozenset(names)
 
 
-def _holds_secrets(kind: Any) -> bool:
-    return is_secret_type(kind) or any(map(_holds_secrets, arguments_of(kind)))
+def _contains_secret_type(annotation: Any) -> bool:
+    """Return True for an annotation such as ``SecretStr`` or ``list[SecretStr] | None``."""
+    return is_secret_type(annotation) or any(map(_contains_secret_type, arguments_of(annotation)))

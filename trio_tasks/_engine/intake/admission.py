@@ -1,7 +1,9 @@
-"""The state in which an item begins a run. `Client.map` and `Client.preview` both ask here, so they cannot differ.
+"""Admission works out the state in which an item begins a run: new, invalid, or wherever an earlier run left it.
 
-There are two steps. `Admission.identify` works out an item's request and its key. `Admission.recall` reads the record
-under that key. Between the two, a call that writes waits until it holds the key.
+`Client.map` and `Client.preview` both use this module, so a preview cannot disagree with the real run.
+
+There are two steps. `Admission.identify` encodes the item and finds its journal key. `Admission.recall` then reads the
+journal record under that key. Between the two, a call that writes to the journal waits until it holds the key.
 """
 
 from __future__ import annotations
@@ -31,18 +33,19 @@ from ..endpoint import Endpoint
 from ..item import Item
 from ..ledger import Clock
 from ..own_keys import own_key_of
-from .content import Contents
+from .content import ItemDigester
 from .journal_options import JournalOptions
 
 
 @attrs.frozen
 class Admitted:
-    """Where an item stands as its run begins."""
+    """The result of admitting an item."""
 
+    #: The state in which the item begins this run.
     state: State
-    #: What the journal holds under the item's key.
+    #: The state that the journal has under the item's key. It can differ from ``state``, as when a failure is retried.
     stored: State | None = None
-    #: Whether the journal is to be told the state, as for an amendment that needs no request.
+    #: True if ``state`` is not in the journal yet and must be stored, as for an amendment that needs no request.
     is_news: bool = False
 
 
@@ -50,12 +53,16 @@ NEW = Admitted(Unsent())
 
 
 def invalid(problem: InvalidItem) -> Admitted:
-    """Return where an item stands that fails without being sent."""
+    """Return the admission of an item that fails without being sent."""
     return Admitted(FailedState(None, problem))
 
 
 class Admission:
-    """Encodes each item of a call, decides what is secret in it, and finds its record."""
+    """Encodes each item of one call, finds its secrets, and looks it up in the journal.
+
+    ``history`` reads the journal, and is None if the call has none. ``is_lone`` is true for a call that takes a single
+    item, such as ``run``. Subclasses admit other kinds of input: tickets, journal records and amendments.
+    """
 
     def __init__(
         self,
@@ -66,159 +73,188 @@ class Admission:
         is_lone: bool = False,
         is_preview: bool = False,
     ) -> None:
-        """A call ``is_lone`` if it is for one item. One that ``is_preview`` notes which items repeat a key."""
         self.rules = journal_options.rules(endpoint)
         self.clock = Clock()
         self.history = history
+        #: The oldest format among the journal's records for this endpoint, or None if it has no such records.
+        self.oldest_format = history.oldest_rule if history else None
         self._endpoint = endpoint
         self._journal_options = journal_options
         self._is_lone = is_lone
         self._tally = Tally(history.path if history else "")
-        self._contents = Contents(endpoint) if history else None
-        # A preview needs a row's digest only to compare it with a record, or to find that a file cannot be read.
-        has_nothing_to_compare = is_preview and history and history.oldest_rule is None
-        if has_nothing_to_compare and isinstance(journal_options.key, ColumnKey) and not endpoint.operation.body:
-            self._contents = None
-        # A function can change what it returns without any change to its code, so items are looked for by content too.
-        self._checks_the_key = callable(journal_options.key) and history is not None and history.oldest_rule is not None
-        self._counts_keys = is_preview or self._checks_the_key or journal_options.resend_unknown
-        self._earlier = None
-        if history and (history.oldest_rule or RULE) < RULE:
+
+        # A preview uses an item's digest to compare it with a journal record, to derive a key, or to find an item that
+        # is not plain JSON or has an unreadable file. None of that applies to the first preview of a table's rows, if
+        # they have a key column and upload nothing. Skipping the digest there speeds up a first import.
+        is_first_preview = is_preview and self.oldest_format is None
+        skips_digests = is_first_preview and isinstance(journal_options.key, ColumnKey) and not endpoint.operation.body
+        self._digester = ItemDigester(endpoint) if history and not skips_digests else None
+
+        # A key function can start returning different keys without any change to its code, and every item would then
+        # look new. To catch that, we also search the journal for the content of each item whose key is not found.
+        self._checks_for_changed_keys = callable(journal_options.key) and self.oldest_format is not None
+        # Counting keys costs a query for each item, so we only do it if something needs to know about repeats.
+        self._counts_keys = is_preview or self._checks_for_changed_keys or journal_options.resend_unknown
+
+        # This recognises journal records whose digests were made by an earlier release, if there may be any.
+        self._legacy = None
+        if history and (self.oldest_format or RULE) < RULE:
             credentials = endpoint.sender.credentials.values()
-            self._earlier = EarlierItems(history, self._tally.meet, endpoint.operation, endpoint.secrets, credentials)
+            self._legacy = EarlierItems(history, self._tally.meet, endpoint.operation, endpoint.secrets, credentials)
 
     def close(self) -> None:
         self._tally.close()
 
     async def identify(self, item: Item) -> Admitted | None:
-        """Prepare the item's request, and set its ``key``. If it has no record to go by, return where it stands.
+        """Encode an item and set its ``key``. Return None if it has a key, and the caller must go on to `recall`.
 
-        An item that cannot be encoded is still looked for. It may have been valid when it was sent, and its job must
-        then be followed all the same.
+        An item has no key if there is no journal, or if it is too invalid to have one. Its admission is then complete.
+
+        An item that cannot be encoded still gets a key if possible. It may have been valid when an earlier run sent it,
+        and we must follow that job regardless.
         """
         try:
             self._encode(item)
-            if self._contents:
-                await self._digest(item, self._contents)
+            if self._digester:
+                with _errors_as_invalid_item():
+                    item.content = await self._digester.digest(item)
+                if self._journal_options.parts:
+                    item.parts = fields_of(self._journal_options.parts(item.given))
         except InvalidItem as error:
             _make_invalid(item, error)
         if self.history:
             self._find_key(item)
         if item.idempotency_key and item.request and not self._is_lone:
-            self._require_own_idempotency_key(item)
+            self._check_idempotency_key_is_unique(item)
         if item.key is not None:
             return None
         return invalid(item.problem) if item.problem else NEW
 
     async def recall(self, item: Item, *, has_waited: bool = False) -> Admitted:
-        """Find out what has been done under the item's key. One that ``has_waited`` has joined another item."""
-        return self._resumed(item, await self._find_record(item), has_waited=has_waited)
+        """Read the journal record under the item's key, and return the state in which the item begins.
 
-    async def _find_record(self, item: Item) -> str:
-        """Set the item's ``record``, and return the key that it has there."""
-        assert self.history
-        assert item.key is not None
-        item.record = self.history.recall(item.key)
-        if self._journal_options.known_by is not None or self._journal_options.takes_any_key:
-            await self._recognise_by_key(item, item.key, self.history)
-        else:
-            await self._recognise_by_content(item)
-        return item.key
+        ``has_waited`` is true if the item had to wait while another item held its key.
+        """
+        await self._find_record(item)
+        return self._resume_from_record(item, has_waited=has_waited)
 
     def _encode(self, item: Item) -> None:
-        """Make the item's request and decide what is secret in it, or raise `InvalidItem`."""
+        """Set the item's ``fields``, ``request``, ``secrets`` and ``idempotency_key``, or raise `InvalidItem`."""
         endpoint = self._endpoint
         item.fields = endpoint.fields_of(item.given)
-        with _blaming_the_item():
+        with _errors_as_invalid_item():
             try:
-                item.request = endpoint.request_for(item.given, item.fields)
+                item.request = endpoint.encode(item.given, item.fields)
             finally:  # The secrets of an invalid item must be hidden too.
                 body = item.request.upload if item.request else None
                 item.secrets = endpoint.secrets.of_item(item.given, item.fields, body)
             if endpoint.takes_key:
                 item.idempotency_key = own_key_of(endpoint, item, self._journal_options.idempotency_key)
-                item.secrets.put_in_the_open(idempotency.bare(item.idempotency_key or ""))
-
-    async def _digest(self, item: Item, contents: Contents) -> None:
-        with _blaming_the_item():
-            item.content = await contents.of(item)
-        if self._journal_options.parts:
-            item.parts = fields_of(self._journal_options.parts(item.given))
+                item.secrets.make_public(idempotency.bare(item.idempotency_key or ""))
 
     def _find_key(self, item: Item) -> None:
-        """Set the item's ``key``, unless it is too invalid to have one."""
-        key, secrets = self._journal_options.known_by, item.secrets
-        if key is None:
+        """Set the item's journal ``key``, unless the item is too invalid to have one."""
+        key_source = self._journal_options.key_source
+        secrets = item.secrets
+        if key_source is None:
+            # The item is identified by its digest, and by how many identical items have come before it.
             if item.content:
                 require_declared(secrets.guesses.values(), WITH_NO_KEY)
                 require_declared(secrets.guesses_beside.values(), BESIDE_EACH_ITEM)
-                item.key = identity_by_content(item.content, self._tally.meet(item.content, item.index)[1])
+                _, occurrence = self._tally.meet(item.content, item.index)
+                item.key = identity_by_content(item.content, occurrence)
             return
         try:
-            identity = key_of(key, item.given, item.fields)
+            key = key_of(key_source, item.given, item.fields)
         except Exception as error:
-            if not (item.problem or isinstance(error, InvalidItem)):  # A function need not cope with an invalid item.
+            # The caller's key function is allowed to crash on an item that is invalid anyway. Otherwise it has a bug.
+            if not (item.problem or isinstance(error, InvalidItem)):
                 raise
             _make_invalid(item, item.problem or InvalidItem(str(error)))
             return
-        secrets.put_in_the_open(identity)
+        secrets.make_public(key)
         require_declared(secrets.guesses_beside.values(), BESIDE_EACH_ITEM)
-        item.key = identity
+        item.key = key
         if self._counts_keys:
-            first, count = self._tally.meet(identity, item.index)
-            item.repeats = first if count > 1 else None
+            first_index, count = self._tally.meet(key, item.index)
+            item.repeats = first_index if count > 1 else None
 
-    def _require_own_idempotency_key(self, item: Item) -> None:
-        """A service may answer a second item under the same key with the result of the first, and do nothing."""
+    def _check_idempotency_key_is_unique(self, item: Item) -> None:
+        """Mark the item invalid if a different item of this call has the same idempotency key.
+
+        The service might otherwise skip the second item and reply with the first item's result: a false success.
+        """
         assert item.request
-        has_a_key = item.key is not None and self._journal_options.known_by is not None
-        mark = hash(item.key if has_a_key else repr([item.request.url, item.fields]))
-        if self._tally.meet(f"\0{item.idempotency_key}", mark)[0] != mark:
+        has_explicit_key = item.key is not None and self._journal_options.key_source is not None
+        item_hash = hash(item.key if has_explicit_key else repr([item.request.url, item.fields]))
+        # The NUL prefix keeps idempotency keys apart from the journal keys in the same tally.
+        first_hash, _ = self._tally.meet(f"\0{item.idempotency_key}", item_hash)
+        if first_hash != item_hash:
             item.problem = InvalidItem("another item of this call has the same idempotency key")
-            item.request = None  # It keeps its content, by which a journal may know that it was done before.
+            item.request = None  # We keep ``content``, since the journal may show that an earlier run did this item.
 
-    async def _recognise_by_key(self, item: Item, identity: str, history: History) -> None:
-        record = item.record
-        if record and record.content:
-            if self._earlier and not is_current(record.content):
-                _take(item, self._earlier.by_key(record, identity, item.content, await self._earlier_contents(item)))
-        elif self._checks_the_key and item.content:
-            contents = [item.content, *await self._earlier_contents(item)]
-            twin = history.unmet_identity_with(contents, self._tally.has_met)
-            if twin is not None and is_surely_another_key(
-                self._journal_options.key, item.fields, twin, is_lone=self._is_lone
-            ):
-                raise another_key(history.path, f"another key (it has one of these as {twin!r})")
+    async def _find_record(self, item: Item) -> None:
+        """Set the item's ``record`` from the journal. A record from an earlier release may also change its ``key``."""
+        assert self.history
+        assert item.key is not None
+        item.record = self.history.recall(item.key)
+        if self._journal_options.key_source is None and not self._journal_options.takes_any_key:
+            await self._match_by_content(item)
+        elif item.record and item.record.content:
+            if self._legacy and not is_current(item.record.content):
+                legacy_digests = await self._legacy_digests(item)
+                _use_legacy_record(item, self._legacy.by_key(item.record, item.key, item.content, legacy_digests))
+        elif self._checks_for_changed_keys and item.content:
+            # The item looks new. Refuse to go on if an earlier run evidently sent the same content under another key.
+            digests = [item.content, *await self._legacy_digests(item)]
+            old_key = self.history.unmet_identity_with(digests, self._tally.has_met)
+            key_function = self._journal_options.key
+            if old_key is not None and is_surely_another_key(key_function, item.fields, old_key, is_lone=self._is_lone):
+                raise another_key(self.history.path, f"another key (it has one of these as {old_key!r})")
 
-    async def _recognise_by_content(self, item: Item) -> None:
+    async def _match_by_content(self, item: Item) -> None:
+        """Settle which journal record, if any, belongs to an item whose key was derived from its digest."""
         assert item.content
         if item.record and item.record.content not in ("", item.content):
             item.record = None
-        found = self._earlier and self._earlier.by_content(item.content, await self._earlier_contents(item), item.index)
+        if self._legacy is None:
+            return
+        # This counts the occurrences of each old digest, so it must see every item, even one that has a record.
+        found = self._legacy.by_content(item.content, await self._legacy_digests(item), item.index)
         if found and not (item.record and item.record.content):
-            _take(item, found)
-            item.key = item.key if found.is_outdated else found.identity
+            _use_legacy_record(item, found)
+            if not found.is_outdated:  # An outdated record is moved to the new key. Any other stays under its old one.
+                item.key = found.identity
 
-    async def _earlier_contents(self, item: Item) -> list[str]:
-        if not (self._earlier and item.request):
+    async def _legacy_digests(self, item: Item) -> list[str]:
+        """Return the digests that earlier releases could have made of the item, if the journal may have any."""
+        if not (self._legacy and item.request):
             return []
-        return await self._earlier.contents_of(item.given, item.fields, item.request.upload)
+        return await self._legacy.contents_of(item.given, item.fields, item.request.upload)
 
-    def _resumed(self, item: Item, identity: str, *, has_waited: bool = False) -> Admitted:
-        """The caller's leave to send again is for what the caller could have seen, and not for this call's own work."""
-        item.identity = identity
-        record, secrets, now = item.record, item.secrets, self.clock.now()
+    def _resume_from_record(self, item: Item, *, has_waited: bool = False) -> Admitted:
+        """Return the state in which an item begins, given its ``record``, and allow the ledger to write that record."""
+        assert item.key is not None
+        item.identity = item.key
+        record = item.record
+        secrets = item.secrets
+        now = self.clock.now()
+        # ``retry_failed`` and ``resend_unknown`` apply to what the caller could have seen before this call began. They
+        # do not apply to a failure or a lost reply that another item with the same key has only just had.
         rules = attrs.evolve(self.rules, retry_failed=False) if has_waited else self.rules
-        may_be_this_calls = self.rules.resend_unknown and (has_waited or item.repeats is not None)
+        may_be_from_this_call = self.rules.resend_unknown and (has_waited or item.repeats is not None)
         stored = None
         if record:
-            stored = from_record(record, now, is_inherited=not may_be_this_calls)
+            stored = from_record(record, now, is_inherited=not may_be_from_this_call)
             item.counted_as = record.counted_as
-        if item.claim and (handover := item.claim.handover):
+        handover = item.claim.handover if item.claim else None
+        if handover:
+            # The previous holder of the key has passed us its unmasked result, which may echo that item's secrets.
             stored = copy_to_replay(handover.state)
             secrets.others += handover.secrets.own + handover.secrets.others
             secrets.is_incomplete = handover.secrets.is_incomplete
-        if record and _lacks_secrets(item, identity, record):
+        if record and _has_lost_secrets(item, item.key, record):
+            # We must withhold what the service says, except for values that the item itself has in the open.
             secrets.is_incomplete = True
             secrets.public = tuple(text for text in texts_in(item.fields) if text not in secrets.own)
         state = resume(stored, item.content, rules, now) if stored else Unsent()
@@ -229,6 +265,11 @@ class Admission:
         return Admitted(state, stored)
 
     def _with_result(self, item: Item, state: SucceededState) -> State:
+        """Convert the JSON of a stored success to the operation's result type.
+
+        If the stored JSON is not usable, because it was masked or no longer fits the type, return the state for reading
+        the result from the service again.
+        """
         if state.is_masked:
             state = attrs.evolve(state, data=restored(state.data, item.fields))
         try:
@@ -236,46 +277,51 @@ class Admission:
             if state.is_masked and not self.rules.masked_results and self._endpoint.is_spoilt(value):
                 raise ProtocolError("its result holds secrets, so only a masked copy was kept")
         except ProtocolError as error:
-            if state.content != item.content:  # It is reported as changed, which needs no result.
+            if state.content != item.content:  # The outcome will be `ItemChanged`, which needs no converted result.
                 return attrs.evolve(state, value=None)
-            # Whatever comes of reading the result again, the journal keeps its word and the item is not sent.
-            item.identity_if_reread = item.identity if self.rules.retrieves and not item.outdated_as else None
+            # Even if rereading the result fails, the item must not be resent, and the journal must keep the success.
+            item.identity_if_reread = item.identity if self.rules.retrieves and not item.outdated_key else None
             item.identity = item.request = None
             unreadable = events.Unreadable(ProtocolError(f"this succeeded in an earlier run, but {error}"))
             return advance(state, unreadable, self.rules)
-        is_uncompared = item.secrets.values or (item.outdated_as and item.secrets.guesses)
-        warnings = (*state.warnings, SECRETS_NOT_COMPARED) if is_uncompared else state.warnings
+        # A digest leaves out secrets, so we cannot tell if they have changed. An outdated digest left out guesses too.
+        warnings = state.warnings
+        if item.secrets.values or (item.outdated_key and item.secrets.guesses):
+            warnings = (*warnings, SECRETS_NOT_COMPARED)
         return attrs.evolve(state, value=value, warnings=warnings)
 
 
-def _lacks_secrets(item: Item, identity: str, record: Record) -> bool:
-    """Whether the service may yet echo a secret that was sent, and that the item does not have now."""
+def _has_lost_secrets(item: Item, key: str, record: Record) -> bool:
+    """Return True if the service could still echo a secret that was sent earlier and is no longer in the item."""
     ticket = record.detail["ticket"] if record.state == "pending" else None
     if ticket and not (has_job(ticket) or (ticket.ending and ticket.ending.parts)):
-        return False  # The whole result came with the submission's reply, and was masked then.
+        return False  # The whole result came in the reply to the submission, and was masked at that time.
     if item.fields is None and record.is_open and not is_current(record.content):
-        return True  # An earlier format does not say whether the item had any.
-    return record.detail.get("secrets") not in (None, fingerprint(identity, item.secrets.own))
+        return True  # We do not have the item, and a record in an earlier format does not say whether it had secrets.
+    return record.detail.get("secrets") not in (None, fingerprint(key, item.secrets.own))
 
 
 def _make_invalid(item: Item, problem: InvalidItem) -> None:
+    """Note why an item cannot be sent, and discard its request and its digest."""
     item.problem = problem.with_traceback(None)
     item.request = item.content = None
 
 
-def _take(item: Item, found: Found) -> None:
+def _use_legacy_record(item: Item, found: Found) -> None:
+    """Give an item the journal record that an earlier release made for it."""
     item.record = found.record
     item.record_format = found.format
-    item.outdated_as = found.identity if found.is_outdated else None
+    item.outdated_key = found.identity if found.is_outdated else None
 
 
 @contextlib.contextmanager
-def _blaming_the_item() -> Iterator[None]:
+def _errors_as_invalid_item() -> Iterator[None]:
+    """Turn the errors that a malformed item can cause into `InvalidItem`, so that only that one item fails."""
     try:
         yield
     except OSError as error:
         raise InvalidItem(f"cannot read {error.filename}: {error.strerror}") from None
-    except ConfigError:
+    except ConfigError:  # This is a `ValueError` too, but it is about the operation and not about the item.
         raise
     except (TypeError, ValueError, RecursionError):
         raise InvalidItem("the item is not plain JSON; are all its field names strings?") from None

@@ -1,4 +1,4 @@
-"""Admission for ``amend``, whose items change the records of other items."""
+"""Admission for `Client.amend`. An amendment has no journal record of its own: it updates that of another item."""
 
 from __future__ import annotations
 
@@ -11,36 +11,42 @@ from .admission import NEW, Admission, Admitted, invalid
 
 
 class AmendmentAdmission(Admission):
-    """Gives each amendment the record of the item that it changes."""
+    """Connects each amendment to the journal record of the item that it changes."""
 
-    # The item that the last amendment changed.
-    _amended: AmendedItem | None = None
+    # The item that the previous amendment changed. Consecutive amendments of one item share this object, which lets
+    # them hold the item's key at the same time.
+    _current: AmendedItem | None = None
 
     async def identify(self, item: Item) -> Admitted | None:
+        """Give an amendment the key of the item that it changes. It is not encoded until `recall` needs a request."""
         amendment = item.given
         if not isinstance(amendment, Amendment):
             raise TypeError(f"amend takes Amendments, not {type(amendment).__name__}")
-        if self._amended is None or self._amended.key != amendment.key:
-            if self._tally.meet(amendment.key, item.index)[1] > 1:
+        if self._current is None or self._current.key != amendment.key:
+            _, times_seen = self._tally.meet(amendment.key, item.index)
+            if times_seen > 1:
                 return invalid(InvalidItem("the amendments of one item must come together"))
-            self._amended = AmendedItem(amendment.key)
+            self._current = AmendedItem(amendment.key)
         item.key = amendment.key
-        item.amends = self._amended
+        item.amends = self._current
         return None
 
     async def recall(self, item: Item, *, has_waited: bool = False) -> Admitted:
-        """It begins afresh, whatever became of an earlier one."""
+        """Check that the amended item exists, and encode the amendment.
+
+        An amendment is never resumed. It is safe to repeat, so it starts as unsent whatever happened in earlier runs.
+        """
         amendment: Amendment = item.given
         assert self.history
         assert item.amends
         assert item.claim
-        if not item.claim.is_held:
+        if not item.claim.is_held:  # The amendment gave up waiting for the key, and will be reported as not sent.
             return NEW
         item.amends.read(self.history, item.claim)
         if not (item.amends.is_at_the_service or amendment.adopts):
             return invalid(InvalidItem("the journal does not say that the service has this item"))
         item.identity = item.key
-        if not amendment.sends:
+        if not amendment.sends:  # There is no request to make. The amendment only has to be recorded.
             return Admitted(SucceededState("", None, None), is_news=True)
         if amendment.problem:
             return invalid(InvalidItem(amendment.problem))

@@ -1,4 +1,8 @@
-"""An item's content: a digest of all that is sent for it but its secrets. A journal notices an edit by it."""
+"""Computing an item's *content*: a digest of everything that is sent for the item, except its secrets.
+
+A journal stores this digest, and compares it on a rerun to notice that the item has been edited. It is part of the
+journal's format, so any change to what goes into it needs a new ``RULE`` in ``_journal/identity.py``.
+"""
 
 from __future__ import annotations
 
@@ -6,58 +10,77 @@ import contextlib
 from typing import Any
 
 from ..._journal.identity import content_with, digest_of_item, digests_of_sources, parts_of_body
+from ..._model.body import Body
 from ..._model.idempotency import without_key
 from ..._model.items import ItemWithColumns
 from ..._model.operation import sent_value, value_of
 from ..endpoint import Endpoint
 from ..item import Item
 
-# An empty secret is tried first, since an item whose secret has been wiped then has the same body.
+#: What to put in place of an item's secrets. We try the empty string first, so that an item whose secret has been wiped
+#: keeps its digest. The second is for a ``body`` function that refuses an empty secret.
 _FILLERS = "", "A-stand-in-for-1-secret"
 
 
-class Contents:
-    """Makes the contents of one operation's items."""
+class ItemDigester:
+    """Computes the content digests of one operation's items."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        operation, secrets = endpoint.operation, endpoint.secrets
+        operation = endpoint.operation
+        secrets = endpoint.secrets
         self._placeholders = [name for name in operation.placeholders if secrets.placeholders.get(name) != "secret"]
         self._credentials = endpoint.target.secret_values
-        self._beside = operation.chunks and secrets.open_settings(
-            without_key(operation.chunks.beside), self._credentials
-        )
+        # The fields that are sent next to the items of a chunk count towards each item's digest.
+        self._chunk_settings = None
+        if operation.chunks:
+            self._chunk_settings = secrets.open_settings(without_key(operation.chunks.beside), self._credentials)
 
-    async def of(self, item: Item) -> str:
-        """An item has changed if its JSON has, or its body, or what its path and its headers take from it."""
-        assert item.request
+    async def digest(self, item: Item) -> str:
+        """Return a digest of the item's JSON, its body and files, and its values in the path and the headers."""
         secrets = self._endpoint.secrets
         fields, body = self._without_secrets(item)
-        more: list[Any] = [*await digests_of_sources(body.sources)] if body else []
-        unsent = [name for name in self._placeholders if sent_value(name, item.fields) is None]
-        more += [value for name in unsent if (value := value_of(name, None, item.given)) is not None]
-        settings = self._beside
+        extras: list[object] = []
+        settings = self._chunk_settings
         if body:
-            known = item.secrets.values + self._credentials
-            parts = parts_of_body(body).items()
-            said = {name: secrets.open_settings(part, known, item.secrets.public) for name, part in parts}
-            settings = [said, body.content_type]
-        return content_with(digest_of_item(secrets.open_fields(item.given, fields), more, settings))
+            extras += await digests_of_sources(body.sources)
+            secret_values = item.secrets.values + self._credentials
+            public_body = {
+                name: secrets.open_settings(section, secret_values, item.secrets.public)
+                for name, section in parts_of_body(body).items()
+            }
+            settings = [public_body, body.content_type]
+        # A placeholder can also be filled from an attribute of the item that is not in its JSON.
+        for name in self._placeholders:
+            if sent_value(name, item.fields) is None:
+                attribute = value_of(name, None, item.given)
+                if attribute is not None:
+                    extras.append(attribute)
+        return content_with(digest_of_item(secrets.open_fields(item.given, fields), extras, settings))
 
-    def _without_secrets(self, item: Item) -> tuple[Any, Any]:
+    def _without_secrets(self, item: Item) -> tuple[Any, Body | None]:
         """Return the JSON and the body that the item would have if its secrets were empty.
 
-        A body may hold a secret in any encoding, and a row's password may bring a whole object along. So both are
-        made again, from a copy of the item. A row makes that copy itself.
+        Removing secrets from a finished request is not enough. A ``body`` function may have encoded a secret, say in
+        Base64, and a row's password may cause a whole object to be added. So we build the request again, from a copy of
+        the item that has no secrets.
         """
         assert item.request
-        endpoint, given, body = self._endpoint, item.given, item.request.upload
+        endpoint = self._endpoint
+        given = item.given
         make_body = endpoint.operation.body
-        is_a_row = isinstance(given, ItemWithColumns)
-        for filler in _FILLERS if is_a_row or (make_body and item.secrets.values) else ():
-            with contextlib.suppress(Exception):  # The caller's code may insist on a secret.
-                twin = given.without_secrets() if is_a_row else endpoint.secrets.blanked(given, filler)
-                if twin is not given:
-                    fields = endpoint.fields_of(twin) if is_a_row else item.fields
-                    return fields, make_body and endpoint.plain(make_body(twin))
-        return item.fields, body  # The secrets themselves are still taken out of these.
+        # The caller's code may raise anything when it is given an item without its secrets.
+        if isinstance(given, ItemWithColumns):
+            with contextlib.suppress(Exception):
+                blank_row = given.without_secrets()
+                if blank_row is not given:
+                    fields = endpoint.fields_of(blank_row)
+                    return fields, endpoint.plain(make_body(blank_row)) if make_body else None
+        elif make_body and item.secrets.values:
+            for filler in _FILLERS:
+                with contextlib.suppress(Exception):
+                    blank_item = endpoint.secrets.blanked(given, filler)
+                    if blank_item is not given:
+                        return item.fields, endpoint.plain(make_body(blank_item))
+        # Fall back on the real request. `digest` still removes the secrets that it can recognise there.
+        return item.fields, item.request.upload

@@ -1,4 +1,4 @@
-"""How a call uses a journal: which one, by which key, and what it may send again."""
+"""How one call uses a journal: which journal, what identifies an item in it, and what may be sent again."""
 
 from __future__ import annotations
 
@@ -27,23 +27,24 @@ JournalOrPath: TypeAlias = Journal | str | os.PathLike[str]
 
 @attrs.frozen(kw_only=True)
 class JournalOptions:
-    """A call's arguments that concern its journal."""
+    """The arguments of a call that concern its journal. `Client.map` documents the ones that users can pass."""
 
     journal: JournalOrPath | None = None
     key: Key = None
-    #: Gives the caller's own idempotency key for an item.
+    #: The field or function that gives the caller's own idempotency key for an item.
     idempotency_key: Key = None
     retry_failed: bool = False
     resend_unknown: bool = False
     callers: Callers = "same"
     masked_results: bool = False
-    #: These two are about the run that the call begins. An open journal has its run already.
+    #: The name of the run that this call starts. It applies only to a path, since an open journal already has a run.
     label: str = ""
-    goes_on: bool = False
-    #: Whether the call has no items of its own, and takes the journal's under whatever key they have.
+    #: True to continue the journal's last run, if that has the same label, instead of starting a new one.
+    same_run: bool = False
+    #: True if the call computes no keys itself, as in ``resume``, and so accepts whatever kind of key the journal uses.
     takes_any_key: bool = False
     parts: Callable[[Any], Parts] | None = None
-    #: If the items are amendments: the operation whose items they change.
+    #: For ``amend``, the endpoint to which the original items were sent. Amendments are stored in those items' records.
     amends: Endpoint | None = None
 
     def __attrs_post_init__(self) -> None:
@@ -52,25 +53,30 @@ class JournalOptions:
             raise ConfigError(f"callers must be one of {', '.join(map(repr, choices))}")
 
     @property
-    def known_by(self) -> Key:
-        """Two equal items with different idempotency keys are different work, so those keys come before the content."""
+    def key_source(self) -> Key:
+        """The field or function that gives an item's journal key, or None if items are identified by their content.
+
+        Without a ``key``, we use the idempotency key, since equal items with different ones are different work.
+        """
         return self.idempotency_key if self.key is None else self.key
 
     @property
-    def _described_key(self) -> str | None:
-        """What a journal calls the key, or None if any key will do."""
+    def _key_description(self) -> str | None:
+        """The description of the key that a journal stores and compares, or None if any kind of key is acceptable."""
         if self.takes_any_key:
             return None
-        return describe(self.key) if self.known_by is self.key else BY_IDEMPOTENCY_KEY
+        return describe(self.key) if self.key_source is self.key else BY_IDEMPOTENCY_KEY
 
     def rules(self, endpoint: Endpoint) -> Rules:
+        """Gather what the operation declares and what the caller allows, for deciding what to do with each item."""
         operation = endpoint.operation
+        lookup = operation.lookup
         return Rules(
             idempotent=operation.idempotent,
             key_lifetime=operation.idempotency_lifetime if endpoint.takes_key else 0.0,
-            has_lookup=operation.lookup is not None,
-            looks_first=operation.lookup is not None and operation.lookup.before_sending,
-            lookup_only_confirms=operation.lookup is not None and operation.lookup.only_confirms,
+            has_lookup=lookup is not None,
+            looks_first=lookup is not None and lookup.before_sending,
+            lookup_only_confirms=lookup is not None and lookup.only_confirms,
             can_find=operation.find is not None,
             refuses_duplicates=operation.exists is not None,
             takes_chunks=operation.chunks is not None,
@@ -82,38 +88,45 @@ class JournalOptions:
 
     @contextlib.asynccontextmanager
     async def open(self, endpoint: Endpoint) -> AsyncIterator[Section | None]:
-        """Give the journal's section for the endpoint, if there is a journal. A path is locked for just this call."""
-        if self.journal is None:
+        """Open the endpoint's section of the journal for writing. A path is locked until the block ends.
+
+        This yields None if there is no journal, or if the call ``takes_any_key`` and the journal has no such section.
+        """
+        journal = self.journal
+        if journal is None:
             yield None
             return
         endpoint = self.amends or endpoint
         self._check_secrets(endpoint)
         async with contextlib.AsyncExitStack() as stack:
-            journal = self.journal
             if not isinstance(journal, Journal):
-                journal = await stack.enter_async_context(lock_journal(journal, self.label, goes_on=self.goes_on))
-            section = await journal._section(endpoint.target, self.key, self._described_key, self.callers)
+                journal = await stack.enter_async_context(lock_journal(journal, self.label, goes_on=self.same_run))
+            section = await journal._section(endpoint.target, self.key, self._key_description, self.callers)
             if section:
                 stack.enter_context(section.used())
             yield section
 
     @contextlib.asynccontextmanager
-    async def copy(self, endpoint: Endpoint, condition: str = "1") -> AsyncIterator[History | None]:
-        """Give a copy of the endpoint's records that meet a condition, if there is a journal. This writes nothing."""
+    async def snapshot(self, endpoint: Endpoint, condition: str = "1") -> AsyncIterator[History | None]:
+        """Yield a temporary copy of the endpoint's journal records, or None if there is no journal.
+
+        ``condition`` is an SQL expression that selects the records to copy. The journal itself is only read.
+        """
         if self.journal is None:
             yield None
             return
         self._check_secrets(endpoint)
         path = os.fspath(self.journal)
 
-        def copy() -> History:
-            target = targets.find(path, endpoint.target, self._described_key, self.callers)
-            return History.copied(path, target, condition, closing)
+        def copy_records() -> History:
+            target = targets.find(path, endpoint.target, self._key_description, self.callers)
+            return History.copied(path, target, condition, cleanup)
 
-        with contextlib.ExitStack() as closing:
-            yield await off_thread(copy)
+        with contextlib.ExitStack() as cleanup:
+            yield await off_thread(copy_records)
 
     def _check_secrets(self, endpoint: Endpoint) -> None:
+        """Raise if the operation has an undeclared setting that looks secret, or if a key is a secret field."""
         require_declared(endpoint.secrets.guesses.values(), BESIDE_EACH_ITEM)
         for key in self.key, self.idempotency_key:
             if isinstance(key, str) and is_among(key, endpoint.secrets.secret_fields):
