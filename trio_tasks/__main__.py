@@ -1,3 +1,5 @@
+"""Runs the command line for ``python -m trio_tasks``."""
+
 from .cli import launch
 
 launch()

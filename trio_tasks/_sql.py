@@ -1,4 +1,4 @@
-"""The commonest kind of query, for the journal and for the importer's worksheet."""
+"""A shorthand for SQLite queries that return a single value, shared by the journal and the importer."""
 
 from __future__ import annotations
 
@@ -7,6 +7,6 @@ from typing import Any
 
 
 def select_value(db: sqlite3.Connection, query: str, *parameters: object) -> Any:
-    """Return the first value that a query selects, or None if it selects no row."""
+    """Return the first column of the query's first row, or None if there are no rows."""
     row = db.execute(query, parameters).fetchone()
     return row[0] if row else None

@@ -1,4 +1,4 @@
-"""Reading the files that people really have, and loading a profile from Python."""
+"""The importer's public functions: reading rows from CSV, JSON and xlsx files, and loading a profile from Python."""
 
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,12 @@ __all__ = ["FileError", "Row", "load_service", "read_rows"]
 
 
 def load_service(profile: str, **settings: str) -> tuple[Operation[Any, Any], dialects.Dialect]:
-    """Return the operation and the dialect of a built-in profile or a ``.toml`` file. An item is a request's JSON.
+    """Load a profile, and return the operation and the dialect that it describes.
 
-    :param profile: The name of a built-in profile, or the path of a file.
-    :param settings: The values of the profile's ``${settings}``, as ``--set`` gives them.
+    The operation does not map rows to requests as the command line does: each item is the JSON to send.
+
+    :param profile: The name of a built-in profile, or the path of a ``.toml`` file.
+    :param settings: Values for the profile's ``${name}`` settings, like those that ``--set`` gives on the command line.
     """
     loaded = load_profile(profile, settings, kind=DirectoryProfile)
     return operation_of(loaded, Path(), of_rows=False), loaded.make_dialect()

@@ -1,4 +1,4 @@
-"""The reference service, a user directory: its types and its one operation."""
+"""The types and the one operation of the reference service, which is a user directory."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ _CONVERTER = make_converter()
 _MASK = Mask(frozenset({"password"}))
 
 
-def _shown(extra: dict[str, Any]) -> str:
+def _masked_repr(extra: dict[str, Any]) -> str:
+    """Return the ``repr`` of a user's extra fields, with any password among them hidden."""
     return repr(_MASK.data(extra))
 
 
@@ -22,26 +23,31 @@ def _shown(extra: dict[str, Any]) -> str:
 class NewUser:
     """A user to create.
 
-    :param username: The login.
-    :param mail: The mail address.
-    :param password: The first password, if there is to be one. It is secret.
-    :param extra: Further fields, which are sent beside the others.
+    :param username: The user's login name.
+    :param mail: The user's email address.
+    :param password: The user's initial password, if any. It is treated as a secret.
+    :param extra: Any other fields to send. They go at the top level of the JSON, next to ``username``.
     """
 
     username: str
     mail: str
     password: str | None = attrs.field(default=None, repr=False)
-    extra: dict[str, Any] = attrs.field(factory=dict, hash=False, repr=_shown)
+    extra: dict[str, Any] = attrs.field(factory=dict, hash=False, repr=_masked_repr)
 
     def _to_json_(self) -> dict[str, Any]:
-        own = {"username": self.username, "mail": self.mail}
+        standard = {"username": self.username, "mail": self.mail}
         if self.password is not None:
-            own["password"] = self.password
-        return {**own, **_CONVERTER.unstructure(self.extra), **own} if self.extra else own
+            standard["password"] = self.password
+        if not self.extra:
+            return standard
+        # The standard fields appear twice so that they come first in the JSON and also win over an extra of that name.
+        return {**standard, **_CONVERTER.unstructure(self.extra), **standard}
 
 
 @attrs.frozen
-class _Known:
+class _RequiredUserFields:
+    """The fields that every user from the service must have. Converting a reply to this class validates them."""
+
     id: int | str
     username: str
     mail: str
@@ -49,28 +55,29 @@ class _Known:
 
 @attrs.frozen
 class User:
-    """A user that exists.
+    """A user that exists at the service.
 
     :param id: The service's id for the user.
-    :param username: The login.
-    :param mail: The mail address.
-    :param extra: The service's other fields.
+    :param username: The user's login name.
+    :param mail: The user's email address.
+    :param extra: All the other fields that the service returned.
     """
 
     id: int | str
     username: str
     mail: str
-    extra: dict[str, Any] = attrs.field(factory=dict, hash=False, repr=_shown)
+    extra: dict[str, Any] = attrs.field(factory=dict, hash=False, repr=_masked_repr)
 
     @classmethod
     def _from_json_(cls, data: Any) -> Self:
-        known = _CONVERTER.structure(data, _Known)
+        required = _CONVERTER.structure(data, _RequiredUserFields)
         extra = {name: value for name, value in data.items() if name not in ("id", "username", "mail")}
-        return cls(known.id, known.username, known.mail, extra)
+        return cls(required.id, required.username, required.mail, extra)
 
     def _to_json_(self) -> dict[str, Any]:
         return {**self.extra, "id": self.id, "username": self.username, "mail": self.mail}
 
 
-#: ``POST /users``. It assumes neither idempotency keys nor a lookup; add them with `attrs.evolve`.
+#: Creates a user with ``POST /users``. It does not assume that the service supports idempotency keys or a lookup. If
+#: yours does, add them with `attrs.evolve`.
 create_user = Operation("POST", "/users", takes=NewUser, returns=User, secrets=["password"])
