@@ -1,4 +1,4 @@
-"""A cap on the jobs that are unfinished at the service."""
+"""A cap on the number of jobs that are unfinished at the service."""
 
 from __future__ import annotations
 
@@ -9,22 +9,25 @@ import trio
 
 
 class JobLimiter:
-    """Like a semaphore, but one job can take every place, and each can tell whether it overlapped another."""
+    """A semaphore for jobs. One job can acquire several slots, and can ask whether it ever ran beside another job."""
 
     def __init__(self, size: int) -> None:
-        self.size = self._free = size
-        # Rises whenever a job takes a place while another holds one.
+        self.size = size
+        self._free = size
+        #: How many times a job has acquired slots while another job held some.
         self._overlaps = 0
+        #: For each waiting job, the number of slots that it needs and the event that is set when it has them.
         self._queue: deque[tuple[int, trio.Event]] = deque()
 
     @property
-    def is_wanted(self) -> bool:
+    def has_waiters(self) -> bool:
         return bool(self._queue)
 
-    async def take(self, count: int, *, goes_first: bool = False, at_once: bool = False) -> Callable[[], bool]:
-        """Wait for so many places, or take them ``at_once`` even if there are none.
+    async def acquire(self, count: int, *, goes_first: bool = False, at_once: bool = False) -> Callable[[], bool]:
+        """Wait for ``count`` slots, at the front of the queue if ``goes_first``. If cancelled, take none.
 
-        Return a function that says whether another job has had one at the same time.
+        With ``at_once``, take the slots even if none is free. That is for a job that is already running.
+        Return a function that tells whether any other job has held a slot at the same time as this one.
         """
         if not at_once and (self._queue or self._free < count):
             granted = trio.Event()
@@ -44,18 +47,18 @@ class JobLimiter:
                 raise
         else:
             self._free -= count
-        before = self._overlaps
+        overlaps_before = self._overlaps
         if self._free + count < self.size:
             self._overlaps += 1
-        return lambda: self._overlaps != before
+        return lambda: self._overlaps != overlaps_before
 
-    def give_back(self, count: int) -> None:
+    def release(self, count: int) -> None:
         self._free += count
         self._grant()
 
     def _grant(self) -> None:
-        """Give the free places to the jobs at the front of the queue."""
+        """Give the free slots to the jobs at the front of the queue."""
         while self._queue and self._queue[0][0] <= self._free:
-            wanted, granted = self._queue.popleft()
-            self._free -= wanted
+            count, granted = self._queue.popleft()
+            self._free -= count
             granted.set()

@@ -1,4 +1,8 @@
-"""One job's requests: each in its turn, reported to the governor, and tried again within the job's deadline."""
+"""Making the requests of one job.
+
+Each request waits for a permit from the governor, and afterwards reports to the governor how the service answered.
+This module also tracks the job's consecutive failures, and decides how long to wait before a retry.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,6 @@ import contextlib
 import math
 import urllib.request
 from collections.abc import Awaitable
-from typing import Any
 
 import httpx
 import trio
@@ -31,40 +34,54 @@ from .._model.ticket import Ticket
 from ..dialects import Call, Step
 from .endpoint import Endpoint
 
-_KEEPS_THE_METHOD = (307, 308)
-_REDIRECTS = (301, 302, *_KEEPS_THE_METHOD)
+#: A request other than a GET follows only these redirects, because the others would turn it into a GET.
+_METHOD_PRESERVING_REDIRECTS = (307, 308)
+_GET_REDIRECTS = (301, 302, *_METHOD_PRESERVING_REDIRECTS)
 
 
 class CallContext:
-    """What the requests of one call have in common."""
+    """What all the requests of one client call, such as one `Client.map`, have in common."""
 
     def __init__(self, endpoint: Endpoint, policy: Policy, call_queue: CallQueue) -> None:
-        self.endpoint, self.policy, self.call_queue = endpoint, policy, call_queue
+        self.endpoint = endpoint
+        self.policy = policy
+        self.call_queue = call_queue
         self.governor = endpoint.governor
         self.throttle = endpoint.throttle
         self.health = endpoint.throttle.health
-        #: A request that is harmless, to find out whether the service is there. A poll of a job that has ended is best.
+        #: A harmless request that tests whether the service is up. Once a job has ended, this is that job's poll.
         self.probe = endpoint.first_probe()
 
 
 class Requests:
+    """Makes one job's requests, and holds the job's deadline and its current run of consecutive failures."""
+
     def __init__(self, context: CallContext) -> None:
-        self.context, self.policy = context, context.policy
+        self.context = context
+        self.policy = context.policy
         self.deadline = Deadline(context.policy.give_up_after)
-        #: The error of the last request, if it went wrong. It is named if the deadline passes.
-        self.symptom: Error | None = None
-        #: The seconds that the last good reply asked us to wait.
-        self.retry_after = 0.0
-        #: The JSON of the last reply. A message that is made from it may hold secrets that we never sent.
-        self.heard: Any = None
-        #: When the first of the failures in a row came, and when the last request that was served began.
-        self.troubled_since, self.served_from = math.inf, -math.inf
+        #: The error of the last request, if it failed. If the deadline passes, the outcome quotes this error.
+        self.last_error: Error | None = None
+        #: What the last request showed about the service.
         self.last_feedback: Feedback | None = None
-        self._troubling: Any = None
+        #: The JSON of the last reply. It is kept for masking, because a message may quote secrets from that reply.
+        self.last_body: object = None
+        #: The seconds that the last successful reply asked us to wait.
+        self.retry_after = 0.0
+        #: When the current run of consecutive failures began, or infinity if there is none.
+        self.failing_since = math.inf
+        #: When the last request that the service served began.
+        self.served_from = -math.inf
+        #: The number of consecutive failures.
         self._failures = 0
-        self._job_permit_at: Permit | None = None
-        self._is_believable = False
+        #: The JSON of the reply that ``last_error`` may quote, kept for masking.
+        self._failed_body: object = None
+        #: When the service began to refuse this job's queries with an error that is retried only briefly.
         self._refused_since: float | None = None
+        #: True if another request has reached the service since ``_refused_since``.
+        self._others_got_through = False
+        #: The permit of the submission that started the job, for as long as the throttle counts the job as running.
+        self._job_permit: Permit | None = None
 
     async def ask(
         self,
@@ -75,16 +92,20 @@ class Requests:
         body: Body | None = None,
         into: Download | None = None,
     ) -> Reply:
-        """Make a request that is harmless to repeat, once. Raise an `Error` if no reply comes, or a busy one."""
+        """Make a request that is harmless to repeat, without retrying it.
+
+        Raise an `Error` if no reply comes, or if the reply says that the service is busy.
+        """
         if call.url[:5].lower() == "data:":
             return await _read_data_link(call.url, into)
-        context, sender = self.context, self.context.endpoint.sender
+        context = self.context
+        sender = context.endpoint.sender
         permit = Permit(kind, is_retry=self._failures > 0, is_download=into is not None)
         permit.is_elsewhere = not (call.url.startswith(sender.base_url) or sender.is_trusted(call.url))
-        follow: tuple[int, ...] = _KEEPS_THE_METHOD
+        follow: tuple[int, ...] = _METHOD_PRESERVING_REDIRECTS
         if call.method == "GET":
-            follow = (303, *_REDIRECTS) if follow_303 else _REDIRECTS
-        await self._take(permit)
+            follow = (303, *_GET_REDIRECTS) if follow_303 else _GET_REDIRECTS
+        await self.acquire(permit)
         try:
             evidence = Evidence(self.policy.request_timeout)
             json = None if call.json is None else Content(encode_json(call.json))
@@ -101,157 +122,188 @@ class Requests:
                     is_public=call.is_public,
                 )
             feedback, error = self.judge(fact)
-            if isinstance(error, TooLarge):
+            if isinstance(error, TooLarge):  # The size limit is ours. The service itself answered properly.
                 feedback = Feedback.SERVED
             self.report(permit, evidence, fact, feedback, None if feedback in DEALT_WITH else error)
         finally:
             context.governor.release(permit, context.throttle)
-        if error and (feedback is Feedback.BUSY or not isinstance(fact, Reply)):
+        if feedback is Feedback.BUSY or not isinstance(fact, Reply):
+            assert error
             raise error
-        assert isinstance(fact, Reply)
         if fact.status == 401 and permit.is_elsewhere and kind is Kind.FINISH:
-            refusal, host = fact.error(), httpx.URL(call.url).netloc.decode()
+            refusal = fact.error()
+            host = httpx.URL(call.url).netloc.decode()
             advice = f"{host} got no credentials, since it is not among the trusted origins"
             raise reworded(refusal, f"{refusal.message}; {advice}")
         return fact
 
     async def poll(self, ticket: Ticket) -> tuple[Step, Reply]:
-        """Ask about a job once, outside its schedule."""
+        """Poll a job once, outside its schedule. Return what the dialect makes of the reply, and the reply."""
         dialect = self.context.endpoint.dialect
         reply = await self.ask(dialect.poll(ticket), Kind.POLL)
         return dialect.read(ticket, reply), reply
 
-    async def wait_to_submit(self, permit: Permit) -> None:
-        """Wait for the governor's leave, probing the service if it asks for that. The caller must release the turn."""
-        while await self._take(permit) == "probe":
-            await self.probe()
-
-    def _take(self, permit: Permit) -> Awaitable[Answer]:
+    def acquire(self, permit: Permit) -> Awaitable[Answer]:
+        """Wait for the governor to grant the permit ("go"). For a submission it may ask for a `probe` instead."""
         if self.context.endpoint.sender.client.is_closed:
             raise WouldMissDeadline(CLOSED)
         return self.context.governor.acquire(permit, self.context.call_queue, self.deadline)
 
     async def probe(self) -> None:
-        """Let the governor see how the service answers a request that is about no item."""
+        """Make a harmless request that concerns no item, so that the governor learns whether the service is up."""
         requests = Requests(self.context)
-        requests._failures = 1  # So that it does not count as one more job's trouble.
+        # Send the probe as a retry. If it fails, it must not count as one more job that has run into the outage.
+        requests._failures = 1
         with contextlib.suppress(Error), requests.deadline.scope:
             await requests.ask(self.context.probe)
 
     def job_started(self, permit: Permit) -> None:
-        """Keep the submission's place in the limit on jobs, until `job_left`."""
-        permit.has_a_job, self._job_permit_at = True, permit
+        """Make the throttle count this submission as a running job, until `job_left` is called."""
+        permit.has_a_job = True
+        self._job_permit = permit
 
     def job_left(self, *, has_ended: bool) -> None:
-        permit, self._job_permit_at = self._job_permit_at, None
-        if permit or has_ended:
-            self.context.throttle.job_left(permit, trio.current_time(), has_ended=has_ended)
+        """Tell the throttle that we no longer wait for the job, and whether we saw the job end."""
+        if self._job_permit or has_ended:
+            self.context.throttle.job_left(self._job_permit, trio.current_time(), has_ended=has_ended)
+            self._job_permit = None
             self.context.governor.dispatch()
 
     def mask(self, mask: Mask) -> Mask:
-        """Extend a mask to the replies that this job's messages may have been made from."""
-        return mask.hearing(self.heard).hearing(self._troubling)
+        """Return ``mask``, extended to hide the secrets in the replies that this job's messages may quote."""
+        return mask.hearing(self.last_body).hearing(self._failed_body)
 
     def masked(self, error: Error) -> Error:
-        """Return a copy of an error that is fit to be shown, where the requests were about no item in particular."""
+        """Return a copy of the error with secrets hidden. It knows no item's secrets; `Job.masked` does."""
         return self.mask(self.context.endpoint.mask()).error(error)
 
     def judge(self, fact: Fact) -> tuple[Feedback, Error | None]:
-        """Say what the end of a request shows about the service, and what went wrong if it was not served."""
-        if isinstance(fact, NoAnswer):
-            return Feedback.DOUBT, fact.error
-        if isinstance(fact, NeverLeft):  # A token's endpoint may be too busy for a request to leave.
-            return Feedback.BUSY if isinstance(fact.error, Busy) else Feedback.UNREACHABLE, fact.error
-        self.heard = fact.data
+        """Return what a finished request shows about the service, and its error unless the service served it."""
+        match fact:
+            case NoAnswer(error):
+                return Feedback.DOUBT, error
+            case NeverLeft(Busy() as error):  # The request needed a token, and the token endpoint was busy.
+                return Feedback.BUSY, error
+            case NeverLeft(error):
+                return Feedback.UNREACHABLE, error
+        self.last_body = fact.data
         try:
             self.context.endpoint.check_busy(fact)
         except (Busy, QuotaSpent) as busy:
             return Feedback.BUSY, busy.with_traceback(None)
+        # Some rate limiters answer with a plain 403. Only experience can show that: every item got a 403 earlier, and
+        # waiting made it go away.
         if fact.status == 403 and self.context.health.limits_with_403:
             return Feedback.BUSY, recast(fact.error(), Busy)
         feedback = classify.feedback_of(fact)
         return feedback, None if feedback is Feedback.SERVED else fact.error()
 
     def report(self, permit: Permit, evidence: Evidence, fact: Fact, feedback: Feedback, error: Error | None) -> None:
-        """Say what a request showed, as soon as that is known."""
-        self.last_feedback, throttle, governor = feedback, self.context.throttle, self.context.governor
+        """Tell the governor and the throttle how a request went. Call this before the permit is released."""
+        context = self.context
+        self.last_feedback = feedback
         if feedback is Feedback.SERVED:
             self.served_from = permit.began
         if not permit.is_submission:
-            permit.is_blamed = self._failures > 1 and throttle.health.served_from >= self.troubled_since
-        governor.has_answered = governor.has_answered or feedback in CLEAR
-        if feedback is Feedback.UNREACHABLE and governor.has_answered:
-            throttle.health.breaker.has_answered = True
-        # Other calls may be shown the error. A submission's is masked already; a query's may echo a secret.
-        shown = self.context.endpoint.mask().error(error) if error else None
-        if shown and not permit.is_submission and shown.status:
-            shown = type(shown)("the service turned a request away", status=shown.status, retry_after=shown.retry_after)
-        news = announced_by(fact) if isinstance(fact, Reply) else None
-        throttle.learn(permit, feedback, shown, news, evidence.latency, trio.current_time())
+            # A query that keeps failing while others are served is probably at fault itself.
+            permit.is_blamed = self._failures > 1 and context.health.served_from >= self.failing_since
+        if feedback in CLEAR:
+            context.governor.has_answered = True
+        elif feedback is Feedback.UNREACHABLE and context.governor.has_answered:
+            # The service has answered before, perhaps for another operation. So this is an outage, not a wrong address.
+            context.health.breaker.has_answered = True
+        if error:
+            # The throttle may show the error to other calls. A submission's error has been masked by its job. A query's
+            # message may echo an item's secret that we do not know here, so it is replaced.
+            error = context.endpoint.mask().error(error)
+            if error.status and not permit.is_submission:
+                message = "the service turned a request away"
+                error = type(error)(message, status=error.status, retry_after=error.retry_after)
+        announced = announced_by(fact) if isinstance(fact, Reply) else None
+        context.throttle.learn(permit, feedback, error, announced, evidence.latency, trio.current_time())
 
-    def went_well(self, reply: Reply) -> None:
-        self.start_afresh()
+    def note_success(self, reply: Reply) -> None:
+        """End the run of consecutive failures, and remember the reply's ``Retry-After`` for the next poll."""
+        self.reset_failures()
         self.retry_after = reply.retry_after or 0.0
 
-    def start_afresh(self) -> None:
-        self.symptom, self._troubling, self._failures, self._refused_since = None, None, 0, None
-        self.troubled_since = math.inf
+    def reset_failures(self) -> None:
+        self.last_error = None
+        self.failing_since = math.inf
+        self._failures = 0
+        self._failed_body = None
+        self._refused_since = None
 
     def delay_after(self, error: Error) -> float:
-        """Note a request that went wrong, and return how long to wait before asking for another turn.
+        """Count a failed request, and return the seconds to wait before retrying it.
 
-        Raise `WouldMissDeadline` if the service asks for a wait that ends after the deadline.
+        Raise `WouldMissDeadline` if the service asks for a wait that is longer than the job's whole deadline.
         """
-        self.symptom, self._troubling = error.with_traceback(None), self.heard
+        self.last_error = error.with_traceback(None)
+        self._failed_body = self.last_body
         self._failures += 1
-        self.troubled_since = min(self.troubled_since, trio.current_time())
-        stated = error.retry_after if isinstance(error, Busy) else None
-        if stated and self.context.call_queue.excuses(stated):
-            self.deadline.extend(self.deadline.ends + stated)
-        elif stated and stated > self.deadline.limit:
-            raise recast(error, WouldMissDeadline, too_long_to_wait(error, stated))
+        self.failing_since = min(self.failing_since, trio.current_time())
+        retry_after = error.retry_after or 0
+        if retry_after and isinstance(error, Busy):
+            if self.context.call_queue.excuses(retry_after):
+                self.deadline.extend(self.deadline.ends + retry_after)
+            elif retry_after > self.deadline.limit:
+                raise recast(error, WouldMissDeadline, too_long_to_wait(error, retry_after))
+            shortest = 0.05  # A busy service has said how long to wait, so no backoff is added.
+        else:
+            shortest = backoff(self._failures)
         self.deadline.keep_to_time()
-        return max(stated, 0.05) if stated else max(error.retry_after or 0, backoff(self._failures))
+        return max(retry_after, shortest)
 
-    async def delay_after_query(self, error: Error) -> float | None:
-        """The same for a poll, a fetch or a lookup. Return None if it is not worth another try."""
-        match verdicts.of_query(error):
-            case verdicts.Query.RETRY:
-                return self.delay_after(error)
-            case verdicts.Query.RETRY_BRIEFLY:
-                if self._refused_since is None:
-                    self._refused_since, self._is_believable = trio.current_time(), False
-                elif self._is_believed(trio.current_time() - self._refused_since):
-                    return None
-                if self.last_feedback is Feedback.NO_ROUTE and not self._is_believable:
-                    await self._try_a_canary(self._refused_since)
-                return min(self.delay_after(error), max(self.policy.patience / 2, 0.05))
-            case verdicts.Query.GIVE_UP:
-                return None
+    async def delay_after_query(self, error: Error, *, is_patient: bool = True) -> float | None:
+        """Count a failed poll, fetch or lookup. Return the seconds to wait before a retry, or None to give up.
 
-    def _is_believed(self, seconds: float) -> bool:
-        """A 404 from something in between says nothing of the job, unless other requests get through meanwhile."""
-        throttle = self.context.throttle
-        if self.last_feedback is Feedback.NO_ROUTE and throttle.health.breaker.has_answered and not self._is_believable:
-            return not throttle.health.has_no_routes and seconds >= max(self.policy.patience, tuning.LONG_PATIENCE)
+        A refusal such as a 404 may come from a lagging replica, so it is retried briefly, unless ``is_patient`` is off.
+        """
+        verdict = verdicts.of_query(error)
+        if verdict is verdicts.QueryVerdict.RETRY:
+            return self.delay_after(error)
+        if verdict is verdicts.QueryVerdict.GIVE_UP or not is_patient:
+            return None
+        now = trio.current_time()
+        if self._refused_since is None:
+            self._refused_since = now
+            self._others_got_through = False
+        elif self._is_refusal_final(now - self._refused_since):
+            return None
+        if self.last_feedback is Feedback.NO_ROUTE and not self._others_got_through:
+            await self._check_others_get_through(self._refused_since)
+        return min(self.delay_after(error), max(self.policy.patience / 2, 0.05))
+
+    def _is_refusal_final(self, seconds: float) -> bool:
+        """Return True if a query that has been refused for this many ``seconds`` should not be retried any more.
+
+        A 404 that is not in the service's own JSON may come from an ingress during a deployment. Unless other requests
+        get through meanwhile, that 404 is retried for longer, and indefinitely while every request gets one.
+        """
+        health = self.context.health
+        if self.last_feedback is Feedback.NO_ROUTE and health.breaker.has_answered and not self._others_got_through:
+            return not health.has_no_routes and seconds >= max(self.policy.patience, tuning.LONG_PATIENCE)
         return seconds >= self.policy.patience
 
-    async def _try_a_canary(self, since: float) -> None:
-        throttle = self.context.throttle
-        if throttle.health.breaker.has_answered and throttle.health.reaching.through_at < since:
+    async def _check_others_get_through(self, since: float) -> None:
+        """Note whether any request has reached the service ``since`` that time. If none has, send a probe first."""
+        health = self.context.health
+        if health.breaker.has_answered and health.reaching.through_at < since:
             await self.probe()
-        self._is_believable = throttle.health.reaching.through_at >= since
+        self._others_got_through = health.reaching.through_at >= since
 
 
 async def _read_data_link(url: str, into: Download | None) -> Reply:
-    """Such a link holds its content itself."""
+    """Decode a ``data:`` URL, which holds its own content, and return it as if a server had sent it."""
     await trio.lowlevel.checkpoint()
     try:
         with urllib.request.DataHandler().data_open(urllib.request.Request(url.replace("#", "%23"))) as link:
-            content, headers = link.read(), {"content-type": link.headers["content-type"]}
+            content = link.read()
+            content_type = link.headers["content-type"]
     except ValueError:
         raise BadLink("the service gave a data: link that cannot be decoded") from None
-    headers["content-disposition"] = "attachment"  # Nothing in between can have put a notice in its place.
     if into:
         await into.receive(HttpxIncoming(httpx.Response(200, content=content)), {}, lambda: None)
-    return Reply(200, headers, content, url="data:")
+    # Call it an attachment, so that it is not suspected of being a proxy's error page. No proxy has seen it.
+    return Reply(200, {"content-type": content_type, "content-disposition": "attachment"}, content, url="data:")

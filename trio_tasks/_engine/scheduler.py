@@ -1,4 +1,7 @@
-"""A task for each job of a batch. However the task ends, each of its items gets an outcome or another job."""
+"""Running each job of a batch in a task of its own.
+
+However a job's task ends, each of its items either gets an outcome or is passed on to another job, so none is lost.
+"""
 
 from __future__ import annotations
 
@@ -20,15 +23,18 @@ from .endpoint import Endpoint
 from .item import Item
 from .job.cancel import abandon
 from .job.collect import collect
-from .job.job import FIRST, BatchContext, Job
-from .job.overdue import Held, count_in, give_back, jobs_left_in, keep_places, set_aside
+from .job.job import FIRST_JOB, BatchContext, Job
+from .job.overdue import HeldSlots, hold_slots, jobs_left_in, release_slots, reserve_slots_for, set_aside
 from .job.shared_polls import SharedPolls
 from .job.start import start
 from .job.watch import watch
 from .limiter import JobLimiter
 
-_MOST_SLEEPS = 3  # Through a job's deadline. A process that is only very busy looks the same.
-_LAST_LOOK = 60.0  # Seconds for the one more poll that a job gets after a sleep.
+#: How many times a job's deadline is renewed because the process slept through it. There must be a limit, because a
+#: process that is merely very busy looks the same as one that slept.
+_MOST_SLEEPS = 3
+#: The seconds for the one extra poll that a job gets after the process slept. The network may be slow to come back.
+_LAST_POLL_TIMEOUT = 60.0
 LEFT_TO_RUN = "its job was accepted, and was not waited for"
 #: How far a call takes its jobs: to their results, only to a ticket, or as far as they go without being polled.
 Goal: TypeAlias = Literal["result", "ticket", "no waiting"]
@@ -36,26 +42,36 @@ Goal: TypeAlias = Literal["result", "ticket", "no waiting"]
 
 @attrs.frozen
 class JobLimits:
-    #: The most items taken and not delivered.
+    """The limits on how much work one batch has in progress."""
+
+    #: The most items that have been taken from the input and not yet delivered.
     items: int
-    #: A job holds a place in each of these for as long as we wait for it.
+    #: A job holds a slot in each of these limiters for as long as we wait for it.
     awaited: Sequence[JobLimiter] = ()
-    #: And in these for as long as it is at the service. The last of a chunk's is shared by all the client's calls.
+    #: A job holds a slot in each of these limiters until it ends at the service, even if we stop waiting for it.
+    #: If the operation takes chunks, the last limiter is its ``max_jobs``, which all of the client's calls share.
     unfinished: Sequence[JobLimiter] = ()
 
 
 def limits_for(endpoint: Endpoint, max_in_flight: int | None, goal: Goal) -> JobLimits:
-    most = max_in_flight or 2  # For one item, the second slot is for finding that the input has ended.
-    unfinished = [JobLimiter(2 * most)] if goal != "no waiting" and (max_in_flight or endpoint.max_jobs) else []
-    if (chunks := endpoint.operation.chunks) and endpoint.max_jobs:
-        # One more chunk than may run, so that the next is ready when a job ends. A chunk may be full by its bytes long
-        # before its count, so the items do not bound the jobs.
+    """Return the limits for a batch. ``max_in_flight`` is None if the call is for a single item."""
+    # A call for a single item needs a second slot to find out that its input has ended.
+    most = max_in_flight or 2
+    unfinished = []
+    if goal != "no waiting" and (max_in_flight or endpoint.max_jobs):
+        unfinished = [JobLimiter(2 * most)]
+    chunks = endpoint.operation.chunks
+    if chunks and endpoint.max_jobs:
+        # Take items for one more chunk than may run, so that the next chunk is ready when a job ends. Jobs also need a
+        # limiter of their own: a chunk can reach its byte limit with few items, so limiting items does not limit jobs.
         items = min(most, chunks.max_jobs + 1) * chunks.max_items
         return JobLimits(items, [JobLimiter(most)], [*unfinished, endpoint.max_jobs])
     return JobLimits(most, unfinished=unfinished)
 
 
 class JobScheduler:
+    """Starts a task for each job of one batch, and starts new jobs for the items that a job leaves unfinished."""
+
     def __init__(
         self,
         batch: BatchContext,
@@ -65,42 +81,38 @@ class JobScheduler:
         goal: Goal,
         unsettled: History | None,
     ) -> None:
-        """The tasks in ``helpers`` serve the jobs, and must be cancelled once those have all ended."""
-        self._batch, self._limits, self._nursery, self.goal = batch, limits, nursery, goal
-        self._ledger, self._chunks = batch.ledger, batch.context.endpoint.operation.chunks
-        self._helpers, self._polls = helpers, SharedPolls(batch.context, helpers, batch.crashed)
-        # A call that does not wait takes up none of an earlier run's jobs, but they count towards ``max_jobs``.
-        self._left_earlier = jobs_left_in(unsettled, batch) if unsettled and goal == "no waiting" else None
-        self._counting_in = trio.Lock()
+        """Run jobs in ``nursery`` and their background tasks in ``helpers``.
+
+        The caller must cancel ``helpers`` once all jobs have ended. ``unsettled`` is a copy of the journal records that
+        earlier runs left unsettled.
+        """
+        self.goal = goal
+        self._batch = batch
+        self._limits = limits
+        self._nursery = nursery
+        self._helpers = helpers
+        self._chunks = batch.context.endpoint.operation.chunks
+        self._polls = SharedPolls(batch.context, helpers, batch.crashed)
+        # A call that does not wait resumes none of an earlier run's jobs, but those still count towards ``max_jobs``.
+        self._earlier_jobs = jobs_left_in(unsettled, batch) if unsettled and goal == "no waiting" else None
+        self._earlier_jobs_lock = trio.Lock()
         self._regrouper = Regrouper(
             self._chunks, lambda items, origin: self.start(items, origin).report, batch.ledger.give_up, batch.abort
         )
 
-    def start(self, items: list[Item], origin: JobOrigin = FIRST, *, expects_more: bool = False) -> Job:
+    def start(self, items: list[Item], origin: JobOrigin = FIRST_JOB, *, expects_more: bool = False) -> Job:
+        """Start a task for a job with these items. ``expects_more`` is for a resumed chunk, whose items join later."""
         job = Job(items, self._batch, origin, expects_more=expects_more)
         if self._chunks:
             job.on_accepted = self._regrouper.accepted
         self._regrouper.open_jobs += 1
-        self._nursery.start_soon(self._run_in_hook if self._batch.around_job else self._run, job, name="trio_tasks job")
+        run = self._run_in_hook if self._batch.around_job else self._run
+        self._nursery.start_soon(run, job, name="trio_tasks job")
         return job
-
-    async def _steps(self, job: Job) -> None:
-        """Each step goes by the state of the job's items, so a job that is resumed or ends at once skips some."""
-        if not job.was_accepted:
-            await start(job)
-        if not job.is_last_look:  # The time for getting a job accepted is not taken from the time for running it.
-            job.requests.deadline.restart()
-        if self.goal == "result":
-            await watch(job, self._polls)
-        if self.goal != "ticket":
-            await collect(job)
-        elif job.was_accepted:
-            for item in job.items:
-                # The ticket is what was asked for, so nothing has gone wrong.
-                job.ledger.give_up(item, GaveUp(LEFT_TO_RUN), announce=False)
 
     @enable_ki_protection
     async def _run_in_hook(self, job: Job) -> None:
+        """Run the job inside the caller's ``around_job`` context manager."""
         assert self._batch.around_job
         info = JobInfo(job.endpoint.operation, job.indexes)
         try:
@@ -108,76 +120,112 @@ class JobScheduler:
                 try:
                     await self._run(job)
                 finally:
-                    info.outcomes.extend(item.outcome for item in job.members if item.outcome)
+                    info.outcomes.extend(item.outcome for item in job.all_items if item.outcome)
         except BaseException as error:
             self._batch.crashed(error)
 
     @enable_ki_protection
     async def _run(self, job: Job) -> None:
-        reason: Error | None = None
-        unwatched: Error | None = None
-        deadline, size = job.requests.deadline, len(job.items)
-        awaited: Held = []
-        unfinished: Held = []
+        """Run the job to its end, and give each of its items an outcome or a new job. Raise only `trio.Cancelled`."""
+        interruption: Error | None = None
+        not_waited_for: Error | None = None
+        size = len(job.items)
+        origin = job.report.origin
+        awaited: HeldSlots = []
+        unfinished: HeldSlots = []
         try:
-            if busy := job.report.origin.busy:
-                job.requests.symptom, delay = busy, tuning.BUSY_ENTRY_WAITS[job.report.origin.busy_tries - 1]
-                job.report_retry(busy, delay)
+            if origin.busy:  # The items' previous job said that the service was too busy for them.
+                delay = tuning.BUSY_ENTRY_WAITS[origin.busy_tries - 1]
+                job.requests.last_error = origin.busy
+                job.report_retry(origin.busy, delay)
                 await trio.sleep(delay)
-            await self._take(self._limits.awaited, awaited, job)
-            await self._take(self._limits.unfinished, unfinished, job)
-            with deadline.scope:
-                await self._steps(job)
-            for _ in range(_MOST_SLEEPS):
-                if not (deadline.scope.cancelled_caught and deadline.was_overslept) or job.has_given_records:
-                    break
-                job.is_last_look = job.report.was_watched and isinstance(job.state, Accepted)
-                # The network may take a while to come back.
-                deadline.renew(min(deadline.limit, _LAST_LOOK) if job.is_last_look else deadline.limit)
-                with deadline.scope:
-                    await self._steps(job)
-            if deadline.scope.cancelled_caught:
-                reason = job.gave_up(f"gave up after {deadline.exceeded}")
-            if isinstance(job.state, Accepted) and self.goal != "ticket":
-                if reason is None:
-                    unwatched = GaveUp(LEFT_TO_RUN)
+            await self._acquire_slots(self._limits.awaited, awaited, job)
+            await self._acquire_slots(self._limits.unfinished, unfinished, job)
+            interruption = await self._run_within_deadline(job)
+            if isinstance(job.state, Accepted) and self.goal != "ticket":  # The job is still running at the service.
+                if interruption is None:
+                    not_waited_for = GaveUp(LEFT_TO_RUN)
                     job.endpoint.durations.note_left_running(job.ledger.clock.on_trios(job.state.attempt.sent_by))
                 if unfinished:
-                    age = deadline.limit if reason else 0.0
-                    self._helpers.start_soon(keep_places, self._batch, set_aside(job), unfinished, age)
+                    waited = job.requests.deadline.limit if interruption else 0.0
+                    self._helpers.start_soon(hold_slots, self._batch, set_aside(job), unfinished, waited)
                     unfinished = []
         except Error as error:
-            reason = error
+            interruption = error
         except BaseException as error:
-            reason = job.gave_up("stopped waiting")
+            interruption = job.gave_up("stopped waiting")
             self._batch.crashed(error)
         finally:
-            reason = reason and await abandon(job, reason)  # Shielded, and it raises nothing.
+            if interruption:
+                interruption = await abandon(job, interruption)  # This is shielded, and raises nothing.
             job.requests.job_left(has_ended=False)
-            give_back(awaited + unfinished)
-            left = job.close(reason or unwatched)
+            release_slots(awaited + unfinished)
+            leftovers = job.close(interruption or not_waited_for)
         self._regrouper.open_jobs -= 1
-        # If the batch has been cancelled, the ledger is about to settle all that is left.
-        if (left or self._chunks) and trio.current_effective_deadline() > -math.inf:
-            await self._regroup(job, left, size)
+        # If the batch has been cancelled, start no new jobs. The ledger is about to give every item its outcome.
+        if (leftovers or self._chunks) and trio.current_effective_deadline() > -math.inf:
+            await self._regroup(job, leftovers, size)
 
-    async def _regroup(self, job: Job, left: list[Item], size: int) -> None:
-        regrouper, ledger = self._regrouper, self._ledger
-        regrouper.closed(job.report, left, size, ledger.statistics().succeeded, trio.current_time())
-        # The slots of unread outcomes may go to more items, and the input needs a moment to give those.
+    async def _run_within_deadline(self, job: Job) -> Error | None:
+        """Run the job's steps. Return the error to report if the deadline cut them short.
+
+        A deadline that passed while the process was asleep says nothing about the job, so it is renewed. A job that
+        was being polled then gets just one more poll.
+        """
+        deadline = job.requests.deadline
+        sleeps = 0
+        while True:
+            with deadline.scope:
+                await self._run_steps(job)
+            if not deadline.scope.cancelled_caught:
+                return None
+            if sleeps == _MOST_SLEEPS or not deadline.was_overslept or job.has_yielded_records:
+                return job.gave_up(f"gave up after {deadline.exceeded}")
+            sleeps += 1
+            job.is_on_last_poll = job.report.was_watched and isinstance(job.state, Accepted)
+            deadline.renew(min(deadline.limit, _LAST_POLL_TIMEOUT) if job.is_on_last_poll else deadline.limit)
+
+    async def _run_steps(self, job: Job) -> None:
+        """Submit the job, poll it and read its result, as far as the call's goal asks.
+
+        Each step checks the state of the job's items, so a job that is resumed or that ends at once skips some steps.
+        """
+        if not job.was_accepted:
+            await start(job)
+        if not job.is_on_last_poll:
+            # The job gets its full deadline for running, however long it took to get it accepted.
+            job.requests.deadline.restart()
+        if self.goal == "result":
+            await watch(job, self._polls)
+        if self.goal != "ticket":
+            await collect(job)
+        elif job.was_accepted:
+            for item in job.items:
+                # The caller asked only for a ticket, so this `Pending` outcome is not reported to the event hooks.
+                job.ledger.give_up(item, GaveUp(LEFT_TO_RUN), announce=False)
+
+    async def _regroup(self, job: Job, leftovers: list[Item], size: int) -> None:
+        """Tell the regrouper that a job of ``size`` items has closed, so that it starts new jobs for the leftovers."""
+        regrouper = self._regrouper
+        ledger = self._batch.ledger
+        regrouper.closed(job.report, leftovers, size, ledger.statistics().succeeded, trio.current_time())
+        # Before the regrouper concludes that no job can get through, let the caller receive the waiting outcomes. That
+        # frees slots for new items, whose jobs may succeed.
         while regrouper.is_at_an_end and ledger.has_outcomes_waiting:  # noqa: ASYNC110
             await trio.sleep(tuning.FIRST_WAIT)
         if regrouper.is_at_an_end:
             regrouper.conclude(has_room=ledger.slots.value > 0)
 
-    async def _take(self, limits: Sequence[JobLimiter], held: Held, job: Job) -> None:
-        for limiter in limits:
-            is_shared = self._chunks is not None and limiter is self._limits.unfinished[-1]
-            count = limiter.size if is_shared and job.report.origin.goes_alone else 1
-            if is_shared and self._left_earlier:
-                async with self._counting_in:
-                    await count_in(self._left_earlier, limiter, self._helpers)
-            overlapped = await limiter.take(count, goes_first=job.report.origin.after > 0)
+    async def _acquire_slots(self, limiters: Sequence[JobLimiter], held: HeldSlots, job: Job) -> None:
+        """Acquire the job's slots in each limiter. Add them to ``held`` one by one, so a cancellation leaks none."""
+        for limiter in limiters:
+            is_max_jobs = limiter is job.endpoint.max_jobs
+            count = limiter.size if is_max_jobs and job.report.origin.goes_alone else 1
+            if is_max_jobs and self._earlier_jobs:
+                async with self._earlier_jobs_lock:
+                    await reserve_slots_for(self._earlier_jobs, limiter, self._helpers)
+            # Items that have been in a job before, such as the halves of a split chunk, go ahead of new items.
+            overlapped = await limiter.acquire(count, goes_first=job.report.origin.after > 0)
             held.append((limiter, count))
-            if is_shared:
+            if is_max_jobs:
                 job.report.overlapped = overlapped

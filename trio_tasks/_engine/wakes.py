@@ -1,13 +1,13 @@
-"""Polling a job ahead of its schedule, because someone has heard that it has ended.
+"""`Client.wake`: polling a job ahead of its schedule, because the caller has heard that it ended (by webhook, say).
 
-A wake only ever causes a poll, so a name that fits the wrong job costs one request and nothing else.
+The caller names the job by its ticket, its URL or an id. We do not know which id the service uses, so each job goes by
+several names. That is safe because a wake only ever causes a poll: a name that matches the wrong job costs one request.
 """
 
 from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
 from urllib.parse import parse_qsl, unquote
 
 import trio
@@ -15,87 +15,102 @@ import trio
 from .._model.masking import texts_in
 from .._model.ticket import Ticket
 
-#: The wakes that are kept for jobs which are not being polled yet.
+#: The most wakes that are remembered for jobs which are not being polled yet.
 MOST_EARLY = 10_000
 
 
 class Sleeper:
-    """A job that is being polled."""
+    """A job that is being polled, and that can be woken between polls."""
 
     def __init__(self, ticket: Ticket, submitted_to: str) -> None:
-        #: Its first ticket, and its latest. Either may be the one that the caller has.
-        self.first = self.ticket = ticket
+        #: The job's first ticket. The caller may still name the job by this ticket after its poll URL has moved.
+        self.first_ticket = ticket
+        #: The job's latest ticket.
+        self.ticket = ticket
+        #: The URL that the job was submitted to.
         self.submitted_to = submitted_to
-        #: Whether it has been woken since its last poll began.
+        #: True if the job has been woken since its last poll began.
         self.is_woken = False
-        #: The polls that wakes have caused, which do not count towards its limit.
+        #: How many polls were caused by wakes. They do not count towards the policy's ``max_polls``.
         self.extra_polls = 0
-        #: Set while it waits for its next poll.
+        #: The scope in which the job waits for its next poll. A wake cancels it.
         self.scope: trio.CancelScope | None = None
 
 
 class Wakes:
-    """A client has one. Names are kept as hashes, so that their length costs no memory."""
+    """A client's index of its sleeping jobs by name. Names are stored as hashes, so a long name costs no memory."""
 
     def __init__(self) -> None:
+        #: The names of wakes that matched no job, oldest first. A webhook can arrive before polling has begun.
         self._early: dict[int, None] = {}
         self._by_name: defaultdict[int, set[Sleeper]] = defaultdict(set)
         self._names: defaultdict[Sleeper, set[int]] = defaultdict(set)
-        # Most programs wake nothing, so names are worked out only when they are needed.
-        self._unnamed: set[Sleeper] = set()
+        #: The jobs that are not in the index yet. Most programs never wake a job, so indexing waits until one does.
+        self._unindexed: set[Sleeper] = set()
 
     def add(self, sleeper: Sleeper) -> None:
-        """Call this again when its ticket has changed."""
-        self._unnamed.add(sleeper)
+        """Make a job wakeable. Call this again whenever the job's ticket changes."""
+        self._unindexed.add(sleeper)
         if self._early:
-            self._name_all()
+            self._update_index()
 
     def remove(self, sleeper: Sleeper) -> None:
-        self._unnamed.discard(sleeper)
+        self._unindexed.discard(sleeper)
         for name in self._names.pop(sleeper, ()):
             self._by_name[name].remove(sleeper)
             if not self._by_name[name]:
                 del self._by_name[name]
 
     def wake(self, job: Ticket | str | int) -> None:
-        self._name_all()
-        name = hash(_name_of(job) if isinstance(job, Ticket) else _last_part(str(job)))
+        """Wake every job that has this ticket, URL or id. If none has, remember the wake for a job that comes later."""
+        self._update_index()
+        name = hash(_ticket_name(job) if isinstance(job, Ticket) else _last_segment(str(job)))
         if name not in self._by_name:
-            self._early.pop(name, None)
+            self._early.pop(name, None)  # A repeated wake becomes the newest.
             self._early[name] = None
             if len(self._early) > MOST_EARLY:
                 del self._early[next(iter(self._early))]
-        for sleeper in self._by_name.get(name, ()):
+            return
+        for sleeper in self._by_name[name]:
             sleeper.is_woken = True
             if sleeper.scope:
                 sleeper.scope.cancel()
 
-    def _name_all(self) -> None:
-        for sleeper in self._unnamed:
-            for ticket in sleeper.first, sleeper.ticket:
-                for name in map(hash, (_name_of(ticket), *_ids_in(ticket, sleeper.submitted_to))):
+    def _update_index(self) -> None:
+        """Index the jobs that were added since the last time, and deliver any wakes that came early for them."""
+        for sleeper in self._unindexed:
+            for ticket in sleeper.first_ticket, sleeper.ticket:
+                for name in map(hash, (_ticket_name(ticket), *_possible_ids(ticket, sleeper.submitted_to))):
                     self._names[sleeper].add(name)
                     self._by_name[name].add(sleeper)
                     if name in self._early:
                         del self._early[name]
                         sleeper.is_woken = True
-        self._unnamed.clear()
+        self._unindexed.clear()
 
 
-def _name_of(ticket: Ticket) -> tuple[str, str]:
-    """Some services poll every job at one URL."""
+def _ticket_name(ticket: Ticket) -> tuple[str, str]:
+    """Return what identifies a ticket's job. The URL is not enough, because some services poll every job at one URL."""
     return ticket.url, json.dumps(ticket.memory.get("job"), sort_keys=True, default=str)
 
 
-def _ids_in(ticket: Ticket, submitted_to: str) -> Iterator[str]:
-    """Yield what a service may call the job: what was remembered of it, and what its URL adds to the submission's."""
-    path, _, query = ticket.url.partition("?")
-    parts, shared = path.rstrip("/").split("/"), set(submitted_to.partition("?")[0].split("/"))
-    own = [part for part in parts[3:-1] if part not in shared] + parts[-1:]
-    for text in *texts_in(ticket.memory.get("job")), *map(unquote, own), *(value for _, value in parse_qsl(query)):
-        yield _last_part(text)
+def _possible_ids(ticket: Ticket, submitted_to: str) -> list[str]:
+    """Return every string that the service may use as the job's id.
+
+    These are the values that the dialect remembered about the job, the last segment of the poll URL's path, any other
+    segment that the submission's URL lacks, and the values in the poll URL's query.
+    """
+    url, _, query = ticket.url.partition("?")
+    segments = url.rstrip("/").split("/")
+    common = submitted_to.partition("?")[0].split("/")
+    # The first three segments are the scheme, an empty string and the host.
+    distinctive = [segment for segment in segments[3:-1] if segment not in common]
+    ids = texts_in(ticket.memory.get("job"))
+    ids += map(unquote, [*distinctive, segments[-1]])
+    ids += [value for _, value in parse_qsl(query)]
+    return [_last_segment(text) for text in ids]
 
 
-def _last_part(name: str) -> str:
-    """An id may be a path, as Google's are, or the job's whole URL."""
+def _last_segment(name: str) -> str:
+    """Reduce a job's name to its last path segment. A name may be a whole URL, or a path like Google's ``jobs/123``."""
     return name.partition("?")[0].rstrip("/").rpartition("/")[2]

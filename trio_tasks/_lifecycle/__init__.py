@@ -1,1 +1,1 @@
-"""An item's life: its states, the events between them, the table, and the decisions beside it."""
+"""The state machine of an item: its states, the events that change them, and what to do in each. It does no I/O."""

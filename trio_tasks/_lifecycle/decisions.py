@@ -1,4 +1,8 @@
-"""Three questions about a state: what to do next, what the outcome is so far, and how a stored one resumes."""
+"""The three questions that the engine asks about an item's state.
+
+`next_step` says what to do with the item, `outcome_of` says what its outcome would be now, and `resume` says how a new
+run continues from a state that a journal has stored.
+"""
 
 from __future__ import annotations
 
@@ -28,118 +32,137 @@ from .states import (
     has_job,
 )
 
-MOST_DOUBTS = 5  # For each item in a run, even where resending is safe.
-_KEY_MARGIN = 0.9  # Leaves time for the request to arrive while its idempotency key is still known.
+#: How many times one item may be in doubt in one run. After that it is not resent, even where resending is safe.
+MOST_DOUBTS = 5
+#: An idempotency key is reused only within this share of its lifetime, so that the request arrives before it expires.
+_KEY_MARGIN = 0.9
 
 
 @attrs.frozen(kw_only=True)
 class Rules:
     """What the operation declares about the service, and what the caller has allowed."""
 
+    #: True if sending an item twice is harmless.
     idempotent: bool = False
-    #: Seconds for which the service remembers an idempotency key. It is 0 if the service takes none.
+    #: The seconds for which the service remembers an idempotency key, or 0 if the operation sends none.
     key_lifetime: float = 0.0
+    #: True if the operation has a lookup, which asks the service whether it has an item.
     has_lookup: bool = False
-    #: Whether every item is looked up before it is sent.
+    #: True if every item is looked up before it is sent.
     looks_first: bool = False
-    #: Whether a lookup can only confirm that the service has refused an item as existing.
+    #: True if the lookup should be used only to confirm an "already exists" from the service.
     lookup_only_confirms: bool = False
+    #: True if the operation has a ``find`` function, which searches for a job whose submission got no answer.
     can_find: bool = False
+    #: True if the service answers a duplicate with "already exists", which makes a resend safe.
     refuses_duplicates: bool = False
+    #: True if one job carries several items.
     takes_chunks: bool = False
-    #: Whether a function reads the result of each item, and may put it where it can be lost.
+    #: True if a ``retrieve`` function reads each item's result. It may save the result where it can later be lost.
     retrieves: bool = False
+    #: True if the caller wants the items that failed in an earlier run to be sent again.
     retry_failed: bool = False
+    #: True if the caller wants the items that an earlier run left in doubt to be sent again.
     resend_unknown: bool = False
+    #: True if the caller accepts a stored result whose secrets have been masked.
     masked_results: bool = False
 
 
 @attrs.frozen
 class Send:
-    """Submit the item."""
+    """The next step is to submit the item."""
 
-    #: The earlier idempotency key to repeat, if that is what makes this safe.
+    #: The earlier attempt's idempotency key, if reusing that key is what makes this resend safe.
     idempotency_key: IdempotencyKey | None = None
-    #: If set, a job that began by this time must be given time to end first.
+    #: If set, an earlier attempt may have started a job by this time. That job must get time to end before the resend.
     after_job_from: Moment | None = None
 
 
 @attrs.frozen
 class LookUp:
-    """Ask the service whether it has the item."""
+    """The next step is to ask the service whether it has the item."""
 
-    #: If set, a job that began by this time must be given time to end before the item counts as absent.
+    #: If set, an earlier attempt may have started a job by this time. The item counts as absent only once that job has
+    #: had time to end.
     after_job_from: Moment | None = None
 
 
 @attrs.frozen
 class Find:
-    """Follow the item's locator to the job that its submission started, or may have started."""
+    """The next step is to find the job that the item's submission started, or may have started."""
 
+    #: The job's own ticket, or a ticket that holds what the operation's ``find`` needs to search for the job.
     locator: Ticket
 
 
 @attrs.frozen
 class Follow:
-    """Poll the item's job, or read its result."""
+    """The next step is to poll the item's job, or to read its result."""
 
 
 @attrs.frozen
 class Stop:
-    """Nothing more can be done in this run. Give the item its outcome."""
+    """Nothing more can be done for the item in this run, so it gets its outcome."""
 
 
 NextStep: TypeAlias = Send | LookUp | Find | Follow | Stop
+#: Nearly every item takes this step, so it is created only once.
 _FIRST_SEND = Send()
 
 
 def next_step(state: State, content: str | None, rules: Rules, now: Moment) -> NextStep:
-    """Decide what to do with an item. This is the one place that permits resending an item in doubt.
+    """Decide what to do with an item. This is the only function that permits resending an item in doubt.
 
     ``content`` is the digest of the item as it is now, or None if there is nothing that could be sent for it.
     """
     match state:
-        case Unsent():
-            may_send = content is not None and state.doubts < MOST_DOUBTS and not state.passed_over
-            return _FIRST_SEND if may_send else Stop()
-        case InDoubt() if key := _key_to_repeat(state, content, rules, now):
+        case Unsent(doubts, passed_over=None) if content is not None and doubts < MOST_DOUBTS:
+            return _FIRST_SEND
+        case InDoubt() if key := _reusable_key(state, content, rules, now):
             return Send(key)
         case InDoubt(attempt, may_find=True) if attempt.locator and (rules.can_find or has_job(attempt.locator)):
             return Find(attempt.locator)
-        case InDoubt() | Vanished():
-            return Stop() if content is None else _step_in_doubt(state, rules)
-        case Conflicted():
-            return LookUp() if content == state.content else Stop()
+        case InDoubt() | Vanished() if content is not None:
+            return _step_in_doubt(state, rules)
+        case Conflicted() if content == state.content:
+            return LookUp()
         case Accepted() | Finished():
             return Follow()
-        case Sending() | SucceededState() | FailedState():
-            return Stop()
-        case _:
-            assert_never(state)
+    return Stop()
 
 
-def _key_to_repeat(state: InDoubt, content: str | None, rules: Rules, now: Moment) -> IdempotencyKey | None:
+def has_resends_left(state: InDoubt | Vanished) -> bool:
+    """Return True unless this run has given up on resending the item. This does not say that a resend is safe."""
+    return state.may_resend and state.doubts < MOST_DOUBTS
+
+
+def _reusable_key(state: InDoubt, content: str | None, rules: Rules, now: Moment) -> IdempotencyKey | None:
+    """Return the last attempt's idempotency key, if the item is unchanged and the service still remembers the key."""
     key = state.attempt.idempotency_key
-    if key is None or not state.may_resend or state.doubts >= MOST_DOUBTS or state.attempt.content != content:
+    if key is None or not has_resends_left(state) or state.attempt.content != content:
         return None
-    return key if now.most_since(key.first_used) < _KEY_MARGIN * rules.key_lifetime else None
+    age = now.most_since(key.first_used)
+    return key if age < _KEY_MARGIN * rules.key_lifetime else None
 
 
 def _step_in_doubt(state: InDoubt | Vanished, rules: Rules) -> NextStep:
-    attempt, may_resend = state.attempt, state.may_resend and state.doubts < MOST_DOUBTS
+    """Decide what to do with an item in doubt that has no reusable idempotency key and no job that can be found."""
     if rules.looks_first:
         return LookUp() if state.may_look_up else Stop()
-    # A service that has forgotten a job may still be running it.
+    may_resend = has_resends_left(state)
+    may_look_up = rules.has_lookup and state.may_look_up
+    # Idempotence does not justify resending a `Vanished` item, because the service may still be running its job.
     if may_resend and rules.idempotent and isinstance(state, InDoubt):
         return Send()
     if may_resend and rules.refuses_duplicates:
-        # A lookup comes first, since a service may turn out to take a duplicate after all.
-        step = LookUp if rules.has_lookup and state.may_look_up and not rules.lookup_only_confirms else Send
-        return step(after_job_from=attempt.sent_by)
-    if rules.has_lookup and state.may_look_up:
+        # Try a lookup before the resend, in case the service turns out to accept duplicates after all.
+        if may_look_up and not rules.lookup_only_confirms:
+            return LookUp(after_job_from=state.attempt.sent_by)
+        return Send(after_job_from=state.attempt.sent_by)
+    if may_look_up:
         return LookUp()
-    # The user's leave covers what they could have checked: an earlier run's attempt, and never one of this run's.
-    if may_resend and rules.resend_unknown and attempt.is_inherited:
+    # ``resend_unknown`` covers only an attempt that the user could have checked, which means one from an earlier run.
+    if may_resend and rules.resend_unknown and state.attempt.is_inherited:
         return Send()
     return Stop()
 
@@ -147,9 +170,10 @@ def _step_in_doubt(state: InDoubt | Vanished, rules: Rules) -> NextStep:
 def outcome_of(
     state: State, content: str | None, reason: Error | None, mask: Mask, /, **fields: Any
 ) -> outcomes.Outcome[Any, Any]:
-    """Return the item's outcome if nothing more is done about it. ``reason`` says why not, if the state does not.
+    """Return the outcome that the item has if nothing more is done for it.
 
-    All that the outcome says passes through ``mask``. ``fields`` are those that every outcome has.
+    ``content`` is the digest of the item as it is now. ``reason`` says why the work stops, for a state that has no
+    error of its own. Every message passes through ``mask``. ``fields`` are the attributes that every outcome has.
     """
     if isinstance(state, SucceededState):
         if state.content != content:
@@ -159,7 +183,7 @@ def outcome_of(
         warnings = tuple(map(mask.line, state.warnings))
         return outcomes.Succeeded(state.value, warnings, replayed=state.is_replayed, **fields)
 
-    error = mask.error(_why(state, reason))
+    error = mask.error(_error_of(state, reason))
     match state:
         case FailedState() | Conflicted():
             return outcomes.Failed(error, **fields)
@@ -175,46 +199,50 @@ def outcome_of(
 
 
 def item_changed() -> ItemChanged:
+    """Return the error for an item that succeeded in an earlier form, and has been edited since."""
     return ItemChanged("it has changed since it was sent, and the change was not sent")
 
 
-def _why(state: State, reason: Error | None) -> Error:
+def _error_of(state: State, reason: Error | None) -> Error:
+    """Return the error that explains why an item in this state has not succeeded. ``reason`` says why work stopped."""
     match state:
         case Sending(prior=prior):
-            return _why(prior, reason)
+            return _error_of(prior, reason)
         case InDoubt(error=error) | Vanished(error=error):
             return followed_by(error, reason) if reason else error
-        case FailedState(error=error) | Conflicted(error=error):
-            return error
-        case Finished(error=Error() as error) | Unsent(passed_over=Error() as error):
+        case (
+            FailedState(error=error)
+            | Conflicted(error=error)
+            | Finished(error=Error() as error)
+            | Unsent(passed_over=Error() as error)
+        ):
             return error
         case Unsent(doubts) if doubts >= MOST_DOUBTS:
             return GaveUp(f"sent {doubts} times with no usable answer, and a lookup shows that none arrived")
         case Unsent():
             return reason or GaveUp("not sent yet")
-        case _:
-            return reason or GaveUp("accepted in an earlier run")
+    return reason or GaveUp("accepted in an earlier run")
 
 
 def resume(stored: State, content: str | None, rules: Rules, now: Moment) -> State:
-    """Return the state in which a new run takes up what a journal holds for an item."""
-    # A failure stands until the item is edited or the caller asks for another try, whatever its message says.
-    stands = content_sent(stored) == content and not rules.retry_failed
+    """Return the state in which a new run starts an item, given the state that the journal has ``stored`` for it."""
+    # A failure stands until the item is edited or the caller asks for a retry. The error's wording plays no role.
+    failure_stands = content_sent(stored) == content and not rules.retry_failed
     match stored:
-        case FailedState(str(sent), AlreadyExists(may_be_ours=True) as error) if not stands:
+        case FailedState(str(sent), AlreadyExists(may_be_ours=True) as error) if not failure_stands:
             return InDoubt(Attempt(sent, Moment(0.0, 0.0), is_inherited=True), error)
-        case FailedState(str(sent), AlreadyExists(is_confirmed=False) as error) if stands and rules.has_lookup:
+        case FailedState(str(sent), AlreadyExists(is_confirmed=False) as error) if failure_stands and rules.has_lookup:
             return Conflicted(sent, error, now if error.may_be_ours else None)
-        case FailedState():
-            return stored if stands else Unsent()
+        case FailedState() if not failure_stands:
+            return Unsent()
         case InDoubt(attempt) | Accepted(attempt) | Finished(attempt):
-            # A chunk's idempotency key stands for those very items in that very order, which will not come again.
-            key = None if rules.takes_chunks else attempt.idempotency_key
-            if key and key.first_used.wall > now.wall:  # The clock has been set back, so its age is not known.
+            key = attempt.idempotency_key
+            # A chunk's idempotency key is valid only for the same items in the same order, which a new run will not
+            # reproduce. And if the key was first used in the future, the clock was set back and its age is unknown.
+            if key and (rules.takes_chunks or key.first_used.wall > now.wall):
                 key = None
-            # The earlier process is dead, so its request is not still to leave.
+            # The earlier process has ended, so its request cannot be sent any later than now.
             sent_by = now if attempt.sent_by.steady > now.steady else attempt.sent_by
             attempt = attrs.evolve(attempt, sent_by=sent_by, idempotency_key=key)
             return attrs.evolve(stored, attempt=attempt)
-        case _:
-            return stored
+    return stored

@@ -1,6 +1,6 @@
-"""What can happen to an item. The engine reports these, and `table` says what follows from each.
+"""The events that can happen to an item. The engine reports them, and `table` says which state each one leads to.
 
-They are not the events that a user's ``on_event`` hook is given.
+These are internal. The events that a user's ``on_event`` hook receives are in `_model.events`.
 """
 
 from __future__ import annotations
@@ -15,6 +15,8 @@ from .states import Attempt, Moment
 
 
 class Event:
+    """The base class of everything that can happen to an item."""
+
     __slots__ = ()
 
 
@@ -27,7 +29,7 @@ class Invalid(Event):
 
 @attrs.frozen
 class AboutToSend(Event):
-    """A submission will leave as soon as this is on disk."""
+    """A submission of the item will be sent as soon as this event is on disk."""
 
     attempt: Attempt
     now: Moment
@@ -35,12 +37,12 @@ class AboutToSend(Event):
 
 @attrs.frozen
 class NotActedOn(Event):
-    """The submission never left, or was turned away for a reason that is not the item's: a busy service, say."""
+    """The submission was never sent, or was refused for a reason unrelated to the item, such as a rate limit."""
 
 
 @attrs.frozen
 class Unanswered(Event):
-    """The submission left, and no usable answer came."""
+    """The submission was sent, and no usable answer came."""
 
     error: Error
     now: Moment
@@ -48,13 +50,13 @@ class Unanswered(Event):
 
 @attrs.frozen
 class Refused(Event):
-    """The service turned this submission down, or its job ended before it came to the item.
+    """The service refused this submission, or the job ended before it reached the item.
 
-    That says nothing about an earlier submission.
+    A refusal does not show what became of an earlier submission of the same item.
     """
 
     error: Error
-    #: False if it may have come from something in between, so that the next run must try again.
+    #: False if the refusal may have come from a proxy or may be temporary, so that the next run must try again.
     is_lasting: bool = True
 
 
@@ -69,38 +71,38 @@ class JobStarted(Event):
 
 @attrs.frozen
 class JobFound(Event):
-    """The item's locator has led to its job."""
+    """The job of an item in doubt has been found, from a stored ticket or by the operation's ``find``."""
 
     ticket: Ticket
 
 
 @attrs.frozen
 class JobAbsent(Event):
-    """A search has shown that the item's last submission started no job."""
+    """The operation's ``find`` has shown that the item's last submission started no job."""
 
 
 @attrs.frozen
 class SearchFailed(Event):
-    """A search could not tell either way."""
+    """The operation's ``find`` could not tell whether the item's submission started a job."""
 
     error: Error
 
 
 @attrs.frozen
 class CannotRepeat(Event):
-    """The request that the item's idempotency key stands for cannot be made again."""
+    """The item's idempotency key cannot be reused, because the request would differ from the first one with it."""
 
 
 @attrs.frozen
 class JobsTakeLonger(Event):
-    """Other jobs have shown that the one in doubt may take this long."""
+    """Other jobs have shown that the job of an item in doubt may run for as long as ``seconds``."""
 
     seconds: float
 
 
 @attrs.frozen
 class TicketChanged(Event):
-    """The job is found by another ticket from now on, as when its poll URL has moved."""
+    """The job has a new ticket, for example because its poll URL has moved."""
 
     ticket: Ticket
 
@@ -121,14 +123,15 @@ class JobEnded(Event):
 
 @attrs.frozen
 class Split(Event):
-    """The item's chunk changed nothing because of some item in it, and is to be sent again in halves."""
+    """The job did nothing for the item, which may be sent again in another job: usually in a half of its chunk."""
 
+    #: The error that stopped the job, if it is known.
     cause: Error | None = None
 
 
 @attrs.frozen
 class ItemRejected(Event):
-    """The job says that it did not do this item."""
+    """The job says that it ran this item and that the item failed."""
 
     error: Error
 
@@ -152,14 +155,16 @@ class Unaccounted(Event):
 class Loaded(Event):
     """The item's result has been read, from its job or by a lookup."""
 
+    #: The result, converted to the operation's result type.
     value: Any
+    #: The result as JSON.
     data: Any
     warnings: tuple[str, ...] = ()
 
 
 @attrs.frozen
 class Unreadable(Event):
-    """The item's result does not fit the operation's type."""
+    """The item's result cannot be used: it does not convert to the result type, or was not read whole."""
 
     error: Error
 
@@ -168,21 +173,21 @@ class Unreadable(Event):
 class Absent(Event):
     """A lookup has shown that the service did not act on the item."""
 
-    #: The 5xx that each of its submissions met while other items got through, if that is so.
+    #: Set if every submission of the item got this 5xx error while other items succeeded, so the item is the cause.
     its_own_error: Error | None = None
 
 
 @attrs.frozen
 class KeyFound(Event):
-    """A lookup has found the item's key, on a record that is not known to be ours."""
+    """A lookup has found that the service has a record with the item's key, and nothing shows that we created it."""
 
-    #: The digest of the item as it is now, and what to say of it.
+    #: The digest of the item as it is now.
     content: str
     error: Error
 
 
 @attrs.frozen
 class LookupFailed(Event):
-    """A lookup could not tell either way."""
+    """A lookup could not tell whether the service acted on the item."""
 
     error: Error

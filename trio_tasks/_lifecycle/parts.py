@@ -1,7 +1,8 @@
-"""What the state of an amendment says of the parts of the item that it changes.
+"""How the state of an amendment changes the journal's `Parts` of the item that is being amended.
 
-An amendment goes through the table like any item. But it is never resumed: the caller compares a part that is in doubt
-with the service again, since the part may have been edited meanwhile.
+A part is a named piece of an item, such as a row's cell. An amendment goes through the transition table like any other
+item, but it is never resumed. Instead the caller compares each part that is in doubt with the service again, because
+the part may have been edited in the meantime.
 """
 
 from __future__ import annotations
@@ -16,14 +17,22 @@ from .states import FailedState, State, SucceededState, Unsent
 
 
 def is_done(state: State) -> bool:
-    """To be refused as existing, as a member of a group may be, is as good as to succeed."""
-    return isinstance(state, SucceededState) or (
-        isinstance(state, FailedState) and isinstance(state.error, AlreadyExists)
-    )
+    """Return True if the service has the change that an amendment in this state asked for.
+
+    "Already exists" counts as done. A service may answer that when we add a user to a group that the user is in.
+    """
+    match state:
+        case SucceededState() | FailedState(error=AlreadyExists()):
+            return True
+    return False
 
 
 def after(parts: Parts, amendment: Amendment, state: State, why: str, doubted_before: Mapping[str, str]) -> Parts:
-    """``why`` is the state's error, if it has one. ``doubted_before`` is what earlier runs left in doubt."""
+    """Return an item's ``parts``, updated for an amendment that has reached ``state``.
+
+    ``why`` is the message of the state's error, or "". ``doubted_before`` has the digests of the parts that earlier
+    runs left in doubt.
+    """
     settled = amendment.settles
     unsettled = amendment.sends
     if is_done(state):
@@ -31,21 +40,23 @@ def after(parts: Parts, amendment: Amendment, state: State, why: str, doubted_be
         unsettled = {}
     digests = without_nulls({**parts.digests, **settled})
     in_doubt = {name: digest for name, digest in parts.in_doubt.items() if name not in settled}
-    owed = dict.fromkeys(amendment.owes, "") | {
-        name: error for name, error in parts.owed.items() if name not in settled
-    }
+    pending = dict.fromkeys(amendment.owes, "")
+    pending |= {name: error for name, error in parts.owed.items() if name not in settled}
     for name, digest in unsettled.items():
-        owed[name] = why
+        pending[name] = why
         if not isinstance(state, Unsent | FailedState):
             in_doubt[name] = digest
-        elif name in doubted_before:  # Doubt sticks.
+        elif name in doubted_before:
+            # This amendment changed nothing, but an earlier run's amendment of the part still may have.
             in_doubt[name] = doubted_before[name]
         else:
             in_doubt.pop(name, None)
-    known_id = parts.id if amendment.id is None else amendment.id
-    return Parts(digests=digests, in_doubt=in_doubt, owed=owed, id=known_id, is_amended=True)
+    service_id = parts.id if amendment.id is None else amendment.id
+    return Parts(digests=digests, in_doubt=in_doubt, owed=pending, id=service_id, is_amended=True)
 
 
 def outcome_with(parts: Parts) -> OutcomeName:
-    """Return the outcome of an item that the service has, given its parts."""
-    return "unknown" if parts.in_doubt else "failed" if parts.owed else "succeeded"
+    """Return the outcome of an item that exists at the service, given which of its parts are in doubt or unsent."""
+    if parts.in_doubt:
+        return "unknown"
+    return "failed" if parts.owed else "succeeded"

@@ -1,4 +1,4 @@
-"""Where an item stands. `table` has every way to get from one of these states to another.
+"""The states that an item can be in. `table` has every transition between them.
 
 A state holds all that is known about an item, so it always says what the item's outcome would be if everything
 stopped now. Nothing else in the engine remembers whether an item may be sent.
@@ -15,10 +15,10 @@ from .._model.ticket import Ending, Ticket
 
 
 class Moment(NamedTuple):
-    """A time by two clocks, both in seconds since the epoch.
+    """A point in time, read from two clocks, both in seconds since the epoch.
 
-    Neither is enough alone. The steady one never jumps, but stands still while the machine sleeps. The wall clock goes
-    on, but can be set. Whoever measures an age takes the reading that is safe for their purpose.
+    Neither clock is enough alone. The steady clock never jumps, but it stands still while the machine sleeps. The wall
+    clock keeps running, but it can be set. Code that measures an age picks the reading that is safe for its purpose.
     """
 
     steady: float
@@ -28,19 +28,22 @@ class Moment(NamedTuple):
         return Moment(self.steady + seconds, self.wall + seconds)
 
     def most_since(self, earlier: Moment) -> float:
+        """Return the seconds since ``earlier``, by whichever clock shows that more time has passed."""
         return max(self.steady - earlier.steady, self.wall - earlier.wall)
 
 
 @attrs.frozen
 class IdempotencyKey:
-    """Stands for one request body, for as long as the service remembers it."""
+    """An idempotency key that was sent. It identifies one exact request, for as long as the service remembers it."""
 
-    #: Exactly as it is sent.
+    #: The idempotency key, exactly as it is sent.
     value: str
+    #: When the idempotency key was first sent. Its lifetime at the service counts from then.
     first_used: Moment
-    #: A digest of that request, where the item alone does not determine it: in a chunk, or after ``prepare``.
+    #: A digest of what the item alone does not determine about the request, such as the other items of its chunk or
+    #: the result of ``prepare``. The idempotency key may be reused only for a request with an equal digest.
     request: str | None = None
-    #: What ``prepare`` returned, as JSON, if that is fit to be stored.
+    #: The `Start` that ``prepare`` returned, as JSON, if it is safe and small enough to store.
     start: Any = attrs.field(default=None, hash=False)
 
 
@@ -48,25 +51,30 @@ class IdempotencyKey:
 class Attempt:
     """A submission that the service may have acted on."""
 
-    #: A digest of the item as it was sent. The user may have edited it since.
+    #: A digest of the item as it was sent. The user may have edited the item since.
     content: str
-    #: When the request had surely either arrived or died.
+    #: A time by which the request had certainly either arrived or been lost.
     sent_by: Moment
     idempotency_key: IdempotencyKey | None = None
-    #: Whether it was made before this call began, and is known from a journal or a ticket.
+    #: True if the attempt was made before this call began, and is known only from a journal or a ticket.
     is_inherited: bool = False
-    #: The way to its job, and the item's place in that. For ``find``, it is a ticket with no URL, whose memory is what
-    #: ``prepare`` remembered. For a job whose result did not settle the item, it is that job's own ticket.
+    #: A ticket that can lead to this attempt's job. For the operation's ``find``, the ticket has no URL, and its memory
+    #: is what ``prepare`` asked to remember. If a job finished without settling the item, this is that job's ticket.
     locator: Ticket | None = None
+    #: The item's position in the chunk that ``locator`` leads to.
     position: int | None = None
-    #: The content of an earlier attempt that is still in doubt. This one's key and locator say nothing of that one.
+    #: The content digest of an earlier attempt that is still in doubt. This attempt's idempotency key and ``locator``
+    #: reveal nothing about that earlier attempt.
     earlier: str | None = None
-    #: The seconds that jobs were seen to take at about that time, or 0.
+    #: How many seconds other jobs were seen to take at about the time of this attempt, or 0 if none was seen.
     job_length: float = 0.0
 
     @property
     def follows_an_edit(self) -> bool:
-        """Whether other content is in doubt too, so that nothing which is learned of this content settles the item."""
+        """Return True if an earlier attempt with different content is also in doubt.
+
+        In that case, learning what became of this attempt is not enough to settle the item.
+        """
         return self.earlier not in (None, self.content)
 
 
@@ -74,32 +82,35 @@ class Attempt:
 class Unsent:
     """The service has provably not acted on the item."""
 
-    #: How often the item has come into doubt in this run. There is a limit, so that resending ends.
+    #: How many times the item has been in doubt in this run. The count is limited, so that resending ends.
     doubts: int = 0
-    #: Set if a job has ended without running the item, or it has been sent too often.
-    #: Whether to try again is then for the next run to say.
+    #: Why the item will not be sent again in this run: a job ended without running it, or it was sent too often.
+    #: The next run may try again.
     passed_over: Error | None = None
 
 
 @attrs.frozen
 class Sending:
-    """A submission is on its way."""
+    """A submission of the item is on its way."""
 
     attempt: Attempt
-    #: Where the item goes back to if this attempt turns out to have changed nothing.
+    #: The state that the item returns to if this attempt turns out to have changed nothing.
     prior: Unsent | InDoubt | Vanished
 
 
 @attrs.frozen
 class InDoubt:
-    """The service may or may not have acted on the item, and there is no job to ask."""
+    """The service may or may not have acted on the item, and there is no job to poll."""
 
     attempt: Attempt
     error: Error
+    #: How many times the item has been in doubt in this run.
     doubts: int = 0
-    #: Each becomes false once that way to settle the doubt has been tried in this run, and has not helped.
+    #: False once this run has found that resending the item cannot settle the doubt.
     may_resend: bool = True
+    #: False once this run has found that a lookup cannot settle the doubt.
     may_look_up: bool = True
+    #: False once this run has found that following ``attempt.locator`` to the job cannot settle the doubt.
     may_find: bool = True
 
 
@@ -109,45 +120,53 @@ class Accepted:
 
     attempt: Attempt
     ticket: Ticket
-    #: The item's place in its chunk, if it is in one.
+    #: The item's position in its chunk, or None if the operation takes no chunks.
     position: int | None = None
-    #: As in `Sending`. This is how an earlier doubt is remembered.
+    #: The state that the item returns to if the job turns out to have changed nothing. It preserves an earlier doubt.
     prior: Unsent | InDoubt | Vanished = Unsent()
 
 
 @attrs.frozen
 class Vanished:
-    """The service accepted a job and has forgotten it. This is doubt too, but the ticket may work again."""
+    """The service accepted a job and has forgotten it. The item is in doubt, but its ticket may work again later."""
 
     attempt: Attempt
     error: Error
     ticket: Ticket
+    #: The item's position in its chunk, or None if the operation takes no chunks.
     position: int | None = None
+    #: How many times the item has been in doubt in this run.
     doubts: int = 0
+    #: False once this run has found that resending the item cannot settle the doubt.
     may_resend: bool = True
+    #: False once this run has found that a lookup cannot settle the doubt.
     may_look_up: bool = True
 
 
 @attrs.frozen
 class Finished:
-    """The job has ended, and the item's result is still to be read."""
+    """The job has ended, and the item's result has not been read yet."""
 
     attempt: Attempt
     ticket: Ticket
+    #: The item's position in its chunk, or None if the operation takes no chunks.
     position: int | None
+    #: What the job's final poll said.
     ending: Ending
+    #: The state that the item returns to if the job turns out to have changed nothing. It preserves an earlier doubt.
     prior: Unsent | InDoubt | Vanished = Unsent()
-    #: Why the result could not be read, if that has been tried.
+    #: Why the result could not be read, if reading it has been tried.
     error: Error | None = None
 
 
 @attrs.frozen
 class Conflicted:
-    """The service has refused the item as existing. A lookup is still to say whether it does, and whose it is."""
+    """The service refused the item with "already exists". A lookup must still check that, and whether we created it."""
 
+    #: A digest of the item as it was sent.
     content: str
     error: AlreadyExists
-    #: When the earlier attempt had arrived, if there is one that may have made it.
+    #: If an earlier attempt of ours may have created the item, the time by which that attempt had arrived.
     sent_by: Moment | None = None
 
 
@@ -155,24 +174,29 @@ class Conflicted:
 class SucceededState:
     """The service did the work."""
 
+    #: A digest of the item as it was sent.
     content: str
-    #: The result as the operation's type, and the same as JSON.
+    #: The result, converted to the operation's result type.
     value: Any
+    #: The result as JSON.
     data: Any
     warnings: tuple[str, ...] = ()
-    #: Where the result can be had again.
+    #: The job's ticket, with which the result can be read again.
     ticket: Ticket | None = None
+    #: The item's position in its chunk, or None if the operation takes no chunks.
     position: int | None = None
-    #: Whether masking has altered a journal's copy, and whether this is such a copy at all.
+    #: True if this is the journal's copy of the result, and masking removed something from that copy.
     is_masked: bool = False
+    #: True if the result was read from the journal and not from the service.
     is_replayed: bool = False
 
 
 @attrs.frozen
 class FailedState:
-    """The item will not be done as it is, and nothing of it was done."""
+    """The item cannot succeed as it is, and the service did none of its work."""
 
-    #: None if the item could not even be made into a request.
+    #: A digest of the item that the service rejected. It is None if the next run should not trust this failure: the
+    #: item could not be made into a request, or the refusal may have come from a proxy.
     content: str | None
     error: Error
 
@@ -191,7 +215,7 @@ def following(ticket: Ticket, position: int | None, attempt: Attempt, doubts: in
 
 
 def without_attempt(attempt: Attempt, doubts: int) -> Unsent | InDoubt:
-    """Return where an item stands if this attempt has changed nothing."""
+    """Return the state that an item is in if ``attempt`` changed nothing: unsent, or in an earlier attempt's doubt."""
     if attempt.earlier is None:
         return Unsent(doubts)
     earlier = Attempt(
@@ -202,12 +226,15 @@ def without_attempt(attempt: Attempt, doubts: int) -> Unsent | InDoubt:
 
 
 def has_job(locator: Ticket) -> bool:
-    """Whether a ticket leads to a job or to its result, with no search."""
+    """Return True if the ticket has a URL for a job or its result, so that the operation's ``find`` is not needed."""
     return bool(locator.url or (locator.ending and locator.ending.link))
 
 
 def content_sent(state: State) -> str | None:
-    """Return the digest of the item as the service got it."""
-    if isinstance(state, Conflicted | SucceededState | FailedState):
-        return state.content
-    return None if isinstance(state, Unsent) else state.attempt.content
+    """Return the digest of the item as the service received it, or None if the item was not sent."""
+    match state:
+        case Unsent():
+            return None
+        case Conflicted() | SucceededState() | FailedState():
+            return state.content
+    return state.attempt.content

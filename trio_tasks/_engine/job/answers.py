@@ -1,4 +1,4 @@
-"""Recording what came of a submission: for its items in the ledger, and for the service in the governor."""
+"""Recording the answer to a submission: what it means for the items, and what it shows about the service."""
 
 from __future__ import annotations
 
@@ -14,29 +14,23 @@ from ..._model.errors import Error, TooLarge, reworded
 from ..._model.events import Submitted
 from ..._model.reply import Reply
 from ..._model.ticket import Ending, Ticket
-from ...dialects import Done, Poll, Rejected
+from ...dialects import Done, Poll, Rejected, Step
 from ...dialects._steps import NO_LINK
 from .job import Job
 
-_MAY_BE_A_LIMITER = '; if that is a rate limiter\'s, declare it with busy = "code == `503`"'
+_BARE_503_ADVICE = '; if that is a rate limiter\'s, declare it with busy = "code == `503`"'
 
 
 def record_answer(job: Job, permit: Permit, evidence: Evidence, fact: Fact, *, repeats_key: bool) -> Error | None:
-    """Return the error if another try may be worth it. Raise one that leaves the items NotSent."""
+    """Tell the ledger and the governor what came of a submission. This has no checkpoint, so nothing can be lost.
+
+    Return the error if a retry may be worthwhile, and None if the job has its answer. Raise the error if the job gives
+    up without an answer. ``repeats_key`` says that the submission reused an earlier attempt's idempotency key.
+    """
     job.report.sent_at = permit.began
-    feedback, found = job.requests.judge(fact)
-    if isinstance(fact, Reply):
-        if found is None:
-            try:
-                _record_job(job, fact)
-            except Error as unusable:  # A login page, say, or a 202 with nothing to poll.
-                unusable.response = fact.as_response()
-                feedback, found = Feedback.DOUBT, unusable
-        elif feedback is not Feedback.BUSY:
-            found = job.endpoint.recognised(found, fact.scope)
-            if feedback is Feedback.FORBIDDEN and verdicts.blames_an_item(found, job.chunks):
-                feedback = Feedback.REFUSED  # The operation says what this reply means.
-    error = found and job.masked(found)
+    feedback, error = _read_answer(job, fact)
+    if error:
+        error = job.masked(error)
     job.tries.answered(permit, feedback)
     job.requests.report(permit, evidence, fact, feedback, error)
     if error is None:
@@ -44,36 +38,73 @@ def record_answer(job: Job, permit: Permit, evidence: Evidence, fact: Fact, *, r
             job.requests.job_started(permit)
         return None
 
-    context, now = job.requests.context, job.ledger.clock.now()
+    context = job.requests.context
+    # A canary is an item with no earlier error. If one gets through, this job's error is not the endpoint's fault.
+    canaries = len(context.health.first_tries) + context.governor.waiting_to_submit(context.throttle)
     decision = job.tries.decide(
         permit,
         error,
         trio.current_time(),
         context.policy.patience if job.endpoint.operation.placeholders else None,
         is_in_the_way=context.call_queue.is_batch and not job.ledger.slots.value,
-        has_canaries=len(context.health.first_tries) + context.governor.waiting_to_submit(context.throttle) > 0,
+        has_canaries=canaries > 0,
     )
     if feedback in COSTLY:
-        if decision is Decision.STOP_THE_BATCH:
-            job.tell(events.Unaccounted(error, now))
-            job.abort(error)
-            return None
-        hint = _MAY_BE_A_LIMITER if feedback is Feedback.OVERLOADED else ""
-        job.tell(events.Unanswered(reworded(error, error.message + hint), now))
-        if isinstance(error, TooLarge) and job.endpoint.operation.method == "GET":  # It would be as large again.
-            raise error
-        return error
+        return _record_doubt(job, error, feedback, decision)
+    return _record_refusal(job, error, decision, repeats_key=repeats_key)
+
+
+def _read_answer(job: Job, fact: Fact) -> tuple[Feedback, Error | None]:
+    """Return what the answer shows about the service, and its error. If there is no error, record the new job."""
+    feedback, error = job.requests.judge(fact)
+    if not isinstance(fact, Reply) or feedback is Feedback.BUSY:
+        return feedback, error
+    if error is None:
+        try:
+            _record_job(job, fact)
+        except Error as unusable:  # For example, the reply is a login page, or a 202 with nothing to poll.
+            unusable.response = fact.as_response()
+            return Feedback.DOUBT, unusable
+        return feedback, None
+    error = job.endpoint.recognised(error, fact.scope)
+    if feedback is Feedback.FORBIDDEN and verdicts.blames_an_item(error, job.chunks):
+        # A 403 could be about the whole account, but the operation declares that this one is about an item.
+        return Feedback.REFUSED, error
+    return feedback, error
+
+
+def _record_doubt(job: Job, error: Error, feedback: Feedback, decision: Decision) -> Error | None:
+    """Record that the service may have acted on the submission. Return the error if a retry may be worthwhile."""
+    now = job.ledger.clock.now()
+    if decision is Decision.STOP_THE_BATCH:
+        job.advance_all(events.Unaccounted(error, now))
+        job.abort(error)
+        return None
+    advice = _BARE_503_ADVICE if feedback is Feedback.OVERLOADED else ""
+    job.advance_all(events.Unanswered(reworded(error, error.message + advice), now))
+    if isinstance(error, TooLarge) and job.endpoint.operation.method == "GET":
+        raise error  # Repeating the GET would only fetch the same oversized reply.
+    return error
+
+
+def _record_refusal(job: Job, error: Error, decision: Decision, *, repeats_key: bool) -> Error | None:
+    """Record that the service did not act on the submission.
+
+    Return the error if a retry may be worthwhile, and None if the refusal is accepted as the items' answer. Raise the
+    error if the job gives up and leaves its items unsent.
+    """
     if job.has_own_key and not repeats_key and verdicts.may_mean_key_in_use(error):
-        # Another delivery of the same task may be at the service. If the refusal lasts, it is more likely the item's.
-        is_brief = job.tries.seconds_in_trouble < context.policy.patience
+        # Another process may be sending the caller's idempotency key right now, as when a task queue delivers a task
+        # twice. That ends soon. If the 409 persists, it is more likely about the item.
+        is_brief = job.tries.seconds_in_trouble < job.requests.policy.patience
         decision = Decision.TRY_AGAIN if is_brief else Decision.BELIEVE_FOR_NOW
     if decision is Decision.BELIEVE_FOR_NOW:
-        job.tell(events.Refused(error, is_lasting=False))
+        job.advance_all(events.Refused(error, is_lasting=False))
         return None
-    if decision is Decision.BELIEVE and not verdicts.is_worth_waiting(error, repeats_key=repeats_key):
-        job.tell(verdicts.of_refusal(error, job.chunks, can_split=job.can_split))
+    if decision is Decision.BELIEVE and not verdicts.is_temporary(error, repeats_key=repeats_key):
+        job.advance_all(verdicts.of_refusal(error, job.chunks, can_split=job.can_split))
         return None
-    job.tell(events.NotActedOn())
+    job.advance_all(events.NotActedOn())
     if decision is Decision.STOP_THE_BATCH:
         job.abort(error)
     if decision in (Decision.STOP_THE_BATCH, Decision.GIVE_UP):
@@ -82,33 +113,41 @@ def record_answer(job: Job, permit: Permit, evidence: Evidence, fact: Fact, *, r
 
 
 def _record_job(job: Job, reply: Reply) -> None:
-    """Record the job that this reply has started, or raise why it has not."""
-    endpoint, now = job.endpoint, job.ledger.clock.now()
-    chunks, name = endpoint.operation.chunks, endpoint.dialect.name
+    """Record the job that a successful reply describes, which may have ended already. Raise if it describes none."""
+    endpoint = job.endpoint
+    now = job.ledger.clock.now()
     job.heard("submit", reply, reply.scope | {"job": {}, "sent": reply.sent})
-    step = endpoint.dialect.start(reply if endpoint.is_plain else attrs.evolve(reply, items=job.sent()))
-    keys, ending = job.keys(), endpoint.ending_to_read(step, reply)
+    step = endpoint.dialect.start(reply if endpoint.is_plain else attrs.evolve(reply, items=job.sent_json()))
+    ending = endpoint.ending_to_read(step, reply)
     if isinstance(step, Poll):
         hidden = endpoint.url_credentials.hidden
-        ticket = Ticket(name, hidden(step.url), hidden(step.memory), keys=keys)
-    elif ending is None:
-        assert isinstance(step, Rejected)
-        job.tell(job.failure(step, reply, can_split=job.can_split))
-        return
+        ticket = Ticket(endpoint.dialect.name, hidden(step.url), hidden(step.memory), keys=job.match_keys())
+    elif ending:
+        ticket = _ticket_of_finished_job(job, step, ending)
+        endpoint.durations.note_duration(0.0, last_seen_running=0.0)
     else:
-        is_as_it_came = isinstance(step, Done) and isinstance(step.value, Reply) and not endpoint.dialect.result
-        if is_as_it_came and not (chunks or endpoint.operation.retrieve):
-            endpoint.convert(ending.value)  # If it does not convert, it may be anyone's 200.
-        # A journal stores no ticket for an amendment, whose reply may be a whole group, and so slow to mask.
-        kept = Ending(link=NO_LINK) if job.items[0].amends else ending.masked(job.mask_of_items())
-        ticket = Ticket(name, "", ending=kept, keys=keys, unmasked_ending=ending)
-        endpoint.durations.note(0.0)
+        assert isinstance(step, Rejected)
+        job.advance_all(job.failure_event(step, reply, can_split=job.can_split))
+        return
     for position, item in enumerate(job.items):
-        job.ledger.advance(item, events.JobStarted(ticket, position if chunks else None, now))
+        job.ledger.advance(item, events.JobStarted(ticket, position if job.chunks else None, now))
     if ending:
-        job.tell(events.JobEnded(ending))
-    job.requests.went_well(reply)
+        job.advance_all(events.JobEnded(ending))
+    job.requests.note_success(reply)
     if job.on_accepted:
         job.on_accepted(job.report)
     if job.ledger.emit:
-        job.ledger.emit(Submitted(job.indexes, job.shown(ticket), items=job.given_items))
+        job.ledger.emit(Submitted(job.indexes, job.ticket_for_hooks(ticket), items=job.given_items))
+
+
+def _ticket_of_finished_job(job: Job, step: Step, ending: Ending) -> Ticket:
+    """Return the ticket for a job that ended in the reply to its submission. It has no URL, and holds the ending."""
+    endpoint = job.endpoint
+    is_reply_the_result = isinstance(step, Done) and isinstance(step.value, Reply) and not endpoint.dialect.result
+    if is_reply_the_result and not (job.chunks or endpoint.operation.retrieve):
+        # Raise now if the body does not convert to the result type. Nothing else shows that this 200 came from the
+        # service and not from a proxy.
+        endpoint.convert(ending.value)
+    # A journal stores no ticket for an amendment, so skip masking its reply, which may list a whole group and be slow.
+    stored = Ending(link=NO_LINK) if job.items[0].amends else ending.masked(job.mask_of_items())
+    return Ticket(endpoint.dialect.name, "", ending=stored, keys=job.match_keys(), unmasked_ending=ending)

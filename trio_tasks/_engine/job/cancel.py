@@ -1,6 +1,6 @@
 """Asking the service to cancel a job that nobody will wait for, under ``Policy(cancel_remote=True)``.
 
-It changes no item's state. The service may refuse, or finish the job first, so the item stays ``Pending``.
+This never changes an item's state. The service may refuse, or may finish the job first, so the item stays ``Pending``.
 """
 
 from __future__ import annotations
@@ -16,37 +16,48 @@ from .job import BatchContext, Job
 
 
 async def abandon(job: Job, reason: Error) -> Error:
-    """Cancel a job that ``reason`` has cut short, if it is at the service. Return the reason, saying so."""
-    note = await cancel(job.batch, job.state.ticket, job.items) if isinstance(job.state, Accepted) else None
+    """Cancel a running job that we stop waiting for because of ``reason``. Return ``reason``, noting how that went."""
+    if not isinstance(job.state, Accepted):
+        return reason
+    note = await cancel(job.batch, job.state.ticket, job.items)
     return reworded(reason, f"{reason.message}; {note}") if note else reason
 
 
 async def cancel(batch: BatchContext, ticket: Ticket, items: list[Item]) -> str | None:
-    """Say what came of asking, or None if the policy or the ticket gives no cause to ask."""
-    policy, grace = batch.context.policy, batch.grace
+    """Ask the service to cancel the job, and return a note on how that went, for the items' error message.
+
+    Return None if the policy does not ask for cancelling, or the job has ended. This is shielded from cancellation, and
+    takes at most the policy's grace period.
+    """
+    policy = batch.context.policy
     if not policy.cancel_remote or ticket.ending:
         return None
-    claims = [item.claim for item in items if item.claim]
-    if any(claim.is_wanted_by_others for claim in claims):
-        await trio.lowlevel.cancel_shielded_checkpoint()  # Callers who were cancelled along with us leave the queue.
-        if any(claim.is_wanted_by_others for claim in claims):
+    if _has_other_callers(items):
+        # Let any callers that were cancelled together with us stop waiting for the job, and then check again.
+        await trio.lowlevel.cancel_shielded_checkpoint()
+        if _has_other_callers(items):
             return "the job was not cancelled, since another caller has joined it"
-    # A call that has been stopped has one grace in all, of which a submission may have used some.
-    scope = trio.CancelScope(shield=True, deadline=min(trio.current_time() + policy.grace, grace.ends_at))
+    # A stopped call has one grace period in total, and a submission may already have used part of it.
+    scope = trio.CancelScope(shield=True, deadline=min(trio.current_time() + policy.grace, batch.grace.ends_at))
     job = Job(items.copy(), batch)
-    grace.cancels.add(scope)
+    batch.grace.cancels.add(scope)
     try:
         with scope, job.requests.deadline.scope:
             await job.request_cancel(job.endpoint.dialect.cancel(ticket))
             return "the service was asked to cancel the job"
-        symptom = job.requests.symptom or GaveUp("no answer came within the grace period")
+        failure = job.requests.last_error or GaveUp("no answer came within the grace period")
     except Error as error:
-        symptom = error
+        failure = error
     except BaseException as error:
         batch.crashed(error)
         return None
     finally:
-        grace.cancels.remove(scope)
-    shown = job.masked(symptom)
-    logger.warning("a job may still be running, since cancelling it failed: %s: %s", ticket, shown)
-    return f"cancelling the job failed: {shown}"
+        batch.grace.cancels.remove(scope)
+    failure = job.masked(failure)
+    logger.warning("a job may still be running, since cancelling it failed: %s: %s", ticket, failure)
+    return f"cancelling the job failed: {failure}"
+
+
+def _has_other_callers(items: list[Item]) -> bool:
+    """Return True if another caller is waiting for the journal key of any of these items, and so for their job."""
+    return any(item.claim and item.claim.is_wanted_by_others for item in items)

@@ -1,15 +1,18 @@
-"""Reading a finished chunk's list of entries, again if it leaves items out, and saying whether it is the whole list."""
+"""Reading the entries of a finished chunk, which say what became of each item.
+
+The result is one *finding* for each position in the chunk: a `Result`, an `Error`, `NotRun`, `Unread` if the item's
+entry may be in a piece of the list that we did not get, or None if the whole list does not account for the item.
+A service may publish its list gradually, so a list that leaves items out is read a few more times.
+"""
 
 from __future__ import annotations
 
 import itertools
-from typing import Any
 
 import trio
 
 from ..._limits.permits import backoff
 from ..._model.errors import Error, ProtocolError, TooLarge
-from ..._model.masking import Mask
 from ..._model.ticket import Ending, Ticket
 from ..._replies.matching import Finding, NotRun, Result, Unread, is_short, read_entries
 from .job import Job
@@ -17,82 +20,125 @@ from .last_poll import LastPoll
 from .retrieval import Retrieval
 
 _SHORT = "the job finished, but its list of what became of its items is empty or cut short"
-_TRIES = 4
+#: The most times that a chunk's list of entries is read in one run.
+_MOST_READS = 4
 
 
 async def findings_of(job: Job, ticket: Ticket, last_poll: LastPoll) -> list[Finding]:
-    """Return a finding for each item of the chunk. A ``wait`` for each of its items fetches them only once."""
+    """Return a finding for each position in the chunk.
+
+    A caller may `Client.wait` for each item of a chunk separately. Those calls share the findings through a cache, so
+    that the entries are fetched only once.
+    """
     if not (ticket.url and job.items[0].is_only_a_ticket):
-        return await _read(job, ticket, last_poll)
-    lock, kept = job.endpoint.kept_findings((job.endpoint.operation, ticket.url, ticket.keys))
-    async with lock:  # If one caller fails or is cancelled, the next one tries.
-        if kept:
-            return kept
-        findings = await _read(job, ticket, last_poll)
-        # A list that settles nothing, or is cut short, may only have been out of reach.
+        return await _read_with_retries(job, ticket, last_poll)
+    lock, cached = job.endpoint.kept_findings((job.endpoint.operation, ticket.url, ticket.keys))
+    async with lock:  # If the caller that holds the lock fails or is cancelled, the next caller tries.
+        if cached:
+            return cached
+        findings = await _read_with_retries(job, ticket, last_poll)
+        # Do not cache a list that settles nothing or is incomplete, because the next caller may get a better one.
         if any(findings) and not any(isinstance(finding, Unread) for finding in findings):
-            kept += findings
+            cached += findings
         return findings
 
 
-async def _read(job: Job, ticket: Ticket, last_poll: LastPoll) -> list[Finding]:
+async def _read_with_retries(job: Job, ticket: Ticket, last_poll: LastPoll) -> list[Finding]:
+    """Read the entries, and read them again while some items are unsettled and another read might settle them."""
     await last_poll.catch_up()
-    earlier = None
-    for tries in itertools.count(1):
-        retrieval, failure = Retrieval(job, ticket, last_poll), None
+    previously_unsettled = None
+    for reads in itertools.count(1):
+        retrieval = Retrieval(job, ticket, last_poll)
         ending = last_poll.ending
+        failure = None
         try:
             findings = await _read_once(job, ticket, ending, retrieval)
         except Error as error:
-            findings, failure = [None] * len(ticket.keys), error
-        is_open = [finding is None or isinstance(finding, Unread) for finding in findings]
-        # What came in the status itself was whole, unless an earlier run kept that status.
-        may_differ = retrieval.has_fetched or ticket.ending
-        is_final = isinstance(failure, TooLarge) or not isinstance(failure, ProtocolError | None)
-        is_confirmed = is_open == earlier and None in findings and failure is None
-        # The list of a job that failed need not be whole. The next run reads it again.
-        if not (any(is_open) and may_differ) or is_final or ending.failure or is_confirmed or tries == _TRIES:
+            findings = [None] * len(ticket.keys)
+            failure = error
+        if ending.failure:
+            # A job that failed need not have a complete list, or any list. The next run reads it again.
+            return findings
+        unsettled = [finding is None or isinstance(finding, Unread) for finding in findings]
+        # Entries that came in the status itself were complete, unless that status was stored by an earlier run.
+        may_change = any(unsettled) and (retrieval.has_fetched or ticket.ending)
+        if not may_change or reads == _MOST_READS or _is_final(findings, failure, unsettled == previously_unsettled):
             break
-        earlier = is_open
-        job.report_retry(failure or ProtocolError(_SHORT), delay := backoff(tries))
+        previously_unsettled = unsettled
+        delay = backoff(reads)
+        job.report_retry(failure or ProtocolError(_SHORT), delay)
         await trio.sleep(delay)
-        if job.endpoint.operation.retrieve or not ending.link:  # Then the status says what to read.
+        if job.endpoint.operation.retrieve or not ending.link:
+            # The status holds the entries or says where they are, so a fresh list needs a fresh status.
             await last_poll.refresh()
-    if failure and not ending.failure:  # A job that failed need not have a list.
+    if failure:
         raise failure
     return findings
 
 
+def _is_final(findings: list[Finding], failure: Error | None, is_unchanged: bool) -> bool:
+    """Return True if reading a chunk's entries once more would not help.
+
+    The only error that is worth another read is a malformed list, since a failed request has already been retried. A
+    whole list that leaves out the same items twice in a row (``is_unchanged``) is taken to be the service's last word.
+    """
+    if failure:
+        return isinstance(failure, TooLarge) or not isinstance(failure, ProtocolError)
+    return is_unchanged and None in findings
+
+
 async def _read_once(job: Job, ticket: Ticket, ending: Ending, retrieval: Retrieval) -> list[Finding]:
+    """Fetch the chunk's result, and return a finding for each position, with secrets masked in the errors."""
     operation = job.endpoint.operation
     assert operation.chunks
     matching = operation.chunks.matching
-    data = await (operation.retrieve(retrieval) if operation.retrieve else retrieval.own_value(operation.returns))
+    data = await (operation.retrieve(retrieval) if operation.retrieve else retrieval.result_json(operation.returns))
     warnings = tuple(retrieval.warnings)
     if matching is None:
+        # There are no entries, so all the items share the job's result. A partial success then settles none of them.
         return [None if ending.is_partial else Result(data, warnings)] * len(ticket.keys)
+    # Each doubt is a sign that the list is incomplete. That is to be expected of a job that failed.
     doubts = [] if ending.failure else retrieval.doubts
     try:
         findings = read_entries(
             matching, ticket.keys, ending.status, data, job.endpoint.recognised, warnings, is_in_doubt=doubts != []
         )
     except ProtocolError as error:
-        raise next(iter(doubts), error) from None  # A doubt says why there is no list.
-    if retrieval.has_fetched and not ending.failure and None in findings and is_short(matching, ending.status, data):
+        raise next(iter(doubts), error) from None  # A doubt, if there is one, explains why the list is missing.
+    if ending.failure:
+        if operation.chunks.atomic:  # The job changed nothing, so an entry that reports success does not count.
+            findings = [finding if isinstance(finding, Error | NotRun) else None for finding in findings]
+    elif retrieval.has_fetched and None in findings and is_short(matching, ending.status, data):
         doubts.append(ProtocolError(_SHORT))
     if doubts:
-        unread = Unread(doubts[0])
-        # Where only failures are listed, an item that is not listed is a success only if they have been counted.
-        is_uncounted = matching.lists_uncounted_failures(ending.status, data)
-        findings = [unread if one is None or (isinstance(one, Result) and is_uncounted) else one for one in findings]
-    if ending.failure and operation.chunks.atomic:
-        findings = [finding if isinstance(finding, Error | NotRun) else None for finding in findings]
-    return _masked(findings, job.mask(), [ending.status, data])
+        findings = _mark_unread(findings, Unread(doubts[0]), matching.lists_uncounted_failures(ending.status, data))
+    return _masked(findings, job, [ending.status, data])
 
 
-def _masked(findings: list[Finding], mask: Mask, source: Any) -> list[Finding]:
+def _mark_unread(findings: list[Finding], unread: Unread, lists_uncounted_failures: bool) -> list[Finding]:
+    """Replace with ``unread`` each finding that the missing piece of an incomplete list could change.
+
+    That applies to an item with no entry. It applies to a success too if the service lists only failures and does not
+    say how many there are, because the item's success was inferred from its absence.
+    """
+    return [
+        unread if finding is None or (lists_uncounted_failures and isinstance(finding, Result)) else finding
+        for finding in findings
+    ]
+
+
+def _masked(findings: list[Finding], job: Job, source: object) -> list[Finding]:
+    """Return the findings with secrets hidden in their errors. ``source`` is the JSON that the errors came from."""
     if not any(isinstance(finding, Error | NotRun) for finding in findings):
-        return findings
-    mask = mask.hearing(source)
-    shown = [NotRun(mask.error(one.reason)) if isinstance(one, NotRun) else one for one in findings]
-    return [mask.error(one) if isinstance(one, Error) else one for one in shown]
+        return findings  # Searching a large result for secrets is slow, so skip it if there is no error.
+    mask = job.mask().hearing(source)
+
+    def masked(finding: Finding) -> Finding:
+        match finding:
+            case NotRun(reason):
+                return NotRun(mask.error(reason))
+            case Error():
+                return mask.error(finding)
+        return finding
+
+    return [masked(finding) for finding in findings]

@@ -1,9 +1,10 @@
-"""A job: the items that travel together, and what `start`, `watch` and `collect` need to move them along.
+"""A job: the items that are submitted together, and the state that the job's steps share.
 
-Without ``Chunks`` a job has one item. There is no other path for that case.
+Without ``Chunks`` a job simply has one item. There is no separate code path for that case.
 
-A message may quote a reply, and so hold the secrets of any item in the chunk, or secrets that the service made up.
-Only the job knows of those. So an error leaves a job through `Job.advance`, `Job.abort` or `Job.close`, which mask it.
+An error message may quote a reply, and so may contain the secrets of any item in the chunk, or secrets that the service
+generated. Only the job knows all of those secrets. So an error must leave a job through one of the methods that mask
+it: `Job.advance` and its variants, `Job.refuse`, `Job.abort` or `Job.close`.
 """
 
 from __future__ import annotations
@@ -40,7 +41,8 @@ from ..requests import CallContext, Requests
 from .grace import Grace
 
 T = TypeVar("T")
-FIRST = JobOrigin()
+#: The origin of a job whose items have not been in any other job.
+FIRST_JOB = JobOrigin()
 
 
 @attrs.frozen
@@ -50,146 +52,172 @@ class BatchContext:
     context: CallContext
     ledger: Ledger
     grace: Grace
-    #: Stops the batch early.
+    #: Stops the batch early because of the given error.
     abort: Callable[[Error], None]
-    #: Takes an exception from the caller's own code.
+    #: Reports an exception from the caller's own code, which the batch then raises. It re-raises `trio.Cancelled`.
     crashed: Callable[[BaseException], None]
     around_job: AroundJob | None = None
 
 
 class Job:
-    """One submission's items, and the requests that are made for them."""
+    """The items of one submission, with the means to make requests for them and to record what happens to them."""
 
-    #: Those of its submissions, from when it begins to make them.
+    #: The history of this job's rejected submissions. `start` sets it.
     tries: Tries
 
     def __init__(
-        self, items: list[Item], batch: BatchContext, origin: JobOrigin = FIRST, *, expects_more: bool = False
+        self, items: list[Item], batch: BatchContext, origin: JobOrigin = FIRST_JOB, *, expects_more: bool = False
     ) -> None:
-        #: Those that have no outcome yet.
+        #: The job's items that have no outcome yet.
         self.items = items
-        #: All that it has had, if a hook is to be told their outcomes.
-        self.members = items.copy() if batch.around_job else []
-        self.batch, self.endpoint, self.ledger = batch, batch.context.endpoint, batch.ledger
+        #: Every item that has been in the job. It is filled only if an ``around_job`` hook needs their outcomes.
+        self.all_items = items.copy() if batch.around_job else []
+        self.batch = batch
+        self.endpoint = batch.context.endpoint
+        self.ledger = batch.ledger
         self.chunks = self.endpoint.operation.chunks
-        self.requests, self.report = Requests(batch.context), JobReport(origin)
-        #: The service's word for the job's state at the last poll.
+        self.requests = Requests(batch.context)
+        self.report = JobReport(origin)
+        #: The service's word for the job's state at the last poll, such as "queued".
         self.label: str | None = None
-        # The items of a resumed chunk may lie anywhere in the input, so what its job learns is kept for the late ones.
+        #: True if this is an earlier run's chunk. Its items may be anywhere in the input, so they `join` one by one.
         self.is_resumed_chunk = expects_more
-        self._told: list[Callable[[Item], events.Event]] | None = [] if expects_more else None
-        #: Whether its idempotency key is the caller's, which another process may be sending too.
+        #: True if the caller chose the job's idempotency key. Another process may then be sending that key too.
         self.has_own_key = False
-        #: Whether it is known by its locator, and not from the reply to its submission.
+        #: True if the job was found after its submission's reply had been lost, so that its age is unknown.
         self.was_found = False
-        #: Whether its deadline passed while the process slept, so that it gets one more poll.
-        self.is_last_look = False
-        #: Set while its result is being read. Once the caller's code has been given records, that cannot begin again.
+        #: True if the job's deadline passed while the process slept, so that the job gets only one more poll.
+        self.is_on_last_poll = False
+        #: Renews the result's links when they expire. It is set while the result is being read.
         self.links: ExpiringLinks | None = None
-        self.has_given_records = False
+        #: True once the caller's ``retrieve`` has been given result records. Reading the result cannot then restart.
+        self.has_yielded_records = False
+        #: Called when the service accepts the job.
         self.on_accepted: Callable[[JobReport], None] | None = None
-        self._mask: Mask | None = None
-        self._is_over = False
-        self._reason: Error | None = None
+        #: For a resumed chunk, the events so far. They are replayed on each item that joins late.
+        self._events_to_replay: list[Callable[[Item], events.Event]] | None = [] if expects_more else None
+        self._cached_mask: Mask | None = None
+        self._is_closed = False
+        self._close_reason: Error | None = None
 
     @property
     def state(self) -> State | None:
-        """The state of its items, which is of one kind from acceptance until their results are read."""
+        """Return the first item's state. From acceptance until the result is read, all items are in a similar state."""
         return self.items[0].state if self.items else None
 
     @property
     def was_accepted(self) -> bool:
-        """Whether the service is known to have the job, which may have ended."""
+        """Return True if the service is known to have this job, whether it is running or has ended."""
         return isinstance(self.state, Accepted | Finished)
 
     @property
     def can_split(self) -> bool:
+        """Return True if an error that blames some item should lead to new jobs, and not yet fail these items."""
         return self.report.origin.can_split(len(self.items))
 
     @property
     def indexes(self) -> tuple[int, ...]:
+        """Return the index of each item in the batch's input."""
         return tuple(item.index for item in self.items)
 
     @property
     def given_items(self) -> tuple[Any, ...]:
-        """Its items as the caller gave them."""
+        """Return the job's items as the caller gave them."""
         return tuple(item.given for item in self.items)
 
-    def shown(self, ticket: Ticket) -> Ticket:
-        """Return the job's ticket as an event has it. That of a chunk is its first item's."""
+    def ticket_for_hooks(self, ticket: Ticket) -> Ticket:
+        """Return the job's ticket in the form that event hooks receive. For a chunk, that is its first item's."""
         state = self.state
         assert isinstance(state, Accepted | Finished)
         return self.items[0].ticket_with_record(ticket.for_item(state.position))
 
     def mask(self) -> Mask:
-        """Return the mask for a message, which may have been made from the latest replies."""
+        """Return the mask for a message. It hides the items' secrets, and any secrets in the latest replies."""
         return self.requests.mask(self.mask_of_items())
 
     def mask_of_items(self) -> Mask:
-        """Whatever the service says of a chunk may echo the secrets of any item in it."""
+        """Return a mask for the secrets of all the job's items, since a reply about a chunk may echo any of them."""
         mask = self.endpoint.mask(self.items)
-        if self._mask and (self._mask.values, self._mask.withholds) == (mask.values, mask.withholds):
-            mask = self._mask  # It has built its index already.
-        self._mask = mask
+        cached = self._cached_mask
+        # A mask builds a search index on first use, which is slow for a large chunk. So reuse an equal mask.
+        if cached and cached.values == mask.values and cached.withholds == mask.withholds:
+            return cached
+        self._cached_mask = mask
         return mask
 
     def masked(self, error: Error) -> Error:
-        """Return a copy of an error that may leave this job."""
+        """Return a copy of the error with all known secrets hidden, so that it may leave this job."""
         return self.mask().error(error)
 
     def secrets(self) -> tuple[str, ...]:
-        """Return the client's credentials and the items' secrets, without the values that only look secret."""
-        return *self.endpoint.sender.credentials.values(), *(one for item in self.items for one in item.secrets.values)
+        """Return the client's credentials and the items' secrets. Values that merely look secret are not included."""
+        of_items = [secret for item in self.items for secret in item.secrets.values]
+        return *self.endpoint.sender.credentials.values(), *of_items
 
-    def keys(self) -> tuple[str | None, ...]:
-        """What finds each item among its chunk's entries."""
-        return tuple(item.request.match_key for item in self.items if item.request) if self.chunks else ()
+    def match_keys(self) -> tuple[str | None, ...]:
+        """Return, for each item of a chunk, the value by which the job's result will name that item."""
+        if not self.chunks:
+            return ()
+        return tuple(item.request.match_key for item in self.items if item.request)
 
-    def sent(self) -> object:
-        """The JSON of its items, as far as it is known."""
+    def sent_json(self) -> object:
+        """Return the JSON of the job's item, or a list of it for a chunk. Items that we cannot send are left out."""
         fields = [item.fields for item in self.items if item.request]
         return fields[0] if fields and not self.chunks else fields
 
-    def tell(self, event: events.Event) -> None:
-        """Record an event for every item."""
-        self.tell_each(lambda _: event)
-
-    def tell_each(self, event_for: Callable[[Item], events.Event]) -> None:
-        if self._told is not None:
-            self._told.append(event_for)
-        mask = last_event = None
-        for item in self.items:
-            if (event := event_for(item)) is not last_event:  # For a large chunk, a mask is slow to make and to use.
-                mask = mask or (self.mask() if hasattr(event, "error") else None)
-                masked_event = self._masked_event(last_event := event, mask)
-            self.ledger.advance(item, masked_event)
-            if isinstance(event, events.Split):
-                self.report.split_by = event.cause or self.report.split_by
-        self.forget_settled()
-
     def advance(self, item: Item, event: events.Event) -> None:
-        """Record an event for one item."""
+        """Record an event for one item, with its error masked."""
         self.ledger.advance(item, self._masked_event(event))
 
+    def advance_all(self, event: events.Event) -> None:
+        """Record the same event for every item, and drop the items that get their outcome."""
+        self.advance_each(lambda _: event)
+
+    def advance_each(self, event_for: Callable[[Item], events.Event]) -> None:
+        """Record ``event_for(item)`` for every item, and drop the items that get their outcome."""
+        if self._events_to_replay is not None:
+            self._events_to_replay.append(event_for)
+        # For a large chunk, a mask is slow to make and to use. So make at most one, and mask a repeated event once.
+        mask = None
+        previous_event = None
+        for item in self.items:
+            event = event_for(item)
+            if event is not previous_event:
+                previous_event = event
+                if mask is None and hasattr(event, "error"):
+                    mask = self.mask()
+                masked_event = self._masked_event(event, mask)
+            self.ledger.advance(item, masked_event)
+            if isinstance(event, events.Split) and event.cause:
+                self.report.split_by = event.cause
+        self.drop_settled()
+
     def _masked_event(self, event: events.Event, mask: Mask | None = None) -> events.Event:
+        """Return the event with its error masked, if it has an error."""
         if error := getattr(event, "error", None):
             return attrs.evolve(event, error=(mask or self.mask()).error(error))  # type: ignore[misc]
         return event
 
+    def drop_settled(self) -> None:
+        """Remove the items that have their outcome from `items`."""
+        self.items = [item for item in self.items if item.outcome is None]
+
     def abort(self, error: Error) -> None:
-        """Stop the whole batch."""
+        """Stop the whole batch because of this error."""
         self.batch.abort(self.masked(error))
 
-    def failure(self, step: Rejected, reply: Reply, *, can_split: bool) -> events.Event:
-        """Say what the job's having failed means for an item."""
+    def failure_event(self, step: Rejected, reply: Reply, *, can_split: bool) -> events.Event:
+        """Return the event for an item of this job, given a reply that says that the job failed."""
         error = self.endpoint.recognised(step.error, reply.scope)
         error.response = reply.as_response()
         event = verdicts.of_failed_job(error, step.label, self.chunks, self.ledger.clock.now(), can_split=can_split)
-        # The cause of a split goes on to other jobs, which do not know this one's secrets.
-        return events.Split(self.masked(error)) if isinstance(event, events.Split) else event
+        if isinstance(event, events.Split):
+            # The cause of a split is passed on to other jobs, which do not know this job's secrets.
+            return events.Split(self.masked(error))
+        return event
 
     def refuse(self, error: Error) -> None:
-        """End items that cannot be sent. Each fails, unless an earlier attempt is in doubt."""
+        """End all the items, because they cannot be sent. Each fails, unless an earlier attempt left it in doubt."""
         error = self.masked(error)
         for item in self.items:
             if isinstance(item.state, Unsent):
@@ -198,52 +226,62 @@ class Job:
                 self.ledger.give_up(item, error)
         self.items = []
 
-    def forget_settled(self) -> None:
-        self.items = [item for item in self.items if item.outcome is None]
-
     def join(self, item: Item) -> list[Item]:
-        """Bring a late item of a resumed chunk up to date. Return it, in a list, if it needs another job."""
-        if self.members and not self._is_over:
-            self.members.append(item)
-        for event_for in self._told or ():
+        """Add a late item to a resumed chunk, and replay the job's events on it.
+
+        Return ``[item]`` if the job is already over and the item needs another job, and otherwise an empty list.
+        """
+        if self.all_items and not self._is_closed:
+            self.all_items.append(item)
+        for event_for in self._events_to_replay or ():
             if item.outcome is None:
                 self.advance(item, event_for(item))
         if item.outcome is None:
             self.items.append(item)
-        return self.close(self._reason) if self._is_over else []
+        return self.close(self._close_reason) if self._is_closed else []
 
     def expect_no_more(self) -> None:
-        """Drop the events that were kept for late items, since they hold the whole result and refer to this job."""
-        self._told = None
+        """Free the events that were kept for late items. They hold the whole result, and form a reference cycle."""
+        self._events_to_replay = None
 
     def close(self, reason: Error | None) -> list[Item]:
-        """End the job. ``reason`` says what cut it short, if anything did. Return the items that need another job."""
-        self._is_over = True
-        self._reason = reason = reason and self.masked(reason)
-        items, self.items = self.items, []
-        unfinished = []
+        """End the job. Return the items that need another job, and give all the other items their outcome.
+
+        ``reason`` says what cut the job short, if anything did. In that case no item gets another job.
+        """
+        if reason:
+            reason = self.masked(reason)
+        self._is_closed = True
+        self._close_reason = reason
+        items = self.items
+        self.items = []
+        leftovers = []
         for item in items:
             if item.outcome is not None:
                 continue
             if reason is None and isinstance(self.ledger.next_step(item), Send | LookUp | Find):
-                unfinished.append(item)
+                leftovers.append(item)
             else:
                 self.ledger.give_up(item, reason)
-        return unfinished
+        return leftovers
 
-    def gave_up(self, why: str) -> GaveUp:
-        """Describe why we stopped, with the last that was heard from the service."""
+    def gave_up(self, message: str) -> GaveUp:
+        """Return an error that says why we stopped waiting, and adds the last thing that the service said.
+
+        If the user wrote the description of the protocol, it may have missed how the job ended, so add advice on that.
+        """
         mask = self.mask()
         if self.label and not mask.withholds:
-            why += f" with the job in state '{self.label}'"
-        is_polling = isinstance(self.state, Accepted) and self.endpoint.dialect.own_description
-        if symptom := self.requests.symptom and mask.error(self.requests.symptom):
-            if is_polling and symptom.status:
-                why += f" (if a poll's {symptom.status} can end a job, list it under status.other_codes)"
-            return recast(symptom, GaveUp, f"{why}; last: {symptom.message}")
-        if is_polling and self.label and words.word(self.label) not in (*words.RUNNING, "true", "false"):
-            why += "; if that is how a job ends, list it under status.succeeded or status.failed"
-        return GaveUp(why)
+            message += f" with the job in state '{self.label}'"
+        may_have_missed_the_end = isinstance(self.state, Accepted) and self.endpoint.dialect.own_description
+        if self.requests.last_error:
+            last_error = mask.error(self.requests.last_error)
+            if may_have_missed_the_end and last_error.status:
+                message += f" (if a poll's {last_error.status} can end a job, list it under status.other_codes)"
+            return recast(last_error, GaveUp, f"{message}; last: {last_error.message}")
+        if may_have_missed_the_end and self.label and words.word(self.label) not in (*words.RUNNING, "true", "false"):
+            message += "; if that is how a job ends, list it under status.succeeded or status.failed"
+        return GaveUp(message)
 
     async def request(
         self,
@@ -257,59 +295,59 @@ class Job:
         is_patient: bool = True,
         follow_303: bool = True,
     ) -> T:
-        """The one retry loop. Repeat a harmless request until ``read`` takes the reply, or another try is of no use.
+        """Make a request that is harmless to repeat, and return ``await read(reply)``.
 
-        ``may_be_first`` is for one that comes before any submission. One that ``is_patient`` bears a refusal for a
-        while, since that may be a lagging replica's. A link that is refused is renewed by ``links``, which by default
-        are those of the job's status.
+        If the request or ``read`` raises an `Error`, retry until another try would be useless, and then raise it.
+
+        Set ``may_be_first`` for a request that can come before any submission. It may be the first to run into a wrong
+        URL, so it gives up sooner. Clear ``is_patient`` to raise a refusal such as a 404 at once; by default a refusal
+        is retried briefly, because it may come from a lagging replica. ``links`` renews a link that has expired, and
+        defaults to the links in the job's final status.
         """
-        throttle, refusals = self.requests.context.throttle, 0
-        unreadable: list[int] = []
+        requests = self.requests
         links = links or self.links
+        refusals = 0
+        wrong_bodies: list[int] = []
         for tries in itertools.count(1):
             reply = None
             try:
-                fresh = links.current_call(call) if links else call
-                reply = await self.requests.ask(fresh, follow_303=follow_303, body=body, into=into)
+                current_call = links.current_call(call) if links else call
+                reply = await requests.ask(current_call, follow_303=follow_303, body=body, into=into)
                 value = await read(reply)
             except Error as error:
-                if reply and not error.response:
-                    error.response = reply.as_response()
-                # A page of HTML, a 202 or an empty body may pass. The same wrong content again and again will not.
-                has_content = reply and reply.status == 200 and (reply.content or (into and into.is_large))
-                if (
-                    reply
-                    and has_content
-                    and not (reply.media_type == "text/html" or reply.is_web_page or isinstance(error, NotAResult))
-                ):
-                    unreadable.append(hash(reply.content))
-                    if unreadable.count(unreadable[-1]) == tuning.IN_A_ROW:
+                if reply:
+                    error.response = error.response or reply.as_response()
+                    if _keeps_sending_wrong_body(reply, error, into, wrong_bodies):
                         raise
-                if into and into.is_hopeless:
-                    raise reworded(error, f"the download keeps breaking and gets no further: {error.message}") from None
-                if into and into.has_advanced():
-                    self.requests.start_afresh()
-                since = self.requests.troubled_since
+                if into:
+                    self._check_download_progress(into, error)
                 if may_be_first and gives_up_before_submitting(
-                    error, tries, throttle, since, has_body=body is not None
+                    error, tries, self.endpoint.throttle, requests.failing_since, has_body=body is not None
                 ):
                     raise
-                if not is_patient and verdicts.of_query(error) is not verdicts.Query.RETRY:
-                    raise
-                if (delay := await self.requests.delay_after_query(error)) is None:
+                delay = await requests.delay_after_query(error, is_patient=is_patient)
+                if delay is None:
                     raise
                 self.report_retry(error, delay)
             else:
-                self.requests.went_well(reply)
+                requests.note_success(reply)
                 break
             await trio.sleep(delay)
+            # A 5xx or a 202 ("not ready yet") does not suggest that the link has expired. Any other bad reply may.
             if links and reply and reply.status < 500 and reply.status != 202:
                 refusals += 1
                 await links.renew(call.url, refusals)
         return value
 
+    def _check_download_progress(self, download: Download, error: Error) -> None:
+        """Raise if a broken download keeps getting no further. If it did get further, restart the retry backoff."""
+        if download.is_hopeless:
+            raise reworded(error, f"the download keeps breaking and gets no further: {error.message}") from None
+        if download.has_advanced():
+            self.requests.reset_failures()
+
     async def request_cancel(self, call: Call) -> None:
-        """Ask the service to cancel the job, or raise why that cannot be done."""
+        """Send the request that cancels the job. Raise an `Error` if the service does not accept it."""
 
         async def read(reply: Reply) -> None:
             reply.raise_for_status()
@@ -317,15 +355,19 @@ class Job:
         await self.request(call, read, is_patient=False)
 
     def ask(self, call: Call) -> Awaitable[Reply]:
-        """Make a harmless request once."""
+        """Make a request that is harmless to repeat, without retrying it."""
         return self.requests.ask(self.links.current_call(call) if self.links else call, follow_303=True)
 
     def is_trusted(self, url: str) -> bool:
+        """Return True if the client's credentials may be sent to this URL."""
         return self.endpoint.sender.is_trusted(url)
 
     def heard(self, stage: Stage, reply: Reply, scope: dict[str, Any]) -> None:
-        """Note a reply that a message may quote, and log what each expression of the user's description makes of it."""
-        self.requests.heard = scope["body"]
+        """Remember a reply, so that its secrets are masked in any message that quotes it.
+
+        If the user wrote the description of the protocol, also log what each of its expressions finds in the reply.
+        """
+        self.requests.last_body = scope["body"]
         description = self.endpoint.dialect.own_description
         if description and self.items and logger.isEnabledFor(logging.DEBUG):
             mask = self.mask()
@@ -334,9 +376,25 @@ class Job:
                 logger.debug("item %d: %s", self.items[0].index, mask.line(line))
 
     def report_retry(self, error: Error, delay: float) -> None:
+        """Tell the log and the event hooks that the job will retry after ``delay`` seconds."""
         emit = self.ledger.emit
-        if self.items and (emit or logger.isEnabledFor(logging.INFO)):
-            shown = self.masked(error)
-            logger.info("item %d: %s; trying again in %.1f s", self.items[0].index, shown, delay)
+        if self.items and (emit or logger.isEnabledFor(logging.INFO)):  # Masking is slow, so skip it if nobody listens.
+            masked = self.masked(error)
+            logger.info("item %d: %s; trying again in %.1f s", self.items[0].index, masked, delay)
             if emit:
-                emit(Retrying(self.indexes, shown, delay, isinstance(error, Busy), items=self.given_items))
+                emit(Retrying(self.indexes, masked, delay, isinstance(error, Busy), items=self.given_items))
+
+
+def _keeps_sending_wrong_body(reply: Reply, error: Error, download: Download | None, seen: list[int]) -> bool:
+    """Return True if the service has answered 200 with this same unreadable body too often for a retry to help.
+
+    ``seen`` collects the hashes of those bodies. An empty body, a web page or a notice instead of the result does not
+    count, because each of those is often temporary.
+    """
+    has_body = reply.content or (download and download.is_large)
+    if reply.status != 200 or not has_body:
+        return False
+    if reply.media_type == "text/html" or reply.is_web_page or isinstance(error, NotAResult):
+        return False
+    seen.append(hash(reply.content))
+    return seen.count(seen[-1]) == tuning.IN_A_ROW

@@ -1,4 +1,4 @@
-"""The latest that a finished job has said of its result."""
+"""Keeping a finished job's status up to date while its result is read."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from ..requests import Requests
 
 
 class LastPoll(ExpiringLinks):
-    """A finished job's status. Its links may expire before they are read, and then the job is polled again.
+    """The final status of a finished job. If its links expire before they are read, the job is polled again.
 
-    A status may be readable only once, so a later poll can only add to it.
+    Some services give a job's status in full only once. So a later poll replaces the status only if it loses nothing.
     """
 
     def __init__(self, endpoint: Endpoint, requests: Requests, ticket: Ticket, ending: Ending) -> None:
@@ -28,65 +28,85 @@ class LastPoll(ExpiringLinks):
         self._endpoint = endpoint
         self._requests = requests
         self._ticket = ticket
+        #: What the latest usable poll said.
         self.ending = ending
+        #: False if the job ended in the reply to its submission, and so has no URL to poll.
         self.can_poll = bool(ticket.url)
+        #: True if the latest attempt to poll again got a 404 or a 410.
         self.is_job_forgotten = False
 
     def reply(self, content: bytes = b"") -> Reply:
-        """Return the reply that said that the job had ended. Its body is the ending's ``status``."""
-        endpoint, ending = self._endpoint, self.ending
-        url = ending.url or self._ticket.url or endpoint.submits_to
-        return Reply(ending.code, ending.headers, content, url=url, base_url=endpoint.sender.base_url)
+        """Rebuild the reply that said that the job had ended, with ``content`` as its body."""
+        ending = self.ending
+        url = ending.url or self._ticket.url or self._endpoint.submits_to
+        return Reply(ending.code, ending.headers, content, url=url, base_url=self._endpoint.sender.base_url)
 
     async def catch_up(self) -> None:
-        """Bring up to date an ending that a ticket has kept. Its links may have expired, or its description changed."""
+        """Update an ending that was stored in the ticket. Its links may have expired, or the description changed."""
         if self._ticket.ending:
-            self._read_afresh()
+            self._reinterpret()
             if self.can_poll:
                 await self.refresh()
 
-    def _read_afresh(self) -> None:
-        """Let today's description say where the result is."""
-        dialect, old = self._endpoint.dialect, self.ending
+    def _reinterpret(self) -> None:
+        """Read the stored status again with the user's description, which the user may have corrected meanwhile."""
+        dialect = self._endpoint.dialect
+        old = self.ending
         if not dialect.own_description or old.status is None or old.failure:
             return
         reply = self.reply(json_bytes(old.status))
         with contextlib.suppress(Error):
             step = dialect.read(self._ticket, reply) if self.can_poll else dialect.start(reply)
-            # Release 0.3.0 kept no headers, so only its own reading knows whether they named a next page.
+            # An ending that release 0.3.0 stored has no headers, and they may have linked to a next page. Only the old
+            # reading of its value knows about that, so it is kept.
             if isinstance(step, Fetch) or (isinstance(step, Done) and (old.headers or old.value is None)):
                 new = self._endpoint.ending_of(step, reply)
                 kept_page = old.kept_page if new.link == old.link else None
                 self.ending = attrs.evolve(new, is_masked=old.is_masked, kept_page=kept_page, job=old.job or new.job)
 
     async def ask_again(self) -> bool:
-        old, new = self.ending, None
+        """Poll the job again. Return True if the new status has replaced `ending`."""
+        old = self.ending
         self.is_job_forgotten = False
+        if not self.can_poll:
+            return False
         try:
-            if self.can_poll:
-                new = self._endpoint.ending_to_read(*await self._requests.poll(self._ticket))
+            step, reply = await self._requests.poll(self._ticket)
+            new = self._endpoint.ending_to_read(step, reply)
         except Error as error:
             self.is_job_forgotten = error.status in (404, 410)
-        if new is None or self._is_a_later_page(new) or bool(new.failure) != bool(old.failure):
             return False
-        if (
-            (old.link and not new.link)
-            or (old.parts and not new.parts)
-            or (old.value is not None and new.value is None)
-        ):
+        if new is None or self._is_a_later_page(new) or _says_less(new, old):
             return False
         self.ending = attrs.evolve(new, kept_page=new.kept_page or old.kept_page)
         return True
 
     def _is_a_later_page(self, new: Ending) -> bool:
-        """Where the polls are the pages, asking again may give the next rows in place of the first."""
+        """Return True if the service's polls page through the result, and the new poll has different records."""
         description = self._endpoint.dialect.own_description
         if self.ending.value is None or not (description and description.poll.moves_to):
             return False
         return suspicions.records_in(new.status) != suspicions.records_in(self.ending.status)
 
     def links(self) -> Links:
-        ending, polled = self.ending, self.reply()
-        links = {place: polled.link(text) if text[0] == "/" else text for place, text in links_in(ending.status)}
+        """Return every link that the status gave, keyed by its path in the status's JSON.
+
+        The link to the result itself has the empty path. The files of a multi-part result are keyed by their number,
+        unless their links are in the JSON too.
+        """
+        ending = self.ending
+        reply = self.reply()
+        links = {path: reply.link(text) if text[0] == "/" else text for path, text in links_in(ending.status)}
         links |= {((), number): link for number, link in enumerate(ending.parts or ()) if link not in links.values()}
-        return links | {(): ending.link} if ending.link else links
+        if ending.link:
+            links[()] = ending.link
+        return links
+
+
+def _says_less(new: Ending, old: Ending) -> bool:
+    """Return True if ``new`` disagrees with ``old`` on whether the job failed, or lacks a result that ``old`` has."""
+    if (new.failure is None) != (old.failure is None):
+        return True
+    if (old.link and not new.link) or (old.parts and not new.parts):
+        return True
+    return old.value is not None and new.value is None

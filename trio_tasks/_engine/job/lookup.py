@@ -1,10 +1,15 @@
-"""Asking the service whether it has items: those in doubt, those that it says exist, and perhaps all before they go."""
+"""Asking the service whether it has an item, with the operation's `Lookup`.
+
+Three kinds of item are looked up: one in doubt, one that the service refused with "already exists", and, with
+``before_sending``, every new item. In this module a *record* is one of the service's records in the lookup's answer.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -30,76 +35,93 @@ from ..item import Item
 from ..ledger import Clock
 from .job import Job
 
-LEAST_WAIT = 60.0  # For a lost job to end or to be listed, where the operation does not say how long that takes.
+#: The seconds that a job whose reply was lost gets to end or to be listed, if the operation has no ``settles_after``.
+DEFAULT_SETTLES_AFTER = 60.0
+#: Takes the place of the idempotency key when an item is compared with a record. It matches any value.
 _ANY_KEY: Any = object()
 _EDITED = "it has been edited since, so a lookup cannot tell what became of it"
 
 
-async def wait_for_absence(clock: Clock, look: Callable[[float], Awaitable[float | None]]) -> None:
-    """The one wait for absence, which counts only once the job in doubt would have ended.
+async def wait_for_absence(clock: Clock, check: Callable[[float], Awaitable[float | None]]) -> None:
+    """Call ``check`` repeatedly, with backoff, until it returns None.
 
-    Call ``look`` with the time, again and again, until it returns None. It must judge what it sees by that time. If
-    that is too early, it returns when to look again at the latest. A jump of the wall clock changes none of these.
+    This is for concluding that something is absent, which is valid only once a job in doubt would have ended.
+    ``check`` is given the time from just before it looks, and must judge what it sees by that time. If it is too early
+    to conclude, ``check`` returns the latest time at which to call it again. All times are on the steady clock, so
+    setting the wall clock has no effect.
     """
-    for looks in itertools.count(1):
-        if (latest := await look(clock.now().steady)) is None:
+    for checks in itertools.count(1):
+        check_by = await check(clock.now().steady)
+        if check_by is None:
             return
-        await trio.sleep(max(0.001, min(backoff(looks), latest - clock.now().steady)))
+        await trio.sleep(max(0.001, min(backoff(checks), check_by - clock.now().steady)))
 
 
 async def look_up(job: Job, items: list[Item], *, absence_counts: bool = True) -> None:
-    """Record what a lookup shows of each item. Raise if it fails for one that was to be checked before it is sent."""
+    """Look the items up, and record what that shows about each one.
+
+    Raise if the lookup fails for an unsent item, since that item must be checked before it is sent. If
+    ``absence_counts`` is off, look just once, and record only the items that are found.
+    """
     lookup = job.endpoint.operation.lookup
     assert lookup
-    asked = []
+    to_ask = []
     for item in items:
-        # Where absence alone does not let the item be sent, to find its key is worth the request even after an edit.
-        if content_sent(item.state) in (None, item.content) or lookup.before_sending or waits_for_a_lost_job(job, item):
-            asked.append(item)
+        is_unedited = content_sent(item.state) in (None, item.content)
+        # After an edit, absence proves nothing, since the lookup may ask for other values than were sent. But where
+        # absence is not what permits the resend, the request is still worthwhile, because it may find the item's key.
+        if is_unedited or lookup.before_sending or waits_for_a_lost_job(job, item):
+            to_ask.append(item)
         else:
             job.advance(item, events.LookupFailed(ProtocolError(_EDITED)))
-    for start in range(0, len(asked), lookup.max_items):
-        await _look_up_together(job, lookup, asked[start : start + lookup.max_items], absence_counts)
+    for start in range(0, len(to_ask), lookup.max_items):
+        await _look_up_together(job, lookup, to_ask[start : start + lookup.max_items], absence_counts)
 
 
 def waits_for_a_lost_job(job: Job, item: Item) -> bool:
-    """Whether the item is to be sent again on the strength of ``exists``, once its lost job must have ended."""
+    """Return True if the item may be resent because the service refuses duplicates, once its earlier job has ended."""
     step = job.ledger.next_step(item)
     return isinstance(step, Send | LookUp) and step.after_job_from is not None
 
 
 async def _look_up_together(job: Job, lookup: Lookup, items: list[Item], absence_counts: bool = True) -> None:
+    """Look up items that fit in one request. Repeat the lookup for any that is absent but may still be in a job."""
     stated = job.endpoint.operation.settles_after if lookup.settles_after is None else lookup.settles_after
-    settles_after = LEAST_WAIT if stated is None else stated
+    settles_after = DEFAULT_SETTLES_AFTER if stated is None else stated
 
-    async def look(now: float) -> float | None:
+    async def check(now: float) -> float | None:
         nonlocal items
         try:
-            found = _share_out(job, lookup, items, await _ask(job, lookup, items))
+            records_by_item = _group_by_item(job, lookup, items, await _fetch_records(job, lookup, items))
         except Error as error:
             if absence_counts:
                 await _record_failure(job, lookup, items, error)
             return None
-        unsettled = []
-        for item, records in zip(items, found, strict=True):
+        undecided = []
+        for item, records in records_by_item.items():
             if records:
-                job.advance(item, _judge(job, lookup, item, records))
-            elif not absence_counts or now < _sent_by(item) + settles_after:  # Its job may be running still.
-                unsettled.append(item)
+                job.advance(item, _event_for_records(job, lookup, item, records))
+            elif not absence_counts:
+                continue
+            elif now < _sent_by(item) + settles_after:  # The item's job may still be running.
+                undecided.append(item)
             elif job.tries.is_suspected and not job.tries.own_error:
-                job.ledger.give_up(item)  # It is neither shown to be bad, nor worth sending as it is.
+                # Every submission of the item got a 5xx. Nothing proves that the item causes that, so it cannot be
+                # failed, but sending it again would be pointless.
+                job.ledger.give_up(item)
             elif not isinstance(item.state, Unsent):
                 job.advance(item, events.Absent(job.tries.own_error))
-        if not (items := unsettled) or not absence_counts:
+        items = undecided
+        if not items:
             return None
         job.requests.deadline.keep_to_time()
         return max(map(_sent_by, items)) + settles_after
 
-    await wait_for_absence(job.ledger.clock, look)
+    await wait_for_absence(job.ledger.clock, check)
 
 
-async def _ask(job: Job, lookup: Lookup, items: list[Item]) -> list[Any]:
-    """Return the records of the lookup's answer, and of any pages that ``Link`` adds to it."""
+async def _fetch_records(job: Job, lookup: Lookup, items: list[Item]) -> list[Any]:
+    """Make the lookup request and return the records in its answer. For a GET, follow ``Link`` to any further pages."""
 
     async def read(reply: Reply) -> tuple[Reply, list[Any]]:
         return reply, records_in(reply, lookup, is_out_of_reach=job.requests.context.health.is_out_of_reach)
@@ -110,34 +132,39 @@ async def _ask(job: Job, lookup: Lookup, items: list[Item]) -> list[Any]:
     records: list[Any] = []
     while True:
         trail.add(call)
-        reply, found = await job.request(call, read, may_be_first=lookup.before_sending or len(items) > 1)
+        reply, page = await job.request(call, read, may_be_first=lookup.before_sending or len(items) > 1)
         limit.hold(len(reply.content))
-        records += found
+        records += page
         if call.method != "GET" or not (link := reply.next_link):
             return records
-        trail.note_page(is_empty=not found)
+        trail.note_page(is_empty=not page)
         call = Call("GET", link)
 
 
 async def _record_failure(job: Job, lookup: Lookup, items: list[Item], error: Error) -> None:
-    is_about_content = blames_the_content(error)
-    if is_about_content and len(items) > 1:  # They are too many for one request, or one of them is bad.
-        await _look_up_together(job, lookup, items[: len(items) // 2])
-        await _look_up_together(job, lookup, items[len(items) // 2 :])
-        return
-    if not is_about_content and any(isinstance(item.state, Unsent) for item in items):
+    """Handle a lookup request that failed. Raise the error if it leaves a valid, unsent item unchecked."""
+    if blames_the_content(error):
+        if middle := len(items) // 2:
+            # Either there are too many items for one request, or one of them is invalid. Try each half separately.
+            await _look_up_together(job, lookup, items[:middle])
+            await _look_up_together(job, lookup, items[middle:])
+            return
+    elif any(isinstance(item.state, Unsent) for item in items):
         raise error
     for item in items:
         job.advance(item, events.Invalid(error) if isinstance(item.state, Unsent) else events.LookupFailed(error))
 
 
 def records_in(reply: Reply, lookup: Lookup, *, is_out_of_reach: bool = False) -> list[Any]:
-    """Read a lookup's answer. While the service ``is_out_of_reach``, a 404 does not show that an item is absent."""
+    """Return the records in the reply to a lookup, or raise if the reply does not clearly answer it.
+
+    While the service ``is_out_of_reach``, a 404 may come from a gateway, and so does not show that an item is absent.
+    """
     if reply.status == 404 and lookup.absent_on_404 and not is_out_of_reach:
         return []
     suspicions.check_not_a_notice(reply)
     answer = reply.json()
-    # An expression may well read these as "no records".
+    # Reject a missing body, or one with nothing but errors, because the user's expression may read it as "no records".
     if (answer is None and reply.status != 204) or reply.has_only_errors:
         raise reply.unexpected("the lookup's answer")
     found = search(lookup.records, answer)
@@ -147,6 +174,7 @@ def records_in(reply: Reply, lookup: Lookup, *, is_out_of_reach: bool = False) -
 
 
 def _sent_by(item: Item) -> float:
+    """Return the steady time by which the item's attempt in doubt had arrived, or minus infinity if it has none."""
     match item.state:
         case InDoubt(attempt) | Vanished(attempt):
             return attempt.sent_by.steady
@@ -155,8 +183,11 @@ def _sent_by(item: Item) -> float:
     return -math.inf
 
 
-def _may_be_its_own(item: Item) -> bool:
-    """Whether a record that looks like the item would be the work of an attempt with this very content."""
+def _may_have_created_record(item: Item) -> bool:
+    """Return True if we may have created a record from the item, and every attempt in doubt sent its present content.
+
+    Only then does a record that matches the item prove that the item succeeded.
+    """
     match item.state:
         case InDoubt(attempt) | Vanished(attempt):
             return attempt.content == item.content and not attempt.follows_an_edit
@@ -165,79 +196,97 @@ def _may_be_its_own(item: Item) -> bool:
     return False
 
 
-def _share_out(job: Job, lookup: Lookup, items: list[Item], records: list[Any]) -> list[list[Any]]:
-    """Return each item's records. Of several items, a record is theirs whose key it holds."""
+def _group_by_item(job: Job, lookup: Lookup, items: list[Item], records: list[Any]) -> dict[Item, list[Any]]:
+    """Return each item's records: those that hold a value which the lookup asked for on that item's behalf.
+
+    Raise `ProtocolError` if it is not clear which item a record belongs to.
+    """
     if len(items) == 1:
-        return [records]
-    shares: list[list[Any]] = [[] for _ in items]
-    by_key: dict[str, list[list[Any]]] = {}
-    for item, share in zip(items, shares, strict=True):
+        return {items[0]: records}
+    items_by_key: defaultdict[str, list[Item]] = defaultdict(list)
+    for item in items:
         for key in job.endpoint.lookup_keys(item.given, item.fields):
-            by_key.setdefault(key, []).append(share)
-    names = {name.rpartition(".")[2] for name in templates.names(lookup.body)}
+            items_by_key[key].append(item)
+    key_fields = {name.rpartition(".")[2] for name in templates.names(lookup.body)}
+    grouped: dict[Item, list[Any]] = {item: [] for item in items}
     for record in records:
-        # Its other fields may hold, by chance, what is another item's key.
-        named = [value for name, value in as_object(record).items() if name in names]
-        keys = folded_values(named or record) & by_key.keys()
-        if not keys or (len(keys) > 1 and not named):
+        # Prefer the fields that the lookup names, because any other field may happen to hold another item's key.
+        key_values = [value for name, value in as_object(record).items() if name in key_fields]
+        keys = folded_values(key_values or record) & items_by_key.keys()
+        if not keys or (len(keys) > 1 and not key_values):
             raise ProtocolError("the lookup found a record, and it is not clear which of the items it belongs to")
         for key in keys:
-            for share in by_key[key]:
-                share.append(record)
-    return shares
+            for item in items_by_key[key]:
+                grouped[item].append(record)
+    return grouped
 
 
-def _judge(job: Job, lookup: Lookup, item: Item, records: list[Any]) -> events.Event:
-    endpoint, error = job.endpoint, Error("a record with this key exists at the service")
-    if _may_be_its_own(item):
+def _event_for_records(job: Job, lookup: Lookup, item: Item, records: list[Any]) -> events.Event:
+    """Return the event for an item for which the lookup found records: a success, a conflict, or no conclusion."""
+    endpoint = job.endpoint
+    error = Error("a record with this key exists at the service")
+    if _may_have_created_record(item):
         sent = endpoint.secrets.open_fields(item.given, item.fields)
-        if not callable(fields := endpoint.operation.idempotency_field):
-            with contextlib.suppress(InvalidItem):  # What the item has there is not what was sent.
-                sent = idempotency.with_key_in(fields, sent, _ANY_KEY)
+        key_fields = endpoint.operation.idempotency_field
+        if not callable(key_fields):
+            # These fields were overwritten with the idempotency key, so the item's own values must not be compared.
+            with contextlib.suppress(InvalidItem):
+                sent = idempotency.with_key_in(key_fields, sent, _ANY_KEY)
         try:
-            record = _matching(records, sent, lookup)
+            record = _matching_record(records, sent, lookup)
         except ProtocolError as mismatch:
             error = mismatch
         else:
             try:
                 return events.Loaded(endpoint.convert(record), record)
             except ProtocolError as unreadable:
-                if not job.ledger.rules.refuses_duplicates:  # Otherwise the item would be sent again.
+                # If the service refuses duplicates, a failed lookup would lead to a resend, so report a conflict below.
+                if not job.ledger.rules.refuses_duplicates:
                     return events.LookupFailed(unreadable)
-    # A service that ignores a filter answers with everyone.
+    # Check that a record really holds the item's key, because a service that ignores our filter returns every record.
     keys = endpoint.lookup_keys(item.given, item.fields)
     if isinstance(item.state, Unsent) or any(keys & folded_values(record) for record in records):
         return events.KeyFound(item.content or "", ServiceError(error.message))
     return events.LookupFailed(error)
 
 
-def _matching(records: list[Any], sent: Any, lookup: Lookup) -> Any:
+def _matching_record(records: list[Any], sent: Any, lookup: Lookup) -> Any:
+    """Return the first record that matches what was ``sent`` in the compared fields, or raise `ProtocolError`."""
     if isinstance(sent, dict):
         for name in lookup.compare:
             if sent.get(name) is None:
                 raise ProtocolError(f"the lookup compares {name}, which was not sent or is secret")
-        sent = {name: sent[name] for name in lookup.compare or sent if name not in lookup.ignore}
+        compared = lookup.compare or sent
+        sent = {name: sent[name] for name in compared if name not in lookup.ignore}
     for record in records:
-        if sent and _difference(record, sent, lookup) is None:
+        if sent and _first_difference(record, sent, lookup) is None:
             return record
-    field = ".".join(_difference(records[0], sent, lookup) or [])
+    field = ".".join(_first_difference(records[0], sent, lookup) or [])
     detail = f": its {field} differs" if field else ""
     raise ProtocolError(f"the lookup found a record, but not one that matches what was sent{detail}")
 
 
-def _difference(record: Any, sent: Any, lookup: Lookup) -> list[str] | None:
-    """Return the path to the first thing sent that the record lacks. A service may add fields of its own."""
-    if isinstance(sent, dict) and isinstance(record, dict):
-        for name, value in sent.items():
-            if (path := _difference(record.get(name), value, lookup)) is not None:
-                return [name, *path]
-        return None
-    if isinstance(sent, list) and isinstance(record, list) and len(sent) == len(record):
-        for theirs, ours in zip(record, sent, strict=True):
-            if (path := _difference(theirs, ours, lookup)) is not None:
-                return path
-        return None
-    if lookup.ignore_case and isinstance(sent, str) and isinstance(record, str):
-        record, sent = record.casefold(), sent.casefold()
-    is_left_out = sent is False and record is None  # As Google and Auth0 do with what is false.
-    return None if is_left_out or sent in (record, _ANY_KEY) else []
+def _first_difference(record: Any, sent: Any, lookup: Lookup) -> list[str] | None:
+    """Return the field names that lead to the first ``sent`` value that the record lacks, or None if it has them all.
+
+    Extra fields in the record are ignored, because a service may add fields of its own.
+    """
+    match sent, record:
+        case dict(), dict():
+            for name, value in sent.items():
+                path = _first_difference(record.get(name), value, lookup)
+                if path is not None:
+                    return [name, *path]
+            return None
+        case list(), list() if len(sent) == len(record):
+            for theirs, ours in zip(record, sent, strict=True):
+                path = _first_difference(theirs, ours, lookup)
+                if path is not None:
+                    return path
+            return None
+        case False, None:  # Google and Auth0 omit a field whose value is false.
+            return None
+        case str(), str() if lookup.ignore_case:
+            sent = sent.casefold()
+            record = record.casefold()
+    return None if sent in (record, _ANY_KEY) else []

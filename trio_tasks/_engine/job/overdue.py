@@ -1,6 +1,7 @@
-"""Jobs that we do not wait for, or no longer, and that still take up places at the service.
+"""Keeping count of the jobs that are still running at the service although nobody is waiting for them.
 
-Their items are ``Pending`` already. If their places went to new jobs at once, a slow service would be given ever more.
+Their items are already ``Pending``, because the deadline passed or the call does not wait. Each such job keeps its
+limiter slots until it ends. If the slots went to new jobs at once, a slow service would be given more and more work.
 """
 
 from __future__ import annotations
@@ -29,24 +30,28 @@ from ..requests import Requests
 from .collect import keep_ending
 from .job import BatchContext, Job
 
-Held: TypeAlias = list[tuple[JobLimiter, int]]
+#: The limiters in which a job holds slots, each with the number of slots.
+HeldSlots: TypeAlias = list[tuple[JobLimiter, int]]
 
 
 def jobs_left_in(history: History, batch: BatchContext) -> Iterator[Job]:
-    """Yield the jobs in a copy of a journal's records that are not known to have ended."""
-    endpoint, now = batch.context.endpoint, batch.ledger.clock.now()
+    """Yield a `Job` for each job in these journal records that was accepted and is not known to have ended."""
+    now = batch.ledger.clock.now()
     for records in history.by_job():
         items = []
         for identity, record in records:
-            if record.state == "pending" and isinstance(state := from_record(record, now), Accepted):
-                endpoint.check_ticket(state.ticket)
-                items.append(_bare_item(identity, record, state))
+            if record.state != "pending":
+                continue
+            state = from_record(record, now)
+            if isinstance(state, Accepted):
+                batch.context.endpoint.check_ticket(state.ticket)
+                items.append(_item_from_record(identity, record, state))
         if items:
             yield Job(items, batch)
 
 
-def _bare_item(identity: str | None, record: Record | None, state: State, counted_as: str | None = None) -> Item:
-    """Make an item of which there is only the record. If it was sent with secrets, they are no longer known."""
+def _item_from_record(identity: str | None, record: Record | None, state: State, counted_as: str | None = None) -> Item:
+    """Make an `Item` from just its journal record. If the item was sent with secrets, mark them as unknown."""
     item = Item(
         identity, 0, is_only_a_ticket=True, identity=identity, record=record, state=state, counted_as=counted_as
     )
@@ -55,87 +60,108 @@ def _bare_item(identity: str | None, record: Record | None, state: State, counte
 
 
 def set_aside(job: Job) -> Callable[[], Job]:
-    """Return what gives a job with the same items, to be polled. Until then, a chunk's take up next to no memory."""
+    """Return a function that recreates the job for polling.
+
+    A chunk may have thousands of items, so until then only their journal records are kept, compressed.
+    """
     batch = job.batch
     if not job.chunks:
-        return functools.partial(Job, list(job.items), batch)
-    bare = [_bare_item(one.identity, one.record, one.state, one.counted_as) for one in job.items]
-    packed = zlib.compress(pickle.dumps(bare), 1)
+        return functools.partial(Job, job.items.copy(), batch)
+    items = [_item_from_record(item.identity, item.record, item.state, item.counted_as) for item in job.items]
+    packed = zlib.compress(pickle.dumps(items), 1)
     return lambda: Job(pickle.loads(zlib.decompress(packed)), batch)
 
 
-async def count_in(jobs: Iterator[Job], limiter: JobLimiter, nursery: trio.Nursery) -> None:
-    """Give a place to each of these jobs that still runs, whether or not there is one."""
+async def reserve_slots_for(jobs: Iterator[Job], limiter: JobLimiter, nursery: trio.Nursery) -> None:
+    """Poll each of an earlier run's jobs, and hold a slot for each one that is still running, even if none is free."""
     for job in jobs:
         if not await _has_ended(job):
-            await limiter.take(1, at_once=True)
-            nursery.start_soon(keep_places, job.batch, set_aside(job), [(limiter, 1)], 0.0)
+            await limiter.acquire(1, at_once=True)
+            nursery.start_soon(hold_slots, job.batch, set_aside(job), [(limiter, 1)], 0.0)
 
 
 @enable_ki_protection
-async def keep_places(batch: BatchContext, take_up: Callable[[], Job], held: Held, waited: float) -> None:
-    """Poll the job now and then while another wants a place. Give them back when it has ended, or on cancellation.
+async def hold_slots(batch: BatchContext, restore_job: Callable[[], Job], held: HeldSlots, waited: float) -> None:
+    """Hold a job's slots until the job ends or this task is cancelled, and then release them.
 
-    ``waited`` is the seconds for which it has been waited for so far. The longer that is, the less often it is polled.
+    The job is polled only while another job is waiting for a slot. ``waited`` is how many seconds the job has already
+    been waited for; the longer that is, the less often it is polled. If jobs wait for a slot for a whole deadline and
+    no job ends in that time, stop the batch.
     """
-    limit, throttle, unwanted_at = batch.context.policy.give_up_after, batch.context.throttle, trio.current_time()
+    limit = batch.context.policy.give_up_after
+    throttle = batch.context.throttle
+    contended_since = trio.current_time()
     try:
         while True:
-            await trio.sleep(delay := min(max(waited / 4, tuning.FIRST_WAIT), limit / 10, 60))
+            delay = min(max(waited / 4, tuning.FIRST_WAIT), limit / 10, 60)
+            await trio.sleep(delay)
             waited += delay
-            if not (full := [limiter.size for limiter, _ in held if limiter.is_wanted]):
-                unwanted_at = trio.current_time()
+            contended = [limiter for limiter, _ in held if limiter.has_waiters]
+            if not contended:
+                contended_since = trio.current_time()
                 continue
-            job = take_up()
+            job = restore_job()
             if await _has_ended(job):
                 job.requests.job_left(has_ended=True)
                 return
-            take_up = set_aside(job)  # Its ticket may have changed.
-            del job
-            if trio.current_time() - max(unwanted_at, throttle.health.progress_at, throttle.excused_until) >= limit:
+            restore_job = set_aside(job)  # The poll may have changed the job's ticket.
+            del job  # Free the chunk's items while we sleep.
+            stuck_since = max(contended_since, throttle.health.progress_at, throttle.excused_until)
+            if trio.current_time() - stuck_since >= limit:
                 batch.abort(
                     GaveUp(
-                        f"{full[0]} jobs are past their deadline at the service and none has ended for "
+                        f"{contended[0].size} jobs are past their deadline at the service and none has ended for "
                         f"{limit:g} s, so no more were started; run again later, or allow more with give_up_after"
                     )
                 )
     except BaseException as error:
         batch.crashed(error)
     finally:
-        give_back(held)
+        release_slots(held)
+
+
+def release_slots(held: HeldSlots) -> None:
+    for limiter, count in held:
+        limiter.release(count)
 
 
 async def _has_ended(job: Job) -> bool:
-    state, requests = job.state, Requests(job.requests.context)
+    """Poll the job once. Return True if it has ended or the service has forgotten it, and False if we cannot tell."""
+    state = job.state
     assert isinstance(state, Accepted)
+    requests = Requests(job.requests.context)
     try:
         with requests.deadline.scope:
             step, reply = await requests.poll(state.ticket)
             await keep_unread(job, requests, step, reply)
             return not isinstance(step, Poll)
     except Error as error:
+        # While every request gets a 404 from an ingress, a 404 says nothing about this job.
         return verdicts.is_forgotten(error) and not job.endpoint.throttle.health.has_no_routes
     return False
 
 
 async def keep_unread(job: Job, requests: Requests, step: Step, reply: Reply) -> None:
-    """Store what a later run may not be told again: where the job has moved to, or its result."""
+    """Store in the journal what a poll revealed and the service may not repeat: the job's new URL, or its ending.
+
+    This is for a job whose result this call will not read, so that a later run still can.
+    """
     state = job.state
     assert isinstance(state, Accepted)
-    if isinstance(step, Poll) and (moved := job.endpoint.polled_at(state.ticket, step)) is not state.ticket:
-        for item in job.items:
-            job.ledger.advance(item, events.TicketChanged(moved))
-    if not (job.ledger.journal and (ending := job.endpoint.ending_to_read(step, reply))):
+    if isinstance(step, Poll):
+        ticket = job.endpoint.polled_at(state.ticket, step)
+        if ticket is not state.ticket:
+            for item in job.items:
+                job.ledger.advance(item, events.TicketChanged(ticket))
+    ending = job.endpoint.ending_to_read(step, reply) if job.ledger.journal else None
+    if ending is None:
         return
-    if job.items[0].is_only_a_ticket:  # A status may echo what was sent, so it is stored only if it must be.
-        with contextlib.suppress(Error):  # Another try could outlast the deadline, and cost the result.
+    if job.items[0].is_only_a_ticket:
+        # The status may echo secrets that were sent, and without the item we cannot mask them. So store it only if a
+        # second poll fails. That poll is not retried: a retry could outlast the deadline, and the result would be lost.
+        with contextlib.suppress(Error):
             await requests.poll(state.ticket)
             return
     for item in job.items:
         job.ledger.advance(item, events.JobEnded(ending))
     keep_ending(job, state.ticket, ending)
-
-
-def give_back(held: Held) -> None:
-    for limiter, count in held:
-        limiter.give_back(count)

@@ -1,4 +1,8 @@
-"""What a job is started with, and how that is made again for a resend under the same idempotency key."""
+"""Running an operation's ``prepare`` function, which returns the `Start`: the request that starts a job.
+
+A resend under the same idempotency key must be the same request, but ``prepare`` may return something different each
+time. So the journal keeps either the `Start` itself or a digest of it.
+"""
 
 from __future__ import annotations
 
@@ -23,10 +27,13 @@ from ..._secrets.deciding import without
 from ...dialects import Call
 from .job import Job
 
+#: The most characters of JSON that the journal stores for one `Start`.
 _LARGEST_STORED = 64 * 1024
 
 
 class JobRequester:
+    """Implements `Requester`, through which the user's ``prepare``, ``find`` and ``retrieve`` make requests."""
+
     def __init__(self, job: Job) -> None:
         self._job = job
 
@@ -39,49 +46,68 @@ class JobRequester:
             return reply
 
         endpoint = self._job.endpoint
-        call = Call(method.upper(), url if "://" in url.partition("?")[0] else endpoint.url(url), headers=headers or {})
-        may_be_first = not isinstance(self._job.state, Finished)
-        return await self._job.request(call, check, body=body and endpoint.plain(body), may_be_first=may_be_first)
+        if "://" not in url.partition("?")[0]:
+            url = endpoint.url(url)
+        call = Call(method.upper(), url, headers=headers or {})
+        if body:
+            body = endpoint.plain(body)
+        return await self._job.request(call, check, body=body, may_be_first=not isinstance(self._job.state, Finished))
 
 
 class _Draft(JobRequester):
+    """Implements `Draft`, the argument of the user's ``prepare``."""
+
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.items, self.fields = [item.given for item in job.items], [item.fields for item in job.items]
+        self.items = [item.given for item in job.items]
+        self.fields = [item.fields for item in job.items]
 
     @functools.cached_property
     def body(self) -> Body:
-        parts = [item.request for item in self._job.items if item.request]
+        encoded_items = [item.request for item in self._job.items if item.request]
         if chunks := self._job.chunks:
-            return chunk_body(chunks, [part.body for part in parts])
-        return parts[0].upload or Body(content=parts[0].body, content_type="application/json")
+            return chunk_body(chunks, [encoded.body for encoded in encoded_items])
+        return encoded_items[0].upload or Body(content=encoded_items[0].body, content_type="application/json")
 
 
 class LostStart(JobRequester):
+    """Implements `LostJob`, the argument of the user's ``find``."""
+
     def __init__(self, job: Job, remembered: Mapping[str, Any]) -> None:
         super().__init__(job)
         self.remembered = remembered
 
 
 async def prepare(job: Job) -> Start | None:
-    """Run the operation's ``prepare``. Return None if the service refused what the items hold."""
-    function = job.endpoint.operation.prepare
-    assert function
+    """Run the operation's ``prepare``, and return its `Start`.
+
+    Return None if the service refused the items' content. The items have then either failed, or are still unsent
+    because their chunk was too large and will be split. Raise any other error.
+    """
+    operation = job.endpoint.operation
+    assert operation.prepare
     blame = job.requests.context.health.preparing
     try:
-        start = await function(_Draft(job))
+        start = await operation.prepare(_Draft(job))
         if not isinstance(start, Start):
             raise TypeError(f"prepare must return a Start, not {type(start).__name__}")
-        if job.endpoint.operation.find and not start.remember:
+        if operation.find and not start.remember:
             raise TypeError("the Start has nothing to remember, so find could not tell its job")
+        # Go through JSON, so that ``find`` sees the same values in this run as it would from the journal.
         remember = json.loads(encode_json(dict(start.remember)))
         blame.got_through(job.requests.served_from)
         return attrs.evolve(start, body=job.endpoint.plain(start.body), remember=remember)
     except Error as error:
-        is_lone, is_chunk = len(job.items) == 1, job.chunks is not None
-        since, now = job.requests.troubled_since, trio.current_time()
-        match decide_on_prepare(error, blame, since, now, is_lone=is_lone, is_chunk=is_chunk):
-            case Decision.TRY_AGAIN:  # They are still unsent, and go on in halves.
+        decision = decide_on_prepare(
+            error,
+            blame,
+            job.requests.failing_since,
+            trio.current_time(),
+            is_lone=len(job.items) == 1,
+            is_chunk=job.chunks is not None,
+        )
+        match decision:
+            case Decision.TRY_AGAIN:  # The items stay unsent, so the scheduler starts a job for each half of them.
                 return None
             case Decision.BELIEVE:
                 job.refuse(error)
@@ -91,36 +117,49 @@ async def prepare(job: Job) -> Start | None:
         raise
 
 
-async def digest_of(job: Job, start: Start | None) -> str:
-    """Tell one request from another, where the item does not: by its key's place, its chunk's items and its `Start`."""
+async def request_digest(job: Job, start: Start | None) -> str:
+    """Return a digest of what the item's own digest does not cover about a submission.
+
+    That is where the idempotency key is sent, which items are in the chunk, and the `Start`. Secrets are left out.
+    Journals store this digest, so the way in which it is computed must not change.
+    """
     endpoint = job.endpoint
     secrets = job.secrets()
-    places = sorted(endpoint.secrets.open_settings(endpoint.key_places(job.items[0].given), secrets))
-    around = [places, job.indexes if job.chunks else None]
+    key_locations = sorted(endpoint.secrets.open_settings(endpoint.key_places(job.items[0].given), secrets))
+    common = [key_locations, job.indexes if job.chunks else None]
     if start is None:
-        return digest(json.dumps(around))
+        return digest(json.dumps(common))
     headers = without(dict(start.headers), endpoint.secrets.names.in_headers)
-    where, said = endpoint.secrets.open_settings(
+    head, body_fields = endpoint.secrets.open_settings(
         [[start.method, start.path, headers], parts_of_body(start.body)], secrets
     )
-    what = [[said, start.body.content_type], await digests_of_sources(start.body.sources)]
-    return digest(json.dumps([around, where, what], sort_keys=True))
+    body = [[body_fields, start.body.content_type], await digests_of_sources(start.body.sources)]
+    return digest(json.dumps([common, head, body], sort_keys=True))
 
 
-def stored_form(job: Job, start: Start | None) -> Any:
-    """Return a `Start` as JSON for the journal, unless it has files, is large, or may hold a secret."""
+def start_as_json(job: Job, start: Start | None) -> Any:
+    """Return a `Start` as JSON to store, or None if it is a chunk's, has files, is large or may hold a secret."""
     if start is None or start.body.sources or job.chunks:
         return None
-    form = {"method": start.method, "path": start.path, "headers": dict(start.headers), "remember": start.remember}
-    form |= {"json": start.body.json, "data": dict(start.body.data)}
-    if len(text := json.dumps(form)) > _LARGEST_STORED:
+    text = json.dumps(
+        {
+            "method": start.method,
+            "path": start.path,
+            "headers": dict(start.headers),
+            "remember": start.remember,
+            "json": start.body.json,
+            "data": dict(start.body.data),
+        }
+    )
+    if len(text) > _LARGEST_STORED:
         return None
-    form = json.loads(text)
-    return None if job.endpoint.secrets.may_hold_one(form, job.items[0].secrets, job.mask()) else form
+    stored = json.loads(text)
+    return None if job.endpoint.secrets.may_hold_one(stored, job.items[0].secrets, job.mask()) else stored
 
 
-def from_stored_form(form: Any) -> Start:
-    body = Body(json=form["json"], data=form["data"])
+def start_from_json(stored: Mapping[str, Any]) -> Start:
+    """Rebuild the `Start` that `start_as_json` stored."""
+    body = Body(json=stored["json"], data=stored["data"])
     return Start(
-        method=form["method"], path=form["path"], body=body, headers=form["headers"], remember=form["remember"]
+        method=stored["method"], path=stored["path"], body=body, headers=stored["headers"], remember=stored["remember"]
     )

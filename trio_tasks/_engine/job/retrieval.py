@@ -1,4 +1,7 @@
-"""A finished job's result, for the engine and for an operation's ``retrieve`` function. `_results` does the reading."""
+"""Access to a finished job's result, for the engine and for the user's ``retrieve`` function.
+
+This module only connects a job to `_results`, which fetches, checks and parses the pages.
+"""
 
 from __future__ import annotations
 
@@ -31,36 +34,43 @@ from .job import Job
 from .last_poll import LastPoll
 from .prepare import JobRequester
 
-_ENTRIES_PER_ITEM = 100  # Far more than any service lists.
+#: A chunk's result may list at most this many entries for each item. That is far more than any real service lists.
+_ENTRIES_PER_ITEM = 100
 
 
 class Retrieval(JobRequester):
-    """Our `FinishedJob`, for one attempt at reading a result. It gathers what the pages had to add."""
+    """One attempt at reading a job's result. It implements `FinishedJob`, which documents the public members."""
 
     def __init__(self, job: Job, ticket: Ticket, last_poll: LastPoll) -> None:
         super().__init__(job)
-        self._last_poll = last_poll
         ending = last_poll.ending
-        self._polled = last_poll.reply()
+        self._last_poll = last_poll
+        self._final_reply = last_poll.reply()
+        self._max_bytes = job.endpoint.sender.max_reply_bytes
+        #: The pages that were opened last.
         self._pages: Pages | None = None
-        self._limit = job.endpoint.sender.max_reply_bytes
         self.status = ending.status
         self.keys = ticket.keys
-        self.result_url = ending.link or None if ending.value is None else None
-        self.item = None if ticket.keys else job.items[0].given
-        self.key = None if ticket.keys else job.items[0].key
-        #: The pages' warnings, in order and masked.
+        # If the ending has a value, that is the result's first page, and the link leads only to the second page.
+        self.result_url = (ending.link or None) if ending.value is None else None
+        self.item = None
+        self.key = None
+        if not ticket.keys:
+            self.item = job.items[0].given
+            self.key = job.items[0].key
+        #: The masked warnings found in the pages. The dict serves as an ordered set.
         self.warnings: dict[str, None] = {}
-        #: Why a chunk's entries may not be all. They still settle their own items, so such a doubt is not raised.
+        #: Signs that a chunk's list of entries is incomplete. They are collected and not raised, because the entries
+        #: that did arrive still settle their own items.
         self.doubts: list[ProtocolError] = []
-        #: Whether any page has come in a reply of its own, so that reading again could give more.
+        #: True if any of the result comes from a request of its own, so that reading it again could give more.
         self.has_fetched = False
 
     @property
     def headers(self) -> Mapping[str, str]:
         return self._pages.latest.reply.headers if self._pages else {}
 
-    def _pages_of(
+    def _open_pages(
         self,
         url: str | None,
         headers: Headers = None,
@@ -69,19 +79,27 @@ class Retrieval(JobRequester):
         *,
         asked_for_a_page: bool = False,
     ) -> Pages:
-        """Return the pages of a link, or of the job's own result."""
+        """Return the pages at ``url``, or the pages of the job's own result if ``url`` is None.
+
+        ``kind`` is the type that the result will be converted to. ``asked_for_a_page`` says that the submission was
+        answered at once, so the caller may have asked for just one page of a listing.
+        """
         self.keep_latest_page()  # The caller may be reading the result for a second time.
-        dialect, ending = self._job.endpoint.dialect, self._last_poll.ending
-        how = PLAINLY
-        description = link = None
+        dialect = self._job.endpoint.dialect
+        ending = self._last_poll.ending
+        fetching = PLAINLY
+        description = None
+        link = None
         if url is None:
-            how = dialect.result or PLAINLY
+            fetching = dialect.result or PLAINLY
             description = dialect.own_description
         else:
-            link = self._polled.link(url)
-        if headers or format:
-            how = attrs.evolve(how, headers={**how.headers, **(headers or {})}, format=format or how.format)
-        matching = self._job.chunks and self._job.chunks.matching
+            link = self._final_reply.link(url)
+        if headers:
+            fetching = attrs.evolve(fetching, headers={**fetching.headers, **headers})
+        if format:
+            fetching = attrs.evolve(fetching, format=format)
+        matching = self._job.chunks.matching if self._job.chunks else None
         recipient = Recipient(
             fields=matching.names if matching else names_in(kind),
             is_trusted=url is not None,
@@ -90,38 +108,43 @@ class Retrieval(JobRequester):
             warnings=self.warnings,
             mask=self._job.mask,
         )
-        location = Location(Ending(ending.status) if link else ending, self._polled, how, description)
-        self.has_fetched |= bool(link or ending.link or ending.parts or how.cursor or how.link)
+        location = Location(Ending(ending.status) if link else ending, self._final_reply, fetching, description)
+        self.has_fetched |= bool(link or ending.link or ending.parts or fetching.cursor or fetching.link)
         self._pages = Pages(self._job, location, recipient, link)
         return self._pages
 
     def keep_latest_page(self) -> None:
-        """Put into the ticket a page that has arrived and was not delivered. The service may not give it again."""
-        page = self._pages and self._pages.page_to_keep()
+        """Save a page that arrived but was not delivered, for the ticket. The service may give the page only once."""
+        page = self._pages.page_to_keep() if self._pages else None
         if page and page.reply.content:
             kept = KeptPage(dict(page.reply.headers), page.reply.content)
             self._last_poll.ending = attrs.evolve(self._last_poll.ending, kept_page=kept)
 
-    async def own_value(self, kind: Any) -> Any:
-        """Return the job's result as the JSON that converts to ``kind``."""
-        had_no_job = self._last_poll.ending.value is not None and not self._last_poll.can_poll
-        return await self._value(self._pages_of(None, kind=kind, asked_for_a_page=had_no_job), kind)
+    async def result_json(self, kind: Any) -> Any:
+        """Return the job's own result as JSON, ready to be converted to the type ``kind``."""
+        was_answered_at_once = self._last_poll.ending.value is not None and not self._last_poll.can_poll
+        return await self._read_json(self._open_pages(None, kind=kind, asked_for_a_page=was_answered_at_once), kind)
 
-    async def _value(self, pages: Pages, kind: Any) -> Any:
-        if not (self.keys and pages.how is not PLAINLY):
-            return await read_value(pages, kind, self._limit)
+    async def _read_json(self, pages: Pages, kind: Any) -> Any:
+        """Join the pages into one JSON value.
+
+        If the dialect or the caller says how to fetch a chunk's entries, they are limited by their number and not by
+        their size in bytes. Each page then goes through a temporary file.
+        """
+        if not self.keys or pages.how is PLAINLY:
+            return await read_value(pages, kind, self._max_bytes)
         with temporary_file(SMALL) as file:
-            most = _ENTRIES_PER_ITEM * (len(self.keys) + 1)
-            return await read_value(pages, kind, self._limit, file=file, most_records=most)
+            most_records = _ENTRIES_PER_ITEM * (len(self.keys) + 1)
+            return await read_value(pages, kind, self._max_bytes, file=file, most_records=most_records)
 
     async def read_to_the_end(self) -> None:
-        """Check a result that nobody wants, since any of its pages may say that the job has failed."""
+        """Read and discard a result that the caller does not want, since any page may say that the job failed."""
         with temporary_file(SMALL) as file:
-            async for _ in self._pages_of(None).expecting(Expectation(file=file)):
+            async for _ in self._open_pages(None).expecting(Expectation(file=file)):
                 pass
 
     async def get(self, url: str | None, returns: Any, *, headers: Headers = None) -> Any:
-        data = await self._value(self._pages_of(url, headers, returns), returns)
+        data = await self._read_json(self._open_pages(url, headers, returns), returns)
         return structure(self._job.endpoint.converter, data, returns)
 
     async def download(
@@ -133,7 +156,8 @@ class Retrieval(JobRequester):
         add_suffix: bool = False,
         before_saving: BeforeSaving | None = None,
     ) -> Path:
-        return await save(self._pages_of(url, headers), Path(path), SaveOptions(self._limit, add_suffix, before_saving))
+        options = SaveOptions(self._max_bytes, add_suffix, before_saving)
+        return await save(self._open_pages(url, headers), Path(path), options)
 
     @contextlib.asynccontextmanager
     async def records(
@@ -141,10 +165,12 @@ class Retrieval(JobRequester):
     ) -> AsyncIterator[AsyncIterator[Any]]:
         if format not in (None, *TYPES):
             raise ConfigError(f"format must be one of {', '.join(map(str, TYPES))}")
-        async with contextlib.aclosing(self._records(self._pages_of(url, headers, format=format), kind)) as records:
+        pages = self._open_pages(url, headers, format=format)
+        async with contextlib.aclosing(self._iterate_records(pages, kind)) as records:
             yield records
 
-    async def _records(self, pages: Pages, kind: Any) -> AsyncGenerator[Any]:
+    async def _iterate_records(self, pages: Pages, kind: Any) -> AsyncGenerator[Any]:
+        """Yield each result record in the pages, converted to the type ``kind``."""
         job = self._job
         with temporary_file(SMALL) as file:
             async for page in pages.expecting(Expectation(TYPES_OF_RECORDS, needs_records=True, file=file)):
@@ -156,5 +182,6 @@ class Retrieval(JobRequester):
                         value = structure(job.endpoint.converter, record, kind)
                     except ProtocolError as error:
                         raise ProtocolError(f"record {number}: {error.message}") from None
-                    job.has_given_records = not self.keys  # A chunk's retrieve only returns what it reads.
+                    # A chunk's ``retrieve`` only returns what it reads, so it is always safe to run that one again.
+                    job.has_yielded_records = not self.keys
                     yield value

@@ -1,8 +1,10 @@
-"""What comes before a submission: settling what is in doubt, so that only the items that may be sent are left."""
+"""The step before each submission: resolving any doubt, so that the job keeps only the items that may be sent.
+
+A *lost job* is one that an earlier submission may have started, and that we cannot poll: the reply never came, or the
+service has forgotten the job.
+"""
 
 from __future__ import annotations
-
-from typing import Any
 
 import attrs
 import trio
@@ -10,17 +12,17 @@ import trio
 from ..._http.bodies import encode_json
 from ..._lifecycle import events
 from ..._lifecycle.decisions import Find, LookUp, Send
-from ..._lifecycle.states import InDoubt, Unsent, Vanished, has_job
+from ..._lifecycle.states import Attempt, InDoubt, Unsent, Vanished, has_job
 from ..._model.errors import Error, GaveUp, recast
 from ..._model.reply import Reply
 from ..._model.ticket import Ticket
 from ...dialects import Poll, Rejected
 from ..item import Item
 from .job import Job
-from .lookup import LEAST_WAIT, look_up, wait_for_absence, waits_for_a_lost_job
+from .lookup import DEFAULT_SETTLES_AFTER, look_up, wait_for_absence, waits_for_a_lost_job
 from .prepare import LostStart
 
-_LETTING_IT_END = "an earlier attempt may be running, and must end before the next"
+_WAITING_FOR_LOST_JOB = "an earlier attempt may be running, and must end before the next"
 _SIBLING_RUNNING = (
     "a job that began at about that time is still running, so this one may be too; "
     "run again later, or say with settles_after how long a job can take"
@@ -28,136 +30,178 @@ _SIBLING_RUNNING = (
 
 
 async def settle(job: Job, *, is_first_time: bool) -> Send | None:
-    """Leave in the job only the items that may be sent now. Return the leave to send them, if there are any."""
+    """Find, look up or wait for the items in doubt, and remove from the job every item that may not be sent now.
+
+    Return the step that permits sending the remaining items, or None if there is nothing to send.
+    """
     ledger = job.ledger
     if any(isinstance(ledger.next_step(item), Find) for item in job.items):
-        await _find(job)
-        # What a resumed chunk's job records is replayed on items that come late, so it must not send.
+        await _find_job(job)
+        # A resumed chunk's job must never submit, because its events are replayed on items that join it later.
         if job.was_accepted or job.is_resumed_chunk:
             return None
-    if ledger.rules.refuses_duplicates and (lost := _lost(job)):
-        if ledger.rules.has_lookup:  # An item that has arrived need not wait.
-            await look_up(
-                job, [item for item in lost if isinstance(ledger.next_step(item), LookUp)], absence_counts=False
-            )
-            job.forget_settled()
-        if lost := _lost(job):
-            await _let_lost_jobs_end(job, lost)
+    if ledger.rules.refuses_duplicates:
+        await _wait_for_lost_jobs(job)
     if ledger.rules.has_lookup:
-        checks_new_items = is_first_time and ledger.rules.looks_first
-        asked = [
-            item
-            for item in job.items
-            if isinstance(ledger.next_step(item), LookUp) or (checks_new_items and isinstance(item.state, Unsent))
-        ]
-        try:
-            await look_up(job, asked)
-        except Error as error:
-            job.abort(error)  # No other job could be checked either.
-            raise
-    leave, now = None, ledger.clock.now()
+        await _look_up_items(job, include_unsent=is_first_time and ledger.rules.looks_first)
+    send = None
+    now = ledger.clock.now()
     for item in job.items:
-        if isinstance(step := ledger.next_step(item, now), Send):
-            leave = step
+        step = ledger.next_step(item, now)
+        if isinstance(step, Send):
+            send = step
         elif item.outcome is None:
             ledger.give_up(item)
-    job.forget_settled()
-    return leave if job.items else None
+    job.drop_settled()
+    return send if job.items else None
 
 
-def _lost(job: Job) -> list[Item]:
-    return [item for item in job.items if waits_for_a_lost_job(job, item)]
+async def _look_up_items(job: Job, *, include_unsent: bool) -> None:
+    """Look up the items whose next step is a lookup, and with ``include_unsent`` also those that were never sent."""
+    items = [
+        item
+        for item in job.items
+        if isinstance(job.ledger.next_step(item), LookUp) or (include_unsent and isinstance(item.state, Unsent))
+    ]
+    try:
+        await look_up(job, items)
+    except Error as error:
+        job.abort(error)  # The lookup does not work, so no other job's items could be checked either.
+        raise
 
 
-async def _let_lost_jobs_end(job: Job, items: list[Item]) -> None:
-    """A service may notice a duplicate only of what it has finished, so a job that may be queued must end first."""
-    operation, clock = job.endpoint.operation, job.ledger.clock
-    lost = [item.state.attempt for item in items if isinstance(item.state, InDoubt | Vanished)]
-    stated = operation.lookup.settles_after if operation.lookup else None
-    stated = stated if operation.settles_after is None else operation.settles_after
-    sent_at = max(clock.on_trios(attempt.sent_by) for attempt in lost)
-    began, deadline = trio.current_time(), job.requests.deadline
-    wait = sent_at + (LEAST_WAIT if stated is None else stated) - began
-    if wait > 0 and isinstance(state := job.state, InDoubt | Vanished):  # So that whoever watches knows why.
-        job.report_retry(recast(state.error, Error, f"{_LETTING_IT_END}: {state.error.message}"), wait)
-    with deadline.paused():
-        if stated is None:
-            await _outlast_siblings(job, sent_at, max(attempt.job_length for attempt in lost))
+def _lost_attempts(job: Job) -> dict[Item, Attempt]:
+    """Return the items that may be resent only after their lost job has ended, each with the attempt in doubt."""
+    return {
+        item: item.state.attempt
+        for item in job.items
+        if isinstance(item.state, InDoubt | Vanished) and waits_for_a_lost_job(job, item)
+    }
+
+
+async def _wait_for_lost_jobs(job: Job) -> None:
+    """Wait until any job that an earlier attempt at these items may have started must have ended.
+
+    We rely on the service to refuse a duplicate. But it may notice only duplicates of finished work, so a resend is not
+    safe while the first job may still be queued.
+    """
+    operation = job.endpoint.operation
+    lost = _lost_attempts(job)
+    if lost and job.ledger.rules.has_lookup:
+        # An item that the service already has need not wait.
+        items = [item for item in lost if isinstance(job.ledger.next_step(item), LookUp)]
+        await look_up(job, items, absence_counts=False)
+        job.drop_settled()
+        lost = _lost_attempts(job)
+    if not lost:
+        return
+    settles_after = operation.settles_after
+    if settles_after is None and operation.lookup:
+        settles_after = operation.lookup.settles_after
+    sent_at = max(job.ledger.clock.on_trios(attempt.sent_by) for attempt in lost.values())
+    began = trio.current_time()
+    wait = sent_at + (DEFAULT_SETTLES_AFTER if settles_after is None else settles_after) - began
+    state = job.state
+    if wait > 0 and isinstance(state, InDoubt | Vanished):
+        # Report the wait as a retry, so that the user can see why nothing is happening.
+        job.report_retry(recast(state.error, Error, f"{_WAITING_FOR_LOST_JOB}: {state.error.message}"), wait)
+    with job.requests.deadline.paused():
+        if settles_after is None:
+            await _outlast_other_jobs(job, sent_at, max(attempt.job_length for attempt in lost.values()))
         else:
-            await trio.sleep_until(sent_at + stated)
-    # A resend that is turned away comes here again, with no more to wait for. That must not renew its deadline.
+            await trio.sleep_until(sent_at + settles_after)
+    # Restart the deadline only after a real wait. A resend that is refused comes back here with nothing left to wait
+    # for, and it must not get a new deadline each time.
     if wait > 0 or trio.current_time() - began > 2:
-        deadline.restart()
+        job.requests.deadline.restart()
 
 
-async def _outlast_siblings(job: Job, sent_at: float, length: float) -> None:
-    """Wait for a minute, for the jobs that began by then, and for twice as long as any job has taken."""
+async def _outlast_other_jobs(job: Job, sent_at: float, job_length: float) -> None:
+    """Wait for a lost job that was sent at ``sent_at``, when the operation does not say how long a job can take.
+
+    Wait for at least a minute, for twice as long as any job has taken, and until the jobs that began at about the same
+    time have ended. If nobody is polling one of those jobs, we cannot tell when it ends, so give up on the items.
+    ``job_length`` is the longest job duration that the items' journal records know of.
+    """
     durations = job.endpoint.durations
     lost = [item for item in job.items if isinstance(item.state, InDoubt | Vanished)]
+    # The lost request may have been sent a whole timeout before ``sent_at``, which is when it was known to be lost.
+    window_start = sent_at - job.requests.policy.request_timeout - DEFAULT_SETTLES_AFTER
+    window_end = sent_at + DEFAULT_SETTLES_AFTER
 
-    async def look(now: float) -> float | None:
-        nonlocal length
-        oldest = durations.oldest_begun_by(sent_at + LEAST_WAIT)
-        seen = max(durations.longest or 0.0, 0.0 if oldest is None else trio.current_time() - max(oldest, sent_at))
-        if seen > max(1.2 * length, LEAST_WAIT / 2):  # The next run could not know.
-            length = seen
+    async def check(now: float) -> float | None:
+        nonlocal job_length
+        oldest_start = durations.oldest_begun_by(window_end)
+        longest = durations.longest
+        if oldest_start is not None:
+            longest = max(longest, trio.current_time() - max(oldest_start, sent_at))
+        if longest > max(1.2 * job_length, DEFAULT_SETTLES_AFTER / 2):
+            # Store the longer duration in the journal, because the next run will not have seen these jobs.
+            job_length = longest
             for item in lost:
-                job.ledger.advance(item, events.JobsTakeLonger(length))
-        # A request may have left a whole timeout before it was known to be lost.
-        if durations.was_left_running(sent_at - job.requests.policy.request_timeout - LEAST_WAIT, sent_at + LEAST_WAIT):
+                job.ledger.advance(item, events.JobsTakeLonger(job_length))
+        if durations.was_left_running(window_start, window_end):
             for item in lost:
                 job.ledger.give_up(item, GaveUp(_SIBLING_RUNNING))
-            job.forget_settled()
+            job.drop_settled()
             return None
-        has_ended = oldest is None and trio.current_time() - sent_at >= max(LEAST_WAIT, 2 * max(seen, length))
+        shortest_wait = max(DEFAULT_SETTLES_AFTER, 2 * longest, 2 * job_length)
+        has_ended = oldest_start is None and trio.current_time() - sent_at >= shortest_wait
         return None if has_ended else now + 1
 
-    await trio.sleep(1)  # So that a rerun has taken up the jobs that the last run left.
-    await wait_for_absence(job.ledger.clock, look)
+    await trio.sleep(1)  # In a rerun, let the previous run's jobs be resumed first, so that they count as running.
+    await wait_for_absence(job.ledger.clock, check)
 
 
-async def _find(job: Job) -> None:
-    """Follow the locator of a job whose items are in doubt, and record what it shows."""
+async def _find_job(job: Job) -> None:
+    """Find the job of items that are in doubt, and record whether it exists.
+
+    The attempt's ``locator`` is either the job's own ticket, or holds what the operation's ``find`` needs to search.
+    """
     state = job.state
     assert isinstance(state, InDoubt)
-    locator, stated = state.attempt.locator, job.endpoint.operation.settles_after
+    locator = state.attempt.locator
     assert locator
     job.was_found = True
     if has_job(locator):
-        job.tell(events.JobFound(locator))
+        job.advance_all(events.JobFound(locator))
         return
-    settled_at = state.attempt.sent_by.steady + (LEAST_WAIT if stated is None else stated)
+    operation = job.endpoint.operation
+    settles_after = DEFAULT_SETTLES_AFTER if operation.settles_after is None else operation.settles_after
+    listed_by = state.attempt.sent_by.steady + settles_after
 
-    async def look(now: float) -> float | None:
-        assert job.endpoint.operation.find
-        if (found := await job.endpoint.operation.find(LostStart(job, locator.memory))) is not None:
+    async def search(now: float) -> float | None:
+        assert operation.find
+        found = await operation.find(LostStart(job, locator.memory))
+        if found is not None:
             _record_found(job, locator, found)
-        elif now < settled_at:  # The service may not list it yet.
-            return settled_at
+        elif now < listed_by:  # The job may exist, and not be in the service's listing yet.
+            return listed_by
         else:
             job.was_found = False
-            job.tell(events.JobAbsent())
+            job.advance_all(events.JobAbsent())
         return None
 
     try:
-        await wait_for_absence(job.ledger.clock, look)
+        await wait_for_absence(job.ledger.clock, search)
     except Error as error:
-        job.tell(events.SearchFailed(error))
+        job.advance_all(events.SearchFailed(error))
     await job.ledger.on_disk()
 
 
-def _record_found(job: Job, locator: Ticket, found: Any) -> None:
+def _record_found(job: Job, locator: Ticket, found: object) -> None:
+    """Record the job that ``find`` returned, as a `Reply` or as JSON. Read it as if it had answered the submission."""
     endpoint = job.endpoint
     if not isinstance(found, Reply):
         found = Reply(200, {}, encode_json(found), "POST", endpoint.submits_to, endpoint.sender.base_url)
-    job.requests.heard = found.data
+    job.requests.last_body = found.data
     step = endpoint.dialect.start(found)
     if isinstance(step, Poll):
-        job.tell(events.JobFound(endpoint.polled_at(locator, step)))
+        job.advance_all(events.JobFound(endpoint.polled_at(locator, step)))
         return
     ending = endpoint.ending_to_read(step, found)
     stored = ending.masked(job.mask()) if ending else None
-    job.tell(events.JobFound(attrs.evolve(locator, memory={}, ending=stored, unmasked_ending=ending)))
+    job.advance_all(events.JobFound(attrs.evolve(locator, memory={}, ending=stored, unmasked_ending=ending)))
     if ending is None:
         assert isinstance(step, Rejected)
-        job.tell(job.failure(step, found, can_split=len(locator.keys) > 1))
+        job.advance_all(job.failure_event(step, found, can_split=len(locator.keys) > 1))

@@ -1,7 +1,7 @@
-"""The first step of a job: getting it accepted.
+"""The first step of a job: submitting it until the service accepts it.
 
-A request leaves only after its intent is on disk, and keeps its turn until the answer is on disk too. So a crash
-leaves no more jobs in doubt than there were requests in flight.
+A submission is sent only after the intent to send it is on disk, and it keeps its permit until the answer is on disk
+too. So a crash leaves no more jobs in doubt than there were requests in flight.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import attrs
 import trio
 
-from ..._http.bodies import PIECE, Content, opened
+from ..._http.bodies import PIECE, Content
 from ..._http.evidence import Evidence
 from ..._lifecycle import events
 from ..._lifecycle.states import Attempt, IdempotencyKey, InDoubt, Moment
@@ -21,103 +21,128 @@ from ..._model.ticket import Ticket
 from .answers import record_answer
 from .job import Job
 from .settle import settle
-from .submission import Submission, Submissions
+from .submission import Submission, SubmissionBuilder
 
 
 async def start(job: Job) -> None:
-    """Submit the job's items, again if that is safe, until the service answers or none may be sent."""
-    endpoint, context = job.endpoint, job.requests.context
-    tries = job.tries = Tries(context.throttle)
-    submissions = Submissions(job)
-    retry_for: Error | None = None
-    is_first_time = True
+    """Submit the job's items, and resubmit them where that is safe, until the service answers or none may be sent."""
+    job.tries = Tries(job.endpoint.throttle)
     try:
-        while leave := await settle(job, is_first_time=is_first_time):
-            is_first_time = False
-            if retry_for:
-                await _pause(job, retry_for)
-            key, first = leave.idempotency_key, job.items[0]
-            if endpoint.operation.prepare and not await submissions.prepare(key):
-                return
-            if key and not await submissions.can_repeat(key):
-                job.tell(events.CannotRepeat())
-                continue
-            try:
-                if not key and endpoint.takes_key_for(first.given):
-                    key = await submissions.new_key()
-                submission = submissions.under(key)
-            except InvalidItem as error:
-                job.refuse(error)
-                return
-
-            permit = tries.next_permit_at(endpoint.operation)
-            try:
-                await job.requests.wait_to_submit(permit)
-            except WouldMissDeadline as error:
-                job.abort(error)
-                raise
-            try:
-                now = job.ledger.clock.now()
-                if leave.idempotency_key and job.ledger.next_step(job.items[0], now) != leave:
-                    continue  # The key has expired while we waited.
-                if key and not leave.idempotency_key:
-                    key = attrs.evolve(key, first_used=now)
-                if isinstance(submission.body, Content):
-                    retry_for = await _attempt(job, permit, submission, submission.body, key, now)
-                else:
-                    with opened(submission.body, boundary=submission.boundary) as content:
-                        retry_for = await _attempt(job, permit, submission, content, key, now)
-            finally:
-                context.governor.release(permit, context.throttle)
-            if retry_for is None:
-                return
-            if permit.feedback in COSTLY:
-                submissions.spend_key()
+        await _submit_with_retries(job)
     except trio.Cancelled:
-        deadline = job.requests.deadline
-        symptom = job.requests.symptom = job.requests.symptom or context.health.symptom
-        has_run_out = deadline.scope.cancel_called and not deadline.was_overslept
-        if symptom and has_run_out and tries.was_kept_out(trio.current_time(), deadline.limit):
-            job.abort(symptom)  # The other items would only wait as long.
+        requests = job.requests
+        deadline = requests.deadline
+        # A job that never got to send has no error of its own, so its outcome quotes the endpoint's latest error.
+        error = requests.last_error = requests.last_error or requests.context.health.symptom
+        has_timed_out = deadline.scope.cancel_called and not deadline.was_overslept
+        if error and has_timed_out and job.tries.was_kept_out(trio.current_time(), deadline.limit):
+            job.abort(error)  # No job got in for a whole deadline, so the other items would wait just as long.
         raise
 
 
-async def _pause(job: Job, error: Error) -> None:
+async def _submit_with_retries(job: Job) -> None:
+    """Settle any doubt, build the submission and send it. Repeat for as long as the error is worth a retry."""
+    endpoint = job.endpoint
+    builder = SubmissionBuilder(job)
+    retry_for: Error | None = None
+    is_first_time = True
+    while step := await settle(job, is_first_time=is_first_time):
+        is_first_time = False
+        if retry_for:
+            await _wait_before_retry(job, retry_for)
+        key = step.idempotency_key
+        if endpoint.operation.prepare and not await builder.prepare(key):
+            return
+        if key and not await builder.can_reuse(key):
+            job.advance_all(events.CannotRepeat())
+            continue
+        try:
+            if not key and endpoint.takes_key_for(job.items[0].given):
+                key = await builder.new_key()
+            submission = builder.build(key)
+        except InvalidItem as error:
+            job.refuse(error)
+            return
+
+        permit = await _acquire_permit(job)
+        try:
+            now = job.ledger.clock.now()
+            if step.idempotency_key:
+                if job.ledger.next_step(job.items[0], now) != step:
+                    continue  # The idempotency key expired while we waited for the permit.
+            elif key:
+                key = attrs.evolve(key, first_used=now)
+            with submission.open_body() as content:
+                retry_for = await _send(job, permit, submission, content, key, now)
+        finally:
+            endpoint.governor.release(permit, endpoint.throttle)
+        if retry_for is None:
+            return
+        if permit.feedback in COSTLY:
+            builder.retire_key()
+
+
+async def _acquire_permit(job: Job) -> Permit:
+    """Wait for a permit to submit, probing the service whenever the governor asks. The caller must release the permit.
+
+    If the governor says that no permit can come in time, stop the whole batch.
+    """
+    permit = job.tries.next_permit_at(job.endpoint.operation)
+    try:
+        while await job.requests.acquire(permit) == "probe":
+            await job.requests.probe()
+    except WouldMissDeadline as error:
+        job.abort(error)
+        raise
+    return permit
+
+
+async def _wait_before_retry(job: Job, error: Error) -> None:
+    """Sleep until the submission that failed with ``error`` may be retried, or raise `WouldMissDeadline`."""
     requests = job.requests
-    # Its turn will come for as long as other items get theirs.
-    requests.deadline.extend(requests.context.health.progress_at + requests.deadline.limit)
+    deadline = requests.deadline
+    health = requests.context.health
+    # While other jobs are making progress, this job's chance will come, so count its deadline from their last progress.
+    deadline.extend(health.progress_at + deadline.limit)
     delay = max(requests.delay_after(error), job.tries.least_delay)
     job.report_retry(error, delay)
     now = trio.current_time()
-    until, looks = now + delay, 0
-    # Only a wait that is everyone's is worth more than the item's own deadline.
-    while isinstance(error, Busy) and delay > requests.deadline.limit and now < until:
-        await trio.sleep_until(min(until, now + backoff(looks := looks + 1)))
+    retry_at = now + delay
+    checks = 0
+    # A wait longer than the deadline is worth sitting out only if it applies to every item. So keep checking whether
+    # another item has been accepted meanwhile.
+    while isinstance(error, Busy) and delay > deadline.limit and now < retry_at:
+        checks += 1
+        await trio.sleep_until(min(retry_at, now + backoff(checks)))
         now = trio.current_time()
-        if job.tries.has_been_passed and now < until - requests.deadline.limit:
-            raise recast(error, WouldMissDeadline, too_long_to_wait(error, until - now))
-    await trio.sleep_until(until)
-    if job.tries.last_feedback is Feedback.NO_ROUTE and not requests.context.health.has_no_routes:
+        if job.tries.has_been_passed and now < retry_at - deadline.limit:
+            raise recast(error, WouldMissDeadline, too_long_to_wait(error, retry_at - now))
+    await trio.sleep_until(retry_at)
+    if job.tries.last_feedback is Feedback.NO_ROUTE and not health.has_no_routes:
+        # The 404 may have come from an ingress during a deployment. A probe shows whether other requests get one too.
         await requests.probe()
 
 
-async def _attempt(
+async def _send(
     job: Job, permit: Permit, submission: Submission, content: Content, key: IdempotencyKey | None, now: Moment
 ) -> Error | None:
-    """Send once, and record what came of it. Return the error if another try may be worth it."""
-    ledger, deadline, state = job.ledger, job.requests.deadline, job.state
-    if deadline.is_nearly_over:  # A request cut short would turn NotSent into Unknown.
+    """Send the submission once, and record what came of it. Return the error if a retry may be worthwhile."""
+    deadline = job.requests.deadline
+    if deadline.is_nearly_over:
+        # Give up now, while the outcome is still NotSent. A request that the deadline cut short would make it Unknown.
         await deadline.end_now()
+    state = job.state
     repeats_key = key is not None and isinstance(state, InDoubt) and state.attempt.idempotency_key == key
     timeout = job.requests.policy.request_timeout
-    # A large body may take longer than the timeout, for as long as it keeps moving.
-    _record_intent(job, submission, key, now, now.plus(deadline.remaining if content.length > PIECE else timeout))
+    # A large upload may outlast the request timeout for as long as it makes progress, so only the deadline bounds it.
+    longest_flight = deadline.remaining if content.length > PIECE else timeout
+    _record_intent(job, submission, key, now, sent_by=now.plus(longest_flight))
 
-    # The shield keeps the job's deadline out too.
+    # The shield also blocks the job's own deadline, so that deadline is passed in separately.
     evidence = Evidence(timeout, shielded=True, ends_by=deadline.scope.deadline)
     job.batch.grace.add(evidence)
     try:
-        await ledger.on_disk()
+        await job.ledger.on_disk()
         evidence.progress()
         fact = await job.endpoint.sender.send(
             evidence,
@@ -129,25 +154,29 @@ async def _attempt(
         )
     except BaseException:
         if not evidence.may_have_left:
-            job.tell(events.NotActedOn())
+            job.advance_all(events.NotActedOn())
         raise
     finally:
         job.batch.grace.submissions.remove(evidence)
     retry_for = record_answer(job, permit, evidence, fact, repeats_key=repeats_key)
     try:
-        await ledger.on_disk()
+        await job.ledger.on_disk()
     except JournalError:
-        if retry_for:  # Otherwise the batch is stopping, and a result that came with the answer can still be given.
+        # A journal error stops the batch anyway, and must prevent a retry. If no retry is due, carry on, so that the
+        # caller still gets a result that came with the answer.
+        if retry_for:
             raise
     return retry_for
 
 
 def _record_intent(job: Job, submission: Submission, key: IdempotencyKey | None, now: Moment, sent_by: Moment) -> None:
-    endpoint, locator = job.endpoint, None
+    """Record that each item is about to be sent, with all that a later run needs if the reply is lost."""
+    endpoint = job.endpoint
+    locator = None  # The ticket from which the operation's ``find`` can search for the job.
     if submission.remember:
-        locator = Ticket(endpoint.dialect.name, "", dict(submission.remember), keys=job.keys())
-    length = (endpoint.durations.longest or 0.0) if endpoint.operation.exists else 0.0
-    for place, item in enumerate(job.items):
-        position = place if locator and endpoint.operation.chunks else None
-        attempt = Attempt(item.content or "", sent_by, key, False, locator, position, job_length=length)
+        locator = Ticket(endpoint.dialect.name, "", dict(submission.remember), keys=job.match_keys())
+    job_length = endpoint.durations.longest if endpoint.operation.exists else 0.0
+    for index, item in enumerate(job.items):
+        position = index if locator and job.chunks else None
+        attempt = Attempt(item.content or "", sent_by, key, locator=locator, position=position, job_length=job_length)
         job.ledger.advance(item, events.AboutToSend(attempt, now))

@@ -1,7 +1,11 @@
-"""The request that starts a job. It is made once, before it waits for a turn, and is kept for a resend."""
+"""Building the request that starts a job.
+
+The request is built before the job waits for a permit, and is cached for a resend, because encoding a chunk is slow.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import re
 import uuid
 from collections.abc import Mapping
@@ -10,152 +14,215 @@ from urllib.parse import quote
 
 import attrs
 
-from ..._http.bodies import Content, chunk_body
+from ..._http.bodies import Content, chunk_body, opened
 from ..._lifecycle.states import IdempotencyKey
 from ..._model import idempotency
 from ..._model.body import Body
 from ..._model.errors import ConfigError
 from ..._model.functions import Start
 from ..._model.masking import Mask
+from ..._model.operation import Operation
 from ..._model.templates import map_strings
 from ..._secrets.deciding import without
 from ..item import Item
-from ..own_keys import own_key_in, with_fields_at_hand
+from ..own_keys import as_json_or_form, own_key_in
 from .job import Job
-from .prepare import digest_of, from_stored_form, prepare, stored_form
+from .prepare import prepare, request_digest, start_as_json, start_from_json
 
-_A_UUID = re.compile(r"[0-9a-f-]{36}")
+_UUID = re.compile(r"[0-9a-f-]{36}")
 
 
 @attrs.frozen(repr=False)
 class Submission:
+    """The request that starts a job, ready to be sent."""
+
     method: str
     url: str
     headers: Mapping[str, str]
-    #: A `Body` may have files, which are opened for each attempt.
+    #: Either encoded bytes, or a `Body` that may refer to files.
     body: Content | Body
-    #: Its JSON or its form, without secrets.
+    #: The request's JSON or form, without secrets. A dialect's expressions see it as ``sent``.
     sent: Any
-    #: What ``prepare`` said to remember.
+    #: What ``prepare`` asked to remember, so that ``find`` can recognise the job if the reply is lost.
     remember: Mapping[str, Any] | None = None
-    #: For a multipart body, so that a resend is the same to the byte. It is "" if there is no idempotency key.
+    #: The boundary for a multipart body, so that a resend is identical to the byte. It is "" with no idempotency key.
     boundary: str = ""
 
+    def open_body(self) -> contextlib.AbstractContextManager[Content]:
+        """Return a context manager that gives the content to send. Files are opened afresh for each attempt."""
+        if isinstance(self.body, Content):
+            return contextlib.nullcontext(self.body)
+        return opened(self.body, boundary=self.boundary)
 
-class Submissions:
-    """Makes a job's submission, and makes it anew only when its items, its `Start` or its key have changed."""
+
+class SubmissionBuilder:
+    """Builds a job's submission, and rebuilds it only when the items, the `Start` or the idempotency key change."""
 
     _submission: Submission
 
     def __init__(self, job: Job) -> None:
         self._job = job
+        #: What the operation's ``prepare`` returned, if it has one.
         self._start: Start | None = None
+        #: The items that ``_start`` was prepared for.
         self._prepared_for: list[Item] | None = None
-        # The items and the key that `_submission` was made for, or None if it is still to be made.
-        self._made_for: tuple[list[Item], str | None] | None = None
+        #: The items and the idempotency key that ``_submission`` was built for, or None if it must be built.
+        self._built_for: tuple[list[Item], str | None] | None = None
+        #: The last new idempotency key, as long as the service has certainly not acted on a request with it.
         self._unused_key: str | None = None
 
     async def prepare(self, key: IdempotencyKey | None) -> bool:
-        """Have a `Start` for the items, which is the one kept with ``key`` if there is one. Return False if none."""
+        """Make sure that there is a `Start` for the job's items. Return False if ``prepare`` could not make one.
+
+        If ``key`` is being reused and has a `Start` stored with it, use that and do not run ``prepare`` again.
+        """
         job = self._job
-        if job.was_found and not key:  # The search failed, so the next one could take that job for this one.
-            job.was_found, self._prepared_for = False, None
+        if job.was_found and not key:
+            # The search for the previous attempt's job failed. Prepare afresh, so that this attempt remembers something
+            # new. Otherwise a later search could mistake the previous attempt's job for this one.
+            job.was_found = False
+            self._prepared_for = None
         if self._prepared_for != job.items:
             self._prepared_for = job.items.copy()
-            self._made_for = None
-            self._start = from_stored_form(key.start) if key and key.start else await prepare(job)
+            self._built_for = None
+            self._start = start_from_json(key.start) if key and key.start else await prepare(job)
         return self._start is not None
 
-    async def can_repeat(self, key: IdempotencyKey) -> bool:
-        """Whether the request would be the one that was first sent with this key."""
-        if key.request is None:  # It was not recorded, which is so only where the key went in a header.
+    async def can_reuse(self, key: IdempotencyKey) -> bool:
+        """Return True if the request would be the same as the one that was first sent with this idempotency key."""
+        if key.request is None:
+            # The journal has no digest of the request. That happens only for an idempotency key sent in a header.
             return self._job.endpoint.operation.idempotency_header is not None
-        return key.request == await digest_of(self._job, None if key.start else self._start)
+        return key.request == await request_digest(self._job, None if key.start else self._start)
 
     async def new_key(self) -> IdempotencyKey:
-        """Return the caller's own key, or else one of ours, which stays the same until `spend_key`."""
-        job, stored = self._job, stored_form(self._job, self._start)
-        digest = await digest_of(job, None if stored else self._start)  # One that is stored is repeated as it is.
-        operation, own = job.endpoint.operation, job.items[0].idempotency_key
+        """Return the caller's own idempotency key, or else a generated one that stays the same until `retire_key`."""
+        job = self._job
+        operation = job.endpoint.operation
+        stored_start = start_as_json(job, self._start)
+        # A stored `Start` is resent exactly as it is, so the digest need not cover it.
+        digest = await request_digest(job, None if stored_start else self._start)
+        own_key = job.items[0].idempotency_key
         if self._start:
-            own = own_key_in(operation, self._start.headers, self._start.body, own)
-        job.has_own_key = own is not None
+            own_key = own_key_in(operation, self._start.headers, self._start.body, own_key)
+        job.has_own_key = own_key is not None
         self._unused_key = (
-            own or self._unused_key or idempotency.quoted(str(uuid.uuid4()), operation.idempotency_quoted)
+            own_key or self._unused_key or idempotency.quoted(str(uuid.uuid4()), operation.idempotency_quoted)
         )
-        return IdempotencyKey(self._unused_key, job.ledger.clock.now(), digest, stored)
+        return IdempotencyKey(self._unused_key, job.ledger.clock.now(), digest, stored_start)
 
-    def spend_key(self) -> None:
-        """Note that the service may remember the last new key."""
+    def retire_key(self) -> None:
+        """Make `new_key` generate a different key next time, because the service may remember the last one."""
         self._unused_key = None
 
-    def under(self, key: IdempotencyKey | None) -> Submission:
-        """Raise `InvalidItem` if the items leave a header without a value, or the body without a place for the key."""
-        wanted = self._job.items.copy(), key.value if key else None
-        if self._made_for != wanted:
-            self._submission = _submission_of(self._job, self._start, key)
-            self._made_for = wanted
+    def build(self, key: IdempotencyKey | None) -> Submission:
+        """Return the submission with this idempotency key.
+
+        Raise `InvalidItem` if an item has no value for a header, or if the body has no field that can hold the key.
+        """
+        inputs = (self._job.items.copy(), key.value if key else None)
+        if self._built_for != inputs:
+            self._submission = _build(self._job, self._start, key)
+            self._built_for = inputs
         return self._submission
 
 
-def _submission_of(job: Job, start: Start | None, key: IdempotencyKey | None) -> Submission:
-    endpoint, item = job.endpoint, job.items[0]
-    operation, own = endpoint.operation, item.request
-    assert own
-    if endpoint.is_plain:
+def _build(job: Job, start: Start | None, key: IdempotencyKey | None) -> Submission:
+    """Build the submission for the job's items, from the operation and from the `Start` that ``prepare`` returned."""
+    endpoint = job.endpoint
+    operation = endpoint.operation
+    item = job.items[0]
+    assert item.request
+    if endpoint.is_plain:  # This is the common case: the item's URL and JSON were already encoded when it was taken.
         sent = endpoint.secrets.open_fields(item.given, item.fields) if item.secrets.values else item.fields
-        return Submission(operation.method, own.url, endpoint.submit_headers, Content(own.body), sent)
+        return Submission(operation.method, item.request.url, endpoint.submit_headers, Content(item.request.body), sent)
 
     bare_key = idempotency.bare(key.value) if key else ""
-    body, sent = _body_of(job, start, bare_key)
+    body, sent = _body_with_key(job, start, bare_key)
     sent = endpoint.secrets.open_fields(item.given, sent)
-    if operation.body or start or operation.chunks:  # These may have secrets under names of their own.
-        mask = Mask(values=job.secrets(), in_urls=False, public=item.secrets.public)
-        sent = without(sent, endpoint.secrets.names.in_settings)
-        sent = map_strings(lambda text: text if mask.data(text) == text else None, sent)
+    if operation.body or start or operation.chunks:
+        sent = _without_renamed_secrets(job, sent)
+    # The URL and the headers of a chunk cannot depend on any one item.
     given, fields = (None, None) if operation.chunks else (item.given, item.fields)
-    method, url = operation.method, endpoint.url_for(given, fields, bare_key)
+    method = operation.method
+    url = endpoint.url_for(given, fields, bare_key)
     headers = endpoint.dialects_headers(given, fields, bare_key, sent) | endpoint.own_headers(given, fields, bare_key)
-    key_in_url = quote(bare_key, safe="")
+    remember = None
     if start:
-        if not key and idempotency.has_placeholder([start.path, start.headers]):
-            raise ConfigError("the Start has {idempotency_key}, so the operation's path or headers must have it too")
         method = (start.method or method).upper()
-        url = endpoint.url(idempotency.with_key(start.path, key_in_url)) if start.path else url
+        if start.path:
+            url = endpoint.url(idempotency.with_key(start.path, quote(bare_key, safe="")))
         headers |= idempotency.with_key(start.headers, bare_key)
+        remember = start.remember
+        _check_start_matches_key(operation, start, key, url, headers)
     if key and operation.idempotency_header:
         headers = {name: text for name, text in headers.items() if name.lower() != operation.idempotency_header.lower()}
         headers[operation.idempotency_header] = key.value
-    elif key and start and not (operation.idempotency_field or key_in_url in url or bare_key in repr(headers)):
-        raise ConfigError("the Start leaves out the idempotency key; put {idempotency_key} in its path")
-    return Submission(method, url, headers, body, sent, start.remember if start else None, _boundary(bare_key))
+    return Submission(method, url, headers, body, sent, remember, _boundary(bare_key))
+
+
+def _without_renamed_secrets(job: Job, sent: Any) -> Any:
+    """Remove the secrets from a body that has other field names than its items, such as one that ``prepare`` made.
+
+    Besides the fields with a secret name, this blanks every string that contains a known secret value.
+    """
+    mask = Mask(values=job.secrets(), in_urls=False, public=job.items[0].secrets.public)
+    sent = without(sent, job.endpoint.secrets.names.in_settings)
+    return map_strings(lambda text: text if mask.data(text) == text else None, sent)
+
+
+def _check_start_matches_key(
+    operation: Operation[Any, Any], start: Start, key: IdempotencyKey | None, url: str, headers: Mapping[str, str]
+) -> None:
+    """Raise `ConfigError` if ``prepare``'s `Start` expects an idempotency key that we lack, or drops one that we have.
+
+    A dropped key is dangerous, because we would resend the request in the belief that the key makes that safe.
+    """
+    if key is None:
+        if idempotency.has_placeholder([start.path, start.headers]):
+            raise ConfigError("the Start has {idempotency_key}, so the operation's path or headers must have it too")
+    elif not (operation.idempotency_header or operation.idempotency_field):
+        bare_key = idempotency.bare(key.value)
+        if quote(bare_key, safe="") not in url and bare_key not in repr(headers):
+            raise ConfigError("the Start leaves out the idempotency key; put {idempotency_key} in its path")
 
 
 def _boundary(key: str) -> str:
-    """A key of ours is a UUID. The caller's may be any text, which need not be fit for a boundary."""
-    return key if not key or _A_UUID.fullmatch(key) else str(uuid.uuid5(uuid.NAMESPACE_OID, key))
+    """Return a multipart boundary that depends only on the idempotency key.
+
+    A generated key is a UUID, which is a valid boundary. The caller's key may be any text, so it is hashed to a UUID.
+    """
+    if not key or _UUID.fullmatch(key):
+        return key
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, key))
 
 
-def _body_of(job: Job, start: Start | None, key: str) -> tuple[Content | Body, Any]:
-    """Return the body with the key in it, and what it says, as JSON."""
+def _body_with_key(job: Job, start: Start | None, key: str) -> tuple[Content | Body, Any]:
+    """Return the submission's body with the idempotency key filled in, and the body's data as JSON."""
     item = job.items[0]
-    fields, own = job.endpoint.operation.idempotency_field, item.request
-    assert own
-    if (chunks := job.chunks) and not start:
+    assert item.request
+    chunks = job.chunks
+    if chunks and not start:
         if key:
             beside, form = idempotency.with_key([chunks.beside, chunks.form], key)
             chunks = attrs.evolve(chunks, beside=beside, form=form)
-        return chunk_body(chunks, [one.request.body for one in job.items if one.request]), chunks.around(job.sent())
-    if callable(fields):
-        whole = job.endpoint.plain(Body(json=fields(item.given, key)))
+        encoded_items = [member.request.body for member in job.items if member.request]
+        return chunk_body(chunks, encoded_items), chunks.around(job.sent_json())
+    key_fields = job.endpoint.operation.idempotency_field
+    if callable(key_fields):  # The user's function builds the whole JSON from the item and the key.
+        whole = job.endpoint.plain(Body(json=key_fields(item.given, key)))
         return whole, whole.json
-    body = start.body if start else own.upload
-    if body is None and not fields:
-        return Content(own.body), item.fields
-    if fields and body:
-        body = with_fields_at_hand(body)
-    if body is None or body.json is not None:
-        data = idempotency.with_key_in(fields, body.json if body else item.fields, key)
-        return Body(json=data), data
-    form = {**body.data, **dict.fromkeys(fields, key)}
-    return attrs.evolve(body, data=form), form
+    body = start.body if start else item.request.upload
+    if body is None:
+        if not key_fields:
+            return Content(item.request.body), item.fields
+        data = item.fields
+    else:
+        if key_fields:
+            body = as_json_or_form(body)
+        if body.json is None:
+            form = {**body.data, **dict.fromkeys(key_fields, key)}
+            return attrs.evolve(body, data=form), form
+        data = body.json
+    data = idempotency.with_key_in(key_fields, data, key)
+    return Body(json=data), data

@@ -1,4 +1,4 @@
-"""The second step of a job: polling until it ends. A poll that goes wrong never fails an item."""
+"""The second step of a job: polling it until it ends. A poll that goes wrong never fails an item."""
 
 from __future__ import annotations
 
@@ -18,228 +18,303 @@ from ..._model.events import Polled, Status
 from ..._model.masking import Mask
 from ..._model.reply import Reply
 from ..._model.schedule import POLL_COST, Learned, length_of_most
+from ..._model.ticket import Ticket
 from ...dialects import Call, Done, Poll, Rejected, Step
 from ..ledger import logger
 from ..wakes import Sleeper
 from .job import Job
 from .shared_polls import SharedPolls
 
-_COLD_PATIENCE = 10.0  # Seconds of polling a service that has not answered once, before a batch stops.
-_SHORTEST_WAIT = 0.01  # Against spinning, whatever a schedule or a Retry-After says.
-_LONG = 300.0  # Among jobs this long, a call's first one also looks early, in case it is nothing like the others.
-_SURELY_RUNNING = 0.85  # Of the shortest job so far.
-_SHARED_SPACING = 0.02  # Of a job's age. Jobs that share polls would otherwise set each other's off all the time.
+#: A batch stops after this many seconds of polling a service that has not answered even once.
+_COLD_PATIENCE = 10.0
+#: The fewest seconds between two polls, whatever a schedule or a ``Retry-After`` says. This prevents a busy loop.
+_SHORTEST_WAIT = 0.01
+#: If jobs have run for longer than this many seconds, a call's first job is still polled early. The new call's jobs may
+#: be much quicker than the earlier ones.
+_LONG_JOB = 300.0
+#: A job is assumed to be still running until its age is this share of the shortest job so far.
+_SURELY_RUNNING = 0.85
+#: With shared polls, the delay between a job's polls is at least this share of the job's age. Otherwise there would
+#: nearly always be some job whose poll is due.
+_SHARED_SPACING = 0.02
 
 
 async def watch(job: Job, shared: SharedPolls) -> None:
-    """Poll the job until it ends or the service has forgotten it. The deadline's scope ends it otherwise."""
-    if not isinstance(state := job.state, Accepted):
+    """Poll a running job until it ends or the service has forgotten it. Raise if polling cannot go on.
+
+    This must run inside the cancel scope of the job's deadline, which ends it if the job takes too long.
+    """
+    state = job.state
+    if not isinstance(state, Accepted):
         return
     await trio.lowlevel.checkpoint_if_cancelled()
-    requests, throttle, durations = job.requests, job.requests.context.throttle, job.endpoint.durations
-    is_age_known = not (state.attempt.is_inherited or job.was_found or job.report.was_watched)
-    times = PollTimes(job, is_age_known=is_age_known, is_shared=shared.is_on)
+    requests = job.requests
+    endpoint = job.endpoint
+    times = PollTimes(job, state, is_shared=shared.is_on)
     job.report.was_watched = True
-    began = trio.current_time() if is_age_known else job.ledger.clock.on_trios(state.attempt.sent_by)
-    began = math.inf if job.items[0].is_only_a_ticket else began
-    durations.watch(job, began)
-    job.endpoint.wakes.add(sleeper := Sleeper(state.ticket, job.endpoint.submits_to))
+    endpoint.durations.start_watching(job, times.submitted_at)
+    sleeper = Sleeper(state.ticket, endpoint.submits_to)
+    endpoint.wakes.add(sleeper)
     has_ended = False
     try:
         for polls in itertools.count(1):
             try:
                 has_ended = await _poll(job, shared, times, sleeper)
             except Error as error:
-                if (delay := await requests.delay_after_query(error)) is None:
+                if not await _plan_retry(job, times, error):
                     if not verdicts.is_forgotten(error):
                         raise
-                    job.tell(events.JobForgotten(recast(error, JobVanished)))
+                    job.advance_all(events.JobForgotten(recast(error, JobVanished)))
                     return
-                is_cold = not throttle.health.breaker.has_answered and times.age > _COLD_PATIENCE
-                if is_cold and not job.items[0].is_only_a_ticket:  # No other item depends on a lone ticket.
-                    job.abort(error)
-                job.report_retry(error, delay)
-                times.failed(delay)
             else:
                 if has_ended:
-                    durations.note_ended(began, trio.current_time())
-                    times.ended(length=trio.current_time() - began)
-                    if job.is_last_look:
+                    times.ended()
+                    if job.is_on_last_poll:  # The short deadline for that poll would not be enough to read the result.
                         requests.deadline.restart()
                     return
-                if job.is_last_look:
+                if job.is_on_last_poll:
                     await requests.deadline.end_now()
-                if requests.context.call_queue.is_patient and durations.may_queue_behind_last_ended(began):
-                    requests.deadline.extend(durations.last_ended_at + requests.deadline.limit)
                 times.still_running()
-            if (most := requests.policy.max_polls) == polls - sleeper.extra_polls:
-                await requests.deadline.end_now("1 poll" if most == 1 else f"{most} polls")
+            max_polls = requests.policy.max_polls
+            if polls - sleeper.extra_polls == max_polls:
+                await requests.deadline.end_now("1 poll" if max_polls == 1 else f"{max_polls} polls")
     finally:
-        job.endpoint.wakes.remove(sleeper)
-        durations.stop_watching(job, is_over=not isinstance(job.state, Accepted))
+        endpoint.wakes.remove(sleeper)
+        endpoint.durations.stop_watching(job, is_over=not isinstance(job.state, Accepted))
         requests.job_left(has_ended=has_ended)
 
 
+async def _plan_retry(job: Job, times: PollTimes, error: Error) -> bool:
+    """Schedule the next poll after one that failed with ``error``. Return False if polling again would be useless."""
+    delay = await job.requests.delay_after_query(error)
+    if delay is None:
+        return False
+    seems_unreachable = not job.requests.context.health.breaker.has_answered and times.age > _COLD_PATIENCE
+    # Stop the batch, so that its other items do not wait in vain too. A ``wait`` for one ticket has no other items.
+    if seems_unreachable and not job.items[0].is_only_a_ticket:
+        job.abort(error)
+    job.report_retry(error, delay)
+    times.earliest = times.due = trio.current_time() + delay
+    return True
+
+
 async def _poll(job: Job, shared: SharedPolls, times: PollTimes, sleeper: Sleeper) -> bool:
-    """Poll once, when it is time. Record what was learned, and return whether the job has ended."""
-    state, context = job.state, job.requests.context
+    """Wait until the job's next poll is due, make it, and record what it says. Return True if the job has ended."""
+    state = job.state
     assert isinstance(state, Accepted)
+    requests = job.requests
     if state.ticket is not sleeper.ticket:
         sleeper.ticket = state.ticket
         job.endpoint.wakes.add(sleeper)
-    reply = None
+    shared_reply = await _wait_until_due(job, shared, times, sleeper)
+    call = job.endpoint.dialect.poll(state.ticket)
+    try:
+        reply = shared_reply or await requests.ask(call, Kind.POLL)
+    except TooLarge as error:
+        reply = _stub_for_large_result(job, state.ticket, call, error)
+    job.heard("poll", reply, reply.scope | {"job": state.ticket.memory.get("job")})
+    step = job.endpoint.dialect.read(state.ticket, reply)
+    if shared_reply is None:
+        requests.context.call_queue.polled(ended_a_job=not isinstance(step, Poll))
+    has_new_ticket = _record_poll(job, state, step, reply)
+    if has_new_ticket:
+        await job.ledger.on_disk()  # The old URL may stop working once the new one is used.
+    if not isinstance(step, Poll):
+        requests.context.probe = (
+            call  # This poll is known to work, so it makes a good test of whether the service is up.
+        )
+        return True
+    if step.needs_input:
+        raise NeedsInput(f"the job waits for input: {step.message or step.label}")
+    if step.after:
+        requests.retry_after = max(requests.retry_after, step.after)
+    return False
+
+
+async def _wait_until_due(job: Job, shared: SharedPolls, times: PollTimes, sleeper: Sleeper) -> Reply | None:
+    """Wait until the job's poll is due or the job is woken. Return the job's status if a shared poll has fetched it."""
     if shared.is_on and not sleeper.is_woken:
+        reply = None
         with trio.CancelScope() as sleeper.scope:
             reply = await shared.poll(sleeper, times.earliest, times.due)
         job.requests.deadline.permit_at = trio.current_time()
-    if reply is None and not sleeper.is_woken and times.due > trio.current_time():
+        if reply is not None:
+            # Leave ``is_woken`` as it is. A wake that came after the shared poll was sent needs a poll of its own.
+            return reply
+    if not sleeper.is_woken and times.due > trio.current_time():
         with trio.CancelScope(deadline=times.due) as sleeper.scope:
             await trio.sleep_forever()
-    if reply is None and sleeper.is_woken:  # A shared poll may have left before the wake came.
-        sleeper.is_woken, sleeper.extra_polls = False, sleeper.extra_polls + 1
-    call = job.endpoint.dialect.poll(state.ticket)
-    is_own_request = reply is None
-    try:
-        reply = reply or await job.requests.ask(call, Kind.POLL)
-    except TooLarge as error:
-        reply = _as_a_file(job, state, call, error)
-    job.heard("poll", reply, reply.scope | {"job": state.ticket.memory.get("job")})
-    step = job.endpoint.dialect.read(state.ticket, reply)
-    has_ended = not isinstance(step, Poll)
-    if is_own_request:
-        context.call_queue.polled(ended_a_job=has_ended)
-    has_moved = _record(job, state, step, reply)
-    if has_moved:
-        await job.ledger.on_disk()  # The old URL may stop working once the new one is used.
-    if not isinstance(step, Poll):
-        context.probe = call
-    elif step.needs_input:
-        raise NeedsInput(f"the job waits for input: {step.message or step.label}")
-    elif step.after:
-        job.requests.retry_after = max(job.requests.retry_after, step.after)
-    return has_ended
+    if sleeper.is_woken:
+        sleeper.is_woken = False
+        sleeper.extra_polls += 1
+    return None
 
 
-def _as_a_file(job: Job, state: Accepted, call: Call, error: TooLarge) -> Reply:
-    """Where a poll answers with the result itself, one that is too large to read can still be downloaded."""
+def _stub_for_large_result(job: Job, ticket: Ticket, call: Call, error: TooLarge) -> Reply:
+    """Return a substitute for a poll's reply that was too large to read, or else raise ``error``.
+
+    Some services answer the final poll with the result itself. If the dialect would take a file at this URL for the
+    result, return a stub that looks like a file. The operation's ``retrieve`` can then download the real one.
+    """
     headers = {"content-disposition": "attachment"}
     stub = Reply(200, headers, b"\0", call.method, call.url, job.endpoint.sender.base_url)
     with contextlib.suppress(Error):
-        step = job.endpoint.dialect.read(state.ticket, stub)
-        is_the_result = isinstance(step, Done) and isinstance(step.value, Reply)
-        if call.method == "GET" and job.endpoint.operation.retrieve and is_the_result:
-            return stub
+        match job.endpoint.dialect.read(ticket, stub):
+            case Done(value=Reply()) if call.method == "GET" and job.endpoint.operation.retrieve:
+                return stub
     raise error
 
 
-def _record(job: Job, state: Accepted, step: Step, reply: Reply) -> bool:
-    """Tell the hook and the ledger what a poll said. Return whether the job has a new ticket."""
+def _record_poll(job: Job, state: Accepted, step: Step, reply: Reply) -> bool:
+    """Tell the log, the event hooks and the ledger what a poll said. Return True if the job has a new ticket."""
     ticket = job.endpoint.polled_at(state.ticket, step) if isinstance(step, Poll) else state.ticket
     ending = job.endpoint.ending_to_read(step, reply)
-    job.requests.went_well(reply)
+    job.requests.note_success(reply)
     job.label = step.label
-    if job.ledger.emit or logger.isEnabledFor(logging.DEBUG):
+    if job.ledger.emit or logger.isEnabledFor(logging.DEBUG):  # Masking is slow, so skip it if nobody listens.
         status = status_of(step, job.mask())
         logger.debug("item %d: %r: %s", job.items[0].index, ticket, status)
         if job.ledger.emit:
-            job.ledger.emit(Polled(job.indexes, job.shown(ticket), status, items=job.given_items))
+            job.ledger.emit(Polled(job.indexes, job.ticket_for_hooks(ticket), status, items=job.given_items))
 
     if ending:
-        job.tell(events.JobEnded(ending))
+        job.advance_all(events.JobEnded(ending))
     elif isinstance(step, Rejected):
-        # An item fails only on an error that it met alone. Some services run jobs together, and fail all for one.
+        # Some services run several jobs together, and fail them all because of one. So an error is an item's own only
+        # if the item ran alone. Otherwise the item may be sent again, unless all that we have is its ticket.
         was_alone = len(state.ticket.keys) == 1 and not state.attempt.is_inherited and not job.report.overlapped()
-        may_split = job.report.origin.is_canary or not was_alone
-        event_if = {can_split: job.failure(step, reply, can_split=can_split) for can_split in (False, True)}
-        job.tell_each(lambda item: event_if[may_split and not item.is_only_a_ticket])
+        can_split = job.report.origin.is_canary or not was_alone
+        for_ticket = job.failure_event(step, reply, can_split=False)
+        for_item = job.failure_event(step, reply, can_split=can_split)
+        job.advance_each(lambda item: for_ticket if item.is_only_a_ticket else for_item)
     elif ticket is not state.ticket:
-        job.tell(events.TicketChanged(ticket))
-    return ticket is not state.ticket
+        job.advance_all(events.TicketChanged(ticket))
+        return True
+    return False
 
 
 def status_of(step: Step, mask: Mask) -> Status:
+    """Return the public `Status` for what a dialect read from a poll, with secrets masked."""
     label = mask.line(step.label) if step.label else None
     match step:
         case Poll():
             return Status("running", label, step.progress, mask.line(step.message) if step.message else None)
         case Rejected():
             return Status("failed", label, message=mask.line(str(step.error)))
-        case _:
-            return Status("succeeded", label, 1.0)
+    return Status("succeeded", label, 1.0)
 
 
 class PollTimes:
-    """When one job's next poll is due, by its schedule, the service's wishes and what other jobs have shown."""
+    """Decides when one job's next poll is due, from the schedule, any ``Retry-After``, and how long other jobs took."""
 
-    def __init__(self, job: Job, *, is_age_known: bool, is_shared: bool) -> None:
-        self._job, self._is_age_known, self._is_shared = job, is_age_known, is_shared
-        # A job of unknown age can neither use nor teach what was learned from the others.
-        self._schedule = job.requests.policy.schedule or (
-            job.endpoint.durations.schedule if is_age_known else Learned()
-        )
+    def __init__(self, job: Job, state: Accepted, *, is_shared: bool) -> None:
+        now = trio.current_time()
+        self._job = job
+        self._durations = job.endpoint.durations
+        self._is_shared = is_shared
+        #: True if the job was accepted just now. A job that was resumed or found has been running for an unknown time.
+        self._is_age_known = not (state.attempt.is_inherited or job.was_found or job.report.was_watched)
+        #: When this polling began. The job's age is counted from then.
+        self._began = now
+        #: The job's age at the last poll that found it running, or 0 if no poll has.
         self._seen_running = 0.0
-        #: A shared poll may take the job along from ``earliest`` on, and must by ``due``.
-        self._began = self.earliest = self.due = trio.current_time()
-        if is_age_known:
+        #: The earliest time at which a shared poll may include this job.
+        self.earliest = now
+        #: When the job's next poll is due.
+        self.due = now
+        #: When the job was submitted, as far as we know. It is infinite if all that we have is a ticket.
+        self.submitted_at = now
+        if job.items[0].is_only_a_ticket:
+            self.submitted_at = math.inf
+        elif not self._is_age_known:
+            self.submitted_at = job.ledger.clock.on_trios(state.attempt.sent_by)
+        # A job of unknown age gets a schedule of its own. It can neither use the shared schedule nor improve it.
+        self._schedule = job.requests.policy.schedule or (self._durations.schedule if self._is_age_known else Learned())
+        if self._is_age_known:
             self._plan(shortest=0.0)
 
     @property
     def age(self) -> float:
+        """Return the seconds since this polling began."""
         return trio.current_time() - self._began
 
-    def failed(self, delay: float) -> None:
-        self.earliest = self.due = trio.current_time() + delay
-
     def still_running(self) -> None:
-        deadline = self._job.requests.deadline
+        """Note that a poll found the job running, and plan the next poll."""
+        requests = self._job.requests
+        deadline = requests.deadline
+        if requests.context.call_queue.is_patient and self._durations.may_queue_behind_last_ended(self.submitted_at):
+            # The service is working through jobs that were ahead of this one, so count the deadline from the last end.
+            deadline.extend(self._durations.last_ended_at + deadline.limit)
         deadline.keep_to_time()
-        self._seen_running = max(deadline.permit_at - self._began, 1e-6)  # To a schedule, 0 means "never".
-        self._job.endpoint.durations.note_running(self._seen_running)
+        # Avoid an age of exactly 0, which a schedule reads as "never seen running".
+        self._seen_running = max(deadline.permit_at - self._began, 1e-6)
+        self._durations.note_running(self._seen_running)
         self._plan(_SHORTEST_WAIT)
 
-    def ended(self, length: float) -> None:
-        """``length`` is from the job's submission, which may have been long before this polling began."""
+    def ended(self) -> None:
+        """Note that a poll found the job ended, so that later jobs can learn from how long it took."""
+        now = trio.current_time()
+        self._durations.note_ended(self.submitted_at, now)
         watched_for = self._job.requests.deadline.permit_at - self._began
         self._schedule.observe(self._seen_running, watched_for)
         if self._is_age_known:
-            self._job.endpoint.durations.note(watched_for, self._seen_running)
+            self._durations.note_duration(watched_for, self._seen_running)
         elif self._seen_running:
-            self._job.endpoint.durations.note(length, math.inf)
+            # The job ended while we watched, so its duration is known, although our ages for it mean nothing.
+            self._durations.note_duration(now - self.submitted_at, math.inf)
 
     def _plan(self, shortest: float) -> None:
-        requests, age, now = self._job.requests, self._seen_running, trio.current_time()
-        policy, remaining = requests.policy, requests.deadline.remaining
-        delay = self._schedule.delay(age, remaining)
-        if policy.schedule is None:
-            if self._is_shared and self._is_age_known and self._job.items[0].index > 0:
-                unlikely_until = _SURELY_RUNNING * self._job.endpoint.durations.shortest
-                delay = max(delay, min(max(unlikely_until - age, _SHARED_SPACING * age), remaining - 1))
-            elif self._job.items[0].index == 0 and self._job.endpoint.durations.oldest_running > _LONG:
-                delay = min(delay, max(2.0, 9 * age))
-            if not self._is_shared and (thrifty := self._thrifty_delay(now)):
-                delay = max(delay, min(thrifty, remaining - 1))
+        """Set `earliest` and `due` for the next poll, at least ``shortest`` seconds from now."""
+        requests = self._job.requests
+        now = trio.current_time()
+        remaining = requests.deadline.remaining
+        delay = self._schedule.delay(self._seen_running, remaining)
+        if requests.policy.schedule is None:  # A schedule that the user chose is followed exactly.
+            delay = self._adjust(delay, now, latest=remaining - 1)
         least = max(shortest, requests.retry_after)
         self.due = now + max(delay, least)
-        if policy.max_polls is not None:  # An early poll would use up one of them.
+        if requests.policy.max_polls is not None:
+            # Joining a shared poll early would waste one of the job's limited polls.
             least = max(least, 0.95 * delay)
         elif isinstance(self._schedule, Learned):
             least = max(least, self._schedule.min_interval)
         self.earliest = now + least
 
+    def _adjust(self, delay: float, now: float, latest: float) -> float:
+        """Adjust the learned schedule's delay for what a poll costs here. Never lengthen it beyond ``latest``."""
+        age = self._seen_running
+        is_first_job = self._job.items[0].index == 0
+        if is_first_job:
+            if self._durations.oldest_running > _LONG_JOB:
+                delay = min(delay, max(2.0, 9 * age))
+        elif self._is_shared and self._is_age_known:
+            surely_running_for = _SURELY_RUNNING * self._durations.shortest - age
+            delay = max(delay, min(max(surely_running_for, _SHARED_SPACING * age), latest))
+        if not self._is_shared and (thrifty := self._thrifty_delay(now)):
+            delay = max(delay, min(thrifty, latest))
+        return delay
+
     def _thrifty_delay(self, now: float) -> float:
-        """Wait until the job has likely ended, as far as a poll that finds it running would cost more than that."""
-        context, age = self._job.requests.context, self._seen_running
-        rate, latency = context.throttle.query_rate(now), context.throttle.query_latency
-        if rate == math.inf and latency <= POLL_COST:  # The schedule has allowed for that much.
+        """Return a delay that avoids wasted polls when polls are rate-limited or slow, or 0 if they are cheap.
+
+        The aim is to poll only when the job has probably ended.
+        """
+        context = self._job.requests.context
+        age = self._seen_running
+        rate = context.throttle.query_rate(now)
+        latency = context.throttle.query_latency
+        if rate == math.inf and latency <= POLL_COST:  # The schedule already allows for a poll that costs this much.
             return 0.0
-        likely_end = length_of_most(self._job.endpoint.durations.schedule, tuning.THRIFTY_SHARE)
-        if rate == math.inf:  # Such a poll holds up the next for as long as it takes.
+        likely_end = length_of_most(self._durations.schedule, tuning.THRIFTY_SHARE)
+        if rate == math.inf:
+            # A wasted poll only delays the next poll by its own latency, so waiting any longer than that gains nothing.
             return min(likely_end - age, latency)
-        jobs = context.throttle.jobs.in_flight + context.governor.waiting_to_submit(context.throttle)
-        if not likely_end:
+        if not likely_end:  # No job has ended yet.
             wait = max(3 * age, 2.0)
         elif likely_end > age * 1.01:
             wait = likely_end - age
         else:
             wait = age / 2
-        return min(wait, 2 * jobs / rate)  # Each job takes two requests, so this leaves none of the rate unused.
+        # Each job needs two requests, a submission and a poll. Waiting any longer would leave some of the rate unused.
+        jobs = context.throttle.jobs.in_flight + context.governor.waiting_to_submit(context.throttle)
+        return min(wait, 2 * jobs / rate)
