@@ -1,7 +1,9 @@
-"""What names and words in a reply make us suspect: a next page, a total, a failure, or a notice in a result's place.
+"""Heuristics that notice when a result may be incomplete, may be a failure, or may only be an outage notice.
 
-Every such guess about a result is in this file. A guess can only object. The job is then `Pending`, and the error names
-the key of ``[result]`` that settles the matter. So a name that is missing here is no reason to add one: state that key.
+All the heuristics about results are in this module. They go by field names and wording, so they can be wrong, and
+therefore they may only object to a result. The job is then `Pending`, and the error names the description key that
+would settle the question. If a service uses a name that is not listed here, its description should state that key; the
+lists here do not need to grow.
 """
 
 from __future__ import annotations
@@ -17,11 +19,17 @@ from .._model.plain_data import as_object, objects_among
 from .._model.reply import Reply
 from . import words
 
-#: A notice is no longer than this, in bytes.
-LONGEST_NOTICE = 2048
+#: A reply of more bytes than this is never taken for a notice, such as "down for maintenance".
+_LONGEST_NOTICE = 2048
 
-# What the name of a field or a header may mean, spelt as `words.word` does. A ``link`` may also lead to another record,
-# and a ``sum`` may also be an invoice's, so neither counts in a single record.
+# Classifies the name of a field or header, once `words.word` has normalised it. Each group is one meaning:
+#   flag     a boolean that says whether there are more pages
+#   link     a link to the next page, though in a single record it may lead to the next record instead
+#   cursor   a token or link that can only be for the next page
+#   sum      the number of records, though in a single record it may be something else, such as an invoice's total
+#   count    a number that can only be the number of records
+#   paging   an object or list that may contain any of the fields above
+#   aside    other information about the records, whose lists must not be mistaken for the records
 _NAMES = re.compile(
     r"""
       (?P<flag>   has(more|next).* | istruncated )
@@ -36,9 +44,15 @@ _NAMES = re.compile(
     """,
     re.VERBOSE,
 )
-_NOTHING: tuple[object, ...] = (None, False, -1, "", "null", "false", {}, [])
-_SAYS_SOMETHING = words.listed("message msg error errors errormessage detail details description title reason status")
-_BESIDE_A_MESSAGE = words.listed("code errorcode statuscode type ok success retryafter requestid timestamp")
+#: The values by which services say that there is no cursor or link to a next page.
+_NO_CURSOR: tuple[object, ...] = (None, False, -1, "", "null", "false", {}, [])
+#: The names of the fields that carry the text of an error or a notice.
+_TEXT_FIELDS = {*words.listed("message msg error errors errormessage detail details description title reason status")}
+#: The names of all the fields that an error or a notice may have.
+_MESSAGE_FIELDS = {
+    *_TEXT_FIELDS,
+    *words.listed("code errorcode statuscode type ok success retryafter requestid timestamp"),
+}
 _OUT_OF_SERVICE = re.compile(
     r"^\W*(scheduled |planned )?maintenance( mode| window| in progress)?\W*$"
     r"|^\W*(internal (server )?error|bad gateway|gateway time.?out)\W*$"
@@ -46,214 +60,258 @@ _OUT_OF_SERVICE = re.compile(
     r"|\b(service|temporarily|currently) unavailable\b|\btry again (later|soon|in)\b",
     re.IGNORECASE,
 )
-_A_COUNT = re.compile(r"(\d{1,18})(\.0)?", re.ASCII)
-_A_RESULT = re.compile("(result|output|download|file|data|row|record|item)s?(ur[li]|link)?s?")
+_COUNT = re.compile(r"(\d{1,18})(\.0)?", re.ASCII)
+_RESULT_FIELD = re.compile("(result|output|download|file|data|row|record|item)s?(ur[li]|link)?s?")
 
 
 class Hint(NamedTuple):
-    """A field or a header that seems to say something about the whole result."""
+    """A field or header that seems to say something about the whole result, such as ``nextPageToken``."""
 
     name: str
     value: Any
 
 
-class Hints(NamedTuple):
-    """What a page seems to say about the result that it belongs to."""
+class PagingHints(NamedTuple):
+    """What one page seems to say about the result that it belongs to."""
 
+    #: The field or header which suggests that there is another page.
     next_page: Hint | None
+    #: The field or header that seems to give the number of records in the whole result.
     total: Hint | None
 
 
 @functools.lru_cache(maxsize=4096)
 def _meaning_of(name: str) -> str | None:
+    """Return the name of the group in `_NAMES` that a field name matches. Every page repeats names, hence the cache."""
     found = _NAMES.fullmatch(words.word(name))
-    return found and found.lastgroup
+    return found.lastgroup if found else None
 
 
-def is_aside(name: str) -> bool:
-    """Whether a field of a page is about its records, and so does not hold them."""
+def is_metadata(name: str) -> bool:
+    """Return True if a field with this name describes a page's records and does not hold them, like ``columns``."""
     return _meaning_of(name) in ("paging", "aside")
 
 
-def records_in(data: Any, depth: int = 4) -> list[Any] | None:
-    """Return the list that seems to be a page's records: the page itself, or the longest within so many objects."""
-    if not (depth and isinstance(data, dict)):
-        return data if isinstance(data, list) else None
-    lists = [records_in(value, depth - 1) for name, value in data.items() if not is_aside(name)]
-    return max((found for found in lists if found is not None), key=len, default=None)
+def records_in(data: object, depth: int = 4) -> list[Any] | None:
+    """Return the list that seems to hold a page's records, or None if the page has no list.
+
+    If ``data`` is a list, that is the answer. Otherwise it is the longest list within ``depth`` levels of objects.
+    """
+    if isinstance(data, list):
+        return data
+    if depth == 0 or not isinstance(data, dict):
+        return None
+    candidates = [records_in(value, depth - 1) for name, value in data.items() if not is_metadata(name)]
+    lists = [candidate for candidate in candidates if candidate is not None]
+    return max(lists, key=len, default=None)
 
 
-def has_nested_records(data: Any) -> bool:
-    """Whether the JSON has a list of objects or arrays, and not merely one of tags."""
-    return any(isinstance(first, dict | list) for first in (records_in(data) or [])[:1])
+def has_nested_records(data: object) -> bool:
+    """Return True if the JSON has a list of objects or arrays. A list of plain values, such as tags, does not count."""
+    records = records_in(data) or [None]
+    return isinstance(records[0], dict | list)
 
 
-def is_one_record(data: Any) -> bool:
+def is_one_record(data: object) -> bool:
+    """Return True if the JSON is an object with an ``id``, which suggests a single record and not a page of records."""
     return isinstance(data, dict) and "id" in data
 
 
-def is_a_list_of_records(data: Any) -> bool:
-    """Whether the JSON is a list, or an object around one that is no record itself."""
-    return records_in(data) is not None and not is_one_record(data)
+def hints_in(headers: Mapping[str, str], body: object, data: object) -> PagingHints:
+    """Search a page's headers, and the fields next to its lists, for signs of a next page and for a total.
 
-
-def hints_in(headers: Mapping[str, str], body: Any, data: Any) -> Hints:
-    """Look through a page's headers, and the fields beside its lists. ``data`` is the result within the ``body``."""
-    holders = _holders_of(body, data)
-    is_a_page = holders and not is_one_record(data)
-    following, totals = [], []
-    is_the_last = False
-    for meaning, hint in _fields_in([headers, *(holders or [body])]):
-        if meaning == "count" or (meaning == "sum" and is_a_page):
+    ``data`` is the value within ``body`` that is the result. It may be the whole body.
+    """
+    containers = _objects_around_lists(body, data)
+    is_list_page = containers and not is_one_record(data)
+    next_pages = []
+    totals = []
+    says_no_more = False
+    for meaning, hint in _paging_fields([headers, *(containers or [body])]):
+        if meaning == "count" or (meaning == "sum" and is_list_page):
             totals.append(hint)
-        elif meaning == "flag" and not hint.value:  # A cursor is then for records that may come later.
-            is_the_last = True
-        elif meaning in ("flag", "cursor") or (meaning == "link" and (is_a_page or has_nested_records(data))):
-            following.append(hint)
-    following.sort(key=lambda hint: hint.value is not True)
-    return Hints(following[0] if following and not is_the_last else None, _largest(totals))
+        elif meaning == "flag" and not hint.value:
+            says_no_more = True
+        elif meaning in ("flag", "cursor") or (meaning == "link" and (is_list_page or has_nested_records(data))):
+            next_pages.append(hint)
+    if says_no_more:
+        # A cursor next to "has_more": false is only for fetching records that may be added later.
+        next_pages = []
+    # A flag that is true is the clearest sign of a next page, so we prefer it to any cursor.
+    next_page = min(next_pages, key=lambda hint: hint.value is not True, default=None)
+    return PagingHints(next_page, _largest(totals))
 
 
-def count_in(reply: Any) -> Hint | None:
-    """Return the count of records in a reply that only tells of them, such as a job's status."""
-    return _largest(hint for meaning, hint in _fields_in(_objects_in(reply)) if meaning == "count")
+def count_in(body: object) -> Hint | None:
+    """Return the largest count of records in a body that does not hold the records itself, such as a job's status."""
+    fields = _paging_fields(_objects_outside_lists(body))
+    return _largest(hint for meaning, hint in fields if meaning == "count")
 
 
-def _objects_in(data: Any) -> Iterator[Any]:
-    """Yield an object and those in it, but not those in its lists, which are records."""
+def _objects_outside_lists(data: object) -> Iterator[object]:
+    """Yield an object and all the objects nested in it. Objects inside lists are records, and are skipped."""
     if isinstance(data, dict):
         yield data
         for value in data.values():
-            yield from _objects_in(value)
+            yield from _objects_outside_lists(value)
 
 
 def _largest(totals: Iterable[Hint]) -> Hint | None:
     return max(totals, key=lambda hint: hint.value, default=None)
 
 
-def _holders_of(value: Any, data: Any, *, is_in_data: bool = False) -> list[Any] | None:
-    """Return the objects on the way to the result's lists, or None if the value has none of those lists."""
+def _objects_around_lists(value: object, data: object, *, is_in_data: bool = False) -> list[object] | None:
+    """Return the objects on the way from ``value`` down to the lists in the result ``data``, outermost first.
+
+    A service puts its cursor and its total in one of these objects. Return None if ``value`` leads to no such list.
+    """
     is_in_data = is_in_data or value == data
     if not isinstance(value, dict):
         return [] if is_in_data and isinstance(value, list) else None
-    holders = None
-    for part in value.values():
-        if isinstance(part, dict | list) and (inner := _holders_of(part, data, is_in_data=is_in_data)) is not None:
-            holders = [*(holders or [value]), *inner]
-    return holders
+    containers: list[object] = [value]
+    leads_to_a_list = False
+    for child in value.values():
+        if isinstance(child, dict | list):  # Comparing each plain value with the data would only waste time.
+            inner = _objects_around_lists(child, data, is_in_data=is_in_data)
+            if inner is not None:
+                containers += inner
+                leads_to_a_list = True
+    return containers if leads_to_a_list else None
 
 
-def _fields_in(holders: Iterable[Any]) -> Iterator[tuple[str, Hint]]:
-    """Yield each field that says something, with its meaning."""
-    for holder in holders:
-        for name, value in as_object(holder).items():
-            match _meaning_of(name):
-                case "paging":
-                    yield from _fields_in([value])
-                    if any("next" in (link.get("rel"), link.get("relation")) for link in objects_among(value)):
-                        yield "cursor", Hint(name, value)
-                case "sum" | "count" as meaning if (total := as_count(value)) is not None:
+def _paging_fields(containers: Iterable[object]) -> Iterator[tuple[str, Hint]]:
+    """Yield the meaning (a group of `_NAMES`) and the hint for each field that gives a total or a next page."""
+    for container in containers:
+        for name, value in as_object(container).items():
+            meaning = _meaning_of(name)
+            if meaning == "paging":
+                yield from _paging_fields([value])
+                # Links may also come as a list, as in "links": [{"rel": "next", "href": "..."}].
+                if any("next" in (link.get("rel"), link.get("relation")) for link in objects_among(value)):
+                    yield "cursor", Hint(name, value)
+            elif meaning in ("sum", "count"):
+                if (total := as_count(value)) is not None:
                     yield meaning, Hint(name, total)
-                case "flag" | "cursor" | "link" as meaning if (
-                    value is False and meaning == "flag"
-                ) or value not in _NOTHING:
+            elif meaning in ("flag", "cursor", "link"):
+                says_no_more = meaning == "flag" and value is False
+                if says_no_more or value not in _NO_CURSOR:
                     yield meaning, Hint(name, value)
 
 
-def as_count(value: Any) -> int | None:
-    """Return the count that a service has given as a number or as text."""
-    found = _A_COUNT.fullmatch(str(value))
+def as_count(value: object) -> int | None:
+    """Parse a count that a service has given as a number or as text. Return None if the value is not a count."""
+    found = _COUNT.fullmatch(str(value))
     return int(found[1]) if found else None
 
 
-def failure_in(body: Any, *, is_one_of_records: bool) -> Hint | None:
-    """Return the field that seems to say that a result is a failure.
+def failure_in(body: object, *, is_page_of_records: bool) -> Hint | None:
+    """Return the top-level field that seems to say that a result is a failure, if there is one.
 
-    A list of ``errors`` may be a part of a summary. It counts only on a page that ``is_one_of_records``, or alone.
+    A successful result may be a summary that lists some ``errors``. So that field counts only in a page of records, in
+    a body that is nothing but a message, or next to ``"data": null``, which is how GraphQL reports a failure.
     """
-    for name, value in as_object(body).items():
-        is_an_error = name == "error" or (
-            name == "errors" and (is_one_of_records or is_a_message(body) or body.get("data", 0) is None)
-        )
+    fields = as_object(body)
+    for name, value in fields.items():
+        is_error_field = name == "error"
+        if name == "errors":
+            is_error_field = is_page_of_records or is_a_message(body) or fields.get("data", 0) is None
         claim = words.claim_of_field(words.word(name), value)
-        if (is_an_error and words.is_error(value)) or (claim and claim.kind == "failed"):
+        if (is_error_field and words.is_error(value)) or (claim and claim.kind == "failed"):
             return Hint(name, value)
     return None
 
 
-def result_in(status: Any) -> Hint | None:
-    """Return the field of a job's status that seems to hold its result, or a link to that."""
-    for name, value in as_object(status).items():
-        if value and _A_RESULT.fullmatch(words.word(name)):
-            return Hint(name, value)
-    return None
+def seems_to_have_a_result(status: object) -> bool:
+    """Return True if a job's status has a field that seems to hold or link to a result, such as ``download_url``."""
+    return any(value and _RESULT_FIELD.fullmatch(words.word(name)) for name, value in as_object(status).items())
 
 
-def in_place_of(expected: str, reply: Reply) -> NotAResult:
-    """Return the error for a reply that has come in place of what was ``expected``."""
+def not_a_result(reply: Reply, expected: str = "the service's answer") -> NotAResult:
+    """Return the error for an empty reply or a notice that came instead of what was ``expected``."""
     return recast(reply.unexpected(expected), NotAResult)
 
 
 def check_not_a_notice(reply: Reply, fields: Collection[str] = ()) -> None:
-    """Raise `NotAResult` if all that a 2xx reply says is that the service is out of order.
+    """Raise `NotAResult` if a 2xx reply is only an outage notice, such as ``{"message": "Service unavailable"}``.
 
-    It is no notice if it only echoes what was sent, or has just the ``fields`` that the result is expected to have.
+    A reply is not a notice if it has exactly the ``fields`` that the result should have, if its ``status`` is an
+    ordinary job state, or if the words about an outage only echo what we sent.
     """
-    data = reply.data if len(reply.content) <= LONGEST_NOTICE and reply.ok else None
-    if not is_a_message(data) or data.keys() == set(fields):
+    data = reply.data
+    if len(reply.content) > _LONGEST_NOTICE or not reply.ok or not is_a_message(data) or data.keys() == set(fields):
         return
     status = data.get("status")
-    has_a_state = isinstance(status, str) and not (_OUT_OF_SERVICE.search(status) or status.lower() == "error")
-    if not has_a_state and _says_out_of_service(set(texts_in(data)) - set(texts_in(reply.ours))):
-        raise in_place_of("the service's answer", reply)
+    if isinstance(status, str) and status.lower() != "error" and not _OUT_OF_SERVICE.search(status):
+        return
+    service_texts = set(texts_in(data)).difference(texts_in(reply.ours))
+    if _mentions_an_outage(service_texts):
+        raise not_a_result(reply)
 
 
 def check_not_a_failed_query(reply: Reply) -> None:
-    """Raise `NotAResult` if the errors that are all of a 2xx reply are about this request, and not about the job."""
-    if reply.ok and reply.has_only_errors and _says_out_of_service(texts_in(reply.data)):
-        raise in_place_of("the service's answer", reply)
+    """Raise `NotAResult` if a 2xx reply has only GraphQL-style ``errors``, and they report an outage.
+
+    Such errors mean that this one request failed. They do not mean that the job has failed.
+    """
+    if reply.ok and reply.has_only_errors and _mentions_an_outage(texts_in(reply.data)):
+        raise not_a_result(reply)
+
+
+def _mentions_an_outage(texts: Iterable[str]) -> bool:
+    return any(map(_OUT_OF_SERVICE.search, texts))
 
 
 def is_a_notice_for_a_file(reply: Reply, types: Collection[str]) -> bool:
-    """Whether a reply is a short message that has come in place of a file with one of these content types."""
-    if len(reply.content) > LONGEST_NOTICE or is_labelled_as_the_file(reply, types):
+    """Return True if a reply is a short message that came instead of a file with one of these content ``types``."""
+    if len(reply.content) > _LONGEST_NOTICE or is_labelled_as_the_file(reply, types):
         return False
     if reply.data is None:
-        return "\n" not in (text := reply.text.strip()) and _says_out_of_service([text])
+        text = reply.text.strip()
+        return "\n" not in text and _OUT_OF_SERVICE.search(text) is not None
     if "application/json" in types:
         return False
     if "text/csv" in types or "text/tsv" in types:
+        # We expected a table, so no JSON object or array can be the file.
         return isinstance(reply.data, dict | list)
+    # A Last-Modified header shows a stored file, even if the file's only record looks like a message.
     return is_a_message(reply.data) and "last-modified" not in reply.headers
 
 
 def is_a_file(reply: Reply, *, is_expected: bool = False) -> bool:
-    """Whether a 2xx reply that is not JSON is a document, and not some words from whatever lies in between."""
-    if not (reply.ok and reply.content) or reply.data is not None:
+    """Return True if a 2xx reply is a non-JSON document, and not a web page or a short message from a proxy.
+
+    A short reply in plain text or XML could be either. It counts as a file only if a file ``is_expected`` and the text
+    does not mention an outage.
+    """
+    if not reply.ok or not reply.content or reply.data is not None:
         return False
     if is_labelled_as_the_file(reply):
         return True
-    if reply.is_web_page or reply.media_type.endswith(("/json", "+json")):
+    if reply.is_web_page or is_labelled_as_json(reply):
         return False
-    may_be_words = reply.media_type in ("", "text/plain", "text/xml", "application/xml")
-    if not may_be_words or len(reply.content) > LONGEST_NOTICE:
+    may_be_a_message = reply.media_type in ("", "text/plain", "text/xml", "application/xml")
+    if not may_be_a_message or len(reply.content) > _LONGEST_NOTICE:
         return True
-    return is_expected and not _says_out_of_service([reply.text])
+    return is_expected and not _OUT_OF_SERVICE.search(reply.text)
 
 
-def _says_out_of_service(texts: Iterable[str]) -> bool:
-    return any(map(_OUT_OF_SERVICE.search, texts))
+def is_labelled_as_json(reply: Reply) -> bool:
+    """Return True if a reply's content type is JSON, such as ``application/json`` or ``application/problem+json``."""
+    return reply.media_type.endswith(("/json", "+json"))
 
 
 def is_labelled_as_the_file(reply: Reply, types: Collection[str] = ()) -> bool:
-    """Whether a reply is an attachment, or has one of these types. JSON's proves nothing: a notice has it too."""
-    is_typed = reply.media_type in types and reply.media_type != "application/json"
-    return is_typed or "attachment" in reply.headers.get("content-disposition", "")
+    """Return True if a reply is an attachment, or has one of these content ``types``.
+
+    The type ``application/json`` never counts, because error messages and notices have that type too.
+    """
+    has_expected_type = reply.media_type in types and reply.media_type != "application/json"
+    return has_expected_type or "attachment" in reply.headers.get("content-disposition", "")
 
 
-def is_a_message(data: Any) -> TypeGuard[dict[str, Any]]:
-    """Whether the JSON has only such fields as an error or a notice has."""
+def is_a_message(data: object) -> TypeGuard[dict[str, Any]]:
+    """Return True if the JSON is a small object with only the fields of an error or a notice, such as ``message``."""
     if not isinstance(data, dict) or len(data) > 6:
         return False
     names = {words.word(name) for name in data}
-    return not names.isdisjoint(_SAYS_SOMETHING) and names <= {*_SAYS_SOMETHING, *_BESIDE_A_MESSAGE}
+    return names <= _MESSAGE_FIELDS and not names.isdisjoint(_TEXT_FIELDS)

@@ -1,72 +1,95 @@
-"""Counting a page's records, and noticing that its last one is cut short.
+"""Counting a page's records, and noticing when its last record is truncated.
 
-This is quicker than reading the records. It also lets pass what only a reader would mind, such as a footer or an
-unknown encoding, so that such a file can still be saved.
+Counting is faster than reading the records, and more lenient. It tolerates things such as a footer or an unknown
+encoding, which would stop a reader, so that such a file can still be saved.
 """
 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import trio
 
 from .._reader import Malformed
 from .._reader.json import Scanner
-from .._reader.text import read_lines
 from .._replies import suspicions
-from .formats import DECODER, TABLES, explained
-from .page import ELEMENTS_PER_CHECKPOINT, Page
+from .formats import TABLES
+from .page import DECODER, ELEMENTS_PER_CHECKPOINT, Page
 from .tables import rows_of
 
-_ENDS = 20  # So many records at each end of a page make its fingerprint.
+#: A page's fingerprint covers at most this many records at each end of the page.
+_FINGERPRINT_RECORDS = 20
 
 
-class Counted(NamedTuple):
-    """How many records a page has, a hash of its first, and a hash that a page with the same records shares."""
+class RecordCount(NamedTuple):
+    """How many records a page has, with the hashes that let us notice a page that is sent twice."""
 
     number: int
-    opening: int
+    #: A hash of the page's first record.
+    first_record: int
+    #: A hash that is equal for two pages with the same records.
     fingerprint: int
 
 
-def may_be_cut(page: Page) -> bool:
-    """Whether a page of text ends in the middle of a line or of a quoted cell."""
+def may_be_truncated(page: Page) -> bool:
+    """Return True if a page of CSV, TSV or JSON Lines may end in the middle of a line or of a quoted cell."""
     return page.format not in (None, "json") and (page.has_an_odd_quote or not page.tail.endswith(b"\n"))
 
 
-async def count_records(page: Page) -> Counted | None:
-    """Return None for a page that has no records, such as a PDF. Raise `ProtocolError` for one that is cut short."""
+async def count_records(page: Page) -> RecordCount | None:
+    """Count a page's records, or return None if it has no list of records, as a PDF has none.
+
+    Raise `ProtocolError` if the page's last record is truncated.
+    """
     if page.format in (None, "json"):
         records = suspicions.records_in(page.data)
-        return None if records is None else _counted(len(records) - page.has_header, records[:_ENDS], records)
-    is_a_table = page.format in TABLES
+        if records is None:
+            return None
+        return _summarise(len(records) - page.has_header, records[:_FINGERPRINT_RECORDS], records)
     number = 0
-    first: list[Any] = []
-    last: list[Any] = []
-    with explained(lambda: "the end of the file", page):
-        lines = rows_of(page, "replace") if is_a_table else filter(str.strip, read_lines(page.text("replace")))
-        # With one column, an empty value is written as a blank line.
-        rows = itertools.islice(lines if len(page.columns) == 1 else filter(None, lines), page.has_header, None)
-        while some := list(itertools.islice(rows, ELEMENTS_PER_CHECKPOINT)):
-            number += len(some)
-            first = first or some[:_ENDS]
-            last = some
+    first_records: list[Any] = []
+    last_records: list[Any] = []
+    with page.explaining_errors(lambda: "the end of the file"):
+        unparsed = _unparsed_records(page)
+        while batch := list(itertools.islice(unparsed, ELEMENTS_PER_CHECKPOINT)):
+            number += len(batch)
+            first_records = first_records or batch[:_FINGERPRINT_RECORDS]
+            last_records = batch
             await trio.lowlevel.checkpoint()
-        if last and may_be_cut(page):
-            if not is_a_table:
-                Scanner(iter(last[-1:]), DECODER).value()
-            elif _is_cut(last[-1], len(page.columns or first[0]), page):
-                raise Malformed("its last row is not complete")
-    return _counted(number, first, last)
+        if last_records and may_be_truncated(page):
+            if page.format in TABLES:
+                _check_last_row(last_records[-1], len(page.columns or first_records[0]), page)
+            else:
+                # Decoding the last line of JSON Lines raises Malformed if the line is incomplete.
+                Scanner(iter(last_records[-1:]), DECODER).value()
+    return _summarise(number, first_records, last_records)
 
 
-def _is_cut(row: list[str], width: int, page: Page) -> bool:
-    """A quoted cell that is never closed takes in the end of the file, with any line break that is there."""
+def _unparsed_records(page: Page) -> Iterator[object]:
+    """Yield the cells of each row after a table's header, or each line of JSON Lines that is not blank."""
+    if page.format not in TABLES:
+        return filter(str.strip, page.lines("replace"))
+    rows = rows_of(page, "replace")
+    # In a table with one column, a blank line is a record with an empty value. Any other blank line is skipped.
+    if len(page.columns) != 1:
+        rows = filter(None, rows)
+    return itertools.islice(rows, page.has_header, None)
+
+
+def _check_last_row(row: list[str], width: int, page: Page) -> None:
+    """Raise `Malformed` if a table's last row has an unclosed quote, or stops before the last of ``width`` cells."""
     if page.ends_with_a_line_break:
-        return page.has_an_odd_quote and "".join(row).endswith(("\n", "\r"))
-    return page.has_an_odd_quote or len(row) < width
+        # An unclosed quote swallows the rest of the file, so the final line break then ends up inside a cell.
+        is_truncated = page.has_an_odd_quote and "".join(row).endswith(("\n", "\r"))
+    else:
+        is_truncated = page.has_an_odd_quote or len(row) < width
+    if is_truncated:
+        raise Malformed("its last row is not complete")
 
 
-def _counted(number: int, first: list[Any], last: list[Any]) -> Counted:
-    return Counted(number, hash(repr(first[:1])), hash(repr([number, first, last[-_ENDS:]])))
+def _summarise(number: int, first_records: list[Any], last_records: list[Any]) -> RecordCount:
+    """Build a page's `RecordCount` from the records at its two ends. They are unhashable, so their repr is hashed."""
+    ends = [number, first_records, last_records[-_FINGERPRINT_RECORDS:]]
+    return RecordCount(number, first_record=hash(repr(first_records[:1])), fingerprint=hash(repr(ends)))

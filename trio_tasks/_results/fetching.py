@@ -1,4 +1,8 @@
-"""Fetching one page, again and again if need be, until what comes is a page and not something in its place."""
+"""Fetching one page of a result, and making sure that the reply really is that page.
+
+A gateway, a login page or an unhealthy service can all answer with a 200. Such a reply raises an error inside the job's
+request loop, which retries the request if that may help.
+"""
 
 from __future__ import annotations
 
@@ -16,26 +20,25 @@ from .._replies import suspicions
 from ..dialects import Call, Fetching
 from ..dialects._trace import Stage
 from .checks import Recipient, ResultChecks
-from .counting import count_records, may_be_cut
+from .counting import count_records, may_be_truncated
 from .formats import TABLES, TYPES
 from .links import ExpiringLinks
 from .location import Location
 from .page import Page
 
 T = TypeVar("T")
-_OF_A_HOP = Fetching(format="json")
-_A_WEB_PAGE = (
-    "expected the result, got a web page; "
-    'if that is the result, name its file .html, or put Accept = "text/html" in result.headers'
-)
+#: How to read a hop, which is a reply that only says where the result is. It is JSON whatever the result's format.
+_HOP_FETCHING = Fetching(format="json")
 
 
 class ResultRequester(Protocol):
-    """What reading needs of a job, which makes each request within the client's limits."""
+    """The methods of the engine's job that reading a result needs. The job keeps each request within the limits."""
 
-    def is_trusted(self, url: str) -> bool: ...
+    def is_trusted(self, url: str) -> bool:
+        """Return True if the URL's origin may be sent the client's credentials."""
 
-    def ask(self, call: Call) -> Awaitable[Reply]: ...
+    def ask(self, call: Call) -> Awaitable[Reply]:
+        """Make a request once, with no retries."""
 
     def request(
         self,
@@ -44,138 +47,162 @@ class ResultRequester(Protocol):
         *,
         into: Download | None = None,
         links: ExpiringLinks | None = None,
-    ) -> Awaitable[T]: ...
+    ) -> Awaitable[T]:
+        """Make a request and return what ``read`` makes of the reply, retrying after errors that may be temporary."""
 
-    def heard(self, stage: Stage, reply: Reply, scope: dict[str, Any]) -> None: ...
+    def heard(self, stage: Stage, reply: Reply, scope: dict[str, Any]) -> None:
+        """Report a reply to the job, which logs it and masks its secrets in any error that quotes it."""
 
 
 @attrs.frozen
 class Expectation:
     """What the consumer of a result expects of its pages."""
 
-    #: The content types that say that a reply is the result.
+    #: The content types which confirm that a reply is the result.
     types: Collection[str] = ()
-    #: Whether it needs JSON or records, and cannot take just any file.
+    #: Whether the consumer needs JSON or records, as opposed to accepting any kind of file.
     needs_records: bool = False
-    #: Where each page goes, in place of the last. With no file, a page is held in memory, up to ``max_reply_bytes``.
+    #: The file to download each page into, overwriting the previous page. With no file, a page is held in memory and is
+    #: limited by ``max_reply_bytes``.
     file: IO[bytes] | None = None
 
 
-_ANYTHING = Expectation()
+_NO_EXPECTATION = Expectation()
 
 
 @attrs.frozen
 class PageRequest:
-    """A page or a hop that is still to be fetched."""
+    """A request that is still to be made for a result."""
 
     call: Call
-    is_a_hop: bool = False
-    #: Whether it begins a part, and is not the next page of one.
+    #: Whether the reply will only say where the result is.
+    is_hop: bool = False
+    #: Whether this request starts a file, as opposed to following a cursor or a link to the file's next page.
     is_first: bool = True
-    #: An earlier page of its part that had something in it.
-    like: Page | None = None
-    #: Where a fresh link comes from, if that is not the job's status.
+    #: An earlier page of the same file that was not empty. The new page should have the same format and shape.
+    earlier_page: Page | None = None
+    #: Where to get a fresh link if this one has expired. With None, the job is polled again for one.
     links: ExpiringLinks | None = None
 
 
 class PageFetcher:
-    """Fetches the pages of one result."""
+    """Fetches and validates the pages of one result."""
 
     def __init__(self, job: ResultRequester, location: Location, checks: ResultChecks, recipient: Recipient) -> None:
         self._job = job
         self._location = location
         self._checks = checks
         self._recipient = recipient
-        self.expectation = _ANYTHING
-        #: The latest reply that began a part, whatever was made of it.
+        self.expectation = _NO_EXPECTATION
+        #: The first page of the file that was fetched most recently, even if that page then failed a check.
         self.first_page: Page | None = None
 
     async def fetch(self, request: PageRequest, kept: KeptPage | None) -> Page:
-        """If the service refuses a page that it has given before, use the copy that the ticket has ``kept``."""
+        """Fetch a page. ``kept`` is the ticket's copy of the page, for use if the service will not give it again."""
         call = request.call
-        if call.json is not None and not self._job.is_trusted(call.url):  # A body may hold a key.
+        # A request's body may contain an API key, so it must not follow a link to an untrusted origin.
+        if call.json is not None and not self._job.is_trusted(call.url):
             raise BadLink("result.body would go to another origin; if that may have it, list it in trusted_origins")
-        file = None if request.is_a_hop else self.expectation.file
+        file = None if request.is_hop else self.expectation.file
         download = Download(file) if file else None
         try:
             return await self._job.request(
-                call, lambda reply: self._page_of(reply, request, file), into=download, links=request.links
+                call, lambda reply: self._read_reply(reply, request, file), into=download, links=request.links
             )
         except ServiceError as refusal:
             if kept and refusal.status not in (None, 401):
-                return await self._page_of(Reply(200, kept.headers, kept.content, url=call.url), request, None)
+                kept_reply = Reply(200, kept.headers, kept.content, url=call.url)
+                return await self._read_reply(kept_reply, request, None)
             if refusal.status == 404 and self._location.is_described:
                 key = "status.result_url" if request.is_first else "result.next_url"
-                raise reworded(
-                    refusal, f"{refusal.message}; if {call.url} is not the result's link, correct {key}"
-                ) from None
+                message = f"{refusal.message}; if {call.url} is not the result's link, correct {key}"
+                raise reworded(refusal, message) from None
             raise
         finally:
             if download:
                 download.close()
 
-    async def _page_of(self, reply: Reply, request: PageRequest, file: IO[bytes] | None) -> Page:
-        """Turn a reply into a page. The job tries again after most of the errors that are raised here."""
+    async def _read_reply(self, reply: Reply, request: PageRequest, file: IO[bytes] | None) -> Page:
+        """Turn a reply into a checked page. ``file`` holds the reply's body, if the body was downloaded into a file."""
         reply.raise_for_status()
         if reply.status == 202:
             raise reply.unexpected("the result")
-        location, like = self._location, request.like
-        how, pick = (_OF_A_HOP, None) if request.is_a_hop else (location.how, location.pick)
-        file = file or io.BytesIO(reply.content)
+        location = self._location
         page = Page(
-            reply, file, how, pick, location.status.scope.copy(), is_a_hop=request.is_a_hop, is_first=request.is_first
+            reply,
+            file or io.BytesIO(reply.content),
+            location.fetching,
+            location.selector,
+            location.last_poll.scope.copy(),
+            is_hop=request.is_hop,
+            is_first=request.is_first,
         )
-        await page.unpack()
-        reply = page.reply
-        self._check_is_from_the_service(page, request.call)
-        if request.is_first and not request.is_a_hop:
+        if request.is_hop:
+            page.fetching = _HOP_FETCHING
+            page.selector = None
+        await page.scan()
+        self._check_is_not_a_web_page(page, request.call)
+        suspicions.check_not_a_notice(page.reply, self._recipient.fields)
+        suspicions.check_not_a_failed_query(page.reply)
+        if request.is_first and not request.is_hop:
             self.first_page = page
         try:
-            await page.inspect(like, expects_records=self.expectation.needs_records)
+            await page.parse(request.earlier_page, expects_records=self.expectation.needs_records)
         finally:
-            self._job.heard("result", reply, page.scope)
+            self._job.heard("result", page.reply, page.scope)
         self._checks.check_declared_error(page)
         if not page.size:
             self._check_may_be_empty(page)
-        elif suspicions.is_a_notice_for_a_file(reply, self._types_for(page)):
-            raise suspicions.in_place_of("the result (if this is it, state result.format)", reply)
-        elif self.expectation.needs_records and not (
-            page.format or self.expectation.file or suspicions.is_a_file(reply)
-        ):
-            raise reply.unexpected("JSON (for CSV or TSV, state result.format)")
-        elif like and not pick and _shape_of(page) != _shape_of(like):
-            raise reply.unexpected("a page like the first")
-        elif may_be_cut(page):
-            await count_records(page)
+        else:
+            self._check_content(page, request.earlier_page)
+            if may_be_truncated(page):
+                await count_records(page)  # Counting raises if the last record is incomplete, so that we fetch again.
         return page
 
-    def _types_for(self, page: Page) -> Collection[str]:
-        """Return the content types that the description, the earlier pages or else the consumer lead us to expect."""
-        is_known = page.pick or page.how.format or page.format in TABLES or isinstance(page.data, list)
-        return TYPES.get(page.format, self.expectation.types) if is_known else self.expectation.types
-
-    def _check_is_from_the_service(self, page: Page, call: Call) -> None:
-        """Raise for what a gateway, a login page or a sick service may send with a 200."""
+    def _check_is_not_a_web_page(self, page: Page, call: Call) -> None:
+        """Raise `ProtocolError` if a page is HTML, such as a login page, unless there is a sign that HTML is wanted."""
         reply = page.reply
+        # A large page's reply has no content, so we test the page's first bytes instead.
         if page.size and reply.data is None and attrs.evolve(reply, content=page.head).is_web_page:
-            is_asked_for = "text/html" in f"{self.expectation.types} {call.headers}"
-            is_named = reply.url == call.url and call.url.partition("?")[0].endswith((".html", ".htm"))
-            if not (is_asked_for or is_named or suspicions.is_labelled_as_the_file(reply)):
-                raise ProtocolError(_A_WEB_PAGE)
-        suspicions.check_not_a_notice(reply, self._recipient.fields)
-        suspicions.check_not_a_failed_query(reply)
+            is_requested = "text/html" in f"{self.expectation.types} {call.headers}"
+            is_named_html = reply.url == call.url and call.url.partition("?")[0].endswith((".html", ".htm"))
+            if not (is_requested or is_named_html or suspicions.is_labelled_as_the_file(reply)):
+                raise ProtocolError(
+                    "expected the result, got a web page; "
+                    'if that is the result, name its file .html, or put Accept = "text/html" in result.headers'
+                )
 
     def _check_may_be_empty(self, page: Page) -> None:
-        """An empty body is also what a gateway sends when it has nothing, so something must say that it is the page."""
+        """Report a doubt about an empty page unless something vouches for it, since gateways send empty 200s too."""
         reply = page.reply
-        is_stored = "last-modified" in reply.headers
-        is_labelled = suspicions.is_labelled_as_the_file(reply, self._types_for(page))
-        if not (
-            reply.status == 204 or reply.next_link or is_stored or is_labelled or self._checks.expects_no_records(page)
-        ):
+        is_vouched_for = (
+            reply.status == 204
+            or reply.next_link
+            or "last-modified" in reply.headers  # Only a stored file has a modification time.
+            or suspicions.is_labelled_as_the_file(reply, self._expected_types(page))
+            or self._checks.expects_no_records(page)
+        )
+        if not is_vouched_for:
             expected = "the result (if it may be empty, state result.empty_when)"
-            self._recipient.on_doubt(suspicions.in_place_of(expected, reply))
+            self._recipient.on_doubt(suspicions.not_a_result(reply, expected))
 
+    def _check_content(self, page: Page, earlier: Page | None) -> None:
+        """Raise if a page is a notice, is in a format that the consumer cannot read, or is unlike ``earlier``."""
+        reply = page.reply
+        expectation = self.expectation
+        if suspicions.is_a_notice_for_a_file(reply, self._expected_types(page)):
+            raise suspicions.not_a_result(reply, "the result (if this is it, state result.format)")
+        if expectation.needs_records and not (page.format or expectation.file or suspicions.is_a_file(reply)):
+            raise reply.unexpected("JSON (for CSV or TSV, state result.format)")
+        if earlier and not page.selector:
+            has_same_shape = isinstance(page.data, list) == isinstance(earlier.data, list)
+            if not has_same_shape or page.encoding != earlier.encoding:
+                raise reply.unexpected("a page like the first")
 
-def _shape_of(page: Page) -> tuple[bool, str]:
-    return isinstance(page.data, list), page.encoding
+    def _expected_types(self, page: Page) -> Collection[str]:
+        """Return the content types of the page's format if we are sure of that format, or else the consumer's types.
+
+        A JSON object does not make us sure unless the description expects JSON, because a notice is an object too.
+        """
+        is_sure = page.selector or page.fetching.format or page.format in TABLES or isinstance(page.data, list)
+        return TYPES.get(page.format, self.expectation.types) if is_sure else self.expectation.types

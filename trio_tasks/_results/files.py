@@ -1,8 +1,10 @@
-"""Putting a result on the disk, whole or not at all: as a file, or as a folder of parts.
+"""Saving a result as a file, or as a folder if the result has several parts.
 
-A file holds what its name says. A lone page is saved as it came, if that fits the name. Otherwise the pages are joined,
-unpacked or packed, and their records are written as JSON or JSON Lines. No table is made of anything else, since its
-columns and the types of its cells would be a guess.
+A result is saved completely or not at all: it is written to a hidden draft, which is renamed only when it is complete.
+
+A saved file always holds what its name promises. A lone page is saved unchanged if it fits the name. Otherwise the
+pages are joined, compressed or decompressed as the name requires, and their records may be converted to JSON or JSON
+Lines. Nothing is ever converted to CSV or TSV, since we would have to invent the columns and the cells' types.
 """
 
 from __future__ import annotations
@@ -27,162 +29,234 @@ from .._model.plain_data import json_bytes
 from .._threads import off_thread
 from .fetching import Expectation
 from .formats import TABLES, format_of_path, suffix_for, types_of_path
-from .page import ELEMENTS_PER_CHECKPOINT, Page
+from .page import ELEMENTS_PER_CHECKPOINT, UTF_16_MARKS, Page
 from .pages import Pages
-from .records import is_a_document, records_of
-from .value import SizeLimit, joined
+from .records import records_of
+from .value import SizeLimit, merge_documents
 
-_A_PARTS_NAME = re.compile(r"(\d{6,})(\.\w+)*")
-_NEVER_TEXT = (".xlsx", ".docx", ".ods", ".pdf", ".zip", ".parquet")
-_UTF_16 = (b"\xff\xfe", b"\xfe\xff")
+#: Matches the names that we give to the files of a multi-part result, such as ``000001.csv.gz``.
+_PART_NAME = re.compile(r"(\d{6,})(\.\w+)*")
+#: The suffixes of binary formats, under which CSV or TSV must not be saved.
+_BINARY_SUFFIXES = (".xlsx", ".docx", ".ods", ".pdf", ".zip", ".parquet")
 
 
 @attrs.frozen
 class SaveOptions:
     """How the caller wants a result to be saved."""
 
-    #: It bounds pages that are objects, since those are joined in memory.
+    #: The limit on the total size of pages that are JSON objects, since those must be merged in memory.
     max_bytes: int
+    #: Whether to append a suffix for the result's format, such as ``.csv``, to the caller's path.
     add_suffix: bool = True
-    #: It is given the result's path and its draft's, before anything there is replaced.
+    #: A function to call with the result's path and its draft's path, before anything at the result's path is replaced.
     before_saving: BeforeSaving | None = None
 
     async def announce(self, path: Path, draft: Path) -> None:
+        """Call ``before_saving``, if the caller gave one."""
         if self.before_saving:
             await self.before_saving(path, draft)
 
 
-async def save(pages: Pages, path: Path, how: SaveOptions) -> Path:
-    """Return where the result now is."""
-    declared = "json" if pages.how.records else pages.how.format
-    if not how.add_suffix and declared != "file":  # Before anything is fetched, since that may be possible only once.
-        _check_name(path, declared)
+@attrs.frozen
+class _OutputFile:
+    """The name and form in which one file of a result will be saved."""
+
+    path: Path
+    #: The format to write, or None for content that has no records.
+    format: str | None
+    is_gzipped: bool
+    #: Whether the file is a copy of a single page, apart from any change of compression.
+    is_copy: bool
+    #: Whether the file is a byte-for-byte copy of a single page, compression included.
+    is_exact_copy: bool
+
+
+async def save(pages: Pages, path: Path, options: SaveOptions) -> Path:
+    """Save a result at ``path``, and return the path of the file or folder, including any suffix that was added."""
+    declared_format = "json" if pages.how.records else pages.how.format
+    if not options.add_suffix and declared_format != "file":
+        # Reject a wrong name before fetching anything, because the service may give the result only once.
+        _check_name(path, declared_format)
     with (
         os_errors_as(CannotWrite, f"cannot write {path}"),
         draft_of(path) as (draft, file),
-        contextlib.ExitStack() as cleaning,
+        contextlib.ExitStack() as cleanup,
     ):
-        pages.expecting(Expectation(() if how.add_suffix else types_of_path(path), file=file))
+        # Each page is downloaded into the draft. If the result turns out to be one page, we need only rename the draft.
+        expected_types = () if options.add_suffix else types_of_path(path)
+        pages.expecting(Expectation(expected_types, file=file))
         page = await anext(pages, None)
         if not pages.has_parts:
-            return await _save_part(pages, page, path, how, draft if page and page.file is file else None)
+            if page is None:
+                # The job has no rows, so we save an empty list.
+                page = Page(pages.latest.reply, None, pages.how, None, {}, format=pages.how.format or "json", data=[])
+            return await _save_file(pages, page, path, options, draft if page.file is file else None)
         folder = draft.with_suffix(".parts")
-        shutil.rmtree(folder, ignore_errors=True)
-        cleaning.callback(shutil.rmtree, folder, ignore_errors=True)
+        shutil.rmtree(folder, ignore_errors=True)  # A run that was killed may have left this folder behind.
+        cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         folder.mkdir()
         number = 0
         while page:
             number += 1
-            await _save_part(pages, page, folder / f"{number:06}", SaveOptions(how.max_bytes))
+            await _save_file(pages, page, folder / f"{number:06}", SaveOptions(options.max_bytes))
             page = await anext(pages, None)
-        await how.announce(path, folder)
+        await options.announce(path, folder)
         await off_thread(lambda: _put_folder_in_place(folder, behind_link(path)))
     return path
 
 
 def _check_name(path: Path, format: str | None, *, is_binary: bool = False) -> None:
-    """Raise `CannotWrite` if a file's name promises a format that the result cannot be given."""
+    """Raise `CannotWrite` if a file's name promises a format to which a result in ``format`` cannot be converted."""
     promised = format_of_path(path)
-    needs_converting = format in TABLES and path.suffix.lower() in _NEVER_TEXT
-    if (promised in TABLES and format not in (None, promised)) or (promised and is_binary) or needs_converting:
-        what, name = (format.upper(), f"a name that ends in .{format}") if format else ("no text", "another name")
-        raise CannotWrite(f"cannot write {path}: the result is {what}; give the file {name}")
+    is_wrong_table = promised in TABLES and format not in (None, promised)
+    is_binary_named_as_text = promised and is_binary
+    is_table_named_as_binary = format in TABLES and path.suffix.lower() in _BINARY_SUFFIXES
+    if is_wrong_table or is_binary_named_as_text or is_table_named_as_binary:
+        if format:
+            problem = f"the result is {format.upper()}; give the file a name that ends in .{format}"
+        else:
+            problem = "the result is no text; give the file another name"
+        raise CannotWrite(f"cannot write {path}: {problem}")
 
 
-async def _save_part(pages: Pages, page: Page | None, stem: Path, how: SaveOptions, draft: Path | None = None) -> Path:
-    """Save a page and the rest of its part. ``draft`` is the name of the page's own file, if that may be moved."""
-    if page is None:  # The job has no rows.
-        page = Page(pages.latest.reply, None, pages.how, None, {}, pages.how.format or "json", [])
-    while not (page.size or page.data or page.is_last):  # The first page with anything in it shows the format.
+async def _save_file(pages: Pages, page: Page, stem: Path, options: SaveOptions, draft: Path | None = None) -> Path:
+    """Save ``page``, and any further pages of the same file, at ``stem`` plus any suffix. Return the file's path.
+
+    ``draft`` is the path of the file that ``page`` was downloaded into, if we may rename that file instead of copying.
+    """
+    # Skip empty pages, because only a page with content shows the format.
+    while not (page.has_content or page.is_last):
         page = await anext(pages)
         draft = None
     page.require_a_result()
-    is_as_it_came = page.is_last and page.file is not None and not page.pick
-    path = stem.with_name(stem.name + _suffix_of(page, is_as_it_came=is_as_it_came)) if how.add_suffix else stem
-    if page.size or page.data:
-        _check_name(
-            path, page.format, is_binary=not page.format and b"\0" in page.head and not page.head.startswith(_UTF_16)
-        )
-    promised = format_of_path(path) if page.format else None
-    known, packing = mimetypes.guess_type(path.name)
-    is_packed = packing == "gzip" or (page.is_gzipped and is_as_it_came and not (known or promised))
-    is_as_it_came = is_as_it_came and promised in (None, page.format)
+    output = _plan_output(page, stem, add_suffix=options.add_suffix)
+    path = output.path
     with contextlib.ExitStack() as stack:
         file = page.file
-        if not (is_as_it_came and is_packed == page.is_gzipped and draft and file):
+        if not (output.is_exact_copy and draft and file):
             draft, file = stack.enter_context(draft_of(stem))
-            with (
-                _packing(file)
-                if is_packed and not (is_as_it_came and page.is_gzipped)
-                else contextlib.nullcontext(file) as out
-            ):
-                if is_as_it_came:
-                    await _copy(page.pieces(unpacked=not is_packed), out)
+            with _compressing(file, output.is_gzipped and not output.is_exact_copy) as destination:
+                if output.is_copy:
+                    await _write_pieces(page.pieces(decompress=not output.is_gzipped), destination)
                 else:
-                    await _join(pages, page, out, promised or page.format, how.max_bytes)
+                    await _join_pages(pages, page, destination, output.format, options.max_bytes)
         file.flush()
-        await how.announce(path, draft)
+        await options.announce(path, draft)
         if path.is_dir():
-            stack.enter_context(_set_aside(behind_link(path), draft))
-        await off_thread(lambda: put_in_place(draft, file, path))  # A journal is about to say that it is there.
+            stack.enter_context(_moved_aside(behind_link(path), draft))
+        # This syncs the file to disk, which must happen before the journal records that the file has been saved.
+        await off_thread(lambda: put_in_place(draft, file, path))
     return path
 
 
-def _packing(file: IO[bytes]) -> IO[bytes]:
+def _plan_output(page: Page, stem: Path, *, add_suffix: bool) -> _OutputFile:
+    """Decide the name, format and compression of the file that starts with ``page``, or raise `CannotWrite`."""
+    is_whole_file = page.is_last and page.file is not None and not page.selector
+    path = stem
+    if add_suffix:
+        path = stem.with_name(stem.name + _choose_suffix(page, is_whole_file=is_whole_file))
+    if page.has_content:
+        is_binary = not page.format and b"\0" in page.head and not page.head.startswith(UTF_16_MARKS)
+        _check_name(path, page.format, is_binary=is_binary)
+    promised_format = format_of_path(path) if page.format else None
+    named_type, named_compression = mimetypes.guess_type(path.name)
+    # If the name says nothing about the content, a gzipped file stays gzipped.
+    stays_gzipped = page.is_gzipped and is_whole_file and not (named_type or promised_format)
+    is_gzipped = named_compression == "gzip" or stays_gzipped
+    format = promised_format or page.format
+    is_copy = is_whole_file and format == page.format
+    return _OutputFile(path, format, is_gzipped, is_copy, is_exact_copy=is_copy and is_gzipped == page.is_gzipped)
+
+
+def _choose_suffix(page: Page, *, is_whole_file: bool) -> str:
+    """Return the suffix for the file that starts with ``page``. ``is_whole_file`` says that the page is all of it."""
+    # A whole file that merely parses as JSON gets the suffix for its content type or name, such as ".txt".
+    only_looks_like_json = page.format == "json" and is_whole_file and not page.fetching.format
+    suffix = f".{page.format}" if page.format else ""
+    if not page.format or only_looks_like_json:
+        suffix = suffix_for(page.reply) or suffix
+    if is_whole_file and page.is_gzipped:
+        return suffix + ".gz"
+    return suffix or ".bin"
+
+
+def _compressing(file: IO[bytes], is_enabled: bool) -> contextlib.AbstractContextManager[IO[bytes]]:
+    """Return a context manager for writing to ``file``, through gzip if ``is_enabled``. It leaves ``file`` open."""
+    if not is_enabled:
+        return contextlib.nullcontext(file)
+    # With no name and no time in the gzip header, the same result always gives the same bytes.
     return cast(IO[bytes], gzip.GzipFile("", "wb", 6, file, mtime=0))
 
 
-def _suffix_of(page: Page, *, is_as_it_came: bool) -> str:
-    is_known = page.format and (page.format != "json" or page.how.format or not is_as_it_came)
-    suffix = "" if is_known else suffix_for(page.reply)
-    suffix = suffix or (f".{page.format}" if page.format else "")
-    return suffix + ".gz" if is_as_it_came and page.is_gzipped else suffix or ".bin"
-
-
-async def _copy(pieces: Iterable[bytes], file: IO[bytes]) -> None:
+async def _write_pieces(pieces: Iterable[bytes], file: IO[bytes]) -> None:
     for piece in pieces:
         file.write(piece)
         await trio.lowlevel.checkpoint()
 
 
-async def _join(pages: Pages, first: Page, file: IO[bytes], format: str | None, max_bytes: int) -> None:
-    """Write the pages of one part, from the first, in this format."""
-    is_text = format not in ("json", "jsonl") or format == first.format == "jsonl"
+async def _join_pages(pages: Pages, page: Page, file: IO[bytes], format: str | None, max_bytes: int) -> None:
+    """Write ``page``, and the further pages of the same file, to ``file`` in the given ``format``.
+
+    Text that is already in that format is concatenated. Pages that are JSON objects are merged in memory, up to
+    ``max_bytes``. Any other page is converted one record at a time.
+    """
+    can_concatenate = format not in ("json", "jsonl") or format == page.format == "jsonl"
     limit = SizeLimit(max_bytes)
-    page = first
-    count = 0
+    record_count = 0
     document = None
     while True:
-        if is_text:
-            await _copy(page.pieces_to_join(is_at_the_start=not file.tell()), file)
-        elif document is not None or (is_a_document(page) and not count and (format == "json" or page.is_last)):
+        # In JSON Lines, an object with more pages after it is one record, and not the start of a merged document.
+        starts_a_document = page.is_document and not record_count and (format == "json" or page.is_last)
+        if can_concatenate:
+            await _write_pieces(page.pieces_to_join(is_at_the_start=not file.tell()), file)
+        elif document is not None or starts_a_document:
             limit.hold(page.size)
-            document = joined(document, page.value())
+            document = merge_documents(document, page.value())
         else:
-            for count, record in enumerate(records_of(page), count + 1):  # noqa: B020
-                text = json_bytes(record)
-                file.write(text + b"\n" if format == "jsonl" else (b",\n" if count > 1 else b"[\n") + text)
-                if count % ELEMENTS_PER_CHECKPOINT == 0:
-                    await trio.lowlevel.checkpoint()
+            record_count = await _write_records(page, file, format, record_count)
         if page.is_last:
             break
         page = await anext(pages)
     if document is not None:
-        file.write(json_bytes(document) + b"\n" * (format == "jsonl"))
+        ending = b"\n" if format == "jsonl" else b""
+        file.write(json_bytes(document) + ending)
     elif format == "json":
-        file.write(b"\n]\n" if count else b"[]\n")
+        file.write(b"\n]\n" if record_count else b"[]\n")
+
+
+async def _write_records(page: Page, file: IO[bytes], format: str | None, count: int) -> int:
+    """Write a page's records as JSON Lines, or as the elements of a JSON array that the caller must close.
+
+    ``count`` is the number of records that the file has so far. Return the new number.
+    """
+    for record in records_of(page):
+        text = json_bytes(record)
+        if format == "jsonl":
+            file.write(text + b"\n")
+        else:
+            separator = b",\n" if count else b"[\n"
+            file.write(separator + text)
+        count += 1
+        if count % ELEMENTS_PER_CHECKPOINT == 0:
+            await trio.lowlevel.checkpoint()
+    return count
 
 
 def _put_folder_in_place(draft: Path, path: Path) -> None:
-    with _set_aside(path, draft):
+    """Rename a finished draft folder to ``path``, replacing any earlier result there. This blocks."""
+    with _moved_aside(path, draft):
         draft.rename(path)
         sync_folder(path.parent)
 
 
 @contextlib.contextmanager
-def _set_aside(path: Path, draft: Path) -> Iterator[None]:
-    """Make way for a draft where one rename cannot replace what is there. A folder must be an earlier result."""
-    if path.is_dir() and not _has_only_parts(path, len(os.listdir(draft)) if draft.is_dir() else 0):
+def _moved_aside(path: Path, draft: Path) -> Iterator[None]:
+    """Move whatever is at ``path`` out of the way of ``draft``, and delete it if the block succeeds.
+
+    This is needed when either one is a folder, since a single rename then cannot replace the other. To protect the
+    user's own files, `CannotWrite` is raised if ``path`` is a folder that does not look like an earlier result.
+    """
+    if path.is_dir() and not _is_an_earlier_result(path, draft):
         raise CannotWrite(f"cannot write {path}: something else has that name, a folder that is no earlier result")
     old = draft.with_suffix(".old")
     shutil.rmtree(old, ignore_errors=True)
@@ -193,7 +267,16 @@ def _set_aside(path: Path, draft: Path) -> Iterator[None]:
     shutil.rmtree(old, ignore_errors=True)
 
 
-def _has_only_parts(path: Path, count: int) -> bool:
-    """Whether a folder has only files that are numbered from 1. Of ``count`` of them, some may be missing."""
-    names = [one.is_file() and _A_PARTS_NAME.fullmatch(one.name) for one in path.iterdir() if one.name != ".DS_Store"]
-    return all(name and 1 <= int(name[1]) <= max(count, len(names)) for name in names)
+def _is_an_earlier_result(folder: Path, draft: Path) -> bool:
+    """Return True if a folder holds only files that are numbered from 1, as those of a multi-part result are.
+
+    The user may have deleted some of the files, so the numbers may go as high as the number of files in ``draft``.
+    """
+    entries = [entry for entry in folder.iterdir() if entry.name != ".DS_Store"]
+    new_count = len(os.listdir(draft)) if draft.is_dir() else 0
+    highest = max(new_count, len(entries))
+    for entry in entries:
+        name = _PART_NAME.fullmatch(entry.name)
+        if not (name and entry.is_file() and 1 <= int(name[1]) <= highest):
+            return False
+    return True

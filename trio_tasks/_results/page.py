@@ -1,16 +1,18 @@
-"""One reply of a result, and what it holds.
+"""One page of a result: its bytes, its format and its parsed content.
 
-A page has arrived whole before anything reads it, so a broken connection neither repeats nor loses a record. A small
-page is parsed in memory. A large one lies in a file, and its records are read from there one at a time.
+A page has arrived in full before anything reads it, so a broken connection can neither repeat nor lose a record. A
+small page is parsed in memory. A large page stays in a file, and its records are read from there one at a time.
 """
 
 from __future__ import annotations
 
+import contextlib
 import gzip
+import json
+import os
 import re
 import zipfile
-import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 import attrs
@@ -21,20 +23,31 @@ from .._http.downloads import SMALL, check_unpacked_size
 from .._model.errors import ProtocolError, TooLarge
 from .._model.expressions import is_plain_path, search, search_every
 from .._model.reply import Reply
-from .._reader import LONGEST_RECORD, Malformed
+from .._reader import LONGEST_RECORD, Malformed, NotText, PastLimit
 from .._reader.json import Scanner
-from .._reader.text import decode
+from .._reader.text import GZIP_ERRORS, GZIP_SIGNATURE, decode, read_lines
 from .._replies import suspicions
 from ..dialects import Fetching
-from .formats import DECODER, explained, format_named_by
+from .formats import format_named_by
 
 NO_RESULT = "the job finished with neither a result nor an error"
+#: A loop over records lets other tasks run, and can be cancelled, after this many records.
 ELEMENTS_PER_CHECKPOINT = 100
+#: The JSON decoder for pages. It reads NaN and Infinity as null, just as a `Reply` does.
+DECODER = json.JSONDecoder(parse_constant=lambda _: None)
+#: The byte order marks of little-endian and big-endian UTF-16.
+UTF_16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+_UTF_8_MARK = b"\xef\xbb\xbf"
+_ZIP_SIGNATURE = b"PK\3\4"
+#: Matches the start of text that is almost certainly JSON, whatever its content type says.
 _SURELY_JSON = re.compile(r'\s*(\{\s*"|\[\s*[\[{"])')
 
 
 class LongList(list[Any]):
-    """Stands for a list that is too long to hold. It has only the first and the last element, but the real length."""
+    """Represents a JSON list that is too long to hold in memory.
+
+    It contains only the list's first and last elements, but `len` gives the length of the whole list.
+    """
 
     length = 0
 
@@ -44,52 +57,75 @@ class LongList(list[Any]):
 
 @attrs.define(slots=False)
 class Page:
-    """One reply of a result. `inspect` fills in what it holds, and `pages.Pages` where it belongs."""
+    """One reply that belongs to a result.
 
-    #: Its ``content`` is empty if the page is large.
+    A page is filled in by stages. `scan` measures its bytes, `parse` finds its format and data, and `pages.Pages` then
+    records its position in the result.
+    """
+
+    #: The reply. Its ``content`` is empty if the page is large, so the page's bytes must be read from ``file``.
     reply: Reply
-    #: Its bytes as they came. The last poll has none, since only its JSON is kept.
+    #: The page's bytes as they arrived. This is None for the job's last poll, of which we keep only the JSON.
     file: IO[bytes] | None
-    how: Fetching
-    #: The expression for the result within its JSON, or None if that is all of it.
-    pick: str | None
-    #: What the description's expressions see.
+    #: The description's ``[result]`` table.
+    fetching: Fetching
+    #: The expression that selects the result within the page's JSON, or None if the whole body is the result.
+    selector: str | None
+    #: The values that the description's expressions can use for this page, such as ``body`` and ``headers``.
     scope: dict[str, Any]
 
-    #: None for a file that has no records, such as a PDF.
+    #: "json", "jsonl", "csv" or "tsv", or None for a file that has no records, such as a PDF.
     format: str | None = None
-    #: The result within its JSON. It is None if the page's records can only be read from its text.
+    #: The result within the page's JSON. This is None if the records can only be read from the text, as in CSV.
     data: Any = None
-    #: The names that lead to where that JSON has a `LongList` in place of a list, if it has one.
-    _path: list[str] | None = None
-    #: Its size, once it is unpacked.
+    #: The field names that lead to where the page's JSON has a `LongList` instead of each real list. This is None if
+    #: the whole page is in memory.
+    _streamed_path: list[str] | None = None
+    #: The page's size in bytes, after any decompression.
     size: int = 0
     is_gzipped: bool = False
-    #: Its first bytes.
+    #: The page's first 256 bytes, for recognising a web page or a binary file.
     head: bytes = b""
-    #: How many double quotes it has, and its last few bytes. They show cheaply that it may have been cut.
-    quotes: int = 0
+    #: The page's last few bytes. Text that does not end in a line break may have been truncated.
     tail: bytes = b""
+    #: How many double quotes the page has. An odd number is a cheap sign that CSV may have been truncated.
+    quote_count: int = 0
 
-    #: Whether it only says where the result is.
-    is_a_hop: bool = False
-    #: Whether the result is a list of parts, and whether this page begins and ends its part.
-    is_of_a_part: bool = False
+    #: Whether this reply holds none of the result, and only says where the result is.
+    is_hop: bool = False
+    #: Whether this page belongs to one file of a multi-part result.
+    is_in_a_part: bool = False
+    #: Whether this is the first page of the result, or of its file in a multi-part result.
     is_first: bool = True
+    #: Whether this is the last page of the result, or of its file in a multi-part result.
     is_last: bool = True
-    #: The names of its columns, if it is a table, and whether its first row only gives those names.
+    #: The names of the columns, if the page is a table.
     columns: list[str] = attrs.field(factory=list)
+    #: Whether the page's first row holds the names of the columns, and so is not a record.
     has_header: bool = False
 
     @property
     def body(self) -> Any:
-        """Its JSON, if it is one value. A long list in it may be a `LongList`."""
+        """The page's whole JSON, if the page is one JSON value. A long list in it may be a `LongList`."""
         return self.scope["body"]
 
     @property
-    def is_alone(self) -> bool:
-        """Whether it is the only page of its part."""
+    def has_content(self) -> bool:
+        """Whether the page has any bytes or any data. The job's last poll can have data without bytes."""
+        return bool(self.size or self.data)
+
+    @property
+    def is_only_page(self) -> bool:
+        """Whether this is the only page of the result, or of its file in a multi-part result."""
         return self.is_first and self.is_last
+
+    @property
+    def is_document(self) -> bool:
+        """Whether the page is one JSON value other than a list, such as an object that has the records inside it.
+
+        An object that is a file of a multi-part result does not count, since such a file is read as one record.
+        """
+        return self.data is not None and not isinstance(self.data, list) and not self.is_in_a_part
 
     @property
     def ends_with_a_line_break(self) -> bool:
@@ -97,181 +133,235 @@ class Page:
 
     @property
     def has_an_odd_quote(self) -> bool:
-        """Whether it is CSV in which a quoted cell may have been left open."""
-        return self.format == "csv" and self.quotes % 2 == 1
-
-    def require_a_result(self) -> None:
-        """Raise `ProtocolError` if this is the last poll of a job that has no result. Only a value can be null."""
-        if self.file is None and self.data is None and not self.pick:
-            raise ProtocolError(f"{NO_RESULT}; a description says where it is with status.result or status.result_url")
-
-    def value(self) -> Any:
-        """Return its ``data`` to keep, or raise `TooLarge` if that was too large to be read whole."""
-        if self._path is not None:
-            raise TooLarge("a page of the result is too large for one value; name its list with result.records")
-        return self.data
+        """Whether the page is CSV with an odd number of quotes, so that a quoted cell may have been left open."""
+        return self.format == "csv" and self.quote_count % 2 == 1
 
     @property
     def encoding(self) -> str:
-        stated = self.reply.charset if self.format != "json" else None
-        return self.how.encoding or stated or self.how.default_encoding
+        """The encoding of the page's text. For JSON, the charset in the content type is ignored."""
+        charset = self.reply.charset if self.format != "json" else None
+        return self.fetching.encoding or charset or self.fetching.default_encoding
 
-    def pieces(self, *, unpacked: bool = True) -> Iterator[bytes]:
-        """Yield its content from the start."""
-        assert self.file
-        self.file.seek(0)
-        file = gzip.GzipFile(fileobj=self.file, mode="rb") if self.is_gzipped and unpacked else self.file
-        while piece := file.read(PIECE):
-            yield piece
+    def require_a_result(self) -> None:
+        """Raise `ProtocolError` if this page is the last poll of a job that has no result.
 
-    def text(self, errors: str = "strict") -> Iterator[str]:
-        """Yield its text from the start, in pieces."""
-        return decode(self.pieces(), self.encoding, errors)
-
-    def pieces_to_join(self, *, is_at_the_start: bool) -> Iterator[bytes]:
-        """Yield its bytes as they go into one text with the other pages: without a second byte order mark or header."""
-        pieces = self.pieces() if self.size else iter(())
-        opening = next(pieces, b"")
-        if self.format and opening.startswith((b"\xff\xfe", b"\xfe\xff")):
-            raise ProtocolError("pages in UTF-16 cannot be joined; read them as records")
-        if self.format and not is_at_the_start:
-            opening = opening.removeprefix(b"\xef\xbb\xbf")
-            if self.has_header:  # A name may have line breaks in it.
-                lines = len(",".join([*self.columns, ""]).encode().splitlines())
-                opening = b"".join(opening.lstrip(b"\r\n").splitlines(keepends=True)[lines:])
-        yield opening
-        yield from pieces
-        if self.format and opening and not (self.is_last or self.ends_with_a_line_break):
-            yield b"\n"
-
-    def scanner(self) -> Scanner:
-        return Scanner(self.text(), DECODER)
-
-    async def inspect(self, like: Page | None, *, expects_records: bool) -> None:
-        """Find out what it holds, or raise `ProtocolError` if it is damaged or cut short.
-
-        ``like`` is an earlier page of its part, whose format it need not state again.
+        A missing result can be returned as None, but it cannot be saved or read as records.
         """
-        how, reply = self.how, self.reply
-        if how.format == "file" or (like and not like.format):
-            return
-        inherited = like.format if like and like.format != "json" else None
-        self.format = "json" if self.pick else how.format or inherited or format_named_by(reply)
-        if not self.size:
-            return
-        if self.format in (None, "json"):
-            if reply.data is None:
-                await self._inspect_text(expects_records=expects_records)
-            else:
-                self.format = "json"
-        if self.format == "json":
-            self.take_data(self.body)
-        elif self._is_a_line_of_a_file() and search(how.error, self.scope) is None:
-            self.scope["body"] = None  # That is a record, whose fields say nothing about the job.
+        if self.file is None and self.data is None and not self.selector:
+            raise ProtocolError(f"{NO_RESULT}; a description says where it is with status.result or status.result_url")
 
-    def _is_a_line_of_a_file(self) -> bool:
-        """Whether what parses as one value is still the file that was expected, and no reply in its place."""
-        is_like_a_file = format_named_by(self.reply) or self.tail.endswith(b"\n")
-        return bool(is_like_a_file) and not (
-            self.reply.media_type == "application/json" or suspicions.is_a_message(self.body)
-        )
-
-    def take_data(self, whole: Any) -> None:
-        """Pick the result out of its JSON. With no expression for that, the result is ``whole``."""
-        self.data = search_every(self.pick, self.scope) if self.pick else whole
-
-    async def unpack(self) -> None:
-        """Read it through once, which finds a compression that is damaged or that unpacks to too much.
-
-        If it is small once it is unpacked, that becomes the content of its ``reply``.
-        """
-        assert self.file
-        packed_size = self.file.seek(0, 2)
-        self.file.seek(0)
-        signature = self.file.read(4)
-        self.is_gzipped = signature.startswith(b"\x1f\x8b")
-        # A reply that states no length ends when its connection does, so only its content can show that it broke off.
-        if signature == b"PK\3\4" and "content-length" not in self.reply.headers and not zipfile.is_zipfile(self.file):
-            raise ProtocolError("the archive is cut short")
-        try:
-            for piece in self.pieces():
-                self.size += len(piece)
-                self.head = self.head or piece[:256]
-                self.quotes += piece.count(b'"')
-                self.tail = piece[-8:]
-                if self.size > SMALL:
-                    if self.how.format != "file":
-                        check_unpacked_size(self.size, packed_size)
-                    await trio.lowlevel.checkpoint()
-        except (gzip.BadGzipFile, EOFError, zlib.error):
-            raise ProtocolError("the file's compression is damaged or cut short") from None
-        if self.is_gzipped:
-            self.reply = attrs.evolve(self.reply, content=b"".join(self.pieces()) if self.size <= SMALL else b"")
-        self.scope |= self.reply.scope
-
-    async def _inspect_text(self, *, expects_records: bool) -> None:
-        """Parse what may be JSON. It goes by the same names as JSON Lines, so only its content tells which it is."""
-        stated = self.format
-        opening = next(self.text("replace"), "").lstrip()
-        is_expected = stated or (expects_records and opening.startswith(("[", "{")))
-        if not (is_expected or self.reply.media_type.endswith("json") or _SURELY_JSON.match(opening)):
-            return
-        self.format = "json"
-        scanner = self.scanner()
-        self._path = path = self._path_to_leave_out(is_an_array=opening.startswith("["))
-        try:
-            with explained(lambda: "a page of the result", self):
-                body = scanner.value() if path is None else await _outline(scanner, path)
-                has_more = scanner.peek()
-                if has_more and stated:
-                    raise Malformed("More follows its value")
-        except TooLarge:
-            if is_expected or self.how.error or self.how.cursor:
-                raise
-            self.format = None  # It is past the limits of what can be read, but it can be saved.
-            return
-        if has_more:
-            self.format = "jsonl"
-        else:
-            self.scope["body"] = body
-
-    def _path_to_leave_out(self, *, is_an_array: bool) -> list[str] | None:
-        """Return the names that lead to the lists which are not to be held, or None if the whole page is to be."""
-        how, records = self.how, self.pick or "body"
-        root, *names = records.split(".")
-        is_large = self.size > (SMALL if how.records or is_an_array else LONGEST_RECORD)
-        # Another expression may look at the records too, as the cursor for an offset does.
-        others = f"{how.cursor} {how.next_url} {how.error} {how.warning} {how.total} {how.columns} {how.empty_when}"
-        is_needed = re.search(rf"(?<![\w.]){re.escape(records)}(?![\w.])", others)
-        return names if is_large and not is_needed and is_plain_path(records) and root == "body" else None
+    def value(self) -> Any:
+        """Return the page's complete ``data``, or raise `TooLarge` if the page was too large to hold in memory."""
+        if self._streamed_path is not None:
+            raise TooLarge("a page of the result is too large for one value; name its list with result.records")
+        return self.data
 
     def elements(self) -> Iterator[Any]:
-        """Yield the elements of its ``data``, which is a list."""
+        """Yield each element of the page's ``data``, which must be a list. A long list is read again from the file."""
         if not isinstance(self.data, LongList):
             yield from self.data
             return
-        scanner = self.scanner()
-        for wanted in self._path or ():
+        scanner = Scanner(self.text(), DECODER)
+        for wanted in self._streamed_path or ():
             for name in scanner.names():
                 if name == wanted:
                     break
                 scanner.value()
         yield from scanner.elements()
 
+    def pieces(self, *, decompress: bool = True) -> Iterator[bytes]:
+        """Yield the page's bytes from the start, in pieces."""
+        assert self.file
+        self.file.seek(0)
+        file = gzip.GzipFile(fileobj=self.file, mode="rb") if self.is_gzipped and decompress else self.file
+        while piece := file.read(PIECE):
+            yield piece
 
-async def _outline(scanner: Scanner, path: list[str], depth: int = 0) -> Any:
-    """Return the value that comes next, with a `LongList` for each list at the end of the path or below it."""
+    def text(self, errors: str = "strict") -> Iterator[str]:
+        """Yield the page's text from the start, in pieces. ``errors`` is as for `bytes.decode`."""
+        return decode(self.pieces(), self.encoding, errors)
+
+    def lines(self, errors: str = "strict") -> Iterator[str]:
+        """Yield the page's text from the start, line by line. ``errors`` is as for `bytes.decode`."""
+        return read_lines(self.text(errors))
+
+    def pieces_to_join(self, *, is_at_the_start: bool) -> Iterator[bytes]:
+        """Yield the page's bytes in a form that can be concatenated with the other pages.
+
+        A page of records loses its byte order mark and its header, unless it ``is_at_the_start`` of the joined text.
+        If another page follows, it also gains a final line break if it has none.
+        """
+        pieces = self.pieces() if self.size else iter(())
+        first_piece = next(pieces, b"")
+        if self.format and first_piece.startswith(UTF_16_MARKS):
+            raise ProtocolError("pages in UTF-16 cannot be joined; read them as records")
+        if self.format and not is_at_the_start:
+            first_piece = first_piece.removeprefix(_UTF_8_MARK)
+            if self.has_header:
+                # A column's name may contain line breaks, so the header may take up several lines.
+                header = ",".join([*self.columns, ""]).encode()
+                lines = first_piece.lstrip(b"\r\n").splitlines(keepends=True)
+                first_piece = b"".join(lines[len(header.splitlines()) :])
+        yield first_piece
+        yield from pieces
+        if self.format and first_piece and not (self.is_last or self.ends_with_a_line_break):
+            yield b"\n"
+
+    @contextlib.contextmanager
+    def explaining_errors(self, what: Callable[[], str]) -> Iterator[None]:
+        """Reword any error from reading this page, so that it says what was being read and what the user can do.
+
+        ``what`` is called when the error happens, and names the thing that was being read, such as "record 7".
+        """
+        try:
+            yield
+        except ProtocolError as error:
+            raise type(error)(f"{what()}: {error.message}") from None
+        except NotText:
+            message = f"{what()} or a later one is not {self.encoding.upper()}; state result.encoding"
+            raise ProtocolError(message) from None
+        except PastLimit as error:
+            raise TooLarge(f"{what()} {error}") from None
+        except Malformed as error:
+            format = self.format or "jsonl"
+            advice = 'it is cut short, or has another format; result.format = "file" saves any content'
+            raise ProtocolError(f"{what()} is not {format.upper()}: {error}; {advice}") from None
+
+    async def scan(self) -> None:
+        """Read the page's bytes once to measure them. Raise if their compression is damaged or expands too much.
+
+        If a gzipped page is small after decompression, the decompressed bytes become the content of its ``reply``.
+        """
+        assert self.file
+        stored_size = self.file.seek(0, os.SEEK_END)
+        self.file.seek(0)
+        signature = self.file.read(4)
+        self.is_gzipped = signature.startswith(GZIP_SIGNATURE)
+        # A reply with no Content-Length may end when its connection does, so only the content can show a truncation.
+        is_unmeasured_zip = signature == _ZIP_SIGNATURE and "content-length" not in self.reply.headers
+        if is_unmeasured_zip and not zipfile.is_zipfile(self.file):
+            raise ProtocolError("the archive is cut short")
+        try:
+            for piece in self.pieces():
+                self.size += len(piece)
+                self.head = self.head or piece[:256]
+                self.quote_count += piece.count(b'"')
+                self.tail = piece[-8:]
+                if self.size > SMALL:
+                    if self.fetching.format != "file":
+                        check_unpacked_size(self.size, stored_size)
+                    await trio.lowlevel.checkpoint()
+        except GZIP_ERRORS:
+            raise ProtocolError("the file's compression is damaged or cut short") from None
+        if self.is_gzipped:
+            content = b"".join(self.pieces()) if self.size <= SMALL else b""
+            self.reply = attrs.evolve(self.reply, content=content)
+        self.scope |= self.reply.scope
+
+    async def parse(self, earlier: Page | None, *, expects_records: bool) -> None:
+        """Work out the page's format and parse its JSON. Raise `ProtocolError` if the JSON is malformed or truncated.
+
+        ``earlier`` is an earlier page of the same file. This page inherits its format, and need not state one.
+        """
+        if self.fetching.format == "file" or (earlier and not earlier.format):
+            return
+        # "json" is not inherited, because the earlier page may really have been JSON Lines with only one line.
+        inherited = earlier.format if earlier and earlier.format != "json" else None
+        if self.selector:
+            self.format = "json"
+        else:
+            self.format = self.fetching.format or inherited or format_named_by(self.reply)
+        if not self.size:
+            return
+        if self.format in (None, "json"):
+            if self.reply.data is None:
+                await self._parse_from_file(expects_records=expects_records)
+            else:
+                self.format = "json"
+        if self.format == "json":
+            self.select_data(self.body)
+        elif self._is_a_file_of_records() and search(self.fetching.error, self.scope) is None:
+            # A file with one line may parse as a JSON value. That value is a record, and the checks must not read its
+            # fields, such as "error" or "next", as statements about the job.
+            self.scope["body"] = None
+
+    def _is_a_file_of_records(self) -> bool:
+        """Return True if the page looks like the file that we expected, and not like a JSON message in its stead."""
+        if self.reply.media_type == "application/json" or suspicions.is_a_message(self.body):
+            return False
+        return format_named_by(self.reply) is not None or self.tail.endswith(b"\n")
+
+    def select_data(self, default: object) -> None:
+        """Set ``data`` to what the page's ``selector`` finds in its JSON, or to ``default`` if there is no selector."""
+        self.data = search_every(self.selector, self.scope) if self.selector else default
+
+    async def _parse_from_file(self, *, expects_records: bool) -> None:
+        """Parse a page that may be JSON although its `Reply` has none, perhaps because the page is large.
+
+        JSON Lines is often labelled as JSON, so the format is set to "jsonl" if more text follows the first value. A
+        page that is neither expected to be JSON nor looks like JSON is left alone.
+        """
+        must_be_json = self.format == "json"
+        opening = next(self.text("replace"), "").lstrip()
+        is_expected = must_be_json or (expects_records and opening.startswith(("[", "{")))
+        if not (is_expected or self.reply.media_type.endswith("json") or _SURELY_JSON.match(opening)):
+            return
+        self.format = "json"
+        scanner = Scanner(self.text(), DECODER)
+        path = self._path_to_stream(is_an_array=opening.startswith("["))
+        self._streamed_path = path
+        try:
+            with self.explaining_errors(lambda: "a page of the result"):
+                body = scanner.value() if path is None else await _read_outline(scanner, path)
+                has_more = scanner.peek()
+                if has_more and must_be_json:
+                    raise Malformed("More follows its value")
+        except TooLarge:
+            if is_expected or self.fetching.error or self.fetching.cursor:
+                raise
+            # The JSON is beyond the reader's limits, but nothing needs to read it, so it can still be saved as a file.
+            self.format = None
+            return
+        if has_more:
+            self.format = "jsonl"
+        else:
+            self.scope["body"] = body
+
+    def _path_to_stream(self, *, is_an_array: bool) -> list[str] | None:
+        """Return the field names that lead to the lists to leave in the file, or None to load the whole page."""
+        table = self.fetching
+        records = self.selector or "body"
+        root, *names = records.split(".")
+        # If we do not know where the records are, the page is probably wanted whole, so load it whenever possible.
+        limit = SMALL if table.records or is_an_array else LONGEST_RECORD
+        # Another expression may need the real list, as a cursor does if it adds length(body.items) to an offset.
+        other_expressions = (
+            f"{table.cursor} {table.next_url} {table.error} {table.warning} "
+            f"{table.total} {table.columns} {table.empty_when}"
+        )
+        is_needed = re.search(rf"(?<![\w.]){re.escape(records)}(?![\w.])", other_expressions)
+        if self.size > limit and not is_needed and is_plain_path(records) and root == "body":
+            return names
+        return None
+
+
+async def _read_outline(scanner: Scanner, path: list[str], depth: int = 0) -> Any:
+    """Read the scanner's next value, but put a `LongList` in place of each list at or below the end of ``path``."""
     opening = scanner.peek()
     if opening == "[" and not path:
-        ends = LongList()
-        for ends.length, element in enumerate(scanner.elements(), 1):
-            ends[1:] = [element]
-            if ends.length % ELEMENTS_PER_CHECKPOINT == 0:
+        outline = LongList()
+        for element in scanner.elements():
+            outline[1:] = [element]  # The first element stays, and each later one replaces the one before.
+            outline.length += 1
+            if outline.length % ELEMENTS_PER_CHECKPOINT == 0:
                 await trio.lowlevel.checkpoint()
-        return ends
+        return outline
     if opening != "{" or depth > 10:
         return scanner.value()
-    return {
-        name: await _outline(scanner, path[1:], depth + 1) if path[:1] in ([], [name]) else scanner.value()
-        for name in scanner.names()
-    }
+    fields = {}
+    for name in scanner.names():
+        if not path or name == path[0]:
+            fields[name] = await _read_outline(scanner, path[1:], depth + 1)
+        else:
+            fields[name] = scanner.value()
+    return fields

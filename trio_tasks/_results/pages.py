@@ -1,16 +1,17 @@
-"""The one iterator of a result's pages.
+"""The iterator through which every result is read, one page at a time.
 
-The job's last poll comes first. It is either the first page, or it links to the result or to each of its parts. A link
-may lead to one more reply that only says where the result is: a *hop*. Any page or hop may name a next one.
+The job's last poll comes first. That poll is either the first page, or links to the result or to each file of a
+multi-part result. A link may lead to a *hop*, which is one more reply that only says where the result is. Any page or
+hop may name a next one.
 
-The checks on the whole result are made before its last page is yielded, so nobody reads a short one to its end.
+The checks on the result as a whole run before its last page is yielded. So a consumer can never reach the end of an
+incomplete result and mistake it for a complete one.
 """
 
 from __future__ import annotations
 
 import hashlib
 from collections import deque
-from collections.abc import Awaitable, Callable
 from typing import Self
 
 import attrs
@@ -21,204 +22,245 @@ from .._model.expressions import holds
 from .._model.plain_data import as_list
 from .._replies import suspicions
 from ..dialects import Call
+from ..dialects._scopes import urls_of
 from ..dialects._steps import NO_LINK
 from .checks import Recipient, ResultChecks
 from .fetching import Expectation, PageFetcher, PageRequest, ResultRequester
 from .links import ExpiringLinks, Links
 from .location import Location
 from .page import NO_RESULT, Page
-from .tables import Header
+from .tables import ColumnTracker
 
-_MOST_EMPTY_PAGES = 100  # In a row. A service that filters after it pages gives a few.
-_A_LONG_POLL = 0.5  # Seconds. A service that takes so long over an empty page is waiting for rows to give.
-_GIVEN_ONCE = "its result came with the reply to its submission, and cannot be fetched again"
+#: We give up after this many empty pages in a row. A few are normal for a service that filters each page after paging.
+_MOST_EMPTY_PAGES = 100
+#: A service that takes this many seconds to return an empty page is waiting for more rows, and is not looping.
+_LONG_POLL_SECONDS = 0.5
+_CANNOT_FETCH_AGAIN = "its result came with the reply to its submission, and cannot be fetched again"
 
 
 class Trail:
-    """The requests that have been made for a result or a lookup. It ends a chain of pages that never would."""
+    """Remembers the page requests made for one result or lookup, to stop a chain of pages that would never end."""
 
     def __init__(self) -> None:
+        #: A digest of each request so far. Digests keep this set small even if there are many pages with long cursors.
         self._seen: set[bytes] = set()
+        #: How many pages in a row have been empty and have arrived quickly.
         self._empty_pages = 0
-        self._asked_at = 0.0
+        #: The time on Trio's clock at which the latest request was made.
+        self._requested_at = 0.0
 
     def add(self, call: Call) -> None:
-        """Note a request that is about to be made."""
-        digest = hashlib.blake2b(repr([call.url, call.json, call.headers]).encode(), digest_size=12).digest()
+        """Record a request that is about to be made. Raise `ProtocolError` if the same request was made before."""
+        identity = repr([call.url, call.json, call.headers])
+        digest = hashlib.blake2b(identity.encode(), digest_size=12).digest()
         if digest in self._seen:
             raise ProtocolError("the result's pages go in circles: a cursor or a link has come twice")
         self._seen.add(digest)
-        self._asked_at = trio.current_time()
+        self._requested_at = trio.current_time()
 
     def note_page(self, *, is_empty: bool) -> None:
-        """Say whether a page that leads to another had anything in it."""
-        is_in_vain = is_empty and trio.current_time() - self._asked_at < _A_LONG_POLL
-        self._empty_pages = self._empty_pages + 1 if is_in_vain else 0
+        """Record whether the latest page was empty yet led to another. Raise `TooLarge` after too many in a row."""
+        if is_empty and trio.current_time() - self._requested_at < _LONG_POLL_SECONDS:
+            self._empty_pages += 1
+        else:
+            self._empty_pages = 0
         if self._empty_pages >= _MOST_EMPTY_PAGES:
             raise TooLarge(f"the result goes on after the limit of {_MOST_EMPTY_PAGES} empty pages in a row")
 
 
-class _LinksOfAHop(ExpiringLinks):
-    """The links that a hop gave. They are often signed and short-lived, and asking the hop again gives fresh ones."""
+class _HopLinks(ExpiringLinks):
+    """The links from a hop, which is a reply that only says where the result is. Requesting it again renews them."""
 
-    def __init__(self, ask: Callable[[], Awaitable[list[str]]], urls: list[str]) -> None:
+    def __init__(
+        self, job: ResultRequester, call: Call, hop: Page, templates: tuple[str, ...], urls: list[str]
+    ) -> None:
+        """``call`` is the request for the ``hop``, and ``templates`` (``result.link``) gave its ``urls``."""
         super().__init__()
-        self._ask = ask
+        self._job = job
+        self._call = call
+        self._hop = hop
+        self._templates = templates
         self._urls = urls
 
     def links(self) -> Links:
-        return {(place,): url for place, url in enumerate(self._urls)}
+        return {(index,): url for index, url in enumerate(self._urls)}
 
     async def ask_again(self) -> bool:
-        self._urls = await self._ask()
+        reply = await self._job.ask(self._call)
+        urls = urls_of(self._templates, self._hop.scope | reply.scope, reply, in_paths=True)
+        self._urls = as_list(urls)
         return True
 
 
 class Pages:
-    """Yields the pages of one result in order, each fetched when it is asked for, and each checked.
+    """An async iterator over the pages of one result, in order. Each page is fetched on demand, and checked.
 
-    A consumer says what it expects with `expecting`, and then iterates.
+    A consumer first calls `expecting` to say what kind of pages it can use, and then iterates.
     """
 
     def __init__(self, job: ResultRequester, location: Location, recipient: Recipient, link: str | None = None) -> None:
-        """With a ``link``, the pages are those of that link, and not the job's own result."""
+        """Prepare to read the job's own result, or the pages at ``link`` if a link is given."""
         self._job = job
         self._location = location
         self._recipient = recipient
         self._checks = ResultChecks(location, recipient)
         self._trail = Trail()
-        self._header = Header()
+        self._columns = ColumnTracker()
         self._fetcher = PageFetcher(job, location, self._checks, recipient)
-        self.how = location.how
-        #: What is still to be read, in order. None stands for the last poll.
-        self._requests = deque([PageRequest(self.how.call(link, location.known)) if link else None])
-        #: The latest page or hop. At first it is the last poll.
-        self.latest = location.status
-        #: Whether the result is a list of parts, even of one or none. That is known once a page has been asked for.
+        #: The description's ``[result]`` table.
+        self.how = location.fetching
+        first_request = PageRequest(self.how.call(link, location.request_scope)) if link else None
+        #: The requests that are still to be made, in order. None stands for the last poll, which we already have.
+        self._requests = deque([first_request])
+        #: The reply that was read most recently. At first this is the job's last poll.
+        self.latest = location.last_poll
+        #: Whether the result is a list of files, even a list of one or none. This is known only once iteration starts.
         self.has_parts = False
 
     def expecting(self, expectation: Expectation) -> Self:
+        """Set what the consumer expects of the pages, and return this iterator."""
         self._fetcher.expectation = expectation
         return self
 
     def page_to_keep(self) -> Page | None:
-        """Return the reply of a result that is at one link, if that has arrived, even if it was then objected to."""
-        return self._fetcher.first_page if self._is_at_one_link() else None
+        """Return the first page for the ticket to keep, if it has arrived, even if it then failed a check."""
+        return self._fetcher.first_page if self._can_keep_a_page else None
 
-    def _is_at_one_link(self) -> bool:
-        """Whether the last poll's link leads straight to the result, so that a kept reply can stand for no other."""
+    @property
+    def _can_keep_a_page(self) -> bool:
+        """Whether the last poll links straight to the result, so that a page kept in the ticket is unambiguous.
+
+        With several files, a hop, or a link that the caller chose, a kept page might be used for the wrong link.
+        """
         return not (self.has_parts or self.how.link or self._recipient.is_trusted)
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Page:
-        page = None
-        while self._requests and page is None:
+        while self._requests:
             request = self._requests.popleft()
-            page = await (self._read(request) if request else self._read_the_status())
+            page = await self._fetch(request) if request else await self._read_last_poll()
             if not self._requests:
-                self._checks.check_is_whole(self.latest)
-        if page is None:
-            raise StopAsyncIteration
-        return page
+                self._checks.check_is_complete(self.latest)
+            if page:
+                return page
+        raise StopAsyncIteration
 
-    async def _read(self, request: PageRequest) -> Page | None:
+    async def _fetch(self, request: PageRequest) -> Page | None:
+        """Make a request and process its reply. Return the page, or None if the reply only says where the result is."""
         self._trail.add(request.call)
-        kept = self._location.ending.kept_page if request.is_first and self._is_at_one_link() else None
-        self.latest = page = await self._fetcher.fetch(request, kept)
-        return await self._take(page, request)
+        kept = self._location.ending.kept_page if request.is_first and self._can_keep_a_page else None
+        self.latest = await self._fetcher.fetch(request, kept)
+        return await self._process(self.latest, request)
 
-    async def _read_the_status(self) -> Page | None:
-        """Return the last poll if it is the first page. Otherwise queue the links that it gives."""
-        location, checks = self._location, self._checks
-        ending, keys, status = location.ending, location.keys, location.status
+    async def _read_last_poll(self) -> Page | None:
+        """Check the job's last poll, and queue any links that it gives. Return it if it is itself the first page."""
+        location = self._location
+        ending = location.ending
+        poll = location.last_poll
         if location.is_described:
-            checks.check_as_a_poll(status, is_last=False)
-            checks.check_status(status)
-        if keys.result_url and not (ending.link or ending.value or ending.parts is not None):
-            checks.check_may_lack("status.result_url", ", ".join(keys.result_url), status)
+            self._checks.check_job_state(poll, is_last=False)
+            self._checks.check_last_poll(poll)
+        url_templates = location.status_table.result_url
+        if url_templates and not (ending.link or ending.value or ending.parts is not None):
+            self._checks.check_may_be_missing("status.result_url", ", ".join(url_templates), poll)
         elif ending.link == NO_LINK:
-            raise ProtocolError(NO_RESULT if ending.status else _GIVEN_ONCE)
-        if location.is_in_the_status:
-            self._job.heard("result", status.reply, status.scope)
-            status.take_data(ending.value)
-            checks.check_declared_error(status)
-            return await self._take(status, None)
+            raise ProtocolError(NO_RESULT if ending.status else _CANNOT_FETCH_AGAIN)
+        if location.is_in_last_poll:
+            self._job.heard("result", poll.reply, poll.scope)
+            poll.select_data(ending.value)
+            self._checks.check_declared_error(poll)
+            return await self._process(poll, None)
+        are_hops = bool(self.how.link)
         if ending.parts is not None:
-            checks.check_list_of_parts(status)
-            self._queue(list(ending.parts), are_hops=bool(self.how.link))
+            self._checks.check_list_of_parts(poll)
+            self._queue(list(ending.parts), are_hops=are_hops)
         elif ending.link:
-            self._queue(ending.link, are_hops=bool(self.how.link))
-        return status if ending.link is None and ending.parts is None else None
+            self._queue(ending.link, are_hops=are_hops)
+        elif ending.link is None:
+            return poll  # The job has no result, so the poll is a page with no data.
+        return None
 
     def _queue(self, urls: str | list[str], *, are_hops: bool = False, links: ExpiringLinks | None = None) -> None:
-        """Put the requests for a link, or for a list of parts, before all others."""
+        """Queue the request for one link, or for each link of a multi-part result, ahead of all other requests."""
         self.has_parts |= isinstance(urls, list)
         is_public = not are_hops and holds(self.how.public_when, self.latest.scope)
+        # If the result is behind a hop, the description's method and body are meant for the hop and not for the file.
+        is_behind_a_hop = self.how.link and not are_hops
         for url in reversed(as_list(urls)):
-            call = self.how.call(url, self._location.known)
-            if is_public or (self.how.link and not are_hops):  # The description's method and body are for the hop.
+            call = self.how.call(url, self._location.request_scope)
+            if is_public or is_behind_a_hop:
                 call = Call("GET", url, headers=call.headers, is_public=is_public)
             self._requests.appendleft(PageRequest(call, are_hops, links=links))
 
-    async def _take(self, page: Page, request: PageRequest | None) -> Page | None:
-        """Put a page in its place in the result, and queue what it leads to. Return it, unless it is a hop."""
-        page.is_of_a_part = self.has_parts and not page.is_a_hop
-        following = self._following(page, request)
-        like = request and request.like
-        if page.is_a_hop:
+    async def _process(self, page: Page, request: PageRequest | None) -> Page | None:
+        """Check a reply, and queue the requests that it leads to. Return the page, or None if it only holds links.
+
+        ``request`` is None if the reply is the job's last poll.
+        """
+        page.is_in_a_part = self.has_parts and not page.is_hop
+        next_call, unfollowed = self._find_next_page(page, request)
+        page.is_last = next_call is None
+        self._checks.check_page(page, unfollowed)
+        if page.is_hop:
+            # If the links are spread over several pages, then the result has several files.
             self.has_parts |= not page.is_last
-            has_anything = True
+            has_content = True
         else:
-            self._header.apply_to(page)
-            has_anything = await self._checks.count(page)
-        if following:
-            like = like or (page if has_anything else None)
-            self._requests.appendleft(PageRequest(following, page.is_a_hop, is_first=False, like=like))
-        if page.is_a_hop:
-            has_anything = self._follow_hop(page, request)
-        self._trail.note_page(is_empty=not (has_anything or page.is_last))
-        return None if page.is_a_hop else page
+            self._columns.apply_to(page)
+            has_content = await self._checks.count(page)
+        if next_call:
+            earlier_page = request.earlier_page if request else None
+            if has_content and not earlier_page:
+                earlier_page = page
+            self._requests.appendleft(PageRequest(next_call, page.is_hop, is_first=False, earlier_page=earlier_page))
+        if page.is_hop:
+            # The hop's links are queued last, so that they go in front of the request for the next page of links.
+            has_content = self._queue_links_of_hop(page, request)
+        self._trail.note_page(is_empty=not (has_content or page.is_last))
+        return None if page.is_hop else page
 
-    def _following(self, page: Page, request: PageRequest | None) -> Call | None:
-        """Return the request for the next page of a part, by the description's cursor or else by ``Link``."""
-        known, ending = self._location.known, self._location.ending
-        following = self.how.next_call(page.reply, page.scope, known, (request.call if request else page.reply).url)
-        # Release 0.3.0 kept no headers of the last poll, but only the link or the marker that it had found in them.
-        link = page.reply.next_link or (None if request else ending.link)
-        marker = None if request else ending.page_marker
-        if link and not following:
-            if page.data is None or suspicions.is_a_list_of_records(page.data):
-                following = Call("GET", link, headers=self.how.call(link, known).headers)
-            elif suspicions.records_in(page.data) is not None or not page.reply.media_type.endswith("json"):
-                # Only beside one record, in a reply of plain JSON, is the link taken to lead to another record.
-                marker = "link"
-        page.is_last = following is None
-        self._check(page, marker)
-        is_public = request is not None and request.call.is_public
-        return following and attrs.evolve(following, is_public=is_public)
+    def _find_next_page(self, page: Page, request: PageRequest | None) -> tuple[Call | None, str | None]:
+        """Find the request for the page after this one, from ``result.cursor`` or else from a ``Link`` header.
 
-    def _check(self, page: Page, marker: str | None) -> None:
-        if self._location.has_polls_as_pages:
-            self._checks.check_as_a_poll(page, is_last=page.is_last)
-        if page.file or self._location.is_described:  # A built-in dialect has judged its own last poll.
-            self._checks.check_seeming_failure(page)
-        if page.size and not (page.format or self.how.format or page.is_alone):
-            raise ProtocolError("the result has pages of no known format, which cannot be joined; state result.format")
-        self._checks.check_for_more(page, marker)
+        Return that request or None, and the name of any sign of a next page that we did not follow.
+        """
+        if request:
+            requested_url = request.call.url
+            is_public = request.call.is_public
+            stored_link = None
+            unfollowed = None
+        else:
+            # The page is the last poll. A ticket from release 0.3.0 does not have that poll's headers, but only the
+            # next link, or the name of the sign of a next page, that was found in the reply.
+            requested_url = page.reply.url
+            is_public = False
+            stored_link = self._location.ending.link
+            unfollowed = self._location.ending.page_marker
+        scope = self._location.request_scope
+        call = self.how.next_call(page.reply, page.scope, scope, requested_url)
+        link = page.reply.next_link or stored_link
+        if link and not call:
+            has_a_list = suspicions.records_in(page.data) is not None
+            if page.data is None or (has_a_list and not suspicions.is_one_record(page.data)):
+                call = Call("GET", link, headers=self.how.call(link, scope).headers)
+            elif has_a_list or not page.reply.media_type.endswith("json"):
+                # The page looks like one record, so the link may lead to another record or to more of this result. We
+                # ignore the link only if the page is labelled as JSON and has no list that could continue.
+                unfollowed = "link"
+        if call:
+            call = attrs.evolve(call, is_public=is_public)
+        return call, unfollowed
 
-    def _follow_hop(self, hop: Page, request: PageRequest | None) -> bool:
-        """Queue the links that a hop gives, and return whether there are any."""
-
-        async def ask_again() -> list[str]:
-            assert request
-            reply = await self._job.ask(request.call)
-            return as_list(self.how.links(reply, hop.scope | reply.scope))
-
-        urls = self.how.links(hop.reply, hop.scope)
+    def _queue_links_of_hop(self, hop: Page, request: PageRequest | None) -> bool:
+        """Queue the links that ``result.link`` finds in a reply, and return True if there are any."""
+        templates = self.how.link
+        urls = urls_of(templates, hop.scope, hop.reply, in_paths=True)
         if urls is None:
-            self._checks.check_may_lack("result.link", ", ".join(self.how.link), hop)
-        else:
-            self._queue(urls, links=_LinksOfAHop(ask_again, as_list(urls)) if request else None)
+            self._checks.check_may_be_missing("result.link", ", ".join(templates), hop)
+            return False
+        # With no request, the hop is the job's last poll, and the job renews its links by polling again.
+        links = _HopLinks(self._job, request.call, hop, templates, as_list(urls)) if request else None
+        self._queue(urls, links=links)
         return bool(urls)

@@ -1,8 +1,7 @@
-"""Pages that are tables: CSV, TSV, and JSON whose records are arrays of cells."""
+"""Reading pages that are tables: CSV, TSV, and JSON whose records are arrays of cells."""
 
 from __future__ import annotations
 
-import contextlib
 import csv
 import itertools
 import re
@@ -13,101 +12,123 @@ from typing import Any
 from .._model.errors import ProtocolError
 from .._model.expressions import search, search_every
 from .._reader import Malformed, PastLimit
-from .._reader.text import read_cells, read_lines
-from .formats import TABLES, explained
+from .._reader.text import read_cells
+from .formats import TABLES
 from .page import Page
 
-_A_DIGIT = re.compile(r"\d").search
-_ANOTHER_HEADER = (
-    "a later page or part of the result does not begin with the first one's header, {columns}; "
-    'state result.header = "first" if it begins with a row, or "each" if the parts are different tables'
-)
+_has_a_digit = re.compile(r"\d").search
 
 
 def rows_of(page: Page, errors: str = "strict") -> Iterator[list[str]]:
-    """Yield the cells of each row of CSV or TSV, from the first line that is not blank.
+    """Yield the cells of each row of a CSV or TSV page, skipping any blank lines at the start.
 
-    Unless ``errors`` is strict, a stray quote passes, as a byte that is no text does.
+    With ``errors="replace"``, reading is lenient: both undecodable bytes and misplaced quotes are tolerated.
     """
-    is_csv = page.format == "csv"
-    quoting = csv.QUOTE_MINIMAL if is_csv or _has_quoted_cells(page) else csv.QUOTE_NONE
-    rows = read_cells(
-        read_lines(page.text(errors)), "," if is_csv else "\t", quoting=quoting, strict=errors == "strict"
-    )
+    if page.format == "csv":
+        delimiter = ","
+        quoting: int = csv.QUOTE_MINIMAL
+    else:
+        delimiter = "\t"
+        quoting = csv.QUOTE_MINIMAL if _has_quoted_cells(page) else csv.QUOTE_NONE
+    rows = read_cells(page.lines(errors), delimiter, quoting=quoting, strict=errors == "strict")
     return itertools.dropwhile(lambda cells: not cells, rows)
 
 
 def cells_of(page: Page) -> Iterator[Any]:
-    """Yield the array of cells of each record of a page of JSON."""
-    if page.how.cells == "@":
+    """Yield the array of cells for each record in a page of JSON, as ``result.cells`` describes."""
+    if page.fetching.cells == "@":  # Each record is its own array of cells, so we save a search for each record.
         return page.elements()
-    return (search(page.how.cells, record) for record in page.elements())
+    return (search(page.fetching.cells, record) for record in page.elements())
 
 
 def _has_quoted_cells(page: Page) -> bool:
-    """Some TSV quotes its cells as CSV does. In the rest, a quote is a character like any other.
+    """Return True if a TSV page quotes its cells as CSV does. In other TSV, a quote is an ordinary character.
 
-    Quoting is believed only if it makes a table, and does not merge lines that are whole rows without it.
+    We treat quotes as quoting only if that gives a regular table, and does not merge lines that would be complete rows
+    without quoting.
     """
-    if not page.quotes:
+    if not page.quote_count:
         return False
-    quoted = _rows_if_a_table(page, csv.QUOTE_MINIMAL)
-    return quoted > 0 and quoted >= _rows_if_a_table(page, csv.QUOTE_NONE)
+    quoted_rows = _count_regular_rows(page, csv.QUOTE_MINIMAL)
+    return quoted_rows > 0 and quoted_rows >= _count_regular_rows(page, csv.QUOTE_NONE)
 
 
-def _rows_if_a_table(page: Page, quoting: int) -> int:
-    """Count the rows of TSV. Return 0 unless they all have as many cells."""
-    rows = read_cells(read_lines(page.text("replace")), "\t", quoting=quoting, strict=True)
-    with contextlib.suppress(Malformed, PastLimit):
+def _count_regular_rows(page: Page, quoting: int) -> int:
+    """Count the rows of a TSV page under this ``quoting``. Return 0 if they are malformed or differ in width."""
+    rows = read_cells(page.lines("replace"), "\t", quoting=quoting, strict=True)
+    try:
         widths = Counter(len(cells) for cells in rows if cells)
-        return widths.total() if len(widths) == 1 else 0
-    return 0
+    except (Malformed, PastLimit):
+        return 0
+    return widths.total() if len(widths) == 1 else 0
 
 
-class Header:
-    """The columns of a result, which its first page names and its later pages may or may not name again."""
+class ColumnTracker:
+    """Remembers a result's column names from page to page, since later pages may or may not repeat the header."""
 
     def __init__(self) -> None:
         self._columns: list[str] = []
-        #: A row of the table, to tell another row from another header.
-        self._sample: list[str] = []
+        #: A row from an earlier page. It helps to tell whether a later page begins with a row or with another header.
+        self._sample_row: list[str] = []
 
     def apply_to(self, page: Page) -> None:
-        """Give a page its ``columns``, and say whether it ``has_header``."""
-        if page.how.columns and page.data and isinstance(page.data, list):
-            self._apply_declared(page)
+        """Set the page's ``columns`` and ``has_header``. This must be called for each page, in order."""
+        if page.fetching.columns and page.data and isinstance(page.data, list):
+            self._read_declared_columns(page)
         elif page.format in TABLES:
-            with explained(lambda: "the start of a page", page):
+            with page.explaining_errors(lambda: "the start of a page"):
                 rows = list(itertools.islice(rows_of(page, "replace"), 2))
-            page.has_header = bool(rows) and self._is_a_header(rows[0], page, is_alone=len(rows) == 1)
-            if page.has_header:
+            if rows and self._is_a_header(rows[0], page, is_only_row=len(rows) == 1):
+                page.has_header = True
                 self._columns = rows.pop(0)
-            self._sample = rows[0] if rows else self._sample
+            if rows:
+                self._sample_row = rows[0]
         page.columns = self._columns
 
-    def _apply_declared(self, page: Page) -> None:
-        is_first = not self._columns
-        self._columns = search_every(page.how.columns, page.scope) or self._columns
-        if not (self._columns and isinstance(self._columns, list) and {*map(type, self._columns)} == {str}):
-            raise ProtocolError(f"result.columns finds no list of names at {page.how.columns}")
-        may_have_one = page.how.header == "each" or (page.how.header and is_first)
-        page.has_header = bool(may_have_one) and next(cells_of(page)) == self._columns
+    def _read_declared_columns(self, page: Page) -> None:
+        """Take the column names for a page of JSON from ``result.columns``. A later page may leave the names out."""
+        table = page.fetching
+        is_first_page = not self._columns
+        columns = search_every(table.columns, page.scope) or self._columns
+        if not isinstance(columns, list) or {type(name) for name in columns} != {str}:
+            raise ProtocolError(f"result.columns finds no list of names at {table.columns}")
+        self._columns = columns
+        if table.header == "each" or (table.header == "first" and is_first_page):
+            page.has_header = next(cells_of(page)) == columns
 
-    def _is_a_header(self, row: list[str], page: Page, *, is_alone: bool) -> bool:
-        columns, stated = self._columns, page.how.header
+    def _is_a_header(self, row: list[str], page: Page, *, is_only_row: bool) -> bool:
+        """Return True if a page's first row is a header, and False if it is a record.
+
+        Raise `ProtocolError` if we cannot tell, since a wrong choice would drop a record or invent one.
+        """
+        columns = self._columns
+        declared = page.fetching.header
         if not columns or row == columns:
             return True
-        # Another part may be another table, but another page of the same part may not.
-        is_another_table = len(row) != len(columns) or sorted(row) == sorted(columns) or stated == "each"
-        may_be_a_cut_row = is_alone and not page.ends_with_a_line_break
-        if is_another_table and page.is_first and stated != "first" and not may_be_a_cut_row:
-            return True
-        if is_another_table or not (stated or self._is_surely_a_row(row)):
-            raise ProtocolError(_ANOTHER_HEADER.format(columns=", ".join(columns[:5])))
-        return False
+        is_another_table = len(row) != len(columns) or sorted(row) == sorted(columns) or declared == "each"
+        if is_another_table:
+            # Each file of a multi-part result may be a different table, but the pages of one file may not. A lone row
+            # with no line break may have too few cells only because it was truncated.
+            may_be_truncated = is_only_row and not page.ends_with_a_line_break
+            if page.is_first and declared != "first" and not may_be_truncated:
+                return True
+        elif declared == "first" or self._is_surely_a_record(row):
+            return False
+        raise ProtocolError(
+            "a later page or part of the result does not begin with the first one's header, "
+            f"{', '.join(columns[:5])}; "
+            'state result.header = "first" if it begins with a row, or "each" if the parts are different tables'
+        )
 
-    def _is_surely_a_row(self, row: list[Any]) -> bool:
-        """Whether a row repeats no column's name, and has a digit where rows do and the header does not."""
-        columns = zip(self._columns, self._sample, row, strict=False)
-        has_a_value = any(_A_DIGIT(cell) and _A_DIGIT(known) and not _A_DIGIT(name) for name, known, cell in columns)
-        return has_a_value and not set(row) & set(self._columns)
+    def _is_surely_a_record(self, row: list[str]) -> bool:
+        """Return True if a row is clearly data and not a header.
+
+        The row must contain none of the column names. It must also have a digit in some column whose sample value has
+        a digit and whose name does not, such as "42" under "id".
+        """
+        if not set(row).isdisjoint(self._columns):
+            return False
+        return any(
+            _has_a_digit(cell) and _has_a_digit(sample) and not _has_a_digit(name)
+            for name, sample, cell in zip(self._columns, self._sample_row, row, strict=False)
+        )

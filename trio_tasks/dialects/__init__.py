@@ -1,4 +1,4 @@
-"""Dialects: each reads one family of polling protocols, with no I/O."""
+"""Dialects. Each one understands a family of polling protocols, and turns a reply into the next step with no I/O."""
 
 from .._model.reply import Reply
 from ._azure import Azure

@@ -1,4 +1,4 @@
-"""A request, as a dialect asks for one."""
+"""The value by which a dialect asks the client to make a request."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ class Call:
 
     :param method: The HTTP method.
     :param url: The absolute URL.
-    :param json: The body, if any.
-    :param headers: Further headers. Like the client's own, they go only to trusted origins.
-    :param is_public: Whether the URL must get no credentials, even if its origin is trusted.
+    :param json: The JSON body, or None for no body.
+    :param headers: Extra headers. Like the client's own headers, they are sent only to trusted origins.
+    :param is_public: Whether the request must be sent without credentials, even if the URL's origin is trusted.
     """
 
     method: str

@@ -1,4 +1,4 @@
-"""Plain HTTP, and services whose reply is the result."""
+"""The dialects for plain HTTP polling, and for services whose reply to a submission is already the result."""
 
 from __future__ import annotations
 
@@ -7,29 +7,36 @@ from urllib.parse import unquote, urlsplit
 
 import attrs
 
+from .._model.plain_data import as_object
 from .._model.reply import Reply
 from .._model.ticket import Ticket
 from .._replies import suspicions, words
 from .._replies.words import Claim
-from ._claims import claim_of_reply, ended, field, not_finished, refused
+from ._claims import FINISHED_CODES, claim_of_reply, final_step, not_finished, rejection_in
 from ._steps import Dialect, Done, Fetch, Poll, Step
-
-_FINISHED = (200, 201, 204)
 
 
 def _see_other(reply: Reply, *, label: str | None = None, is_confirmed: bool = True) -> Fetch:
-    """Return the step for a 303, whose ``Location`` leads to the result."""
-    return Fetch(reply.link(reply.headers.get("location")), label=label, is_confirmed=is_confirmed)
+    """Return the step for a 303 reply, whose ``Location`` header links to the result."""
+    url = reply.link(reply.headers.get("location"))
+    return Fetch(url, label=label, is_confirmed=is_confirmed)
+
+
+def _step_if_ended(reply: Reply, claim: Claim | None) -> Step | None:
+    """Return the job's final step, or None if it is still running. A 202 ends a job only by claiming a failure."""
+    if reply.status in FINISHED_CODES or (claim and claim.kind == "failed"):
+        return final_step(reply, claim)
+    return None
 
 
 @attrs.frozen
 class Http(Dialect):
-    """Plain HTTP: poll ``Location`` while it answers 202, until it gives the result or a 303 to it.
+    """Plain HTTP: poll ``Location`` while it answers 202, until it returns the result or a 303 that links to it.
 
-    A 200 whose JSON has a ``status`` is read as a status, and succeeds only on a word such as ``succeeded`` or
-    ``completed``. If your results have a state of their own, pass ``status_field=None``.
+    A 200 whose JSON has a ``status`` field is read as the job's status, and succeeds only on a word such as
+    ``succeeded`` or ``completed``. If your results have a ``status`` of their own, pass ``status_field=None``.
 
-    :param status_field: The field of a reply's JSON that has the job's state, or None if no field does.
+    :param status_field: The field of a reply's JSON that holds the job's state, or None if there is no such field.
     """
 
     name = "http"
@@ -39,14 +46,15 @@ class Http(Dialect):
     def start(self, reply: Reply) -> Step:
         if reply.status == 303:
             return _see_other(reply, is_confirmed=False)
-        # A resource that a 201 created may well have a state of its own, such as "active".
-        claim = self._claim(reply, any_state_counts=reply.status == 200)
-        if step := self._ended(reply, claim):
+        # A resource that a 201 has created may have a state of its own, such as "active", which is not a job's state.
+        claim = self._claim(reply, unknown_means_running=reply.status == 200)
+        if step := _step_if_ended(reply, claim):
             return step
-        if link := reply.headers.get("location") or reply.headers.get("content-location"):
+        link = reply.headers.get("location") or reply.headers.get("content-location")
+        if link:
             return Poll(reply.link(link))
-        if claim and reply.status in _FINISHED:
-            raise not_finished(reply, claim)
+        if claim and reply.status in FINISHED_CODES:
+            raise not_finished(reply, claim.label)
         raise reply.unexpected("a job to poll")
 
     def read(self, ticket: Ticket, reply: Reply) -> Step:
@@ -55,45 +63,54 @@ class Http(Dialect):
         reply.raise_for_status()
         suspicions.check_not_a_failed_query(reply)
         if self.status_field is None and reply.has_only_errors and "data" not in reply.data:
-            return Done(reply)  # A linter's findings, say.
-        claim = self._claim(reply, any_state_counts=True)
-        if step := self._ended(reply, claim):
+            # The user has said that bodies hold no job state, so these errors are the result, like a linter's findings.
+            return Done(reply)
+        claim = self._claim(reply, unknown_means_running=True)
+        if step := _step_if_ended(reply, claim):
             return step
-        moved, message = reply.headers.get("location"), field(reply, "message")
+        location = reply.headers.get("location")
+        message = as_object(reply.data).get("message")
         return Poll(
-            reply.link(moved) if moved else ticket.url,
+            reply.link(location) if location else ticket.url,
             ticket.memory,
             label=claim.label if claim else str(reply.status),
             message=message if isinstance(message, str) else None,
         )
 
     def confirm(self, reply: Reply) -> Step:
-        return self._ended(reply, self._claim(reply, any_state_counts=False)) or Poll(reply.url)
+        claim = self._claim(reply, unknown_means_running=False)
+        return _step_if_ended(reply, claim) or Poll(reply.url)
 
-    def _claim(self, reply: Reply, *, any_state_counts: bool) -> Claim | None:
+    def _claim(self, reply: Reply, *, unknown_means_running: bool) -> Claim | None:
+        """Return what the reply says about the job, giving special weight to the ``status_field``.
+
+        With ``unknown_means_running``, an unfamiliar state in that field, such as "transcoding", is a running job.
+        """
+        claim = claim_of_reply(reply, read_states=self.status_field is not None)
         if self.status_field is None:
-            return claim_of_reply(reply, read_states=False)
-        claim, state = claim_of_reply(reply), field(reply, self.status_field)
-        if state is None or words.was_sent(self.status_field, state, reply.ours) or str(state) in ("200", "201", "204"):
             return claim
-        named = words.claim_of_state(state)
-        if named and self.status_field != "status":
-            return named  # The user has said which field is the job's, so any other is the result's.
-        is_understood = claim and (isinstance(state, dict) or named or claim.kind == "failed")
-        return Claim("running", str(state)) if any_state_counts and not is_understood else claim
-
-    def _ended(self, reply: Reply, claim: Claim | None) -> Step | None:
-        if reply.status in _FINISHED or (claim and claim.kind == "failed"):
-            return ended(reply, claim)
-        return None
+        state = as_object(reply.data).get(self.status_field)
+        label = str(state)
+        # A field that echoes our request, or that only repeats a successful HTTP code, is not the job's state.
+        if state is None or words.was_sent(self.status_field, state, reply.ours) or label in ("200", "201", "204"):
+            return claim
+        field_claim = words.claim_of_state(state)
+        if field_claim and self.status_field != "status":
+            # The user has named the field that holds the job's state, so any other state belongs to the result.
+            return field_claim
+        is_understood = claim and (isinstance(state, dict) or field_claim or claim.kind == "failed")
+        if unknown_means_running and not is_understood:
+            return Claim("running", label)
+        return claim
 
 
 @attrs.frozen
 class Immediate(Dialect):
     """For a service that does the work before it answers, so that the reply to a submission is the result.
 
-    The result may have any state of its own. A 202 is still no success, and nor is a reply that is only an error.
-    A 201 with no body gives ``{"id": ...}``, from the end of its ``Location``.
+    The result may have any state of its own, such as ``pending``. A 202 is still not a success, and neither is a reply
+    that only reports an error. A 201 with no body gives ``{"id": ...}``, where the id is the last segment of the path
+    in its ``Location`` header.
     """
 
     name = "immediate"
@@ -102,15 +119,29 @@ class Immediate(Dialect):
         if reply.status == 303:
             return _see_other(reply, is_confirmed=False)
         if reply.status == 202:
-            raise not_finished(reply, Claim("running", "202"), advice="describe the service, so that it can be polled")
-        is_refusal = any(words.is_no(field(reply, flag)) for flag in ("ok", "success")) or (
-            isinstance(error := field(reply, "error"), str | dict) and words.is_error(error)
-        )
-        if is_refusal and field(reply, "id") is None and (step := ended(reply, Claim("failed", "failed"))):
+            raise not_finished(reply, "202", advice="describe the service, so that it can be polled")
+        if _is_a_refusal(reply):
+            step = final_step(reply, Claim("failed", "failed"))
+            assert step  # final_step returns None only for a claim that the job is still running.
             return step
         if reply.status == 201 and not reply.content and (location := reply.headers.get("location")):
-            return Done({"id": unquote(urlsplit(reply.link(location)).path.rstrip("/").rpartition("/")[2])})
-        return refused(reply) or Done(reply)
+            path = urlsplit(reply.link(location)).path
+            last_segment = path.rstrip("/").rpartition("/")[2]
+            return Done({"id": unquote(last_segment)})
+        return rejection_in(reply) or Done(reply)
 
     def read(self, ticket: Ticket, reply: Reply) -> Step:
         raise reply.unexpected("nothing, since this dialect has no polls")
+
+
+def _is_a_refusal(reply: Reply) -> bool:
+    """Return True if a 2xx body reports a failure, with ``"ok": false``, ``"success": false`` or an ``error``.
+
+    A body with an ``id`` is a record that the service has made, and such fields are then just the record's own data.
+    """
+    body = as_object(reply.data)
+    if body.get("id") is not None:
+        return False
+    error = body.get("error")
+    has_error = isinstance(error, str | dict) and words.is_error(error)
+    return has_error or words.is_no(body.get("ok")) or words.is_no(body.get("success"))

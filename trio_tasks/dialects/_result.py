@@ -1,4 +1,4 @@
-"""The ``[result]`` table: the requests that read a result, page by page."""
+"""A description's ``[result]`` table, which says how to request and read the pages of a result."""
 
 from __future__ import annotations
 
@@ -14,39 +14,43 @@ from .._model.masking import HIDDEN
 from .._model.reply import Reply
 from .._model.settings import several
 from ._call import Call
-from ._scopes import PAGE, RESULT, body_over, first_url, headers_over, is_template, template_over, url_over, urls_of
+from ._scopes import PAGE, RESULT, body_over, first_url, headers_over, is_template, template_over, url_over
 
 
-def _known_encoding(_: object, field: attrs.Attribute[Any], encoding: str | None) -> None:
+def _check_encoding(_: object, field: attrs.Attribute[Any], encoding: str | None) -> None:
+    """Raise `ConfigError` unless Python knows this text encoding."""
     try:
-        "".encode(encoding or "utf-8")  # Unlike a lookup, this also refuses a codec that is not for text, such as hex.
+        # Unlike codecs.lookup, encoding a string also rejects codecs that are not for text, such as "hex".
+        "".encode(encoding or "utf-8")
     except LookupError:
         raise ConfigError(f"{field.name}: {encoding!r} is not one that Python knows") from None
 
 
 @attrs.frozen(kw_only=True)
 class Fetching:
-    """The requests that read a result, page by page: a description's ``[result]`` table.
+    """How to request and read the pages of a result: a description's ``[result]`` table.
 
-    :param link: URL templates over a reply that only says where the result is.
+    :param link: URL templates for the result, filled from a reply that only says where the result is.
     :param method: The HTTP method for each page.
-    :param body: The template of each page's JSON body. It sees ``job``, ``url`` and ``cursor``.
-    :param headers: Further headers for each page, whose templates see the same.
-    :param cursor: An expression over a page. There is a next page while it has a value.
+    :param body: The template of each page's JSON body. It can use ``job``, ``url`` and ``cursor``.
+    :param headers: Extra headers for each page. Their templates can use ``job``, ``url`` and ``cursor``.
+    :param cursor: The expression for the cursor in each page. There is a next page as long as the cursor has a value.
     :param next_url: The next page's URL, with ``{cursor}`` in it. By default the URL stays the same.
-    :param records: The expression for the list in each page.
+    :param records: The expression for the list of records in each page.
     :param columns: The expression for the columns' names, where each record is an array of cells.
-    :param cells: The expression that makes such an array of one record, where it is not one already.
-    :param header: Which pages and parts of a table begin with the columns' names, where that cannot be seen.
-    :param error: The expression for an error in a page, which fails the job. By default it is the status's.
+    :param cells: The expression that turns a record into an array of cells, if records are not arrays already.
+    :param header: Whether only the ``first`` page or file of a table begins with the columns' names, or ``each`` one
+        does. By default this is worked out from the content.
+    :param error: The expression for an error in a page, which fails the job. By default it is ``status.error``.
     :param warning: The expression for the warnings in a page.
-    :param total: The expression for how many records there are. With fewer, the job is `Pending`.
-    :param may_repeat: Whether two pages may have the very same records. Otherwise that leaves the job `Pending`.
+    :param total: The expression for the total number of records. If fewer are read, the job is `Pending`.
+    :param may_repeat: Whether two pages may have exactly the same records. By default that leaves the job `Pending`.
     :param empty_when: An expression that is true if the job has no rows, and so has no link or list.
-    :param public_when: An expression that is true if the links to the result must get no credentials.
-    :param format: The result's format, or ``file`` for content that can only be saved. By default the reply says.
-    :param encoding: The encoding of its text, whatever the reply says.
-    :param default_encoding: The encoding of text whose reply states none.
+    :param public_when: An expression that is true if the links to the result must be requested without credentials.
+    :param format: The result's format, or ``file`` for content that can only be saved. By default it is detected
+        from the reply.
+    :param encoding: The encoding of the result's text. It overrides the charset that the reply states.
+    :param default_encoding: The encoding to use if the reply states no charset.
     """
 
     link: tuple[str, ...] = attrs.field(default=(), converter=several, validator=template_over(RESULT))
@@ -66,13 +70,14 @@ class Fetching:
     empty_when: str | None = expression(*RESULT)
     public_when: str | None = expression(*RESULT)
     format: Literal["json", "jsonl", "csv", "tsv", "file"] | None = None
-    encoding: str | None = attrs.field(default=None, validator=_known_encoding)
-    default_encoding: str = attrs.field(default="utf-8", validator=_known_encoding)
+    encoding: str | None = attrs.field(default=None, validator=_check_encoding)
+    default_encoding: str = attrs.field(default="utf-8", validator=_check_encoding)
 
     def __attrs_post_init__(self) -> None:
         if self.body is not None and self.method == "GET":
             raise ConfigError('body needs method = "POST"')
-        names = templates.names([self.body, list(filter(is_template, self.headers.values()))])
+        header_templates = filter(is_template, self.headers.values())
+        names = templates.names([self.body, *header_templates])
         sends_a_cursor = self.next_url or any("cursor" in name for name in names)
         if self.cursor not in (None, NULL) and not sends_a_cursor:
             raise ConfigError("cursor would not be sent; put {cursor} in next_url, body or headers")
@@ -84,13 +89,13 @@ class Fetching:
             raise ConfigError("columns needs records, whose cells it names")
 
     def call(self, url: str, known: dict[str, Any], cursor: Any = None) -> Call:
-        """Return the request for a page. What names a missing cursor is left out.
+        """Return the request for a page. With no cursor, the headers and body fields that use one are left out.
 
         :param url: The page's URL.
         :param known: The values of ``job`` and ``url``.
-        :param cursor: The last page's cursor, if there was one.
+        :param cursor: The cursor from the previous page, or None for the first page.
         """
-        if not self.headers and self.body is None:
+        if not self.headers and self.body is None:  # This short cut saves time, since most requests have no templates.
             return Call(self.method, url)
         scope = known | {"cursor": cursor}
 
@@ -105,21 +110,23 @@ class Fetching:
                 if not (unfillable.is_missing and "cursor" in unfillable.name):
                     raise BadLink(f"the service gave a {unfillable.name} that cannot stand in a header") from None
         body = templates.fill_json(self.body, value_of)
-        if body is None and isinstance(self.body, Mapping):  # A page's size is sent with or without a cursor.
-            body = {name: value for name, value in self.body.items() if not templates.names(value)}
-            body = templates.fill_json(body, value_of)
+        if body is None and isinstance(self.body, Mapping):
+            # An object is dropped when none of its placeholders has a value, but the first request has no cursor and
+            # must still send the constant fields, such as a page size.
+            constants = {name: value for name, value in self.body.items() if not templates.names(value)}
+            body = templates.fill_json(constants, value_of)
         return Call(self.method, url, body, headers)
 
     def next_call(self, page: Reply, scope: dict[str, Any], known: dict[str, Any], asked: str) -> Call | None:
-        """Return the request for the next page, or None after the last.
+        """Return the request for the next page, or None if this page has no cursor.
 
-        :param page: The reply that has this page.
-        :param scope: What an expression about that reply sees.
+        :param page: The reply that holds the current page.
+        :param scope: The names that an expression about that reply can use, with their values.
         :param known: The values of ``job`` and ``url``.
-        :param asked: The URL at which this page was asked for.
+        :param asked: The URL that was requested for the current page, before any redirects.
         """
         cursor = search(self.cursor, scope)
-        if not present(cursor) or cursor == "null":  # As Salesforce's last page says.
+        if not present(cursor) or cursor == "null":  # Salesforce's last page gives the text "null" as its cursor.
             return None
         if cursor == HIDDEN:
             raise BadLink("the ticket has not kept the cursor of the next page, since that may be a secret")
@@ -127,6 +134,3 @@ class Fetching:
         if not url:
             raise BadLink("the result has a next page, and there is no URL for it; check result.next_url")
         return self.call(url, known, cursor)
-
-    def links(self, reply: Reply, scope: dict[str, Any]) -> str | list[str] | None:
-        return urls_of(self.link, scope, reply, in_paths=True)

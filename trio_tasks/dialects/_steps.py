@@ -1,4 +1,4 @@
-"""The dialect interface: a reply in, the next step out."""
+"""The `Dialect` interface, and the steps with which a dialect tells the client what to do after a reply."""
 
 from __future__ import annotations
 
@@ -15,21 +15,22 @@ from .._model.ticket import Ticket
 from ._call import Call
 from ._result import Fetching
 
-#: The URL of a result that the protocol promised and the service did not give.
+#: The ``url`` of a `Fetch` that has no single link: the service did not give the link that the protocol promises, or
+#: the result is a list of files.
 NO_LINK = ""
 
 
 @attrs.frozen
 class Poll:
-    """The job is not finished. ``url`` and ``memory`` become its ticket.
+    """The job has not finished, and must be polled. ``url`` and ``memory`` are stored in the job's ticket.
 
     :param url: Where to poll next.
-    :param memory: Whatever else the dialect must remember, as JSON.
+    :param memory: Anything else that the dialect must remember about the job, as JSON data.
     :param label: The service's own word for the state.
-    :param progress: How much is done, from 0 to 1.
+    :param progress: The fraction of the work that is done, from 0 to 1.
     :param message: The service's note on the job.
-    :param needs_input: Whether it waits for the caller, so that polling would be in vain.
-    :param after: The seconds that the service asks us to wait.
+    :param needs_input: Whether the job is waiting for input from the caller, so that more polling would be pointless.
+    :param after: How many seconds the service asks us to wait before the next poll.
     """
 
     url: str = attrs.field(repr=False)
@@ -43,16 +44,17 @@ class Poll:
 
 @attrs.frozen
 class Fetch:
-    """The job succeeded, and its result is still to be fetched.
+    """The job has succeeded, and its result must be fetched from a link.
 
     :param url: The absolute link to the result.
-    :param warnings: What the service had to add.
+    :param warnings: The warnings that the service gave about the job.
     :param label: The service's own word for the state.
     :param is_partial: Whether some of the job's work went wrong.
-    :param is_confirmed: False if the link is all that the service has said. What it leads to is then given to
-        `Dialect.confirm`.
-    :param parts: The links to a result that has several parts, or none. They take the place of ``url``.
-    :param job: What the dialect's ``result`` sees as ``job``.
+    :param is_confirmed: False if the service gave only a link, without saying that the job has succeeded. The reply
+        from that link is then passed to `Dialect.confirm`.
+    :param parts: The links to the files of a multi-part result, used instead of ``url``. An empty tuple means that the
+        result has no files.
+    :param job: The value of ``job`` in the expressions and templates of `Dialect.result`.
     """
 
     url: str = attrs.field(repr=False)
@@ -66,13 +68,13 @@ class Fetch:
 
 @attrs.frozen
 class Done:
-    """The job succeeded, and its result is at hand.
+    """The job has succeeded, and we already have its result.
 
     :param value: The result as JSON, or the `Reply` whose whole body is the result.
-    :param warnings: What the service had to add.
+    :param warnings: The warnings that the service gave about the job.
     :param label: The service's own word for the state.
     :param is_partial: Whether some of the job's work went wrong.
-    :param job: What the dialect's ``result`` sees as ``job``.
+    :param job: The value of ``job`` in the expressions and templates of `Dialect.result`.
     """
 
     value: Any = None
@@ -86,9 +88,9 @@ class Done:
 class Rejected:
     """The service says that the job failed or was cancelled.
 
-    :param error: Why, in the service's words.
+    :param error: The reason, in the service's own words.
     :param label: The service's own word for the state.
-    :param result: Where a chunk's entries would be, since a job that failed may have done some of its items.
+    :param result: Where to find a chunk's per-item results, since a failed job may still have done some of its items.
     """
 
     error: Error
@@ -100,44 +102,48 @@ Step: TypeAlias = Poll | Fetch | Done | Rejected
 
 
 class Dialect(abc.ABC):
-    """Reads one family of polling protocols. It does no I/O and keeps no state.
+    """The base class of dialects. A dialect reads one family of polling protocols, does no I/O and keeps no state.
 
-    For a reply that settles nothing, raise ``reply.error()`` or ``reply.unexpected(...)``; `Reply.json` does both.
-    The client then knows whether to try again.
+    If a reply does not show the job's state, raise ``reply.error()`` for an HTTP error, or ``reply.unexpected(...)``
+    for a body that makes no sense. `Reply.json` raises either as needed. The client decides from the error whether to
+    retry.
     """
 
-    #: Stored in tickets, so keep it stable.
+    #: The dialect's name. It is stored in tickets, so keep it stable.
     name: str
-    #: Added to each submission.
+    #: Headers to add to each submission.
     submit_headers: Mapping[str, str] = MappingProxyType({})
-    # The names and values of the headers of its other requests, so that credentials among them can be masked.
+    # The headers of the dialect's poll, result and cancel requests, as (name, value) pairs. The client reads them so
+    # that it can mask any credentials among them.
     other_headers: tuple[tuple[str, str], ...] = ()
-    #: An expression that is true of a reply that means "not acted on, try later", beyond the usual ones.
+    #: An expression that is true of a reply that means "not acted on, try later". Usual signs, such as a 429, are
+    #: recognised without it.
     busy: str | None = None
-    #: How many jobs `poll_many` can ask about.
+    #: The most jobs that one `poll_many` request can ask about.
     most_polled_together: int = 1
-    #: How a result is read, if that takes more than a GET of JSON.
+    #: How to read a result, if that takes more than one GET of JSON.
     result: Fetching | None = None
-    # The user's own description of the protocol. Errors then name its keys, and a log shows what its expressions give.
+    # The `Description` that this dialect follows, or None for a dialect that is built in or written in code. With a
+    # description, errors name the keys to correct, and the debug log shows the value of each expression.
     own_description: Any = None
 
     @abc.abstractmethod
     def start(self, reply: Reply) -> Step:
-        """Read the 2xx or 303 reply to a submission.
+        """Read the reply to a submission, and return the next step.
 
-        :param reply: That reply.
+        :param reply: The reply, whose status is 2xx or 303.
         """
 
     @abc.abstractmethod
     def read(self, ticket: Ticket, reply: Reply) -> Step:
-        """Read the reply to a poll, which may have any status. Raise `JobVanished` if it means that.
+        """Read the reply to a poll, and return the next step. Raise `JobVanished` if the service has lost the job.
 
         :param ticket: The job's ticket.
-        :param reply: The reply to its poll.
+        :param reply: The reply to the poll, which may have any HTTP status.
         """
 
     def confirm(self, reply: Reply) -> Step:
-        """Read the 2xx reply that an unconfirmed `Fetch` led to. By default it is the result.
+        """Read the 2xx reply from the link of an unconfirmed `Fetch`. By default, that reply is the result.
 
         :param reply: The reply to the GET of that link.
         """
@@ -151,7 +157,7 @@ class Dialect(abc.ABC):
         return Call("GET", ticket.url)
 
     def poll_many(self, tickets: Sequence[Ticket], base_url: str) -> Call:
-        """Return one request that polls all these jobs. It is used only if ``most_polled_together`` is over 1.
+        """Return one request that polls all these jobs. This is called only if ``most_polled_together`` is over 1.
 
         :param tickets: The jobs' tickets.
         :param base_url: The client's base URL.
@@ -159,15 +165,17 @@ class Dialect(abc.ABC):
         raise Unsupported(f"the {self.name} dialect polls one job at a time")
 
     def read_many(self, tickets: Sequence[Ticket], reply: Reply) -> list[Reply | None]:
-        """Cut that request's reply into the one that each job's own poll would have got, or None if it is not there.
+        """Split the reply to a `poll_many` request into the replies that polling each job separately would have given.
+
+        Return one reply for each ticket, in order, with None for a job that the service did not mention.
 
         :param tickets: The tickets that `poll_many` was given.
-        :param reply: The reply to its request.
+        :param reply: The reply to the request that `poll_many` returned.
         """
         raise Unsupported(f"the {self.name} dialect polls one job at a time")
 
     def cancel(self, ticket: Ticket) -> Call:
-        """Return the request that cancels the job, or raise `Unsupported`, as the default does.
+        """Return the request that cancels the job. By default, raise `Unsupported`.
 
         :param ticket: The job's ticket.
         """
@@ -175,7 +183,7 @@ class Dialect(abc.ABC):
 
 
 def fraction(done: Any, total: Any = 100) -> float | None:
-    """Turn a count into progress, if both numbers are there."""
+    """Return ``done / total``, limited to the range 0 to 1. Return None unless both are numbers and ``total`` > 0."""
     if type(done) in (int, float) and type(total) in (int, float) and total > 0:
         return float(min(max(done, 0), total) / total)
     return None

@@ -1,8 +1,7 @@
-"""Showing what each expression of a description makes of a reply, for whoever is writing that description."""
+"""The debug log that shows a description's author what each of its expressions gives for a reply."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias
 
@@ -11,54 +10,64 @@ import attrs
 from .._model import templates
 from .._model.errors import ProtocolError
 from .._model.expressions import search
+from .._model.plain_data import json_text
 from .._model.reply import Reply
 from ._described import Description
 
-#: Which request a reply answers.
+#: The kind of request that a reply answers.
 Stage: TypeAlias = Literal["submit", "poll", "result"]
-_URLS = ("result_url", "link")
 
 
 def trace_of(description: Description, stage: Stage, reply: Reply, scope: dict[str, Any]) -> Iterator[str]:
-    """Yield a line for the reply, and one for each expression that reads it. The caller must mask them."""
-    body = reply.media_type if scope["body"] is None else _shown(scope["body"])
+    """Yield one log line for the reply, and one for each expression that reads it. The caller must mask secrets."""
+    body = reply.media_type if scope["body"] is None else _format_value(scope["body"])
     yield f"{reply.method} {reply.url} -> {reply.status} {body}"
-    for key, expression in _expressions(description, stage):
+    for key, expression in _expressions_for(description, stage):
         try:
             value = search(expression, scope)
-            shown = _shown(value)
+            text = _format_value(value)
         except ProtocolError:
-            value, shown = None, "an error: the reply has another shape"
+            value = None
+            text = "an error: the reply has another shape"
         if key.startswith("submit.remember."):
-            scope["job"][key.rpartition(".")[2]] = value
-        yield f"| {key}: {expression} gives {shown}"
+            # Later expressions, such as those in poll.url, can use the remembered values under "job".
+            name = key.rpartition(".")[2]
+            scope["job"][name] = value
+        yield f"| {key}: {expression} gives {text}"
 
 
-def _shown(value: Any) -> str:
-    """A line is cut to a few hundred characters, so the length of a list comes first."""
-    text = json.dumps(value, ensure_ascii=False)
+def _format_value(value: object) -> str:
+    """Format a value as JSON. A list's length comes first, since log lines are cut to a few hundred characters."""
+    text = json_text(value)
     return f"a list of {len(value):,}: {text}" if isinstance(value, list) else text
 
 
-def _expressions(description: Description, stage: Stage) -> Iterator[tuple[str, str]]:
-    """Yield each expression that reads the replies of a stage, with its key."""
-    submit, poll = description.submit, description.poll
+def _expressions_for(description: Description, stage: Stage) -> Iterator[tuple[str, str]]:
+    """Yield the description key and the text of each expression that reads the replies of this stage."""
+    submit = description.submit
     if stage == "submit":
-        yield from ((f"submit.remember.{name}", expression) for name, expression in submit.remember.items())
-        yield from _of_table("submit", submit)
-        yield from (("poll.url", name) for name in templates.names(poll.url))
+        for name, expression in submit.remember.items():
+            yield f"submit.remember.{name}", expression
+        yield from _expressions_in_table("submit", submit)
+        for expression in templates.names(description.poll.url):
+            yield "poll.url", expression
     if stage == "poll":
-        yield from (("poll.moves_to", name) for name in templates.names(poll.moves_to))
+        for expression in templates.names(description.poll.moves_to):
+            yield "poll.moves_to", expression
     if stage == "poll" or (stage == "submit" and submit.is_status):
-        yield from _of_table("status", description.status)
+        yield from _expressions_in_table("status", description.status)
     if stage == "result" and description.result:
-        yield from _of_table("result", description.result)
+        yield from _expressions_in_table("result", description.result)
 
 
-def _of_table(name: str, table: Any) -> Iterator[tuple[str, str]]:
+def _expressions_in_table(table_name: str, table: attrs.AttrsInstance) -> Iterator[tuple[str, str]]:
+    """Yield the key and text of each expression that the user has set in a table, including those in result URLs."""
     for field in attrs.fields(type(table)):
+        key = f"{table_name}.{field.name}"
         value = getattr(table, field.name)
-        if field.name in _URLS:
-            yield from ((f"{name}.{field.name}", expression) for expression in templates.names(value))
+        if field.name in ("result_url", "link"):
+            for expression in templates.names(value):
+                yield key, expression
+        # Only the fields that hold expressions have metadata. "cells" is skipped because it reads a single record.
         elif field.metadata and value != field.default and field.name != "cells":
-            yield f"{name}.{field.name}", value
+            yield key, value

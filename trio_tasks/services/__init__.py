@@ -1,4 +1,4 @@
-"""Services that TOML cannot describe. Each module has an ``operation`` and a ``dialect``."""
+"""Ready-made support for particular services. Each module provides an ``operation`` and a ``dialect``."""
 
 from . import anthropic, openai
 

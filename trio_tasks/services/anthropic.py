@@ -1,6 +1,9 @@
-"""Anthropic's Message Batches. An item is ``{"custom_id": ..., "params": ...}``, and a result is its line.
+"""Anthropic's Message Batches API.
 
-A batch carries nothing by which it could be found again, so the items of a start whose reply is lost are `Unknown`.
+An item is ``{"custom_id": ..., "params": ...}``, and its result is the matching line of the batch's results file.
+
+A batch has no field by which we could look it up later. So if the reply to a submission is lost, the items in that
+submission are `Unknown`.
 """
 
 from __future__ import annotations
@@ -15,15 +18,19 @@ from ..dialects import Cancelling, Described, Description, Fetching, Polling, Re
 
 _Json = dict[str, Any]
 _VERSION = {"anthropic-version": "2023-06-01"}
-_KIND_OF_ERROR = "(result.error.error.type || result.error.type)"
-# An answer is whole only if the model ended it itself.
-_NO_WHOLE_ANSWER = """result.message && (result.message |
+# The expression for the type of the error in a line of the results, such as "overloaded_error".
+_ERROR_TYPE = "(result.error.error.type || result.error.type)"
+# The expression that gives a warning if an answer was refused, was cut off or is empty. An answer is complete only if
+# the model chose to stop.
+_INCOMPLETE_ANSWER = """result.message && (result.message |
     (stop_reason == 'refusal' && 'the model refused to answer')
     || (!contains([`null`, 'end_turn', 'stop_sequence', 'tool_use'], stop_reason)
         && join('', ['the answer was cut off (', to_string(stop_reason), ')']))
     || (!(content[?text || type == 'tool_use']) && 'the answer is empty'))"""
-#: How the command line sends a token.
-token_header, token_scheme = "x-api-key", ""
+#: The header in which the command line sends the API key.
+token_header = "x-api-key"
+#: The scheme, such as "Bearer", that the command line puts before the API key. Anthropic uses none.
+token_scheme = ""
 
 
 operation: Operation[_Json, _Json] = Operation(
@@ -32,20 +39,23 @@ operation: Operation[_Json, _Json] = Operation(
     takes=_Json,
     returns=_Json,
     headers=_VERSION,
-    not_secret=[lambda _: True],  # A prompt, a tool's schema or an answer may have a field of any name.
-    give_up_after=26 * 3600,  # A batch may run for a day, and then take a while to write its results.
+    # A prompt, a tool's schema or an answer may have a field of any name, so no field is taken for a secret.
+    not_secret=[lambda _: True],
+    # A batch may run for 24 hours, and then take a while to write its results.
+    give_up_after=26 * 3600,
     chunks=Chunks(
-        # Far below the limits, so that a lost reply leaves few requests in doubt.
+        # These sizes are far below Anthropic's limits, so that a lost reply leaves only a few items in doubt.
         max_items=1000,
         max_bytes=100_000_000,
         max_jobs=50,
         under="requests",
-        split_on=["invalid_request_error"],  # One bad custom_id has the whole batch refused.
+        # One invalid custom_id makes Anthropic refuse the whole batch, so we split the chunk to find the bad item.
+        split_on=["invalid_request_error"],
         matching=Matching(
             key="custom_id",
-            not_attempted=f"contains(['canceled', 'expired'], result.type) || {_KIND_OF_ERROR} == 'billing_error'",
-            busy=f"contains(['rate_limit_error', 'api_error', 'overloaded_error', 'timeout_error'], {_KIND_OF_ERROR})",
-            warning=_NO_WHOLE_ANSWER,
+            not_attempted=f"contains(['canceled', 'expired'], result.type) || {_ERROR_TYPE} == 'billing_error'",
+            busy=f"contains(['rate_limit_error', 'api_error', 'overloaded_error', 'timeout_error'], {_ERROR_TYPE})",
+            warning=_INCOMPLETE_ANSWER,
             error="result.type == 'errored' && (result.error.error || result.error || result)",
             succeeded="result.type == 'succeeded'",
             total="sum(values(status.request_counts || `{}`))",
@@ -68,11 +78,11 @@ dialect = Described(
 def open_client(
     api_key: str, base_url: str = "https://api.anthropic.com", **options: Any
 ) -> AbstractAsyncContextManager[trio_tasks.Client]:
-    """Open a client with this module's dialect.
+    """Open a client for Anthropic's API, with this module's dialect.
 
     :param api_key: Your API key.
     :param base_url: The service's URL.
-    :param options: Further arguments of `trio_tasks.open_client`.
+    :param options: Any other keyword arguments for `trio_tasks.open_client`.
     """
     headers = {"x-api-key": api_key, **options.pop("headers", {})}
     return trio_tasks.open_client(base_url, dialect=dialect, headers=headers, **options)

@@ -1,4 +1,4 @@
-"""OpenAI's Batch API. An item is a line of its input file, and a result is the line of its output."""
+"""OpenAI's Batch API. An item is one line of a batch's input file, and its result is the matching line of output."""
 
 from __future__ import annotations
 
@@ -15,8 +15,9 @@ from .. import Body, Chunks, Draft, FinishedJob, LostJob, Matching, Operation, P
 from ..dialects import Cancelling, Described, Description, Fetching, Polling, Reading, Submitting
 
 _Json = dict[str, Any]
-# A chat completion is whole only if the model ended it itself. The Responses API says so in its status.
-_NO_WHOLE_ANSWER = """response.body | (choices[0] && (choices[0] |
+# The expression that gives a warning if an answer was refused, was cut off or is empty. A chat completion is complete
+# only if the model chose to stop. The Responses API reports an incomplete answer in its ``status`` instead.
+_INCOMPLETE_ANSWER = """response.body | (choices[0] && (choices[0] |
     (message.refusal && 'the model refused to answer')
     || (!contains([`null`, 'stop', 'tool_calls', 'function_call'], finish_reason)
         && join('', ['the answer was cut off or filtered (', to_string(finish_reason), ')']))
@@ -24,25 +25,33 @@ _NO_WHOLE_ANSWER = """response.body | (choices[0] && (choices[0] |
         && 'the answer is empty')))
     || (status == 'incomplete' && 'the answer was cut off or filtered')
     || (output[].content[?type == 'refusal'][] && 'the model refused to answer')"""
+# The states of an uploaded file that the service is still processing.
 _UNPROCESSED = ("pending", "running")
 
 
 async def _upload(draft: Draft) -> Start:
+    """Upload a chunk as an input file, and return the submission that starts a batch on that file."""
     reply = await draft.request("POST", "/v1/files", draft.body)
-    if not (isinstance(file := reply.json(), dict) and file.get("id")):
+    file = reply.json()
+    if not (isinstance(file, dict) and file.get("id")):
         raise reply.unexpected("the uploaded file's id")
     state = file.get("status")
-    while state in _UNPROCESSED:  # Azure OpenAI refuses a batch until its file has been processed.
+    # Azure OpenAI refuses to start a batch until it has processed the input file.
+    while state in _UNPROCESSED:
         await trio.sleep(2)
         reply = await draft.request("GET", f"/v1/files/{quote(str(file['id']), safe='')}")
-        state = reply.data.get("status") if isinstance(reply.data, dict) else state
+        if isinstance(reply.data, dict):
+            state = reply.data.get("status")
     endpoint = str(draft.fields[0].get("url"))
     batch = {"input_file_id": file["id"], "endpoint": endpoint, "completion_window": "24h"}
     return Start(body=Body(json=batch), remember={"file": file["id"]})
 
 
 async def _find(lost: LostJob) -> _Json | None:
-    """Each start has a file of its own, so the batch that reads that file is ours."""
+    """Find the batch that a submission started although its reply was lost, or return None if there is no such batch.
+
+    Every submission uploads its own input file, so the batch that reads that file must be ours.
+    """
     query: _Json = {"limit": 100}
     while True:
         reply = await lost.request("GET", f"/v1/batches?{urlencode(query)}")
@@ -61,28 +70,41 @@ async def _find(lost: LostJob) -> _Json | None:
 
 
 async def _read_lines(job: FinishedJob) -> list[_Json]:
-    if job.status["status"] == "failed":
-        return _blame_lines(job)
+    """Return the entries that say what became of a finished batch's items. They are usually its lines of output."""
+    state = job.status["status"]
+    if state == "failed":
+        return _entries_of_failed_batch(job)
     lines = await job.get(None, list[_Json])
-    for response in (line.get("response") for line in lines):
-        if isinstance(response, dict) and isinstance(response.get("body"), str):  # As ogx gives it.
+    for line in lines:
+        response = line.get("response")
+        # The OpenAI-compatible server ogx gives the body as a string of JSON, where OpenAI gives an object.
+        if isinstance(response, dict) and isinstance(response.get("body"), str):
             with contextlib.suppress(ValueError, RecursionError):
                 response["body"] = json.loads(response["body"])
     counts = job.status.get("request_counts") or {}
-    if not lines and job.status["status"] != "completed" and counts.get("completed") == counts.get("failed") == 0:
-        not_run = {"code": f"batch_{job.status['status']}", "message": f"the batch is {job.status['status']}"}
-        return [{"index": index, "error": not_run} for index in range(len(job.keys))]
+    if not lines and state != "completed" and counts.get("completed") == counts.get("failed") == 0:
+        # The batch expired or was cancelled before it ran anything, so it has no output at all.
+        return _error_entries(job, {}, {"code": f"batch_{state}", "message": f"the batch is {state}"})
     return lines
 
 
-def _blame_lines(job: FinishedJob) -> list[_Json]:
-    """A batch that failed has run nothing. If that is the fault of certain lines, the rest are fine."""
-    errors = (job.status.get("errors") or {}).get("data") or []
-    by_line = {error["line"]: error for error in errors if error.get("line")}
-    if not by_line:
+def _entries_of_failed_batch(job: FinishedJob) -> list[_Json]:
+    """Return the entries for a failed batch, which has run none of its items.
+
+    If the batch's errors name lines of the input file, the items on those lines get those errors, and the others are
+    marked as not run. If no error names a line, the failure is the whole batch's and there are no entries.
+    """
+    error_list = job.status.get("errors") or {}
+    errors = error_list.get("data") or []
+    errors_by_line = {error["line"]: error for error in errors if error.get("line")}
+    if not errors_by_line:
         return []
-    not_run = {"code": "batch_failed", "message": errors[0].get("message")}
-    return [{"index": index, "error": by_line.get(index + 1, not_run)} for index in range(len(job.keys))]
+    return _error_entries(job, errors_by_line, {"code": "batch_failed", "message": errors[0].get("message")})
+
+
+def _error_entries(job: FinishedJob, errors_by_line: dict[int, _Json], default: _Json) -> list[_Json]:
+    """Make an entry for every item, with the error for its line (counted from 1), or else the ``default`` error."""
+    return [{"index": index, "error": errors_by_line.get(index + 1, default)} for index in range(len(job.keys))]
 
 
 operation: Operation[_Json, _Json] = Operation(
@@ -94,10 +116,12 @@ operation: Operation[_Json, _Json] = Operation(
     find=_find,
     settles_after=30,
     retrieve=_read_lines,
-    not_secret=[lambda _: True],  # A prompt, a tool's schema or an answer may have a field of any name.
-    give_up_after=26 * 3600,  # A batch may run for a day, and then take a while to write its results.
+    # A prompt, a tool's schema or an answer may have a field of any name, so no field is taken for a secret.
+    not_secret=[lambda _: True],
+    # A batch may run for 24 hours, and then take a while to write its results.
+    give_up_after=26 * 3600,
     chunks=Chunks(
-        # Far below the limits, since a chunk is in memory while it is sent and while it is read.
+        # These sizes are far below OpenAI's limits, because a whole chunk is held in memory to be sent and to be read.
         max_items=1000,
         max_bytes=100_000_000,
         max_jobs=50,
@@ -115,7 +139,7 @@ operation: Operation[_Json, _Json] = Operation(
             busy="(response.status_code == `429` && response.body.error.code != 'insufficient_quota')"
             " || response.status_code >= `500`",
             error="error || (response.status_code >= `400` && (response.body.error || response.body || response))",
-            warning=_NO_WHOLE_ANSWER,
+            warning=_INCOMPLETE_ANSWER,
             succeeded="response.status_code < `300`",
             total="sum([status.request_counts.completed || `0`, status.request_counts.failed || `0`])",
         ),
@@ -129,7 +153,7 @@ dialect = Described(
         status=Reading(
             state="body.status",
             succeeded=["completed"],
-            partial=["expired", "cancelled"],  # They keep the part that has run.
+            partial=["expired", "cancelled"],  # Such a batch still has output for the items that did run.
             failed=["failed"],
             error="body.status == 'failed' && body.errors.data",
             progress="sum([body.request_counts.completed || `0`, body.request_counts.failed || `0`])",
@@ -145,11 +169,11 @@ dialect = Described(
 def open_client(
     api_key: str, base_url: str = "https://api.openai.com", **options: Any
 ) -> contextlib.AbstractAsyncContextManager[trio_tasks.Client]:
-    """Open a client with this module's dialect.
+    """Open a client for OpenAI's API, with this module's dialect.
 
     :param api_key: Your API key.
     :param base_url: The service's URL.
-    :param options: Further arguments of `trio_tasks.open_client`.
+    :param options: Any other keyword arguments for `trio_tasks.open_client`.
     """
     headers = {"Authorization": f"Bearer {api_key}", **options.pop("headers", {})}
     return trio_tasks.open_client(base_url, dialect=dialect, headers=headers, **options)
