@@ -286,7 +286,7 @@ class Page:
             self.scope["body"] = None
 
     def _is_a_file_of_records(self) -> bool:
-        """Return True if the page looks like the file that we expected, and not like a JSON message in its stead."""
+        """Return True if the page looks like the file that we expected, and not like a JSON error or notice."""
         if self.reply.media_type == "application/json" or suspicions.is_a_message(self.body):
             return False
         return format_named_by(self.reply) is not None or self.tail.endswith(b"\n")

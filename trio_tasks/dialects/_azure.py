@@ -25,7 +25,7 @@ from ._call import Call
 from ._claims import claim_of_reply, final_step, not_finished, partial_warnings, rejection_in
 from ._steps import Dialect, Done, Fetch, Poll, Rejected, Step, fraction
 
-#: The values of ``final_state_via`` which say that the status monitor's last reply is the result.
+#: The values of ``final_state_via`` which say that the result of a POST is the status monitor's last reply.
 _VIA_MONITOR = ("azure-async-operation", "operation-location")
 #: The HTTP methods that create or update the resource at the request's own URL.
 _WRITE_METHODS = ("PUT", "PATCH")
