@@ -93,3 +93,10 @@ async def test_one_client_speaks_each_operations_own_dialect(autojump_clock, ser
             await client.wait(listing, ticket)
         with pytest.raises(TypeError, match="dialect must be an instance"):
             await client.run(Operation("GET", "/users", dialect=Immediate))
+
+
+@pytest.mark.parametrize("limit", ["max_items", "max_jobs"])
+@pytest.mark.parametrize("value", [None, 0])
+def test_chunks_need_a_limit_on_items_and_on_jobs(limit, value):
+    with pytest.raises(ConfigError, match=f"{limit} must be .*, not {value}"):
+        Chunks(**{"max_items": 10, limit: value}, atomic=True)

@@ -19,6 +19,13 @@ Format: TypeAlias = Literal["json", "jsonl", "csv"]
 _LINE_ENDINGS = {"\n": "\n", "lf": "\n", "\r\n": "\r\n", "crlf": "\r\n"}
 
 
+def _required_limit(chunks: object, field: attrs.Attribute[Any], value: int | None) -> None:
+    """Validate a limit that cannot be turned off with None, because a batch sizes its buffer of items from it."""
+    if value is None:
+        raise ConfigError(f"{field.name} must be a whole number, not None")
+    positive(chunks, field, value)
+
+
 def _line_ending(given: str | None) -> str | None:
     if given is None:
         return None
@@ -105,11 +112,11 @@ class Chunks:
         client's other jobs have ended, and is halved if it does not fit alone.
     """
 
-    max_items: int = attrs.field(validator=positive)
+    max_items: int = attrs.field(validator=_required_limit)
     format: Format = "json"
     columns: tuple[str, ...] = attrs.field(default=(), converter=several)
     max_bytes: int | None = attrs.field(default=None, validator=positive)
-    max_jobs: int = attrs.field(default=4, validator=positive)
+    max_jobs: int = attrs.field(default=4, validator=_required_limit)
     linger: float = attrs.field(default=0.5, validator=not_negative)
     line_ending: str | None = attrs.field(default=None, converter=_line_ending)
     group_by: str | None = expression()
