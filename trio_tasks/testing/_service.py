@@ -77,7 +77,8 @@ class FakeService(httpx.AsyncBaseTransport, abc.ABC):
         """
         if stage not in get_args(Stage):
             raise ValueError(f"stage must be one of {get_args(Stage)}")
-        self._script[stage].append((fault, times))
+        if times > 0:
+            self._script[stage].append((fault, times))
 
     def chaos(self, rate: float, faults: Sequence[Fault] | None = None, *, seed: int = 0) -> None:
         """Make a random share of all requests meet a fault.
