@@ -1,1 +1,4 @@
-"""Frozen values, and the checks and conversions that go with them. Nothing here does I/O over a network."""
+"""The package's immutable values (operations, tickets, replies, outcomes, errors), with their checks and conversions.
+
+Nothing here uses the network or Trio, so every other layer can import it.
+"""

@@ -1,4 +1,4 @@
-"""Changing an item that the service already has, a part at a time."""
+"""Amendments: changes to individual parts of an item that the service already has, such as the cells of a row."""
 
 from __future__ import annotations
 
@@ -9,14 +9,16 @@ import attrs
 
 @attrs.frozen(kw_only=True)
 class Parts:
-    """What a journal knows of an item's named parts, such as a row's cells. The caller makes the digests.
+    """What a journal knows about the named parts of an item, such as the cells of a row.
 
-    :param digests: Each part as it was when it was last in step with the service.
-    :param in_doubt: Each part as it was sent in an amendment that got no answer.
-    :param owed: The parts that are still to be sent, each with its last error, or with "" if it has not been tried.
-    :param id: The service's id for the item, if an amendment has given it.
-    :param is_amended: Whether there has been an amendment, so that the item's first submission no longer says what the
-        service has.
+    The journal does not store a part's value, only a digest of it. You choose the parts and compute the digests.
+
+    :param digests: For each part, the digest of the last value that was known to match the service.
+    :param in_doubt: For each part that was sent in an amendment that got no answer, the digest of the value sent.
+    :param owed: For each part that still has to be sent, its last error, or ``""`` if it has not been tried yet.
+    :param id: The service's id for the item, if an amendment has supplied it.
+    :param is_amended: Whether the item has had an amendment. If so, the item's first submission no longer describes
+        what the service has.
     """
 
     digests: Mapping[str, str] = attrs.field(factory=dict, hash=False)
@@ -28,15 +30,19 @@ class Parts:
 
 @attrs.frozen(kw_only=True)
 class Amendment:
-    """An item of `Client.amend`. Subclass it to add what its request is made from.
+    """A change to some `Parts` of an item that the service already has. `Client.amend` takes these as its items.
 
-    :param key: The key under which the journal has the item that it changes.
-    :param sends: The digests of the parts that its request sets. With none, it makes no request and is only recorded.
-    :param settles: The digests of parts that are in step already. None drops a part.
-    :param owes: The parts that later amendments are to send.
-    :param problem: Why ``sends`` cannot be sent, if it cannot. It then fails with no request.
-    :param id: The service's id for the item, to be stored with its parts.
-    :param adopts: Whether the item counts as succeeded from now on, though it is not the journal's own work.
+    These fields only tell the journal what to record. Subclass this class to add the data for the request itself.
+
+    :param key: The journal's key for the item to change.
+    :param sends: For each part that the request sets, the digest of the new value. If this is empty, no request is
+        made, and the amendment is only recorded.
+    :param settles: For each part that already matches the service, the digest of its value. A digest of None makes the
+        journal forget the part.
+    :param owes: The names of parts that later amendments still have to send.
+    :param problem: The reason why ``sends`` cannot be sent, if there is one. The amendment then fails with no request.
+    :param id: The service's id for the item, to be stored with the item's parts.
+    :param adopts: Whether to count the item as succeeded from now on, although this journal's runs did not create it.
     """
 
     key: str

@@ -1,4 +1,4 @@
-"""A request's body, in httpx's own words."""
+"""The body of a request, described with the same argument names that httpx uses."""
 
 from __future__ import annotations
 
@@ -10,19 +10,24 @@ import attrs
 
 from .errors import ConfigError
 
+#: Content to upload: either the bytes themselves, or the file to read them from.
 Source: TypeAlias = bytes | Path
 
 
 @attrs.frozen(kw_only=True, repr=False)
 class Body:
-    """What a request carries: ``json``, or ``data`` and ``files``, or ``content``.
+    """The body of a request: JSON (``json``), a form (``data`` and ``files``), or raw bytes (``content``).
 
-    A `~pathlib.Path` is streamed from disk, and read again if the request is repeated.
+    Mixing the three kinds raises `ConfigError`. A `~pathlib.Path` is streamed from disk, and is read again if the
+    request is repeated. For example, this operation takes paths and uploads each in a multipart form::
+
+        Operation("POST", "/convert", body=lambda path: Body(data={"to": "pdf"}, files={"file": path}))
 
     :param json: Anything that the client's converter can turn into JSON.
-    :param data: The fields of a form. With ``files``, it is multipart.
-    :param files: For each field, a path or bytes, ``(name, source)`` or ``(name, source, content_type)``.
-    :param content: The whole body, as it is.
+    :param data: The fields of a form. The form is multipart if there are also ``files``.
+    :param files: The files of a multipart form, by field name. Each is a source (a path or bytes), ``(name, source)``
+        or ``(name, source, content_type)``.
+    :param content: A path or bytes to send unchanged as the whole body.
     :param content_type: The media type of ``content``.
     """
 
@@ -33,14 +38,16 @@ class Body:
     content_type: str = "application/octet-stream"
 
     def __attrs_post_init__(self) -> None:
-        if sum([self.json is not None, bool(self.data or self.files), self.content is not None]) > 1:
+        kinds_used = [self.json is not None, bool(self.data or self.files), self.content is not None]
+        if sum(kinds_used) > 1:
             raise ConfigError("a Body has json, or data and files, or content, and not several of these")
-        if not all(isinstance(source, bytes | Path) for source in self.sources):
-            raise ConfigError("a Body's files and content must be a Path or bytes; use Path(name) or text.encode()")
+        for source in self.sources:
+            if not isinstance(source, Source):
+                raise ConfigError("a Body's files and content must be a Path or bytes; use Path(name) or text.encode()")
 
     @property
     def uploads(self) -> dict[str, tuple[str, Source] | tuple[str, Source, str]]:
-        """The files, each with its name."""
+        """``files``, with a file name for each. A bare path uses its own name, and bare bytes use the field's name."""
         return {
             field: file if isinstance(file, tuple) else (getattr(file, "name", field), file)
             for field, file in self.files.items()
@@ -48,4 +55,7 @@ class Body:
 
     @property
     def sources(self) -> list[Source]:
-        return [upload[1] for upload in self.uploads.values()] if self.content is None else [self.content]
+        """Every path or bytes object that this body sends, whether as ``content`` or among its ``files``."""
+        if self.content is not None:
+            return [self.content]
+        return [upload[1] for upload in self.uploads.values()]

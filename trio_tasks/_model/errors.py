@@ -1,4 +1,8 @@
-"""What can go wrong. An outcome holds the cause; ``run`` and ``wait`` raise a ``Job...`` error from it."""
+"""The package's exceptions, and functions that copy them.
+
+An outcome holds one of these errors as its cause. ``run`` and ``wait`` do not raise that cause directly, but one of the
+``Job...`` errors of ``outcomes.py``, which tells the caller whether the item is safe to send again.
+"""
 
 from __future__ import annotations
 
@@ -10,17 +14,19 @@ E = TypeVar("E", bound="Error")
 
 
 class Error(Exception):
-    """The base of every error in this package.
+    """The base class of every error in this package.
 
-    :param message: What happened, in the service's own words where it gave any.
-    :param status: The HTTP status, if a reply's status was the trouble.
+    ``str(error)`` gives the message followed by the status and the code, as in ``name taken (HTTP 409, conflict)``.
+
+    :param message: What happened, in the service's own words if it gave any.
+    :param status: The HTTP status, if the error is about a reply's status.
     :param code: The service's own error code.
-    :param retry_after: The seconds that the service asked us to wait.
-    :param response: The reply that it came from, if there was one. An error that a journal replays has none.
+    :param retry_after: How many seconds the service asked the client to wait.
+    :param response: The reply that caused the error, if there was one. An error replayed from a journal has none.
     """
 
     response: Response | None = None
-    #: What the service made for an item that has failed nonetheless, as JSON with secrets masked. It is mostly None.
+    #: What the service produced for an item that failed anyway, as JSON with secrets masked. It is usually None.
     result: Any = None
 
     def __init__(
@@ -40,109 +46,113 @@ class Error(Exception):
         self.response = response
 
     def __str__(self) -> str:
-        tags = [tag for tag in (self.status and f"HTTP {self.status}", self.code) if tag]
+        tags = [f"HTTP {self.status}"] if self.status else []
+        if self.code:
+            tags.append(self.code)
         return f"{self.message} ({', '.join(tags)})" if tags else self.message
 
 
 class ServiceError(Error):
-    """The service refused a request, or said that a job failed."""
+    """The service refused a request, or reported that a job failed."""
 
 
 class AlreadyExists(ServiceError):
-    """The service refused an item because its key exists there, as the operation's ``exists`` recognises.
+    """The service refused an item as a duplicate, according to the operation's ``exists`` expression.
 
-    Its ``may_be_ours`` says whether an earlier attempt of ours, whose reply was lost, may have created the item. Its
-    ``is_confirmed`` says whether a lookup has found the item's key. Without that, the refusal may be about another
-    record's address or id.
+    ``may_be_ours`` is true if this client may have created the item itself, in an earlier attempt whose reply was lost.
+
+    ``is_confirmed`` is true if a lookup has found the item's key at the service. If it is false, the conflict may be
+    with a different record, such as another user who has the same mail address or id.
     """
 
     may_be_ours: bool = False
     is_confirmed: bool = False
-    # Whether that attempt had other content, so that a record which looks like the item proves nothing.
+    # True if the item was edited after the attempt whose reply was lost. That attempt sent different content, so
+    # finding a record that matches the item does not prove that the attempt created it.
     was_edited: bool = False
 
 
 class Busy(ServiceError):
-    """The service did not act on a request, and wants less traffic."""
+    """The service did not act on a request, and asks for less traffic."""
 
 
 class FailedLate(ServiceError):
-    """A page of a result says that its job has failed after all."""
+    """A job seemed to succeed, but its result shows that it failed."""
 
 
 class QuotaSpent(ServiceError):
-    """The service did not act on a request, and will act on none for a long while."""
+    """The service did not act on a request because a quota is used up, and will refuse requests for a long time."""
 
 
 class WouldMissDeadline(Error):
-    """A request was not made, since it could not be served before the deadline."""
+    """A request was not sent, because it would have had to wait until after the job's deadline."""
 
 
 class JobVanished(ServiceError):
-    """The service does not know the job that it accepted."""
+    """The service accepted a job, but no longer knows about it."""
 
 
 class NetworkError(Error):
-    """A connection broke or timed out after the request had left."""
+    """A connection broke or timed out. Unless the error is an `Unreachable`, the service may have got the request."""
 
 
 class Unreachable(NetworkError):
-    """Not one byte of the request left this machine."""
+    """No part of the request was sent, as when the connection is refused, so the service cannot have acted on it."""
 
 
 class ProtocolError(Error):
-    """A reply made no sense, was too large, or did not fit the result type."""
+    """A reply was malformed or too large, or did not fit the operation's result type."""
 
 
 class NotFinished(ProtocolError):
-    """A submission's code says "done" and its body says otherwise, so the dialect does not fit the service."""
+    """A submission's HTTP status means "done", but its body says otherwise. The dialect does not fit the service."""
 
 
 class TooLarge(ProtocolError):
-    """A reply that would be just as large the next time."""
+    """A reply or a result exceeds a size limit. Fetching it again would not help."""
 
 
 class NotJson(ProtocolError):
-    """A result is a file, and was to be read as JSON. ``job.download`` can save it."""
+    """A result was to be read as JSON, but is some other kind of file. `FinishedJob.download` can save it."""
 
 
 class CannotWrite(Error):
-    """A result cannot be written to the disk."""
+    """A result cannot be written to disk."""
 
 
 class NeedsInput(Error):
-    """A job waits for an answer from its caller."""
+    """A job cannot continue until its caller gives the service an answer."""
 
 
 class NotAResult(ProtocolError):
-    """A 200 that is empty, or only a notice, in place of what was asked for."""
+    """The service answered 200, but with an empty body or a notice instead of the result."""
 
 
 class BadLookup(ProtocolError):
-    """A lookup was answered, and its ``records`` finds neither a record nor an array of them in the reply."""
+    """A lookup got a reply, but its ``records`` expression finds neither a record nor an array of records there."""
 
 
 class BadLink(ProtocolError):
-    """A link that no try could follow."""
+    """A link from the service cannot be followed, and retrying would not help."""
 
 
 class GaveUp(Error):
-    """We stopped waiting: the deadline, the poll limit or a cancellation came first."""
+    """The client stopped waiting, because it reached the deadline or the poll limit, or was cancelled."""
 
 
 class InvalidItem(Error):
-    """An item cannot be made into a request, so it was not sent."""
+    """An item cannot be turned into a request, so it was not sent."""
 
 
 class ItemChanged(Error):
-    """The journal says that this item's key was done with other content. Nothing was sent.
+    """According to the journal, an item with this key but different content was already done. Nothing was sent.
 
-    Its ``result`` is that of what was done, as the journal has it, with secrets masked.
+    ``result`` is the result of that earlier item, as stored in the journal, with secrets masked.
     """
 
 
 class BatchAborted(Error):
-    """A batch stopped early, because its other items would have met the same trouble."""
+    """A batch stopped early, because of an error that its remaining items would also have got."""
 
 
 class JournalError(Error):
@@ -150,48 +160,60 @@ class JournalError(Error):
 
 
 class OtherCaller(JournalError):
-    """The journal's items were sent by what may be another tenant or account."""
+    """The journal's items were sent with different headers or credentials, so perhaps for another tenant or account."""
 
 
 class TicketError(Error, ValueError):
-    """A ticket is unreadable, too new, or belongs to another dialect."""
+    """A ticket is unreadable, was written by a newer release, or belongs to another dialect."""
 
 
 class ConfigError(Error, ValueError):
-    """A setting, a dialect description or a profile is wrong."""
+    """A setting, a dialect description or a profile is invalid."""
 
 
 class UndeclaredSecret(ConfigError):
-    """A name looks like a secret's, and a journal cannot recognise the work without knowing whether it is one."""
+    """A name such as ``token`` may or may not hold a secret, and the journal needs you to say which.
+
+    The journal recognises an item by its content without its secrets. See :doc:`/secrets`.
+    """
 
     #: The field or parameter to declare, in the operation's ``secrets`` or in its ``not_secret``.
     name: str = ""
-    # The message without its advice.
+    # The message without its advice for Python callers. The command line adds its own advice.
     question: str = ""
 
 
 class Unsupported(Error):
-    """The dialect has no way to do this."""
+    """The dialect has no way to do what was asked, such as cancelling a job."""
 
 
 def recast(error: Error, kind: type[E], message: str | None = None) -> E:
-    """Make a new error that keeps all that the service said, and holds no traceback."""
-    new = kind(message or error.message, status=error.status, code=error.code, retry_after=error.retry_after)
-    new.response = error.response
-    new.result = error.result
-    if isinstance(new, AlreadyExists) and isinstance(error, AlreadyExists):
-        new.may_be_ours, new.is_confirmed, new.was_edited = error.may_be_ours, error.is_confirmed, error.was_edited
-    return new
+    """Return a copy of ``error`` as an instance of ``kind``, optionally with a new message.
+
+    The copy keeps the status, the code, the response and the other details, but has no traceback.
+    """
+    copy = kind(message or error.message, status=error.status, code=error.code, retry_after=error.retry_after)
+    copy.response = error.response
+    copy.result = error.result
+    if isinstance(copy, AlreadyExists) and isinstance(error, AlreadyExists):
+        copy.may_be_ours = error.may_be_ours
+        copy.is_confirmed = error.is_confirmed
+        copy.was_edited = error.was_edited
+    return copy
 
 
 def reworded(error: E, message: str) -> E:
-    """Make a new error of the same kind."""
+    """Return a copy of ``error`` that has the same class and a new message."""
     return recast(error, type(error), message)
 
 
 def followed_by(cause: Error, later: Error) -> Error:
-    """Join two errors, naming the cause of a doubt first, since the later one does not remove it."""
+    """Combine the error that left an item in doubt (``cause``) with an error from a later try to settle the doubt.
+
+    The message names ``cause`` first, because the item is still in doubt for that reason. The combined error also has
+    the class of ``cause``, except that `AlreadyExists` becomes a plain `ServiceError`.
+    """
     kind = ServiceError if isinstance(cause, AlreadyExists) else type(cause)
-    joined = recast(later, kind, f"{cause}; then: {later.message}")
-    joined.response = later.response or cause.response
-    return joined
+    combined = recast(later, kind, f"{cause}; then: {later.message}")
+    combined.response = later.response or cause.response
+    return combined

@@ -1,4 +1,4 @@
-"""What a client tells its ``on_event`` and ``around_job`` hooks."""
+"""The values that a client passes to its ``on_event`` and ``around_job`` hooks."""
 
 from __future__ import annotations
 
@@ -15,19 +15,19 @@ from .outcomes import Outcome
 from .ticket import Ticket
 
 
-def _items() -> Any:
-    """An item may hold a secret, so an event's ``repr`` leaves its items out."""
+def _items_field() -> Any:
+    """Return the attrs field for an event's items. They may contain secrets, so the event's ``repr`` omits them."""
     return attrs.field(default=(), kw_only=True, repr=False, eq=False)
 
 
 @attrs.frozen
 class Status:
-    """What one poll said about a job.
+    """What one poll reported about a job.
 
     :param state: ``running``, ``succeeded`` or ``failed``.
-    :param label: The service's own word for the state.
-    :param progress: From 0 to 1, where the protocol reports it.
-    :param message: The service's note on a running job, or why the job failed.
+    :param label: The service's own word for the state, such as ``queued``.
+    :param progress: The job's progress from 0 to 1, if the service reports it.
+    :param message: The service's note on a running job, or the reason why the job failed.
     """
 
     state: Literal["running", "succeeded", "failed"]
@@ -40,62 +40,63 @@ class Status:
 class Submitted:
     """The service accepted a job.
 
-    :param indexes: The ``index`` of each item in the job: one, unless the operation takes chunks.
+    :param indexes: The position in the input of each of the job's items. There is one unless the job is a chunk.
     :param ticket: The job's ticket.
-    :param items: Those items, as they were given.
+    :param items: The job's items, as you passed them.
     """
 
     indexes: tuple[int, ...]
     ticket: Ticket
-    items: tuple[Any, ...] = _items()
+    items: tuple[Any, ...] = _items_field()
 
 
 @attrs.frozen
 class Polled:
-    """A poll was answered.
+    """The service answered a poll.
 
-    :param indexes: The ``index`` of each item in the job.
+    :param indexes: The position in the input of each of the job's items.
     :param ticket: The job's ticket.
-    :param status: What the poll said.
-    :param items: Those items, as they were given.
+    :param status: What the poll reported.
+    :param items: The job's items, as you passed them.
     """
 
     indexes: tuple[int, ...]
     ticket: Ticket
     status: Status
-    items: tuple[Any, ...] = _items()
+    items: tuple[Any, ...] = _items_field()
 
 
 @attrs.frozen
 class Retrying:
-    """A request went wrong, and the job tries again after ``delay`` seconds if its deadline allows.
+    """One of a job's requests failed. The client will retry it after ``delay`` seconds, if the job's deadline allows.
 
-    :param indexes: The ``index`` of each item in the job.
-    :param error: What went wrong.
-    :param delay: The seconds until the next try.
+    :param indexes: The position in the input of each of the job's items.
+    :param error: Why the request failed.
+    :param delay: The seconds until the retry.
     :param throttled: Whether the service asked for less traffic.
-    :param items: Those items, as they were given.
+    :param items: The job's items, as you passed them.
     """
 
     indexes: tuple[int, ...]
     error: Error
     delay: float
     throttled: bool
-    items: tuple[Any, ...] = _items()
+    items: tuple[Any, ...] = _items_field()
 
 
 @attrs.frozen
 class Waiting:
-    """The client is holding this call's requests back, because of what the service has shown.
+    """The client is delaying this call's requests, because of a rate limit or an outage at the service.
 
-    Its ``until`` is the time of the next try.
+    The attribute ``until`` is the local date and time of the next try.
 
-    :param reason: ``throttled``: the service has asked for less. ``down``: submissions keep going wrong, so it is being
-        probed.
-    :param error: What it last showed.
-    :param delay: Seconds until the next try.
-    :param limit: What holds them: a ``quota`` that the service announces, ``sharing`` that quota with other callers,
-        the service's ``retry-after``, a limit that was ``learned`` from its refusals, or an ``outage``.
+    :param reason: ``throttled`` if the service has asked for less traffic. ``down`` if submissions keep failing, so
+        that the client only sends an occasional request to see whether the service has recovered.
+    :param error: The latest error that shows the rate limit or the outage.
+    :param delay: The seconds until the next try.
+    :param limit: What causes the delay. ``quota``: a quota that the service announces is used up. ``sharing``: the rest
+        of that quota is being left for other callers. ``retry-after``: the service said how long to wait. ``learned``:
+        the client has inferred a rate limit from the service's refusals. ``outage``: the service is down.
     """
 
     reason: Literal["throttled", "down"]
@@ -111,7 +112,7 @@ class Waiting:
 
 @attrs.frozen
 class Settled:
-    """An item has its outcome, whether or not anyone is left to receive it.
+    """An item has its outcome. This event is reported even if nobody is reading the batch's outcomes any more.
 
     :param outcome: The item's outcome.
     """
@@ -124,12 +125,12 @@ Event: TypeAlias = Submitted | Polled | Retrying | Waiting | Settled
 
 @attrs.frozen(eq=False)
 class JobInfo:
-    """What a client's ``around_job`` is given.
+    """The argument of a client's ``around_job`` hook, which returns a context manager to wrap around one job.
 
     :param operation: The operation that the job belongs to.
-    :param indexes: The ``index`` of each item that the job begins with.
-    :param outcomes: The outcomes of its items, filled in just before the context manager is left. An item that goes on
-        to another job is told there.
+    :param indexes: The position in the input of each item that the job starts with.
+    :param outcomes: The outcomes of the job's items. The client fills this list just before it exits the context
+        manager. An item that moves on to another job, as when a chunk is split, is listed for that job instead.
     """
 
     operation: Operation[Any, Any]

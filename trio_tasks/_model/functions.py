@@ -1,4 +1,4 @@
-"""What an operation's ``prepare``, ``find`` and ``retrieve`` functions are given and return."""
+"""The arguments and return values of an operation's ``prepare``, ``find`` and ``retrieve`` functions."""
 
 from __future__ import annotations
 
@@ -22,14 +22,17 @@ Headers: TypeAlias = Mapping[str, str] | None
 
 @attrs.frozen(kw_only=True, repr=False)
 class Start:
-    """The one request that starts a job. Only this one can be in doubt.
+    """The request that starts a job, as returned by an operation's ``prepare`` function.
 
-    :param method: The HTTP method. By default it is the operation's.
-    :param path: A path below the base URL. By default it is the operation's, with its ``query``.
-    :param body: What the request carries.
-    :param headers: Headers to add to the operation's.
-    :param remember: Plain JSON by which ``find`` can tell this job, such as an uploaded file's id. It is stored before
-        the request leaves, so it must hold no secret.
+    The client sends this request itself. Unlike the requests that ``prepare`` makes, it is not safe to repeat, so
+    losing its reply leaves the job's items in doubt.
+
+    :param method: The HTTP method. The default is the operation's method.
+    :param path: A path below the base URL. The default is the operation's path, with its ``query``.
+    :param body: The request's body.
+    :param headers: Headers to send in addition to the operation's headers.
+    :param remember: Plain JSON that lets ``find`` identify this job, such as the id of an uploaded file. It is stored
+        before the request is sent, so it must not contain a secret.
     """
 
     method: str | None = None
@@ -40,50 +43,68 @@ class Start:
 
 
 class Requester(Protocol):
+    """The way for ``prepare``, ``find`` and ``retrieve`` functions to make requests of their own."""
+
     async def request(self, method: str, url: str, body: Body | None = None, *, headers: Headers = None) -> Reply:
-        """Make a request that is harmless to repeat, until it gets a 2xx, and raise an `Error` if it is refused.
+        """Make a request and return its 2xx reply, or raise an `Error` if the service refuses it.
+
+        The request is retried after temporary errors, so it must be safe to repeat.
 
         :param method: The HTTP method.
-        :param url: A path below the base URL, or a link from the service, such as a signed one to upload to.
-        :param body: What to send, if anything.
-        :param headers: Added to the client's.
+        :param url: A path below the base URL, or a link from the service, such as a signed upload link.
+        :param body: The request's body, if it has one.
+        :param headers: Headers to send in addition to the client's headers.
         """
         ...
 
 
 class Draft(Requester, Protocol):
-    """What ``prepare`` gets: a job that has not been started."""
+    """The argument of an operation's ``prepare`` function: a job that has not been started yet.
+
+    For example, this function uploads the items as a file, and returns the request that starts a job for the file::
+
+        async def prepare(draft):
+            upload = await draft.request("POST", "/files", draft.body)
+            file = {"file_id": upload.json()["id"]}
+            return Start(body=Body(json=file), remember=file)
+    """
 
     @property
     def items(self) -> list[Any]:
-        """The items, as they were given. Without chunks there is one."""
+        """The job's items, as you passed them. There is exactly one unless the operation has ``chunks``."""
 
     @property
     def fields(self) -> list[Any]:
-        """The same as JSON."""
+        """The job's items, each converted to JSON."""
 
     @property
     def body(self) -> Body:
-        """What would be sent if there were no ``prepare``. A chunk's is in its ``format``."""
+        """The body that would be sent without ``prepare``. For a chunk, it is encoded in the chunk's ``format``."""
 
 
 class LostJob(Requester, Protocol):
-    """What ``find`` gets: a start whose reply was lost."""
+    """The argument of an operation's ``find`` function: a job that may exist, because its `Start` got no reply."""
 
     @property
     def remembered(self) -> Mapping[str, Any]:
-        """The ``remember`` of its `Start`."""
+        """The value that ``prepare`` gave as ``remember`` in the job's `Start`."""
 
 
 class FinishedJob(Requester, Protocol):
-    """What an operation's ``retrieve`` function gets.
+    """The argument of an operation's ``retrieve`` function: a job whose result is ready to be read.
 
-    Its requests keep to the client's limits and link rules and the job's deadline, and are tried again if they break.
-    A relative link is resolved against the URL that was polled. An `Error` from here makes the job `Pending`.
-    A link from the status that has expired is replaced with a fresh one, by polling again.
+    Requests made through this object obey the client's limits, its rules for links and the job's deadline, and are
+    retried if they break off. A relative link is resolved against the URL that was polled. If a link from the job's
+    status has expired, the client polls again to get a fresh link. If one of these methods raises an `Error` and
+    ``retrieve`` lets it propagate, the job's outcome is `Pending`.
 
-    With None for a link, `get`, `download` and `records` read the job's own result, as its description's ``[result]``
-    says: every page of every part.
+    Pass None as the link to make `get`, `download` or `records` read the job's own result, as set out by the
+    ``[result]`` table of the service's description. That includes every page, and every file of a multi-part result.
+
+    For example, to save each result instead of loading it into memory::
+
+        async def retrieve(job):
+            return await job.download(None, f"{job.item['name']}.csv")
     """
 
     @property
@@ -96,26 +117,26 @@ class FinishedJob(Requester, Protocol):
 
     @property
     def item(self) -> Any:
-        """The item, as it was given. It is None for a chunk, in ``resume``, and in a ``wait`` with no ``item``."""
+        """The item, as you passed it. It is None for a chunk, in ``resume``, and in a ``wait`` with no ``item``."""
 
     @property
     def key(self) -> str | None:
-        """What the journal knows the item by, even in ``resume``. It is None for a chunk, and without a journal."""
+        """The item's key in the journal, even in ``resume``. It is None for a chunk, or if there is no journal."""
 
     @property
     def keys(self) -> tuple[str | None, ...]:
-        """For a chunk: the ``item_key`` of each item, in the order in which they were sent."""
+        """For a chunk, the ``item_key`` of each item, in the order in which the items were sent."""
 
     @property
     def headers(self) -> Mapping[str, str]:
         """The headers of the last reply to `get`, `download` or `records`, with lower-case names."""
 
     async def get(self, url: str | None, returns: TypeForm[T], *, headers: Headers = None) -> T:
-        """GET a link and convert the reply, which must fit ``max_reply_bytes``.
+        """GET a link and return the converted reply. The reply must not exceed the client's ``max_reply_bytes``.
 
         :param url: The link, or None for the job's own result.
-        :param returns: The type to convert it to.
-        :param headers: Added to each request.
+        :param returns: The type to convert the reply to.
+        :param headers: Headers to add to each request.
         """
         ...
 
@@ -128,16 +149,17 @@ class FinishedJob(Requester, Protocol):
         add_suffix: bool = False,
         before_saving: BeforeSaving | None = None,
     ) -> Path:
-        """Save a link's content, of any size. The file appears whole or not at all, and replaces one that is there.
+        """Save a link's content, however large, and return the path where it was saved.
 
-        Pages are joined. For a result that is a list of parts, the path becomes a folder. Return where it is.
+        The file appears complete or not at all, even on cancellation, and replaces any existing file. The pages of a
+        paged result are joined into one file. If the result is a list of files, the path becomes a folder.
 
         :param url: The link, or None for the job's own result.
-        :param path: Where to save it.
-        :param headers: Added to each request.
-        :param add_suffix: Add the suffix of the content's type to the path.
-        :param before_saving: An async function that is given the final path, and that of the finished draft, just
-            before the draft is put in place. It may raise `CannotWrite`.
+        :param path: Where to save the content.
+        :param headers: Headers to add to each request.
+        :param add_suffix: Whether to append the file suffix for the content type, such as ``.csv``, to the path.
+        :param before_saving: An async function to call just before the finished temporary file is moved to the final
+            path. Its arguments are the final path and the temporary path. It may raise `CannotWrite`.
         """
         ...
 
@@ -149,15 +171,19 @@ class FinishedJob(Requester, Protocol):
         format: RecordFormat | None = None,
         headers: Headers = None,
     ) -> AbstractAsyncContextManager[AsyncIterator[T]]:
-        """Read JSON Lines, CSV, TSV or a JSON array of any size, and every page after it. Use it with ``async with``.
+        """Iterate over the records of a result of any size, following its links to further pages.
 
-        Each page is saved whole to a temporary file first, so a break neither repeats nor loses a record. It may be
-        gzipped.
+        The result may be JSON Lines, CSV, TSV or a JSON array, and may be gzipped. Each page is saved to a temporary
+        file before it is read, so a broken connection neither repeats nor loses a record. For example::
+
+            async with job.records() as records:
+                async for record in records:
+                    ...
 
         :param url: The link, or None for the job's own result.
-        :param kind: The type to convert each record to. By default it stays JSON.
-        :param format: By default the content type or the link's suffix says. Where they do not, a page that begins with
-            ``[`` is ``json``, and any other ``jsonl``.
-        :param headers: Added to each request.
+        :param kind: The type to convert each record to. By default the records are plain JSON.
+        :param format: The result's format. By default it is taken from the content type or the link's suffix. Failing
+            that, a page that begins with ``[`` is read as ``json``, and any other page as ``jsonl``.
+        :param headers: Headers to add to each request.
         """
         ...

@@ -1,4 +1,7 @@
-"""Putting an idempotency key into JSON, and leaving it out of what a journal knows an item by."""
+"""Putting an idempotency key into a request's JSON, and removing it from the JSON that a journal makes digests of.
+
+Each submission may get a new idempotency key, so the idempotency key must not affect how a journal recognises an item.
+"""
 
 from __future__ import annotations
 
@@ -8,50 +11,73 @@ from typing import Any
 from .errors import InvalidItem
 from .templates import map_strings, strings
 
+#: The name by which a template refers to the idempotency key.
 KEY = "idempotency_key"
-#: Stands where the key will go, until a submission is made.
+#: The text that stands for the idempotency key until a submission is made.
 PLACEHOLDER = f"{{{KEY}}}"
-_SOME_KEY, _OTHER_KEY = "aaaaaaaa-aaaa-4aaa-aaaa-aaaaaaaaaaaa", "bbbbbbbb-bbbb-4bbb-bbbb-bbbbbbbbbbbb"
+_SAMPLE_KEY_A = "aaaaaaaa-aaaa-4aaa-aaaa-aaaaaaaaaaaa"
+_SAMPLE_KEY_B = "bbbbbbbb-bbbb-4bbb-bbbb-bbbbbbbbbbbb"
 
 
 def bare(key: str) -> str:
-    """Return a key as every place but its header has it."""
+    """Return an idempotency key without surrounding double quotes. Only its header may have the quotes."""
     return key[1:-1] if key[:1] == key[-1:] == '"' else key
 
 
 def quoted(key: str, is_quoted: bool) -> str:
+    """Return an idempotency key as its header carries it: in double quotes if ``is_quoted``, and otherwise bare."""
     return f'"{key}"' if is_quoted else key
 
 
-def has_placeholder(data: Any) -> bool:
+def has_placeholder(data: object) -> bool:
+    """Return True if any string in this JSON, at any depth, contains ``{idempotency_key}``."""
     return any(PLACEHOLDER in text for _, text in strings(data))
 
 
-def places_in(make_json: Callable[[str], Any]) -> list[str]:
-    """Say where, and in what form, a function puts the key that it is given."""
-    # The third call tells what follows from the key from what is new each time, such as the time.
-    first, other, again = (set(strings(make_json(key))) for key in (_SOME_KEY, _OTHER_KEY, _SOME_KEY))
-    return [f"{path}: {text}" for path, text in (first & again) - other]
+def places_in(make_json: Callable[[str], object]) -> list[str]:
+    """Describe each string in the JSON from ``make_json(key)`` that depends on the idempotency key.
+
+    A description has the string's path, and its text for a fixed sample key. We find these strings by calling the
+    function with two different keys and comparing the results.
+    """
+    # Using key A twice rules out strings that change on every call, such as a timestamp.
+    keys = _SAMPLE_KEY_A, _SAMPLE_KEY_B, _SAMPLE_KEY_A
+    with_a, with_b, with_a_again = (set(strings(make_json(key))) for key in keys)
+    return [f"{path}: {text}" for path, text in (with_a & with_a_again) - with_b]
 
 
 def with_key(data: Any, key: str) -> Any:
-    """Replace every placeholder. That is for settings only, since an item's own text may look like one."""
+    """Return a copy of JSON with every ``{idempotency_key}`` replaced by ``key``.
+
+    Use this only on an operation's settings. An item's data could contain the same text by chance.
+    """
     return map_strings(lambda text: text.replace(PLACEHOLDER, key), data)
 
 
 def with_key_in(fields: Iterable[str], data: Any, key: str) -> Any:
-    """Set these dotted fields to the key, or raise `InvalidItem`. One that has it already, as a number say, stays."""
+    """Return JSON like ``data``, with each of the dotted ``fields`` set to the idempotency key.
+
+    Missing objects along a path are created. Raise `InvalidItem` if a path leads through anything but an object.
+    """
     for field in fields:
         if not isinstance(data, Mapping | None):
             raise InvalidItem("the request is no JSON object, so it has no field for the idempotency key")
         name, _, rest = field.partition(".")
         table = data or {}
-        if rest or str(table.get(name)) != key:
-            data = {**table, name: with_key_in([rest], table.get(name), key) if rest else key}
+        current = table.get(name)
+        if rest:
+            data = {**table, name: with_key_in([rest], current, key)}
+        elif str(current) != key:  # A field that already has the key keeps its type, so 42 does not become "42".
+            data = {**table, name: key}
     return data
 
 
 def without_key(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Leave out each field that has a placeholder, and each object that holds nothing else."""
-    rest = {name: without_key(one) if isinstance(one, Mapping) else one for name, one in settings.items()}
-    return {name: one for name, one in rest.items() if not has_placeholder(one) and (one or not settings[name])}
+    """Return a copy without the fields that contain ``{idempotency_key}``, or the objects that this leaves empty."""
+    kept = {}
+    for name, original in settings.items():
+        value = without_key(original) if isinstance(original, Mapping) else original
+        was_emptied = original and not value
+        if not (was_emptied or has_placeholder(value)):
+            kept[name] = value
+    return kept

@@ -1,4 +1,7 @@
-"""What the client knows about items that are rows of a table, and about the key by which a journal knows them."""
+"""Support for items that are rows of a table.
+
+The job runner makes such items. The engine may not import the runner, so the types that both need are defined here.
+"""
 
 from __future__ import annotations
 
@@ -7,37 +10,39 @@ from typing import Any, Self
 
 import attrs
 
-#: How a journal's description of a `ColumnKey` begins.
+#: The prefix of a `ColumnKey`'s ``repr``. Journals store that ``repr``, so this text must not change.
 A_COLUMN = "the column "
 
 
 class ItemWithColumns:
-    """An item whose JSON is made from named values, its ``columns``.
+    """The base class for an item whose JSON is built from named values, its ``columns``.
 
-    A path or a header names one as ``{columns.NAME}``, and can name no other attribute. A secret in a column is
-    masked even where it is only a part of a field.
+    A template in a path or a header refers to a column as ``{columns.NAME}``, and cannot refer to any other attribute
+    of the item. The value of a secret column is masked even if it is only a substring of a field in the JSON.
     """
 
     __slots__ = ()
     columns: Mapping[str, Any]
 
     def without_secrets(self) -> Self:
-        """Return the item as it would be if its secret columns were empty. A journal knows it by that."""
+        """Return the item as it would be if its secret columns were empty. A journal's digest is made from that."""
         return self
 
 
 @attrs.frozen(repr=False)
 class ColumnKey:
-    """A key that is one column of a table."""
+    """A ``key`` function for a journal, which takes each item's key from one column of a table."""
 
+    #: The name of the column.
     column: str
+    #: Returns an item's key.
     value_of: Callable[[Any], str | None]
-    #: Whether ``value_of`` gives lower case, so that a reader of the journal can find a key however it is typed.
+    #: Whether ``value_of`` lower-cases keys. A reader of the journal must then lower-case a key before looking it up.
     ignores_case: bool
 
-    def __call__(self, item: Any) -> str | None:
+    def __call__(self, item: object) -> str | None:
         return self.value_of(item)
 
     def __repr__(self) -> str:
-        """A journal stores this, and refuses a call with another key."""
+        """Describe the key function. A journal stores this text, and refuses a later call that uses a different key."""
         return A_COLUMN + self.column

@@ -1,11 +1,10 @@
-"""The description of one endpoint."""
+"""`Operation`, the description of an endpoint that starts jobs, and `Lookup`, the request that finds an item again."""
 
 from __future__ import annotations
 
-import contextlib
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeAlias
 
 import attrs
 from typing_extensions import TypeForm, TypeVar
@@ -14,7 +13,7 @@ from . import idempotency, templates
 from .body import Body
 from .chunks import Chunks
 from .errors import ConfigError, ProtocolError
-from .expressions import OF_A_REPLY, expression, is_plain_path, over, search, walk
+from .expressions import OF_A_REPLY, expression, expression_validator, is_plain_path, search, walk
 from .functions import Draft, FinishedJob, LostJob, Start
 from .items import ItemWithColumns
 from .masking import Mask
@@ -27,94 +26,125 @@ if TYPE_CHECKING:
 
 In = TypeVar("In", default=Any)
 Out = TypeVar("Out", default=Any)
-#: A chunk's ``retrieve`` returns its entries as JSON, and any other returns the result.
+#: A ``retrieve`` function returns the job's result or, for a chunk, the result's entries as JSON.
 _Retrieve: TypeAlias = (
     Callable[[FinishedJob], Awaitable[Out]] | Callable[[FinishedJob], Awaitable[Sequence[Mapping[str, Any]]]]
 )
-_IDEMPOTENT = ("GET", "PUT", "DELETE")
-_NOT_JSON = re.compile(
+#: The default for ``takes`` and ``returns``. The annotation lets type checkers accept it for any ``TypeForm``.
+_ANY_TYPE: Any = Any
+_IDEMPOTENT_METHODS = ("GET", "PUT", "DELETE")
+_NON_JSON_CONTENT_TYPE = re.compile(
     r"\s*(application/x-www-form-urlencoded|multipart/|text/csv|(text|application)/xml)", re.IGNORECASE
 )
+_optional_seconds = attrs.validators.optional(not_negative)
 
 
-def value_of(name: str, fields: Any, item: Any) -> Any:
-    """Return what a placeholder names: a field of the item's JSON or, failing that, an attribute of the item."""
+def value_of(name: str, fields: object, item: object) -> Any:
+    """Return the value of the placeholder ``{name}`` for an item whose JSON is ``fields``, or None if it has none.
+
+    A field of the JSON comes first. Failing that, ``name`` may be an attribute of the item, or ``attribute.key`` for an
+    attribute that is a dict. An attribute's value counts only if it is a string, a number or a list.
+    """
     value = sent_value(name, fields)
-    attribute, _, rest = name.partition(".")
-    if value is not None or (isinstance(item, ItemWithColumns) and attribute != "columns"):
+    if value is not None:
         return value
+    attribute, _, key = name.partition(".")
+    if isinstance(item, ItemWithColumns) and attribute != "columns":
+        return None
     value = getattr(item, attribute, None)
-    if rest and isinstance(value, dict):
-        value = value.get(rest)
+    if key and isinstance(value, dict):
+        value = value.get(key)
     return value if isinstance(value, str | int | float | list) else None
 
 
-def sent_value(name: str, fields: Any) -> Any:
+def sent_value(name: str, fields: object) -> Any:
+    """Return the value of a dotted path or a JMESPath expression in an item's JSON, or None if there is none."""
+    # Try the name as a path first, because a field such as "first-name" is not valid in JMESPath.
     value = walk(name.split("."), fields)
-    if value is None and not is_plain_path(name):
-        with contextlib.suppress(ProtocolError):
-            return search(name, fields)
-    return value
+    if value is not None or is_plain_path(name):
+        return value
+    try:
+        return search(name, fields)
+    except ProtocolError:
+        return None
 
 
 def valid_headers(_: object, field: attrs.Attribute[Any], headers: Mapping[str, str]) -> None:
+    """Validate that an attrs field holds headers with legal names and printable values."""
     for name, value in headers.items():
         if not (TOKEN.fullmatch(name) and isinstance(value, str) and value.isprintable()):
             raise ConfigError(f"{field.name}: {name!r} is not a header that HTTP allows")
 
 
-def _relative(_: object, field: attrs.Attribute[Any], path: str) -> None:
+def _valid_path(_: object, field: attrs.Attribute[Any], path: str) -> None:
+    """Validate that an attrs field holds a printable path, and not an absolute URL or one with a fragment."""
     if re.match(r"\w+://", path) or "#" in path or not path.isprintable():
         raise ConfigError(f"{field.name} must be a path below the base URL, such as /users")
 
 
-def _valid_query(_: object, field: attrs.Attribute[Any], query: Mapping[str, Any]) -> None:
+def _valid_query(_: object, field: attrs.Attribute[Any], query: Mapping[str, object]) -> None:
+    """Validate that an attrs field maps names to values that can be written in a URL's query."""
     for name, value in query.items():
         if not (isinstance(name, str) and isinstance(value, str | int | float)):
             raise ConfigError(f"{field.name}: the value of {name!r} must be a string, a number or a bool")
 
 
-def _upper(text: str) -> str:
+def _to_upper_case(text: str) -> str:
     return text.upper()
 
 
-def _fields(fields: str | Iterable[str] | Callable[[Any, str], Any] | None) -> Any:
-    return fields if callable(fields) else several(fields or ())
+def _to_fields_or_function(setting: str | Iterable[str] | Callable[[Any, str], Any] | None) -> Any:
+    """Convert ``idempotency_field`` to a tuple of field names, unless it is a function."""
+    return setting if callable(setting) else several(setting or ())
 
 
-def _names(secrets: Iterable[str | Callable[[str], bool]]) -> Names:
-    given = several(secrets)
-    names = [name.lower() for name in given if isinstance(name, str)]
-    last_parts = [name.rpartition(".")[2] for name in names]
-    return frozenset(name for name in (*names, *last_parts, *(rule for rule in given if callable(rule))) if name)
+def _to_names(setting: Iterable[str | Callable[[str], bool]]) -> Names:
+    """Convert a setting such as ``secrets`` to `Names`. The dotted name ``user.pin`` also adds ``pin``."""
+    names: set[str | Callable[[str], bool]] = set()
+    for member in several(setting):
+        if isinstance(member, str):
+            name = member.lower()
+            names |= {name, name.rpartition(".")[2]}
+        elif callable(member):
+            names.add(member)
+    return frozenset(names - {""})
 
 
 @attrs.frozen
 class Lookup:
-    """A request that asks "was this item created?", to settle an `Unknown` or an "it exists" without guessing.
+    """A request that asks the service whether an item was created.
 
-    The reply is one record or an array of them. A record that matches the item makes it `Succeeded`. An empty
-    array means absent, and the item is sent again. Anything else settles nothing.
+    The client uses it when a submission's reply was lost, which would otherwise leave the item `Unknown`, and when the
+    service says that an item already exists. For example::
 
-    :param path: Below the base URL, with ``{field}`` placeholders, as in ``/users?username={username}``.
-    :param settles_after: Seconds after which a job, if there was one, has surely finished. Absence counts only from
-        then on. It may be left out where the operation has ``exists``, which then waits as it would without a lookup.
-    :param records: A JMESPath expression for the records, if the reply wraps them.
-    :param compare: The fields that must be equal. By default: all that were sent, except secrets.
-    :param absent_on_404: Whether a 404 means absent. It is off by default because a mistyped path gives 404 too.
-    :param ignore: Fields that are sent and need not come back.
-    :param ignore_case: Whether the service may change the letter case of a value.
-    :param body: A JSON body with ``{field}`` placeholders, for a lookup that is a POST.
-    :param before_sending: Look every item up first, and send none that is found. This is for a service that would
-        replace it.
-    :param only_confirms: Ask only once the service has refused an item as existing. This is for a lookup that may also
-        find a record elsewhere, as in another database, and so cannot show by itself that a lost submission arrived.
-    :param max_items: How many items of a chunk one request asks about. Each array in ``body`` then gets an element for
-        each item.
+        Operation("POST", "/users", lookup=Lookup("/users?username={username}", settles_after=60))
+
+    The reply must be one record or an array of records. If a record matches the item, the item is `Succeeded`. An empty
+    array means that the item is absent, and it is sent again. Any other reply decides nothing.
+
+    :param path: A path below the base URL, with ``{field}`` placeholders for the item's fields.
+    :param settles_after: The seconds after which a job, if one was started, is sure to have finished. Until then, an
+        absent item may still be on its way. You may omit this if the operation has ``exists``. The client then waits as
+        long as it would without a lookup.
+    :param records: A JMESPath expression that selects the records, if the reply wraps them in an object.
+    :param compare: The fields that must be equal in the item and the record. The default is every field that was sent,
+        except secrets.
+    :param absent_on_404: Whether a 404 means that the item is absent. This is off by default, because a mistyped path
+        also gives a 404.
+    :param ignore: Fields that are sent, but that the record need not have.
+    :param ignore_case: Whether to compare values regardless of letter case, for a service that may change it.
+    :param body: A JSON body with ``{field}`` placeholders. It makes the lookup a POST.
+    :param before_sending: Whether to look up every item first, and skip the items that are found. Use this for a
+        service that would overwrite an existing record.
+    :param only_confirms: Whether to look up an item only after the service has refused it as a duplicate. Use this if
+        the lookup can also find records from elsewhere, such as another database, so that finding a record does not
+        prove that a lost submission arrived.
+    :param max_items: How many items of a chunk to ask about in one request. Each array in ``body`` then gets one
+        element for each item.
     """
 
-    path: str = attrs.field(validator=_relative)
-    settles_after: float | None = attrs.field(default=None, validator=attrs.validators.optional(not_negative))
+    path: str = attrs.field(validator=_valid_path)
+    settles_after: float | None = attrs.field(default=None, validator=_optional_seconds)
     records: str = expression(default="@")
     compare: tuple[str, ...] = attrs.field(default=(), converter=several)
     ignore: tuple[str, ...] = attrs.field(default=(), converter=several, kw_only=True)
@@ -126,72 +156,90 @@ class Lookup:
     max_items: int = attrs.field(default=1, validator=positive, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
-        if self.max_items > 1 and (templates.names(self.path) or not _only_arrays_vary(self.body)):
+        if self.max_items > 1 and (templates.names(self.path) or not _has_placeholders_only_in_arrays(self.body)):
             raise ConfigError('max_items needs a body with all the placeholders in arrays, as in {"ids": ["{id}"]}')
 
 
-def _only_arrays_vary(body: Any) -> bool:
+def _has_placeholders_only_in_arrays(body: object) -> bool:
+    """Return True if a JSON template is an array, or is an object that has placeholders, all of them inside arrays."""
     if not isinstance(body, Mapping):
         return isinstance(body, list)
-    varying = [value for value in body.values() if templates.names(value)]
-    return bool(varying) and all(map(_only_arrays_vary, varying))
+    with_placeholders = [value for value in body.values() if templates.names(value)]
+    return bool(with_placeholders) and all(map(_has_placeholders_only_in_arrays, with_placeholders))
 
 
 @attrs.frozen
 class Operation(Generic[In, Out]):
-    """One endpoint of a service: how an item is sent to it, and what comes back.
+    """One endpoint of a service: how to send an item to it, and what comes back.
+
+    An operation is only a description. Define it once, and pass it to the methods of any `Client`::
+
+        create_user = Operation("POST", "/users", takes=NewUser, returns=User, secrets=["password"])
+
+        user = await client.run(create_user, NewUser("ada", "ada@example.org"))
+
+    If the reply to a submission is lost, the client cannot tell whether the job started, and the item is `Unknown`. To
+    let the client resolve that, give the operation ``idempotent``, an idempotency key, ``exists``, ``lookup`` or
+    ``find``. See :doc:`/guarantees`.
+
+    Invalid or conflicting arguments raise `ConfigError`.
 
     :param method: The HTTP method, such as ``"POST"``.
-    :param path: The path below the client's base URL. It is a :doc:`template </templates>`, as in ``/users/{id}``, and
-        may hold a query.
-    :param takes: The type of an item, which is sent as JSON. ``None`` sends no body, and nor does a GET.
-    :param returns: The type of the result. ``Any`` gives the JSON as it came, `bytes` the raw body, and ``None``
-        fetches nothing.
-    :param body: Makes an item into a form, an upload or other JSON. It must give the same for the same item.
-    :param headers: Headers to add to each submission. One with a name in braces is a template, as the path is.
-    :param query: Query parameters to add to the path. A string is a template, and a parameter is left out if the item
-        has no value for it. A list in the item repeats the parameter.
-    :param dialect: This endpoint's polling protocol, where that is not the client's. `~trio_tasks.dialects.Immediate`
-        is for an endpoint that answers at once.
-    :param prepare: Makes the requests that come before a job's start and are harmless to repeat, and returns the one
-        that starts it.
-    :param find: Looks for a job whose start got no answer. It returns the JSON that the answer would have had, or None
-        if a whole listing shows that there is no such job. If it cannot tell, it raises an `Error`.
-    :param retrieve: An async function that reads the result of a `FinishedJob`, in place of "GET it and convert it".
-        For chunks it returns the entries, as JSON.
-    :param secrets: The fields, at any depth, and the query parameters and headers whose values are :doc:`secret
-        </secrets>`. In place of a name you may give a function that says of a name whether it is meant.
-    :param not_secret: Fields and query parameters that only look secret, such as a ``token`` that is a word.
-        ``secrets`` overrides it.
-    :param maybe_secret: Further fields to treat as names such as ``token`` are, until they are declared. These are
-        hidden in results too.
-    :param idempotent: Whether sending twice is harmless. By default that is so for GET, PUT and DELETE.
-    :param idempotency_header: The header in which the service takes an idempotency key, which makes a resend safe. If
-        you have put a value there, that is the key.
-    :param idempotency_field: Or the field of the form or the JSON, with dots for nesting, that takes one. If an item
-        has a value there, that is the key. A chunk's field is beside its items. For any other shape, give a function of
-        the item and the key that returns the whole JSON.
-    :param idempotency_quoted: Whether the header has the key in double quotes, as the IETF's draft asks. Most services
-        want a bare UUID.
-    :param idempotency_lifetime: Seconds for which the service is sure to remember a key.
-    :param exists: An expression that is true of the service's "this key already exists". It sees ``body``, ``headers``
-        and ``code`` of a refusal or of a failed job's status; for a chunk's entry, ``body`` is the entry. It also sees
-        ``error``, with the ``message`` and ``code`` that were read from those. Declaring it says that the service
-        refuses duplicates, which makes a resend safe.
-    :param settles_after: For ``exists``: seconds after which a job whose reply was lost has surely ended. By default it
-        is the lookup's, or else at least a minute, twice the longest job seen, and until the jobs that began with it
-        have ended. For ``find``: seconds after which a job that was started is surely listed; a minute by default.
-    :param busy: An expression that is true of a reply that means "not acted on, try later".
-    :param give_up_after: The deadline, for jobs that take longer than `Policy`'s default allows. A policy that states
-        one overrides it.
-    :param lookup: A request that asks whether an item was created, to settle a doubt.
+    :param path: The path below the client's base URL, which may include a query. It is a :doc:`template </templates>`
+        that is filled from the item, as in ``/users/{id}``.
+    :param takes: The type of an item. The item is sent as JSON, unless this is ``None`` or the method is GET or HEAD.
+    :param returns: The type to convert the result to. ``Any`` gives the JSON unchanged, `bytes` gives the raw body, and
+        ``None`` means that no result is fetched.
+    :param body: A function that turns an item into a `Body`, to send a form, a file or different JSON. It must always
+        return the same body for the same item.
+    :param headers: Headers to add to each submission. A value with a name in braces is a template, like ``path``.
+    :param query: Query parameters to add to the path. A string value is a template. A parameter is omitted if the item
+        has no value for it, and is repeated if the item's value is a list.
+    :param dialect: This endpoint's polling protocol, if it differs from the client's. Use
+        `~trio_tasks.dialects.Immediate` for an endpoint that answers with the result straight away.
+    :param prepare: An async function for a job that takes several requests to start. It takes a `Draft`, makes the
+        preliminary requests, which must be safe to repeat, and returns the `Start` request for the client to send.
+    :param find: An async function that takes a `LostJob`, whose `Start` got no reply, and looks for it at the service.
+        It returns the JSON that the reply would have had, or None if a complete listing shows that there is no such
+        job. If it cannot tell, it must raise an `Error`. This requires ``prepare``.
+    :param retrieve: An async function that takes a `FinishedJob` and returns its result. By default the client GETs the
+        result and converts it. For a chunk, the function returns the result's entries as JSON.
+    :param secrets: The names of fields (at any depth), query parameters and headers whose values are :doc:`secret
+        </secrets>`. Instead of a name, you may give a function that takes a name and returns whether it is secret.
+    :param not_secret: The names of fields and query parameters that look secret but are not, such as a ``token`` that
+        is a word to translate. ``secrets`` takes precedence.
+    :param maybe_secret: The names of more fields to treat like ``token``, as possibly secret until they are declared in
+        ``secrets`` or ``not_secret``. These fields are also hidden in results.
+    :param idempotent: Whether it is harmless to send an item twice. The default is True for GET, PUT and DELETE.
+    :param idempotency_header: The header in which the service accepts an idempotency key, which makes it safe to send
+        an item again. If you set this header yourself, your value is used as the idempotency key.
+    :param idempotency_field: The field of the JSON or the form in which the service accepts an idempotency key. Use
+        dots for nested fields. If an item has a value in this field, that value is used as the idempotency key. For a
+        chunk, the field goes next to the array of items. For any other layout, give a function that takes the item and
+        the idempotency key, and returns the whole JSON.
+    :param idempotency_quoted: Whether to put the idempotency key in double quotes in its header, as the IETF's draft
+        specifies. Most services want a bare UUID.
+    :param idempotency_lifetime: The seconds for which the service is sure to remember an idempotency key.
+    :param exists: A JMESPath expression that is true when the service refuses an item as a duplicate. It can use
+        ``body``, ``headers`` and ``code`` of a refusal or of a failed job's status. For an entry of a chunk's result,
+        ``body`` is the entry. It can also use ``error.message`` and ``error.code``, as the client read them. Setting
+        this declares that the service refuses duplicates, which makes it safe to send an item again.
+    :param settles_after: With ``exists``, the seconds after which a job whose reply was lost is sure to have ended. The
+        default is the lookup's ``settles_after``. Without that, the client waits at least a minute, at least twice as
+        long as the longest job it has seen, and until the jobs that started at the same time have ended. With ``find``,
+        this is the seconds after which a job that was started is sure to be listed, and the default is a minute.
+    :param busy: A JMESPath expression that is true of a reply that means "nothing was done, try again later".
+    :param give_up_after: The default deadline for this operation's jobs, in seconds. Set it if they take longer than
+        the 15 minutes that `Policy` allows by default. A policy that sets ``give_up_after`` overrides it.
+    :param lookup: A request that asks the service whether an item was created.
     :param chunks: How to send many items in each job.
     """
 
-    method: str = attrs.field(converter=_upper, validator=token)
-    path: str = attrs.field(validator=_relative, repr=lambda path: repr(Mask().text(path)))
-    takes: TypeForm[In] = attrs.field(default=cast(Any, Any), kw_only=True)
-    returns: TypeForm[Out] = attrs.field(default=cast(Any, Any), kw_only=True)
+    method: str = attrs.field(converter=_to_upper_case, validator=token)
+    # The path's query may contain a credential, so the repr masks it.
+    path: str = attrs.field(validator=_valid_path, repr=lambda path: repr(Mask().text(path)))
+    takes: TypeForm[In] = attrs.field(default=_ANY_TYPE, kw_only=True)
+    returns: TypeForm[Out] = attrs.field(default=_ANY_TYPE, kw_only=True)
     body: Callable[[In], Body] | None = attrs.field(default=None, kw_only=True)
     headers: Mapping[str, str] = attrs.field(
         factory=dict, validator=valid_headers, hash=False, repr=False, kw_only=True
@@ -203,45 +251,59 @@ class Operation(Generic[In, Out]):
     prepare: Callable[[Draft], Awaitable[Start]] | None = attrs.field(default=None, kw_only=True)
     find: Callable[[LostJob], Awaitable[Any]] | None = attrs.field(default=None, kw_only=True)
     retrieve: _Retrieve[Out] | None = attrs.field(default=None, kw_only=True)
-    secrets: Names = attrs.field(default=frozenset(), converter=_names, kw_only=True)
-    not_secret: Names = attrs.field(default=frozenset(), converter=_names, kw_only=True)
-    maybe_secret: Names = attrs.field(default=frozenset(), converter=_names, kw_only=True)
+    secrets: Names = attrs.field(default=frozenset(), converter=_to_names, kw_only=True)
+    not_secret: Names = attrs.field(default=frozenset(), converter=_to_names, kw_only=True)
+    maybe_secret: Names = attrs.field(default=frozenset(), converter=_to_names, kw_only=True)
     idempotent: bool = attrs.field(
-        default=attrs.Factory(lambda self: self.method in _IDEMPOTENT, takes_self=True), kw_only=True
+        default=attrs.Factory(lambda self: self.method in _IDEMPOTENT_METHODS, takes_self=True), kw_only=True
     )
     idempotency_header: str | None = attrs.field(default=None, validator=token, kw_only=True)
     idempotency_field: tuple[str, ...] | Callable[[In, str], Any] = attrs.field(
-        default=(), converter=_fields, kw_only=True
+        default=(), converter=_to_fields_or_function, kw_only=True
     )
     idempotency_quoted: bool = attrs.field(default=False, kw_only=True)
     idempotency_lifetime: float = attrs.field(default=3600.0, validator=positive, kw_only=True)
-    exists: str | None = attrs.field(default=None, validator=over(*OF_A_REPLY, "error"), kw_only=True)
-    settles_after: float | None = attrs.field(
-        default=None, validator=attrs.validators.optional(not_negative), kw_only=True
-    )
-    busy: str | None = attrs.field(default=None, validator=over(*OF_A_REPLY), kw_only=True)
+    exists: str | None = attrs.field(default=None, validator=expression_validator(*OF_A_REPLY, "error"), kw_only=True)
+    settles_after: float | None = attrs.field(default=None, validator=_optional_seconds, kw_only=True)
+    busy: str | None = attrs.field(default=None, validator=expression_validator(*OF_A_REPLY), kw_only=True)
     give_up_after: float | None = attrs.field(default=None, validator=positive, kw_only=True)
     lookup: Lookup | None = attrs.field(default=None, kw_only=True)
     chunks: Chunks | None = attrs.field(default=None, kw_only=True)
 
     def __attrs_post_init__(self) -> None:
-        # A name may also stand for something that is sent beside the item.
-        beside = repr(
-            [self.path_and_query, list(self.headers), self.chunks and [self.chunks.form, self.chunks.beside]]
-        ).lower()
-        names = [name for name in self.secrets if isinstance(name, str) and name not in beside]
-        builds_its_own_request = self.body or self.prepare
-        if names and not builds_its_own_request:
-            check_secret_names(names, self.takes, self.returns)
-        in_query = [name for name in templates.names(self.query) if name != idempotency.KEY]
-        check_placeholders(filter(is_plain_path, in_query), self.takes)
-        if self.chunks and (self.placeholders or self.body or cast(Any, self.takes) is None):
+        self._check_field_names()
+        if self.chunks and (self.placeholders or self.body or self._takes_none):
             raise ConfigError("chunks cannot go with placeholders in the path or the headers, body or takes=None")
-        has_no_fields = not (self.chunks.under or self.chunks.file) if self.chunks else self.sends_no_body
-        if self.idempotency_field and has_no_fields and not builds_its_own_request:
+        if self.idempotency_field:
+            self._check_idempotency_field()
+        self._check_body()
+        if self.lookup and self.lookup.settles_after is None and (self.lookup.before_sending or not self.exists):
+            raise ConfigError("lookup.settles_after is missing")
+        if self.find and not self.prepare:
+            raise ConfigError("find needs prepare, which says what to remember of a job")
+
+    def _check_field_names(self) -> None:
+        """Raise `ConfigError` if ``secrets`` or ``query`` names a field that the item's type does not have."""
+        # A secret need not be in the item. It may be a query parameter, a header, or a constant field of a chunk.
+        chunk_fields = [self.chunks.form, self.chunks.beside] if self.chunks else None
+        outside_the_item = repr([self.path_and_query, list(self.headers), chunk_fields]).lower()
+        secrets = [name for name in self.secrets if isinstance(name, str) and name not in outside_the_item]
+        # A `body` or `prepare` function can send fields that the item's type knows nothing about.
+        if secrets and not (self.body or self.prepare):
+            check_secret_names(secrets, self.takes, self.returns)
+        in_query = [name for name in templates.names(self.query) if name != idempotency.KEY and is_plain_path(name)]
+        check_placeholders(in_query, self.takes)
+
+    def _check_idempotency_field(self) -> None:
+        """Raise `ConfigError` if the request has no room for the operation's ``idempotency_field``."""
+        has_fields = (self.chunks.under or self.chunks.file) if self.chunks else not self.sends_no_body
+        if not (has_fields or self.body or self.prepare):
             raise ConfigError("idempotency_field needs a request with fields; put {idempotency_key} in the path")
         if callable(self.idempotency_field) and (self.chunks or self.prepare):
             raise ConfigError("with chunks or prepare, idempotency_field must be a field's name")
+
+    def _check_body(self) -> None:
+        """Raise `ConfigError` if the request's body conflicts with its method, its headers or ``prepare``."""
         if self.chunks and self.sends_no_body:
             raise ConfigError(f"method: a {self.method} has no body to carry a chunk")
         if not self.prepare:
@@ -250,38 +312,44 @@ class Operation(Generic[In, Out]):
             raise ConfigError(
                 "with prepare, the idempotency key goes in the Start; name its field in idempotency_field"
             )
-        if self.lookup and self.lookup.settles_after is None and (self.lookup.before_sending or not self.exists):
-            raise ConfigError("lookup.settles_after is missing")
-        if self.find and not self.prepare:
-            raise ConfigError("find needs prepare, which says what to remember of a job")
 
     @property
     def path_and_query(self) -> str:
-        # The path as one template, with `query` written into it in a fixed order. A journal knows a target by this.
+        """``path`` and ``query`` as one template. Journals identify the endpoint by it, so ``query`` is sorted."""
         parameters = [templates.as_parameter(name, value) for name, value in sorted(self.query.items())]
         return templates.with_query(self.path, parameters)
 
     @property
     def placeholders(self) -> list[str]:
-        """What the path, the query and the headers take from an item."""
-        names = templates.names([self.path_and_query, *filter(templates.has_a_name, self.headers.values())])
+        """The names of the placeholders in the path, the query and the headers that are filled from the item."""
+        header_templates = filter(templates.has_a_name, self.headers.values())
+        names = templates.names([self.path_and_query, *header_templates])
         return [name for name in names if name != idempotency.KEY]
 
     @property
     def sends_no_body(self) -> bool:
-        """Whether an item only fills in the path. Servers ignore the body of a GET."""
-        return cast(Any, self.takes) is None or (self.method in ("GET", "HEAD") and not self.prepare)
+        """Whether the item is used only to fill in templates. That includes a GET, whose body servers would ignore."""
+        return self._takes_none or (self.method in ("GET", "HEAD") and not self.prepare)
+
+    @property
+    def _takes_none(self) -> bool:
+        takes: object = self.takes  # Type checkers do not believe that a TypeForm can be None.
+        return takes is None
 
 
 def check_content_type(headers: Mapping[str, str], operation: Operation[Any, Any], *, is_json: bool = False) -> None:
-    """Raise `ConfigError` if JSON would be labelled as a form or a table. ``is_json`` is about what ``body`` gave."""
+    """Raise `ConfigError` if the operation sends JSON, but ``headers`` label it as a form, CSV or XML.
+
+    If the operation has a ``body`` function, we cannot know what it sends until it is called. ``is_json`` says whether
+    that function has returned JSON. For any other operation, ``is_json`` is ignored.
+    """
     chunks = operation.chunks
     if chunks:
         is_json = chunks.format != "csv" and not chunks.file
     elif not operation.body:
         is_json = not operation.sends_no_body
     for name, value in headers.items():
-        if is_json and name.lower() == "content-type" and _NOT_JSON.match(value):
+        if is_json and name.lower() == "content-type" and _NON_JSON_CONTENT_TYPE.match(value):
             raise ConfigError(
                 f"headers: Content-Type is {value}, but the body is JSON; "
                 "remove the header, or send a form with body=lambda item: Body(data=...)"
@@ -289,8 +357,13 @@ def check_content_type(headers: Mapping[str, str], operation: Operation[Any, Any
 
 
 def with_key_among_chunks(operation: Operation[In, Out]) -> Operation[In, Out]:
-    """Spell a chunk's ``idempotency_field`` as a placeholder, which counts in the chunk's size."""
-    chunks, fields = operation.chunks, operation.idempotency_field
+    """Rewrite a chunked operation's ``idempotency_field`` as ``{idempotency_key}`` in its ``beside`` or ``form``.
+
+    A placeholder in ``beside`` is counted when a chunk's size is measured against ``max_bytes``. An operation that has
+    no chunks, has no such field or has ``prepare`` is returned unchanged.
+    """
+    chunks = operation.chunks
+    fields = operation.idempotency_field
     if not (chunks and fields) or operation.prepare or callable(fields):
         return operation
     for field in fields:

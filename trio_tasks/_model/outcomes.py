@@ -1,4 +1,4 @@
-"""The five things that can become of an item."""
+"""The five outcomes that an item can have, and the errors that ``run`` and ``wait`` raise in their place."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ from .ticket import Ticket
 
 In = TypeVar("In")
 Out = TypeVar("Out", default=Any)
-#: The outcomes as reports and journals spell them.
+#: The names that reports and journals use for the five outcomes.
 OutcomeName: TypeAlias = Literal["succeeded", "failed", "pending", "not_sent", "unknown"]
 
 
 @attrs.frozen(kw_only=True, repr=False)
 class _Outcome(Generic[In]):
-    """The fields that every outcome has."""
+    """The fields that every outcome has, and a ``repr`` that hides secrets."""
 
     item: In
     index: int
@@ -30,21 +30,35 @@ class _Outcome(Generic[In]):
     def __repr__(self) -> str:
         fields = attrs.asdict(self, recurse=False, filter=lambda field, _: field.eq is True)
         shown = ", ".join(f"{name}={self.mask.data(value)!r}" for name, value in fields.items())
+        # An outcome from `Client.resume` has no item, so only its key says what it is about.
         key = f"key={self.key!r}, " if self.item is None and self.key is not None else ""
+        # Masking the finished text catches secrets inside values that are not JSON, such as the user's own classes.
         return f"{type(self).__name__}({key}{self.mask.text(shown)})"
 
 
 @attrs.frozen(repr=False)
 class Succeeded(_Outcome[In], Generic[In, Out]):
-    """The service finished the job, and its result converted.
+    """The service finished the job, and its result was converted to the operation's result type.
 
-    :param value: The result, as the operation's ``returns``.
-    :param warnings: What the service or the client has to add.
-    :param replayed: Whether it was read from the journal, so that this call made no request for it.
-    :param item: The item, as it was given. It is None in `Client.resume`.
-    :param index: The item's place in the input, from 0.
-    :param key: What the journal knows the item by, or None without a journal.
-    :param mask: Hides the secrets that the item and its value hold, for when you show or store either.
+    Every item ends with one of five outcomes, which you can tell apart with ``match``::
+
+        match outcome:
+            case Succeeded(value):
+                print("created", value)
+            case Pending(ticket):
+                print("wait for it later with", ticket.to_json())
+            case Failed(error) | NotSent(error):
+                print("safe to send again:", error)
+            case Unknown(error):
+                print("check before sending again:", error)
+
+    :param value: The result, converted to the operation's ``returns`` type.
+    :param warnings: Any warnings about the item, from the service or from the client.
+    :param replayed: Whether the outcome was read from the journal, so that this call made no request for the item.
+    :param item: The item, as you passed it. It is None in `Client.resume`.
+    :param index: The item's position in the input, counting from 0.
+    :param key: The item's key in the journal, or None if there is no journal.
+    :param mask: A `Mask` for the secrets in the item and its result. Apply it before you show or store either.
     """
 
     value: Out
@@ -52,19 +66,19 @@ class Succeeded(_Outcome[In], Generic[In, Out]):
     replayed: bool = attrs.field(default=False, kw_only=True, eq=False)
 
     def unwrap(self) -> Out:
-        """Return the value. Every other outcome raises the error that `Client.run` would."""
+        """Return ``value``. On any other outcome, this method raises the error that `Client.run` would raise."""
         return self.value
 
 
 @attrs.frozen(repr=False)
 class Failed(_Outcome[In]):
-    """The request was refused, or the job ended failed or cancelled. It is safe to send again.
+    """The request was refused, or the job failed or was cancelled. The item is safe to send again.
 
-    :param error: Why it failed.
-    :param item: The item, as it was given. It is None in `Client.resume`.
-    :param index: The item's place in the input, from 0.
-    :param key: What the journal knows the item by, or None without a journal.
-    :param mask: Hides the secrets that the item and its value hold, for when you show or store either.
+    :param error: Why the item failed.
+    :param item: The item, as you passed it. It is None in `Client.resume`.
+    :param index: The item's position in the input, counting from 0.
+    :param key: The item's key in the journal, or None if there is no journal.
+    :param mask: A `Mask` for the secrets in the item and its result. Apply it before you show or store either.
     """
 
     error: Error
@@ -76,14 +90,16 @@ class Failed(_Outcome[In]):
 
 @attrs.frozen(repr=False)
 class Pending(_Outcome[In], Generic[In, Out]):
-    """The service accepted the job and we have no result. Do not send it again: `Client.wait` for it.
+    """The service accepted the job, but the client does not have its result.
 
-    :param ticket: What finds the job again.
+    Do not send the item again. Pass the ticket to `Client.wait` instead.
+
+    :param ticket: The ticket with which to wait for the job.
     :param error: Why there is no result yet.
-    :param item: The item, as it was given. It is None in `Client.resume`.
-    :param index: The item's place in the input, from 0.
-    :param key: What the journal knows the item by, or None without a journal.
-    :param mask: Hides the secrets that the item and its value hold, for when you show or store either.
+    :param item: The item, as you passed it. It is None in `Client.resume`.
+    :param index: The item's position in the input, counting from 0.
+    :param key: The item's key in the journal, or None if there is no journal.
+    :param mask: A `Mask` for the secrets in the item and its result. Apply it before you show or store either.
     """
 
     ticket: Ticket[Out]
@@ -98,13 +114,13 @@ class Pending(_Outcome[In], Generic[In, Out]):
 
 @attrs.frozen(repr=False)
 class NotSent(_Outcome[In]):
-    """The service provably never acted on the item. It is safe to send again.
+    """The service certainly did not act on the item. The item is safe to send again.
 
-    :param error: Why it was not sent, or was turned away.
-    :param item: The item, as it was given. It is None in `Client.resume`.
-    :param index: The item's place in the input, from 0.
-    :param key: What the journal knows the item by, or None without a journal.
-    :param mask: Hides the secrets that the item and its value hold, for when you show or store either.
+    :param error: Why the item was not sent, or why the service did not take it, as after a 429.
+    :param item: The item, as you passed it. It is None in `Client.resume`.
+    :param index: The item's position in the input, counting from 0.
+    :param key: The item's key in the journal, or None if there is no journal.
+    :param mask: A `Mask` for the secrets in the item and its result. Apply it before you show or store either.
     """
 
     error: Error
@@ -116,13 +132,13 @@ class NotSent(_Outcome[In]):
 
 @attrs.frozen(repr=False)
 class Unknown(_Outcome[In]):
-    """The request left and no usable answer came. Sending it again may do the work twice.
+    """The request was sent, but no usable answer came back. Sending the item again may do the work twice.
 
-    :param error: What came in place of an answer.
-    :param item: The item, as it was given. It is None in `Client.resume`.
-    :param index: The item's place in the input, from 0.
-    :param key: What the journal knows the item by, or None without a journal.
-    :param mask: Hides the secrets that the item and its value hold, for when you show or store either.
+    :param error: What happened instead of an answer, such as a timeout.
+    :param item: The item, as you passed it. It is None in `Client.resume`.
+    :param index: The item's position in the input, counting from 0.
+    :param key: The item's key in the journal, or None if there is no journal.
+    :param mask: A `Mask` for the secrets in the item and its result. Apply it before you show or store either.
     """
 
     error: Error
@@ -136,27 +152,27 @@ Outcome: TypeAlias = Succeeded[In, Out] | Failed[In] | Pending[In, Out] | NotSen
 
 
 class JobFailed(Error):
-    """Raised in place of a `Failed` outcome."""
+    """Raised instead of a `Failed` outcome. The request was refused or the job failed, so it is safe to try again."""
 
 
 class JobPending(Error):
-    """Raised in place of a `Pending` outcome. Pass its ``ticket`` to `Client.wait` to carry on."""
+    """Raised instead of a `Pending` outcome. Do not send the item again, but pass ``ticket`` to `Client.wait`."""
 
     ticket: Ticket
 
 
 class JobNotSent(Error):
-    """Raised in place of a `NotSent` outcome."""
+    """Raised instead of a `NotSent` outcome. The service did not act on the item, so it is safe to try again."""
 
 
 class JobUnknown(Error):
-    """Raised in place of an `Unknown` outcome."""
+    """Raised instead of an `Unknown` outcome. Sending the item again may do the work twice."""
 
 
 class BatchIncomplete(Error):
-    """`Client.run_all` raises this if any item has not succeeded.
+    """Raised by `Client.run_all` if any item did not succeed.
 
-    Its ``outcomes`` has the outcome of every item, in input order, so the values that did arrive are not lost.
+    ``outcomes`` has the outcome of every item, in input order, so the results that did arrive are not lost.
     """
 
     outcomes: Sequence[Outcome[Any, Any]] = ()

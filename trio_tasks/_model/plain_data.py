@@ -1,4 +1,4 @@
-"""Helpers for JSON data of any shape, and for text of any origin."""
+"""Helpers for JSON data whose shape is unknown, and for text that may not be valid Unicode."""
 
 from __future__ import annotations
 
@@ -7,52 +7,55 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-#: The types that hold other values.
+#: The types that represent a JSON object or array.
 CONTAINERS = (dict, list, tuple)
-#: Writes JSON with every character as it is. `json.dumps` would make a new encoder for each call.
+#: Like ``json.dumps(data, ensure_ascii=False)``, but faster, because that call makes a new encoder each time.
 json_text = json.JSONEncoder(ensure_ascii=False).encode
 
 
-def parts_of(data: Any) -> Iterable[Any]:
-    """Return the values of an object or an array. Anything else has none."""
+def parts_of(data: object) -> Iterable[Any]:
+    """Return the values of a JSON object or the elements of an array. Return nothing for any other value."""
     if isinstance(data, dict):
         return data.values()
     return data if isinstance(data, (list, tuple)) else ()
 
 
-def as_list(value: Any) -> list[Any]:
-    """A single value counts as a list of one, and None as an empty list."""
+def as_list(value: object) -> list[Any]:
+    """Return a list unchanged, None as an empty list, and any other value as a list of one."""
     if value is None:
         return []
     return value if isinstance(value, list) else [value]
 
 
-def as_object(value: Any) -> dict[str, Any]:
-    """Anything but an object counts as an empty one."""
+def as_object(value: object) -> dict[str, Any]:
+    """Return ``value`` if it is a JSON object, and otherwise an empty object."""
     return value if isinstance(value, dict) else {}
 
 
-def objects_among(value: Any) -> list[dict[str, Any]]:
-    """Return those elements of an array that are objects. Anything but an array has none."""
-    return [one for one in value if isinstance(one, dict)] if isinstance(value, list) else []
+def objects_among(value: object) -> list[dict[str, Any]]:
+    """Return the elements of a JSON array that are objects, or an empty list if ``value`` is not an array."""
+    if not isinstance(value, list):
+        return []
+    return [element for element in value if isinstance(element, dict)]
 
 
 def without_nulls(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a shallow copy of a mapping without the entries whose value is None."""
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def objects_in(data: Any) -> list[dict[Any, Any]]:
-    """Return every object at any depth, beginning with the outermost."""
+def objects_in(data: object) -> list[dict[Any, Any]]:
+    """Return every JSON object in ``data``, at any depth. Each object comes before the objects inside it."""
     objects = [data] if isinstance(data, dict) else []
-    for part in parts_of(data):
-        if isinstance(part, CONTAINERS):
-            objects += objects_in(part)
+    for child in parts_of(data):
+        if isinstance(child, CONTAINERS):
+            objects += objects_in(child)
     return objects
 
 
-def map_values(change: Callable[[Any], Any], data: Any) -> Any:
-    """Return a copy in which each value that is no object or array has been changed."""
-    if isinstance(data, str):  # Most values are strings, and to ask whether one is a Mapping is slow.
+def map_values(change: Callable[[Any], object], data: object) -> Any:
+    """Return a copy of JSON data with ``change`` applied to every value that is not an object or an array."""
+    if isinstance(data, str):  # This short cut matters: most values are strings, and the test for Mapping is slow.
         return change(data)
     if isinstance(data, Mapping):
         return {name: map_values(change, value) for name, value in data.items()}
@@ -62,13 +65,15 @@ def map_values(change: Callable[[Any], Any], data: Any) -> Any:
 
 
 def storable(text: str) -> str:
-    """Spell out what UTF-8 cannot hold, such as a lone surrogate from a file's name or from JSON."""
+    """Replace lone surrogates, which UTF-8 cannot encode, by backslash escapes. File names and JSON can have them."""
     return text.encode(errors="backslashreplace").decode()
 
 
 def sha256_of(text: str) -> str:
+    """Return the SHA-256 of a text in hexadecimal. The text may contain lone surrogates."""
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
 
 
-def json_bytes(data: Any) -> bytes:
+def json_bytes(data: object) -> bytes:
+    """Encode data as JSON in UTF-8. A lone surrogate is written as a JSON escape."""
     return json_text(data).encode(errors="backslashreplace")

@@ -1,4 +1,8 @@
-"""How long to keep trying."""
+"""`Policy`: the time limits and the poll schedule for each job.
+
+A call's policy overrides only the fields that its author stated, so a policy must remember which those were. That has
+to survive `attrs.evolve` and pickling, which is why the defaults have marker types of their own.
+"""
 
 from __future__ import annotations
 
@@ -11,48 +15,54 @@ from .settings import not_negative, positive
 
 
 class _Unstated:
-    """Stands for an argument that was left out. None cannot, since it is a value of its own."""
+    """The default for an argument of `Policy`. None would not do, because ``max_polls=None`` means "no limit"."""
 
     def __repr__(self) -> str:
         return "..."
 
 
 class _DefaultSeconds(float):
-    """A default that `attrs.evolve` passes on. Its type tells it from an equal value that the caller states."""
+    """A default number of seconds. Its type distinguishes it from an equal number that the caller passed."""
 
 
 class _DefaultFalse(int):
-    """The same for False, which cannot be subclassed."""
+    """A default of False, distinguishable from a False that the caller passed. `bool` cannot be subclassed."""
 
     def __repr__(self) -> str:
         return "False"
 
 
 _UNSTATED: Any = _Unstated()
-_FALSE: Any = _DefaultFalse(0)
+_DEFAULT_FALSE: Any = _DefaultFalse(0)
 
 
 @attrs.frozen(init=False)
 class Policy:
-    """Limits on each job, in seconds. Set one on the client, or pass another to any call.
+    """Time limits and polling settings for each job. All times are in seconds.
 
-    A call's policy overrides only the fields that it states. The others keep the client's values.
+    You can give a policy to the client, and another to any call. The call's policy overrides only the arguments that
+    you passed to it. For example, this call has a deadline of an hour, and still cancels its job if it gives up::
 
-    :param give_up_after: The deadline: the operation's own ``give_up_after`` by default, or else 15 minutes. It runs
-        from the first attempt to submit, and afresh from acceptance, from the call to ``wait`` or from a resume. Time
-        queued behind the client's own limits never ends a healthy job.
-    :param max_polls: How many polls a job gets, answered or not. By default there is no limit.
-    :param grace: How long a submission that is already on the wire may go on after a cancellation, to yield its ticket.
-        It bounds the requests of ``cancel_remote`` too. The default is 10.
-    :param schedule: When to poll. By default the client keeps one `Learned` schedule for each operation.
-    :param request_timeout: The longest that one request may take, from connecting to the last byte of its reply. A
-        large upload, and a ``download`` or ``records``, may take longer for as long as it never stalls for this long.
-        The default is 60.
-    :param patience: How long to bear a refusal that may pass: a 404 from a lagging replica, or a 409 for an
-        idempotency key of yours that is in use. The default is 10.
-    :param cancel_remote: Whether to ask the service to cancel a job that the call stops waiting for. Its outcome is
-        still `Pending`. This is off by default.
-    :param stated: The names of the fields that were given. Leave it out; `attrs.evolve` passes it on.
+        async with open_client(url, policy=Policy(cancel_remote=True)) as client:
+            await client.run(export, query, policy=Policy(give_up_after=3600))
+
+    :param give_up_after: How long to wait for a job. The default is the operation's ``give_up_after``, or else 15
+        minutes. The time runs from the first attempt to submit the job. It starts again when the service accepts the
+        job, when you call ``wait``, and when the job is resumed. Time spent queued behind the client's own limits never
+        makes a healthy job time out.
+    :param max_polls: The most polls to make for one job, whether or not they are answered. The default is no limit.
+    :param grace: How long a submission that is already being sent may continue after the call is cancelled, so that the
+        job's ticket is not lost. It also limits the requests that ``cancel_remote`` makes. The default is 10.
+    :param schedule: The `Schedule` that decides when to poll. By default the client keeps a `Learned` schedule for each
+        operation.
+    :param request_timeout: The longest that one request may take, from connecting to the last byte of the reply. A
+        large upload, a ``download`` or ``records`` may take longer in total, provided that it never stalls for this
+        long. The default is 60.
+    :param patience: How long to keep retrying after a refusal that may be temporary: a 404 from a replica that lags
+        behind, or a 409 because an idempotency key that you supplied is still in use. The default is 10.
+    :param cancel_remote: Whether to ask the service to cancel a job when the call stops waiting for it. The job's
+        outcome is still `Pending`. The default is False.
+    :param stated: The names of the arguments that were passed. Do not set this; it exists for `attrs.evolve`.
     """
 
     give_up_after: float = attrs.field(default=_DefaultSeconds(900), validator=positive)
@@ -61,7 +71,7 @@ class Policy:
     schedule: Schedule | None = None
     request_timeout: float = attrs.field(default=_DefaultSeconds(60), validator=positive)
     patience: float = attrs.field(default=_DefaultSeconds(10), validator=not_negative)
-    cancel_remote: bool = _FALSE
+    cancel_remote: bool = _DEFAULT_FALSE
     stated: tuple[str, ...] = attrs.field(default=(), eq=False, repr=False)
 
     def __init__(
@@ -77,22 +87,23 @@ class Policy:
         stated: tuple[str, ...] | None = None,
     ) -> None:
         arguments = give_up_after, max_polls, grace, schedule, request_timeout, patience, cancel_remote
-        given: dict[str, Any] = {}
+        stated_values: dict[str, Any] = {}
         for field, value in zip(attrs.fields_dict(Policy).values(), arguments, strict=False):
-            # `attrs.evolve` passes every field, so there a default that has not been touched is still unstated.
-            is_untouched = stated is not None and field.name not in stated and type(value) is type(field.default)
-            if value is not _UNSTATED and not is_untouched:
-                given[field.name] = value
-        self.__attrs_init__(**given, stated=tuple(given))
+            # `attrs.evolve` passes every field of the old policy, including `stated`. A field that the old policy did
+            # not state, and that still has its default's marker type, remains unstated in the new policy.
+            is_old_default = stated is not None and field.name not in stated and type(value) is type(field.default)
+            if value is not _UNSTATED and not is_old_default:
+                stated_values[field.name] = value
+        self.__attrs_init__(**stated_values, stated=tuple(stated_values))
 
 
 def overridden(policy: Policy, by: Policy | None) -> Policy:
-    """Return the first policy with each field that the second states."""
+    """Return ``policy`` with every field that ``by`` states explicitly taken from ``by``."""
     if by is None:
         return policy
-    return Policy(**{name: getattr(one, name) for one in (policy, by) for name in one.stated})
+    return Policy(**{name: getattr(source, name) for source in (policy, by) for name in source.stated})
 
 
 def with_default_deadline(policy: Policy, seconds: float | None) -> Policy:
-    """Give the policy this deadline, unless it states its own."""
-    return overridden(Policy(seconds), policy) if seconds else policy
+    """Return ``policy`` with ``seconds`` as its ``give_up_after``, unless it states its own or ``seconds`` is None."""
+    return overridden(Policy(give_up_after=seconds), policy) if seconds else policy

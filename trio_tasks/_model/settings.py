@@ -1,4 +1,8 @@
-"""Checking settings, whether they are given in Python or in TOML."""
+"""Validators for settings, and strict conversion of TOML tables into attrs classes.
+
+A validator's message must begin with the name of its field. `build` puts the names of the enclosing tables in front,
+so that the user sees a full key, as in ``chunks.max_items must be more than 0``.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +10,9 @@ import difflib
 import os
 import re
 import tomllib
-import types
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 import attrs
@@ -22,44 +26,51 @@ from .errors import ConfigError
 from .plain_data import as_list
 
 T = TypeVar("T")
-#: What HTTP allows as a method or a header's name.
+#: The syntax that HTTP allows for a method or a header name.
 TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_NAMES = {str: "a string", int: "a whole number", float: "a number", bool: "true or false"}
+#: How error messages describe each scalar type.
+_SCALAR_NAMES = {str: "a string", int: "a whole number", float: "a number", bool: "true or false"}
 
 
 def require_positive(**limits: float | None) -> None:
+    """Raise `ConfigError` unless each keyword argument is None or greater than 0."""
     for name, value in limits.items():
-        if value is not None and not value > 0:
+        if value is not None and not value > 0:  # Unlike "<= 0", this also rejects NaN.
             raise ConfigError(f"{name} must be more than 0, not {value}")
 
 
 def positive(_: object, field: attrs.Attribute[Any], value: float | None) -> None:
+    """Validate that an attrs field is None or greater than 0."""
     require_positive(**{field.name: value})
 
 
 def not_negative(_: object, field: attrs.Attribute[Any], value: float) -> None:
+    """Validate that an attrs field is 0 or greater, and is not NaN."""
     if not value >= 0:
         raise ConfigError(f"{field.name} must be 0 or more, not {value}")
 
 
 def token(_: object, field: attrs.Attribute[Any], value: str | None) -> None:
+    """Validate that an attrs field is None, or is usable as an HTTP method or header name."""
     if value is not None and not TOKEN.fullmatch(value):
         raise ConfigError(f"{field.name}: {value!r} is not a name that HTTP allows")
 
 
 def fits_a_header(text: str) -> bool:
-    """Whether it is one line of ASCII."""
+    """Return True if ``text`` is printable ASCII on one line, and so can be sent as a header's value."""
     return text.isascii() and text.isprintable()
 
 
 def several(value: Any) -> tuple[Any, ...]:
-    """Accept one value where a list is expected, so that ``"password"`` is not eight names."""
+    """Convert an iterable to a tuple, but wrap a lone string or integer, so that ``"password"`` is not eight names."""
     return (value,) if isinstance(value, str | int) else tuple(value)
 
 
 def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Parse a TOML file. Raise `ConfigError` if the file is unreadable or malformed."""
     try:
-        return tomllib.loads("".join(decode([Path(path).read_bytes()], "utf-8")))
+        text = "".join(decode([Path(path).read_bytes()], "utf-8"))
+        return tomllib.loads(text)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except NotText:
@@ -71,41 +82,48 @@ def read_toml(path: str | os.PathLike[str]) -> dict[str, Any]:
 def read_settings(
     kind: type[T], path: str | os.PathLike[str], *, edit: Callable[[dict[str, Any]], dict[str, Any]] | None = None
 ) -> T:
-    """Read a TOML file into an attrs class. A wrong or unknown key raises `ConfigError`, which names it.
+    """Read a TOML file into an attrs class. Raise a `ConfigError` that names the key if one is invalid or unknown.
 
-    :param kind: The class, whose fields may be `Chunks`, `Lookup` and the like.
-    :param path: The file.
-    :param edit: Given the file's table, it returns the one to check and convert.
+    :param kind: The attrs class. Its fields may be other attrs classes, such as `Chunks` or `Lookup`.
+    :param path: The TOML file.
+    :param edit: A function that takes the parsed file as a dict, and returns the dict to convert instead.
     """
     table = read_toml(path)
-    return build(kind, edit(table) if edit else table)
+    if edit:
+        table = edit(table)
+    return build(kind, table)
 
 
-def build(kind: type[T], table: Any) -> T:
-    """Make an attrs class from a TOML table. A `ConfigError` names the dotted key that is wrong."""
+def build(kind: type[T], table: object) -> T:
+    """Convert a TOML table to the attrs class ``kind``, or raise a `ConfigError` that names the invalid key."""
     try:
         return _converter.structure(table, kind)
     except (cattrs.BaseValidationError, _WrongType) as error:
-        raise ConfigError(_explain(error, [])) from None
+        raise ConfigError(_describe_first_error(error, [])) from None
 
 
 class _WrongType(Exception):
-    """Its argument says what the value must be."""
+    """A TOML value has the wrong type. The argument describes the right type, as in "a string"."""
 
 
-def _explain(error: BaseException, keys: list[str]) -> str:
-    """Describe the first mistake in one of cattrs' trees of errors. ``keys`` lead to the value that it is about."""
+def _describe_first_error(error: BaseException, keys: list[str]) -> str:
+    """Return a message for the first mistake in a tree of errors from cattrs.
+
+    ``keys`` is the path from the top of the TOML file to the value that ``error`` is about.
+    """
+    path = ".".join(keys)
     match error:
         case cattrs.ClassValidationError():
-            of_fields, of_table = error.group_exceptions()
-            if of_table:  # First, since a misspelt key is also a missing one.
-                return _explain(of_table[0], keys)
-            cause, field = of_fields[0]
-            return _explain(cause, [*keys, field.name])
+            field_errors, table_errors = error.group_exceptions()
+            # A misspelt key is both unknown (an error of the table) and missing. "Unknown" is the more useful message.
+            if table_errors:
+                return _describe_first_error(table_errors[0], keys)
+            cause, field = field_errors[0]
+            return _describe_first_error(cause, [*keys, field.name])
         case cattrs.IterableValidationError():
-            of_entries, _ = error.group_exceptions()
-            cause, entry = of_entries[0]
-            return _explain(cause, [*keys, str(entry.index)])
+            element_errors, _ = error.group_exceptions()
+            cause, element = element_errors[0]
+            return _describe_first_error(cause, [*keys, str(element.index)])
         case cattrs.ForbiddenExtraKeysError():
             key = min(error.extra_fields)
             known = [field.name for field in attrs.fields(error.cl) if field.init]
@@ -113,50 +131,56 @@ def _explain(error: BaseException, keys: list[str]) -> str:
             hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(known)}"
             return f"{'.'.join([*keys, key])} is not a known key; {hint}"
         case KeyError():
-            return f"{'.'.join(keys)} is missing"
+            return f"{path} is missing"
         case _WrongType():
-            return f"{'.'.join(keys)} must be {error}"
-        case ConfigError():  # Each validator's message starts with its field's name.
+            return f"{path} must be {error}"
+        case ConfigError():  # A validator's message begins with its field's name, which completes the dotted key.
             return ".".join([*keys, error.message])
         case _:
             raise error
 
 
-def _scalar(value: Any, kind: type) -> Any:
-    if type(value) is kind or (kind is float and type(value) is int):
+def _structure_scalar(value: object, kind: type) -> object:
+    """Accept a value only if it has exactly the type ``kind``, or is an integer where a float is wanted."""
+    actual = type(value)
+    if actual is kind or (kind is float and actual is int):
         return value
-    raise _WrongType(_NAMES[kind])
+    raise _WrongType(_SCALAR_NAMES[kind])
 
 
-def _literal(value: Any, kind: Any) -> Any:
+def _structure_literal(value: object, kind: object) -> object:
+    """Accept a value only if it is one of the choices of the ``Literal`` type ``kind``."""
     choices = get_args(kind)
     if value in choices:
         return value
     raise _WrongType(f"one of {', '.join(map(repr, choices))}")
 
 
-def _union(value: Any, kind: Any) -> Any:
-    """Read the value as the member that it looks like, or else as the first. TOML has no null."""
-    members = [member for member in get_args(kind) if member is not type(None)]
+def _structure_union(value: object, kind: object) -> object:
+    """Convert a value to the member of the union ``kind`` that matches its type, or else to the first member."""
+    members = [member for member in get_args(kind) if member is not NoneType]  # TOML has no null.
     for member in members:
         if type(value) is member or (isinstance(value, dict) and attrs.has(member)):
             return _converter.structure(value, member)
     return _converter.structure(value, members[0])
 
 
-def _one_or_more(value: Any, kind: Any) -> tuple[Any, ...]:
-    return tuple(_converter.structure(one, get_args(kind)[0]) for one in as_list(value))
+def _structure_tuple(value: object, kind: object) -> tuple[object, ...]:
+    """Convert an array to ``tuple[T, ...]``. A single value counts as an array of one."""
+    element_type = get_args(kind)[0]
+    return tuple(_converter.structure(element, element_type) for element in as_list(value))
 
 
-def _table_hook(kind: Any) -> Callable[[Any, Any], Any]:
-    structure: Callable[[Any, Any], Any]
+def _make_table_hook(kind: Any) -> Callable[[object, object], object]:
+    """Return a hook that converts a table to ``kind``, which is an attrs class or a mapping type."""
+    structure: Callable[[Any, Any], object]
     is_a_class = attrs.has(kind)
     if is_a_class:
         structure = cattrs.gen.make_dict_structure_fn(kind, _converter, _cattrs_forbid_extra_keys=True)
     else:
         structure = cattrs.cols.mapping_structure_factory(kind, _converter)
 
-    def structure_table(value: Any, _: Any) -> Any:
+    def structure_table(value: object, _: object) -> object:
         if is_a_class and isinstance(value, kind):
             return value
         if not isinstance(value, dict):
@@ -166,16 +190,17 @@ def _table_hook(kind: Any) -> Callable[[Any, Any], Any]:
     return structure_table
 
 
-def _has_origin(*origins: object) -> Callable[[Any], bool]:
+def _has_origin(*origins: object) -> Callable[[object], bool]:
+    """Return a predicate for generic types with one of these origins. The origin of ``tuple[int]`` is ``tuple``."""
     return lambda kind: get_origin(kind) in origins
 
 
-# Left to itself, cattrs would coerce: "false" to True, 1.5 to 1, and a string to a list of its letters.
+# We replace cattrs' default hooks, because they coerce: "false" to True, 1.5 to 1, and "abc" to a list of letters.
 _converter = cattrs.Converter()
-for _kind in _NAMES:
-    _converter.register_structure_hook(_kind, _scalar)
-_converter.register_structure_hook_func(_has_origin(Literal), _literal)
-_converter.register_structure_hook_func(_has_origin(Union, types.UnionType), _union)
-_converter.register_structure_hook_func(_has_origin(tuple), _one_or_more)
-_converter.register_structure_hook_factory(_has_origin(dict, Mapping), _table_hook)
-_converter.register_structure_hook_factory(attrs.has, _table_hook)
+for _scalar_type in _SCALAR_NAMES:
+    _converter.register_structure_hook(_scalar_type, _structure_scalar)
+_converter.register_structure_hook_func(_has_origin(Literal), _structure_literal)
+_converter.register_structure_hook_func(_has_origin(Union, UnionType), _structure_union)
+_converter.register_structure_hook_func(_has_origin(tuple), _structure_tuple)
+_converter.register_structure_hook_factory(_has_origin(dict, Mapping), _make_table_hook)
+_converter.register_structure_hook_factory(attrs.has, _make_table_hook)

@@ -1,4 +1,8 @@
-"""The plain value that finds a job again."""
+"""Tickets: plain values that let any process find a job again.
+
+Users and journals store tickets as JSON, so the field names of these classes are a file format. Every release must be
+able to read the tickets of earlier releases.
+"""
 
 from __future__ import annotations
 
@@ -17,11 +21,15 @@ from .types.conversion import STRICT, structure
 
 VERSION = 1
 Out_co = TypeVar("Out_co", covariant=True, default=Any)
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
 @attrs.frozen(repr=False)
 class KeptPage:
-    """The reply to an ending's ``link``, which could not be delivered. The service may not give it again."""
+    """A page of a result that was fetched from `Ending.link`, but could not be delivered to the caller.
+
+    The ticket keeps the page because the service may serve it only once.
+    """
 
     headers: dict[str, str]
     content: bytes
@@ -29,60 +37,73 @@ class KeptPage:
 
 @attrs.frozen
 class Ending:
-    """What the poll that saw a job finish had to say, kept since a status may be readable only once.
+    """A ticket's copy of the job's final poll, kept because some services let a final status be read only once.
 
-    ``status``, ``code``, ``headers`` and ``url`` are that reply. The other fields are how a dialect read it. A later
-    run reads it afresh, since its description may have been corrected.
+    ``status``, ``code``, ``headers`` and ``url`` are the poll's reply. Most other fields are the dialect's
+    interpretation of that reply. A later run interprets the reply again, since the user may have corrected the
+    service's description in the meantime.
     """
 
+    #: The JSON body of the final poll.
     status: Any = None
-    #: Where the result is. If there is a value too, that is its first page, and this is the next.
+    #: The link to the result. If ``value`` is set too, ``value`` is the first page and this links to the second.
     link: str | None = None
+    #: The result, if the final poll contained it.
     value: Any = None
+    #: The service's warnings about the job.
     warnings: tuple[str, ...] = ()
-    #: The message, HTTP status and code, if the job failed and its items are still to be told apart.
+    #: The message, HTTP status and error code of a failed job whose items still need their individual outcomes.
     failure: tuple[str, int | None, str | None] | None = None
-    #: Whether some of the job's work went wrong.
+    #: Whether the service said that some of the job's work failed.
     is_partial: bool = False
-    #: False if a link is all that the service has said, so that it may lead to a status or a login page.
+    #: False if the service only gave a link and never said "finished". The link may lead to a status or a login page.
     is_confirmed: bool = True
-    #: Whether masking has altered this copy.
+    #: Whether masking changed ``status``, ``value`` or ``link``, so that they differ from what the service sent.
     is_masked: bool = False
-    #: Release 0.3.0 kept no headers. It put here the name of what said that ``value`` is only a first page.
+    #: In tickets from release 0.3.0, which have no ``headers``: the name of whatever showed that ``value`` is only the
+    #: first page, such as "Link header".
     page_marker: str | None = None
-    #: The links to a result that has several parts, in place of ``link``.
+    #: The links to the files of a multi-part result. They are used instead of ``link``.
     parts: tuple[str, ...] | None = None
-    #: What a description's ``[result]`` sees as ``job``.
+    #: The value that the name ``job`` has in a description's ``[result]`` table.
     job: Any = None
-    #: Whether ``value`` is the item's own result, which has been read already: from a journal, or by a lookup.
+    #: Whether ``value`` is already the item's final result, because it came from a journal or a lookup.
     is_settled: bool = False
+    #: The HTTP status of the final poll.
     code: int = 200
+    #: The reply headers of the final poll.
     headers: dict[str, str] = attrs.field(factory=dict, eq=False, repr=False)
+    #: The URL of the final poll.
     url: str | None = attrs.field(default=None, eq=False, repr=False)
+    #: The reply to ``link``, if it was fetched but could not be delivered.
     kept_page: KeptPage | None = attrs.field(default=None, repr=False)
 
     def masked(self, mask: Mask) -> Ending:
-        """Return a copy that is fit to be stored in a ticket."""
-        # The value is often the whole status, which need not be masked twice.
-        said = [self.status] if self.value is self.status else [self.status, self.value]
-        mask = mask.knowing(said).for_storing()
-        masked = mask.but(refers=True).data(said)
-        status, value = masked[0], masked[-1]
+        """Return a copy with its secrets hidden, which is safe to store in a ticket."""
+        # The value is often the very same object as the status. In that case we mask it only once.
+        bodies = [self.status] if self.value is self.status else [self.status, self.value]
+        mask = mask.knowing(bodies).for_storing()
+        masked_bodies = mask.but(refers=True).data(bodies)
+        status = masked_bodies[0]
+        value = masked_bodies[-1]
         if self.warnings or self.failure:
             mask = mask.hearing(self.status)
-        in_the_link = _content_of(self.link or "").decode(errors="replace")
-        link = "" if mask.text(in_the_link) != in_the_link else self.link
-        page = self.kept_page
-        if page and not (mask.withholds or _holds_a_secret(page.content, mask)):
-            page = KeptPage(mask.headers(page.headers), page.content)
-        else:
-            page = None
+
+        # A data: link holds the result itself, in Base64. It cannot be masked, so we drop it if it has a secret.
+        link_content = _decode_data_link(self.link or "")
+        link = self.link if mask.text(link_content) == link_content else ""
+
+        # The bytes of a kept page cannot be masked either.
+        kept_page = None
+        if self.kept_page and not _may_contain_a_secret(self.kept_page.content, mask):
+            kept_page = KeptPage(mask.headers(self.kept_page.headers), self.kept_page.content)
+
         return attrs.evolve(
             self,
             link=link,
             headers=mask.headers(self.headers),
-            url=self.url and mask.text(self.url),
-            kept_page=page,
+            url=mask.text(self.url) if self.url else self.url,
+            kept_page=kept_page,
             status=status,
             value=value,
             warnings=tuple(map(mask.line, self.warnings)),
@@ -91,39 +112,53 @@ class Ending:
         )
 
 
-def _content_of(link: str) -> bytes:
-    """Return what a ``data:`` link in Base64 holds. Any other link holds nothing."""
+def _decode_data_link(link: str) -> str:
+    """Return the text inside a Base64 ``data:`` link, or "" if the link is of another kind or is malformed."""
     head, _, content = link.partition(",")
+    if not (head.startswith("data:") and head.endswith(";base64")):
+        return ""
     try:
-        return base64.b64decode(content) if head.startswith("data:") and head.endswith(";base64") else b""
+        return base64.b64decode(content).decode(errors="replace")
     except ValueError:
-        return b""
+        return ""
 
 
-def _holds_a_secret(content: bytes, mask: Mask) -> bool:
-    """Whether content may have a secret in it: a known value, or in text a name that a secret goes by."""
+def _may_contain_a_secret(content: bytes, mask: Mask) -> bool:
+    """Return True if ``content`` has a secret's value or name in it, or if we cannot tell."""
+    # We cannot search gzipped content, or search for a secret whose value we no longer know.
+    if mask.withholds or content.startswith(_GZIP_MAGIC):
+        return True
     text = content.decode(errors="replace")
-    names = () if "\0" in text else set(re.findall(r"[\w-]+", text))
-    is_packed = content.startswith(b"\x1f\x8b")
-    return is_packed or mask.text(text) != text or any(is_among(name, mask.names) for name in names)
+    if mask.text(text) != text:
+        return True
+    is_binary = "\0" in text
+    words = () if is_binary else set(re.findall(r"[\w-]+", text))
+    return any(is_among(word, mask.names) for word in words)
 
 
 @attrs.frozen(repr=False)
 class Ticket(Generic[Out_co]):
-    """All that is needed to wait for a job, in this process or another.
+    """Everything that is needed to wait for a job, in this process or another.
 
-    A ticket holds none of your credentials. It does hold the service's links, which some services sign.
-    ``Ticket[User]`` is that of a job whose result is a ``User``. The client makes tickets; pass them on as they are.
+    The client makes tickets, and you pass them on unchanged. For example::
 
-    :param dialect: The name of the dialect that can read the job.
-    :param url: Where the job is polled.
-    :param memory: Whatever else the dialect must remember, as JSON.
-    :param ending: What the service said when the job ended, if it has.
-    :param keys: For a chunk, the ``item_key`` of each item, or None where entries are not matched by key.
-    :param position: The place of this ticket's item in its chunk.
-    :param journal_key: The key of the item's record, if the ticket came from a call with a journal.
-    :param journal_attempt: That record's mark for the submission that started this job.
-    :param unmasked_ending: The ending with its secrets, for a ``wait`` in the process that got it. It is never written.
+        text = (await client.submit(create_user, ada)).to_json()
+        # Later, perhaps in another process:
+        user = await client.wait(create_user, Ticket.from_json(text))
+
+    A ticket contains none of your credentials. It does contain the service's links, and some services sign their links.
+    The type parameter is the job's result type, as in ``Ticket[User]``.
+
+    :param dialect: The name of the dialect that can poll the job.
+    :param url: The URL at which the job is polled.
+    :param memory: Anything else that the dialect needs to remember about the job, as JSON.
+    :param ending: A masked copy of the job's final poll, if the job has ended.
+    :param keys: For a chunk, the ``item_key`` of each item. Each is None if entries are not matched to items by key.
+    :param position: The index of this ticket's item within its chunk.
+    :param journal_key: The item's key in the journal, if the ticket came from a call that had a journal.
+    :param journal_attempt: The journal's identifier for the submission that started this job.
+    :param unmasked_ending: ``ending`` with its secrets intact, for a ``wait`` in the process that received it.
+        `to_json` never writes it.
     """
 
     dialect: str
@@ -140,15 +175,15 @@ class Ticket(Generic[Out_co]):
         return f"<Ticket {self.dialect} {bare_urls(self.url)!r}>"
 
     def for_item(self, position: int | None) -> Ticket[Out_co]:
-        # Return the copy that an outcome, an event or a reader of the journal gets.
+        # Return the ticket for one item of the job, without the unmasked ending. Outcomes, events and journal readers
+        # get this copy. (A docstring would put this internal method in the API reference.)
         return attrs.evolve(self, position=position or 0, unmasked_ending=None)
 
     def to_json(self) -> str:
-        """Return versioned JSON that every later release can read."""
+        """Return the ticket as versioned JSON, which every later release can read."""
         data = {"version": VERSION, "dialect": self.dialect, "url": self.url, "memory": self.memory}
         if self.ending:
-            ending = attrs.asdict(self.ending, recurse=False, filter=lambda field, value: value != field.default)
-            data["ending"] = ending
+            data["ending"] = attrs.asdict(self.ending, recurse=False, filter=_differs_from_default)
         if self.keys:
             data |= {"keys": self.keys, "position": self.position}
         if self.journal_key is not None:
@@ -157,7 +192,7 @@ class Ticket(Generic[Out_co]):
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Ticket[Out_co]:
-        """Read a ticket, or raise `TicketError`.
+        """Read a ticket from JSON. Raise `TicketError` if the JSON is not a ticket, is damaged, or is too new.
 
         :param text: What `to_json` returned, in this release or an earlier one.
         """
@@ -174,6 +209,11 @@ class Ticket(Generic[Out_co]):
             ticket: Ticket[Out_co] = structure(STRICT, data, cls)
         except ProtocolError as error:
             raise TicketError(f"this ticket is damaged: {error}") from None
-        if not 0 <= ticket.position < (len(ticket.keys) or 1):
+        item_count = len(ticket.keys) or 1
+        if not 0 <= ticket.position < item_count:
             raise TicketError("this ticket is damaged: its position lies outside its chunk")
         return ticket
+
+
+def _differs_from_default(field: attrs.Attribute[Any], value: object) -> bool:
+    return value != field.default
