@@ -12,7 +12,7 @@ import pytest
 from trio_tasks._files import path_from
 from trio_tasks._journal import access
 from trio_tasks.importing import load_service
-from trio_tasks.runner.inputs.names import file_name
+from trio_tasks.runner.inputs.base import file_name
 from trio_tasks.runner.shell import shell_word
 
 

@@ -1,4 +1,5 @@
-"""The job runner: it takes rows from an input, makes each into a request by a profile, and gives results to an output.
+"""The job runner: it takes rows from an input, turns each into a request, and gives the results to an output.
 
-`run.Run` ties the three together. It knows nothing about people; `rules.RowRules` is where such knowledge plugs in.
+A profile says how a row becomes a request. `run.Run` ties the input, the profile and the output together, and
+`loop.Loop` sends the rows. The runner knows nothing about user accounts; that knowledge plugs in as `rules.RowRules`.
 """

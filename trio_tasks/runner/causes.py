@@ -1,48 +1,58 @@
-"""Which errors have one cause: those that differ only in what is the row's own, or the request's."""
+"""Grouping error messages by their cause, so that a summary can show one line for many rows.
+
+The *cause* of a message is the message with ``...`` in place of whatever is specific to one row or one request.
+For example, "'ada' is taken" and "'bob' is taken" both have the cause "'...' is taken".
+"""
 
 from __future__ import annotations
 
 import functools
 import re
-from typing import Any
 
 from .._model.masking import texts_in
 from .item import RowItem
 
 _GAP = "..."
 _QUOTES = "'\"`\u2018\u2019\u201c\u201d"
+#: A row's values are not looked for in a message if they have more characters than this.
 _LONGEST_VALUE = 500
-# A place, as in "repeats row 7", and a request's id.
-_PARTICULARS = re.compile(
+#: Matches a position, such as the 7 in "repeats row 7", or a request id: a word of 16 or more characters with 3 digits.
+_POSITION_OR_ID = re.compile(
     r"(?:(?<=\brow )|(?<=\brows )|(?<=\bline )|(?<=\bitem )|(?<=\bindex ))\d+(?: to \d+)?"
     r"|(?<![\w-])(?=(?:[a-zA-Z_-]*\d){3})[\w-]{16,}"
 )
-_CELL = re.compile(r"""(?<= )(?:'[^']*'|"[^"]*")(?= is )""")
+#: Matches the quoted cell in a message such as "age 'ten' is not a number".
+_QUOTED_CELL = re.compile(r"""(?<= )(?:'[^']*'|"[^"]*")(?= is )""")
 
 
-def cause_of(error: str, key: str | None, sent: Any) -> str:
-    """Return the error with a gap for each particular, which is true of every row that has the same cause."""
+def cause_of(error: str, key: str | None, sent: object) -> str:
+    """Return the error message with a gap in place of the row's key, any value in ``sent``, positions and ids."""
     lowered = error.lower()
     echoed = {value for value in texts_in([key, sent]) if 0 < len(value) <= _LONGEST_VALUE and value.lower() in lowered}
     for value in sorted(echoed, key=len, reverse=True):
-        # A plain word may be the message's own, so it counts only in quotes.
+        escaped = re.escape(value)
         if value == key or re.search(r"[\d@]", value):
-            pattern = rf"(?<!\w)(?<!HTTP ){re.escape(value)}(?!\w)"
+            pattern = rf"(?<!\w)(?<!HTTP ){escaped}(?!\w)"
         else:
-            pattern = rf"(?<=[{_QUOTES}\[]){re.escape(value)}(?=[{_QUOTES}\]])"
+            # A plain word such as "user" may belong to the message itself, so we replace it only in quotes or brackets.
+            pattern = rf"(?<=[{_QUOTES}\[]){escaped}(?=[{_QUOTES}\]])"
         error = re.sub(pattern, _GAP, error, flags=re.IGNORECASE)
-    return _without_particulars(error)
+    return _without_positions_and_ids(error)
 
 
-@functools.lru_cache(maxsize=16)  # Neighbouring rows often have the very same error.
-def _without_particulars(error: str) -> str:
-    return _PARTICULARS.sub(_GAP, error)
-
-
-def cause_in(item: RowItem, error: str) -> str:
+def cause_for_row(item: RowItem, error: str) -> str:
+    """Return the cause of an error or a warning that this row got."""
     return cause_of(error, item.key, [item.body, item.columns])
 
 
 def cause_of_problem(problem: str) -> str:
-    """The same for a row that cannot be sent. The cell that its problem quotes is in no body."""
-    return _without_particulars(_CELL.sub(f"'{_GAP}'", problem))
+    """Return the cause of a message that says why a row is invalid, such as "age 'ten' is not a number".
+
+    A cell that could not be converted is not in the row's body, so we find it in the message by its quotes.
+    """
+    return _without_positions_and_ids(_QUOTED_CELL.sub(f"'{_GAP}'", problem))
+
+
+@functools.lru_cache(maxsize=16)  # Neighbouring rows often have exactly the same error.
+def _without_positions_and_ids(error: str) -> str:
+    return _POSITION_OR_ID.sub(_GAP, error)

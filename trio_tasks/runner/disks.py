@@ -1,4 +1,4 @@
-"""Telling a full disk from other trouble, and naming the temporary folder."""
+"""Recognising a full disk, and telling the user when the full disk is the one with the temporary folder."""
 
 from __future__ import annotations
 
@@ -10,20 +10,24 @@ from typing import TextIO
 
 from .. import Error, JournalError
 
-_NO_ROOM = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE
+#: SQLite reports an exceeded quota or file size limit as a failed write, and not as a full disk.
+_SQLITE_NO_ROOM = sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE
 
 
 def is_disk_full(error: BaseException | None) -> bool:
-    """Whether this error, or one that it was raised for, is a write that found no room."""
+    """Return True if this exception, or one that led to it, comes from a write that found no room."""
     if isinstance(error, OSError):
         return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    if isinstance(error, sqlite3.Error):  # To SQLite, a quota or a limit on a file's size is a failed write.
-        return getattr(error, "sqlite_errorcode", None) in _NO_ROOM
+    if isinstance(error, sqlite3.Error):
+        return getattr(error, "sqlite_errorcode", None) in _SQLITE_NO_ROOM
     return error is not None and is_disk_full(error.__cause__ or error.__context__)
 
 
 def give_up_on(stream: TextIO) -> None:
-    """Discard what a standard stream could not write, and all that follows. Python would try again as it exits."""
+    """Redirect a standard stream to the null device after a write to it has failed.
+
+    Otherwise Python would try to flush the stream's buffer again when it exits, and report that failure too.
+    """
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
@@ -32,17 +36,29 @@ class TemporaryFolderError(Error):
 
     @classmethod
     def of(cls, error: BaseException) -> TemporaryFolderError:
+        """Make an error that names the temporary folder, from an `OSError` or an SQLite error."""
+        reason: object
         if isinstance(error, OSError):
-            folders, why = [tempfile.tempdir, os.environ.get("TMPDIR")], error.strerror
-        else:  # SQLite has its own order.
-            folders, why = [os.environ.get("SQLITE_TMPDIR"), os.environ.get("TMPDIR"), "/var/tmp"], str(error)
-        folder = next((one for one in folders if one and os.path.isdir(one)), "/tmp")
-        return cls(f"cannot write in the temporary folder {folder}: {why}; make room there, or name another in TMPDIR")
+            candidates = [tempfile.tempdir, os.environ.get("TMPDIR")]
+            reason = error.strerror
+        else:
+            # SQLite does not use Python's temporary folder. It tries these, in this order.
+            candidates = [os.environ.get("SQLITE_TMPDIR"), os.environ.get("TMPDIR"), "/var/tmp"]
+            reason = error
+        folder = next((path for path in candidates if path and os.path.isdir(path)), "/tmp")
+        return cls(
+            f"cannot write in the temporary folder {folder}: {reason}; make room there, or name another in TMPDIR"
+        )
 
 
 def blame_temporary_folder(error: Error) -> Error:
-    """Reword a `JournalError` from reading a journal. That writes a temporary copy, and perhaps a ``-shm`` file."""
-    is_about_shm = getattr(error.__context__, "sqlite_errorcode", None) == sqlite3.SQLITE_IOERR_SHMSIZE
-    if isinstance(error, JournalError) and error.__context__ and is_disk_full(error) and not is_about_shm:
-        return TemporaryFolderError.of(error.__context__)
+    """Return a `TemporaryFolderError` if a full disk kept a journal from being read. Return other errors unchanged.
+
+    Reading a journal writes a temporary copy, so the full disk is the temporary folder's. The exception is a failure
+    to grow SQLite's ``-shm`` file, which lies beside the journal.
+    """
+    original = error.__context__
+    is_about_shm = getattr(original, "sqlite_errorcode", None) == sqlite3.SQLITE_IOERR_SHMSIZE
+    if isinstance(error, JournalError) and original and is_disk_full(error) and not is_about_shm:
+        return TemporaryFolderError.of(original)
     return error

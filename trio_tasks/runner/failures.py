@@ -1,4 +1,4 @@
-"""The ways in which a row can fail or be left open. Each says how it is shown, and what the user can do about it."""
+"""The ways in which a row can fail or stay unfinished, each with its heading and its advice for the summary."""
 
 from __future__ import annotations
 
@@ -11,21 +11,22 @@ from .. import AlreadyExists, Failed, ItemChanged, JobVanished, NeedsInput, Outc
 
 @attrs.frozen
 class FailureKind:
-    """One way to fail. The texts are templates.
+    """One way in which a row can fail or stay unfinished. The heading and the advice are `str.format` templates.
 
-    In a heading, ``{number}`` is how many rows have failed so, and ``{rows}`` adds their noun. In advice,
-    ``{command}`` is what to run again, ``{forget}`` forgets a row, ``{forget_edited}`` forgets the first rows that
-    have been edited, and ``{save}`` is the option that saves a result.
+    In a heading, ``{number}`` is how many rows failed in this way ("3"), and ``{rows}`` adds the noun ("3 rows").
+    In advice, ``{command}`` is the command to run again, ``{forget}`` is a command that forgets a row,
+    ``{forget_edited}`` is one that forgets the first few edited rows, and ``{save}`` is the option that saves results.
     """
 
+    #: The name under which the table of rows stores this kind.
     name: str
-    #: Sentences for the end of the summary.
+    #: Sentences for the end of the summary, which say what the user can do.
     advice: tuple[str, ...] = ()
-    #: If it has one, the summary lists such rows under it, and not by their errors.
+    #: If this is not empty, the summary lists the rows under this heading instead of grouping them by their errors.
     heading: str = ""
-    #: Whether ``--rejects`` hands such a row back.
+    #: True if ``--rejects`` writes such a row to its file, for the user to correct.
     needs_correcting: bool = False
-    #: Whether every other row would meet it too, so that no more jobs should be paid for.
+    #: True if every other row would fail in this way too, so that the run should stop paying for more jobs.
     stops_the_run: bool = False
 
 
@@ -35,26 +36,34 @@ _CLASH = (
     "Check there; --rejects lists such rows."
 )
 
+#: The row cannot be sent, for example because a required cell is empty.
 INVALID = FailureKind("invalid", (_CORRECT,), needs_correcting=True)
+#: The service refused the row, or the row's job failed.
 REFUSED = FailureKind(
     "refused",
     (_CORRECT, "To send a row again as it is, or with only a secret corrected, add --retry-failed."),
     needs_correcting=True,
 )
+#: The row succeeded in an earlier run, and has been changed in the input since.
 EDITED = FailureKind(
     "edited",
     ("Undo the edit, or make it at the service. If the row is something new, give it a key of its own.",),
     "{rows} changed after succeeding and will not be sent again",
 )
-#: The service has refused the row as existing, and no lookup has confirmed that.
+#: The service said that the row already exists, and no lookup has confirmed that.
 CONFLICT = FailureKind("conflict", (_CLASH,), needs_correcting=True)
+#: Like `CONFLICT`, but an earlier attempt whose reply was lost may have created what exists.
 OWN_CONFLICT = attrs.evolve(CONFLICT, name="own conflict")
+#: A lookup has confirmed that the service already had the row.
 EXISTED = FailureKind("existed", heading="{number} already existed at the service, and nothing was changed")
+#: Like `EXISTED`, but an earlier attempt whose reply was lost may have created what exists.
 MAY_BE_OURS = FailureKind(
     "may be ours",
     heading="{number} found at the service, and may have been created by an interrupted attempt of this import",
 )
+#: The kinds in which the row exists at the service, and this import may be what created it.
 PERHAPS_OURS = MAY_BE_OURS, OWN_CONFLICT
+#: The row is pending, and the service no longer has its job or the job's result.
 VANISHED = FailureKind(
     "vanished",
     (
@@ -62,21 +71,24 @@ VANISHED = FailureKind(
         "For a job that it still knows, and whose result is gone, use {forget}.",
     ),
 )
+#: The row's job is waiting for someone to answer a question at the service.
 NEEDS_INPUT = FailureKind(
     "needs input", ("Some jobs wait for an answer. Give it at the service first, or start afresh with {forget}.",)
 )
+#: The row's job has finished, but its result could not be written.
 NOT_SAVED = FailureKind("not saved", stops_the_run=True)
+#: The row's result is not JSON or is too large to hold, and the user has not said where to save it.
 NEEDS_A_FILE = FailureKind(
     "needs a file",
     ("To collect the results, run {command} with {save}. Nothing will be sent twice.",),
     stops_the_run=True,
 )
-#: The row has succeeded, and its file is missing.
+#: The row succeeded in an earlier run, but the file with its result is missing.
 FILE_LOST = FailureKind("file lost", ("If a missing file cannot be fetched again, {forget} lets it be paid for anew.",))
 
 
 def kind_of(outcome: Outcome[Any, Any]) -> FailureKind | None:
-    """Return None for an outcome that calls for no advice of its own."""
+    """Return the kind of failure that an outcome is, or None if it needs no special advice, as a success does not."""
     match outcome:
         case Failed(ItemChanged()):
             return EDITED

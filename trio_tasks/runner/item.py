@@ -1,4 +1,4 @@
-"""A row that has been mapped, as the client is given it."""
+"""`RowItem`, the item that the runner gives to the client for each row."""
 
 from __future__ import annotations
 
@@ -16,31 +16,38 @@ if TYPE_CHECKING:
 
 @attrs.frozen
 class RowItem(ItemWithColumns):
-    """One row, file or job, with the request that has been made of it."""
+    """One row, file or single job, together with the request body that has been made from it."""
 
+    #: The mapper that turns this row into the JSON to send.
     mapper: Mapper = attrs.field(repr=False, eq=False)
-    #: Its key as it was typed, and as it is compared.
+    #: The row's key as the user typed it, or None if the row has no key.
     key: str | None
+    #: The key in the form used for comparing: normalised, and in lower case unless the profile says that case matters.
     identity: str | None
+    #: The request body. A file that is sent as base64 is represented here by its path.
     body: dict[str, Any] = attrs.field(repr=False)
-    #: The value of each column, if the profile keeps those, and which of them are defaults.
+    #: The converted value of each column. This is empty unless `Profile.keeps_columns` is true.
     columns: dict[str, Any] = attrs.field(repr=False)
+    #: The names of the columns that have a default and whose cells were empty.
     defaulted: Sequence[str] = ()
-    #: Why it cannot be sent.
+    #: Why the row cannot be sent, or None if it is valid.
     problem: str | None = None
-    #: Its number as the user sees it, and its place among the rows, from 0.
+    #: The row's number as the user sees it, such as its line in a spreadsheet.
     number: int = 1
+    #: The row's index in the run's table, counted from 0.
     place: int = 0
-    #: Whether it differs from what was sent under its key.
+    #: True if the row differs from what the journal says was sent under its key.
     is_edited: bool = False
-    #: Fields that are never sent, and only tell this row from others in a journal.
+    #: Fields that are never sent. They only help the journal to tell this row from others; see `Mapper.blank`.
     extra: dict[str, Any] | None = attrs.field(default=None, repr=False)
 
     def _to_json_(self) -> Any:
+        """Return the JSON to send for this row, or raise `InvalidItem` if the row has a problem."""
         if self.problem:
             raise InvalidItem(self.problem)
         fields = self.mapper.json_of(self)
         return fields | self.extra if self.extra else fields
 
     def without_secrets(self) -> RowItem:
+        """Return the row as it would be with its secret cells empty."""
         return self.mapper.blank(self)

@@ -1,7 +1,9 @@
 """Recognising the rows that releases up to 0.3.0 sent. None of this runs for a journal that was begun in format 4.
 
-A journal knows a row by the request that was made of it. Those releases made some requests differently, so a row that
-they sent could look new, and be sent again.
+A journal recognises a row by the request that was made from it. The earlier releases made some requests differently,
+so without this module a row that they sent could look new, and would be sent a second time.
+
+A *reading* of a row is the key and the request that one release makes from the row's cells.
 """
 
 from __future__ import annotations
@@ -25,10 +27,9 @@ from ..files.xlsx.number_formats import show_number
 from ..files.xlsx.sheet import in_columns, top_rows
 from ..files.xlsx.workbook import Cell, Sheet, Workbook
 from .failures import EDITED, FailureKind
-from .inputs.one_job import OneJob
+from .inputs.one_job import EARLIER_JOB_KEY, OneJob
 from .inputs.sheet import RowFile
 from .item import RowItem
-from .outputs.legacy import AN_EARLIER_JOB
 from .profile.columns import Targets
 from .profile.legacy import with_guesses_as_secrets
 from .profile.mapping import Mapper
@@ -42,13 +43,17 @@ _NOT_COMPARABLE = (
 )
 
 
-def _as_in_0_2(kind: Any) -> type[Mapper]:
-    """Release 0.2.0 kept invisible marks, and knew nothing of typed headers or of what a switch means."""
+def _as_in_0_2(mapper_class: Any) -> type[Mapper]:
+    """Return a subclass of a mapper class that reads rows as release 0.2.0 did."""
 
-    class Mapper02(kind):  # type: ignore[misc]
-        """With a key, a journal knows a row all the same, so only the marks then matter."""
+    class Mapper02(mapper_class):  # type: ignore[misc]
+        """Keeps invisible format characters, and ignores typed headers and the rules for cells such as "Suspended".
 
-        def _remove_marks(self, cells: dict[str, Any], targets: Targets) -> None:
+        If the profile has a key, the journal finds a row by that key whatever its other cells are. Only the invisible
+        characters, which can be in the key, are then handled in the old way.
+        """
+
+        def _remove_invisible_characters(self, cells: dict[str, Any], targets: Targets) -> None:
             pass
 
         def _reads_types(self) -> Any:
@@ -61,102 +66,135 @@ def _as_in_0_2(kind: Any) -> type[Mapper]:
 
 
 class EarlierReleases:
-    """Adapts one run to a journal that an earlier release has written to."""
+    """Adapts one run to a journal that release 0.3.0 or an earlier one has written to."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
+        #: The run's input if that is a file of rows, or else None.
         self._file = run.input if isinstance(run.input, RowFile) else None
-        #: By key, the number of each row that was sent under that key with invisible marks in it.
+        #: For each row that was sent with invisible characters in its key: the key without them, and the row's number.
         self.marked_keys: dict[str | None, int] = {}
-        # The places of the rows that a journal of format 1 has with other content.
+        #: The indexes of the rows whose journal records are in format 1 and have different content.
         self._incomparable: set[int] = set()
-        # Up to 0.3.0, what only looked secret was secret, unless the profile said otherwise. It may say so only by now.
-        self._names_with_guesses = run.operation.secrets | {looked_secret}
-        # If an array of the body names its tables, the earlier digests cover two forms of a row: the JSON that the
-        # template gives, as the item, and the finished JSON, as the operation's ``body``.
-        mapper = run.mapper
-        arrays = [part for part in (run.profile.body or {}).values() if isinstance(part, list)]
-        if mapper.finishes_json and any(name in array for name in mapper.tables for array in arrays):
-            mapper.finishes_json = False
-            run.operation = attrs.evolve(run.operation, body=lambda row: Body(json=mapper.finished(row._to_json_())))
+        #: The names that the earlier releases treated as secret, which include those that only look secret. The
+        #: profile may declare such a name not to be secret, but that declaration may be newer than the journal.
+        self._secrets_with_guesses = run.operation.secrets | {looked_secret}
+        self._keep_both_forms_of_the_body()
 
-    async def keep_readings(self) -> None:
-        """Go on reading a row as an earlier release did, if the service has it in that form."""
+    def _keep_both_forms_of_the_body(self) -> None:
+        """Reproduce the earlier digests of rows whose body lists its own tables in an array, like SCIM's ``schemas``.
+
+        Those digests cover two forms of a row: the item's JSON, with the array as the template gives it, and the
+        operation's ``body``, with the names of absent tables pruned from the array. So the pruning has to move from
+        the mapper into the operation. An array that also has a placeholder is never pruned, but it had both forms too.
+        """
+        run = self._run
+        template = run.mapper.template
+        arrays = [value for value in (run.profile.body or {}).values() if isinstance(value, list)]
+        if run.sends_plain_json and any(name in array for name in template.tables for array in arrays):
+            run.operation = attrs.evolve(run.operation, body=lambda row: Body(json=template.pruned(row._to_json_())))
+            # A mapper for an operation that has a ``body`` does not prune.
+            run.table.mapper = run.make_mapper(run.rules.mapper_class, run.profile)
+
+    async def restore_earlier_readings(self) -> None:
+        """Replace a row in the table by an earlier release's reading of it, if the journal knows it in that form."""
         table = self._run.table
         for rows in self._earlier_readings():
             async with self._run.preview(self._differing(rows)) as previews:
                 async for preview in previews:
-                    then = preview.outcome.item
-                    now = table.at(then.place)
-                    has_another_key = then.identity != now.identity and self._file is not None
-                    if _is_at_the_service(preview) or (preview.sent_before == "different" and has_another_key):
-                        table.replace(attrs.evolve(then, key=now.key) if self._file else then)
-                        self.marked_keys |= {now.identity: now.number} if has_another_key else {}
+                    earlier = preview.outcome.item
+                    current = table.at(earlier.place)
+                    had_another_key = self._file is not None and earlier.identity != current.identity
+                    # A row that was sent under another key must keep that key even if it has been edited since.
+                    if _is_at_the_service(preview) or (had_another_key and preview.sent_before == "different"):
+                        table.replace(attrs.evolve(earlier, key=current.key) if self._file else earlier)
+                        if had_another_key:
+                            self.marked_keys[current.identity] = current.number
 
     def _earlier_readings(self) -> Iterator[Iterable[RowItem]]:
-        """Yield all the rows again for each way in which an earlier release may have read them."""
+        """Yield all the input's rows once for each way in which an earlier release may have read them."""
+        run = self._run
         if self._file:
-            table = self._run.table
-            table.db.execute("CREATE INDEX IF NOT EXISTS by_number ON rows (number)")
+            run.table.db.execute("CREATE INDEX IF NOT EXISTS by_number ON rows (number)")
             for mapper in self._earlier_mappers():
-                items = map(mapper.map, self._file.rows(self._run.mapper.expected))
-                yield (one for one in items if table.examples("number = ?", one.number))  # Footers are left out.
-        if isinstance(self._run.input, OneJob):
-            yield from self._earlier_jobs(self._run.input)
+                items = map(mapper.map, self._file.rows(run.mapper.expected))
+                # Skip lines that are not in the table, such as footers, so that these rows line up with the table's.
+                yield (item for item in items if run.table.examples("number = ?", item.number))
+        elif isinstance(run.input, OneJob):
+            yield from self._earlier_jobs(run.input)
 
     def _earlier_mappers(self) -> Iterator[Mapper]:
         """Yield a mapper for each way in which an earlier release may have mapped the rows of a file."""
         run = self._run
         profile = run.profile
-        kind = run.rules.mapper_class
-        if earlier := run.mapper.profile_as_in_0_3():
-            yield run.make_mapper(kind, earlier)
+        mapper_class = run.rules.mapper_class
+        profile_of_0_3 = run.mapper.profile_as_in_0_3()
+        if profile_of_0_3:
+            yield run.make_mapper(mapper_class, profile_of_0_3)
         if run.plan.oldest_format in (1, 2):
-            for view in filter(None, [profile, earlier]):
-                yield run.make_mapper(_as_in_0_2(kind), view)
-        # A row's id was made from what masking left, and that hid the parameters of URLs too.
+            for variant in filter(None, [profile, profile_of_0_3]):
+                yield run.make_mapper(_as_in_0_2(mapper_class), variant)
+        # With no key, ``row_id`` is a digest of the masked row. The earlier releases also masked parameters in URLs,
+        # and masked names that only look secret unless the profile said otherwise at the time.
         if "row_id" in profile.named and not profile.key:
             guessing = with_guesses_as_secrets(profile, run.mapper.columns_found)
-            for view, names in (guessing, self._names_with_guesses), (profile, run.operation.secrets):
-                mapper = run.make_mapper(kind, view)
-                mapper._mask = Mask(names)
+            for variant, secrets in (guessing, self._secrets_with_guesses), (profile, run.operation.secrets):
+                mapper = run.make_mapper(mapper_class, variant)
+                mapper.row_id_mask = Mask(secrets)
                 yield mapper
 
     def _earlier_jobs(self, job: OneJob) -> Iterator[list[RowItem]]:
-        """Yield a single job under each name that it may have had. Such a name has 8 digits, and today's have 10."""
+        """Yield the single job, in a list of its own, under each key that an earlier release may have given it."""
         run = self._run
         headers = {name: text for name, text in run.operation.headers.items() if not _was_a_credential(name)}
-        if headers and run.options.journal:  # Callers are then not compared, so only the name shows its headers.
-            mask = Mask(self._names_with_guesses, run.client.mask(run.operation).values)
-            yield [job.item_for(run, headers, mask, digits=8)[0]]
+        if headers and run.options.journal:
+            # With --journal the client does not compare callers, so only the digest in the key can show that an open
+            # job was sent with these headers. That digest had 8 digits, where a current one has 10.
+            mask = Mask(self._secrets_with_guesses, run.client.mask(run.operation).values)
+            item, _ = job.current_job(run, headers, mask, digits=8)
+            yield [item]
             return
-        for record in run.reader() or ():  # Any open job is this one, if it has this one's content.
-            if record.outcome in ("pending", "unknown") and AN_EARLIER_JOB.fullmatch(record.key):
+        # Try the key of every open job. The preview then shows whether that job has the same content as this one.
+        for record in run.reader() or ():
+            if record.outcome in ("pending", "unknown") and EARLIER_JOB_KEY.fullmatch(record.key):
                 yield [run.mapper.of_values({}, record.key)]
 
     def _differing(self, rows: Iterable[RowItem]) -> Iterator[RowItem]:
-        for now, then in zip(self._run.table.items(), rows, strict=False):
-            if not then.problem and (then.identity, then.body, then.columns) != (now.identity, now.body, now.columns):
-                yield attrs.evolve(now, key=then.key, identity=then.identity, body=then.body, columns=then.columns)
+        """Yield each of the table's rows whose earlier reading in ``rows`` is valid and different, in that reading."""
+        for current, earlier in zip(self._run.table.items(), rows, strict=False):
+            identity = earlier.identity
+            is_same = (identity, earlier.body, earlier.columns) == (current.identity, current.body, current.columns)
+            if not (earlier.problem or is_same):
+                yield attrs.evolve(
+                    current, key=earlier.key, identity=identity, body=earlier.body, columns=earlier.columns
+                )
 
     def doubt_about_an_edit(
         self, item: RowItem, kind: FailureKind | None, preview: Preview[RowItem, Any] | None
     ) -> str | None:
-        """Return a warning for a row that has succeeded, and may only seem edited since format 1 read it otherwise."""
+        """Return a warning to use instead of failing a row as edited, if the row's journal record is in format 1.
+
+        Release 0.1.0 read cells differently, so we cannot tell whether the user has really edited such a row.
+        """
         if preview and item.is_edited and preview.journal_format == 1:
             self._incomparable.add(item.place)
-        return _NOT_COMPARABLE if kind is EDITED and item.place in self._incomparable and not item.problem else None
+        if kind is EDITED and item.place in self._incomparable and not item.problem:
+            return _NOT_COMPARABLE
+        return None
 
     async def check_first_readings(self) -> None:
-        """Stop if a row looks new only because a journal of format 1 has it as its cells were read then."""
+        """Raise `FileError` if some row looks new, but the journal has it as release 0.1.0 read it."""
         run = self._run
-        if not self._file or run.plan.oldest_format != 1 or run.profile.body is not None:  # 0.1.0 had no templates.
+        # Release 0.1.0 wrote format 1, and had no ``[body]`` templates.
+        if not self._file or run.plan.oldest_format != 1 or run.profile.body is not None:
             return
         rows = self._file.rows(run.mapper.expected, read_sheet_as_at_first)
         async with run.preview(self._items_as_first_read(rows)) as previews:
             numbers = [str(preview.outcome.item.number) async for preview in previews if preview.journal_format == 1]
         if numbers:
-            listed = ", ".join(numbers[:10]) + (f" and {len(numbers) - 10:,} more" if numbers[10:] else "")
+            listed = ", ".join(numbers[:10])
+            if numbers[10:]:
+                listed += f" and {len(numbers) - 10:,} more"
             raise FileError(
                 f"{self._file}: an earlier release read and sent these rows differently, so they would be sent "
                 f"twice: {listed}; check them at the service and remove them from the file, "
@@ -164,21 +202,26 @@ class EarlierReleases:
             )
 
     def _items_as_first_read(self, rows: Iterable[Row]) -> Iterator[RowItem]:
-        """Yield the rows that look new, as release 0.1.0 would have sent them, if that is different."""
+        """Yield release 0.1.0's reading of each row that looks new, if the journal would take it for another row."""
         for row in rows:
-            for now in self._run.table.items("number = ? AND outcome IS NULL", row.number):
-                then = as_first_mapped(row, self._run.mapper)
-                is_known_alike = then.identity == now.identity and (then.identity is not None or then.body == now.body)
-                if not (then.problem or is_known_alike):
-                    yield attrs.evolve(then, columns={})
+            for current in self._run.table.items("number = ? AND outcome IS NULL", row.number):
+                earlier = as_first_mapped(row, self._run.mapper)
+                # The journal recognises a row by its key, or by its body if it has no key.
+                is_same_row = earlier.identity == current.identity and (
+                    earlier.identity is not None or earlier.body == current.body
+                )
+                if not (earlier.problem or is_same_row):
+                    yield attrs.evolve(earlier, columns={})
 
 
 def _was_a_credential(header: str) -> bool:
+    """Return True if the earlier releases treated a header with this name as a credential."""
     name = header.lower().removeprefix("x-")
     return bool(name == "cookie" or SAYS_WHO_CALLS.search(name) or IN_JSON.search(name))
 
 
 def _is_at_the_service(preview: Preview[RowItem, Any]) -> bool:
+    """Return True if the journal shows that the service has, or may have, the row in exactly the previewed form."""
     match preview.outcome:
         case Failed(AlreadyExists(is_confirmed=True) | AlreadyExists(may_be_ours=True)):
             return True
@@ -186,34 +229,40 @@ def _is_at_the_service(preview: Preview[RowItem, Any]) -> bool:
 
 
 def as_first_mapped(row: Row, mapper: Mapper) -> RowItem:
-    """Release 0.1.0 matched headers by their whole text alone, and took nothing out of a cell."""
+    """Map a row as release 0.1.0 did: match headers only by their whole text, and strip no prefixes from cells."""
     return mapper.build(row, mapper.matcher.match_whole(tuple(row.cells)))
 
 
 def read_sheet_as_at_first(book: Workbook, sheet: Sheet, expected: Expected, hidden: object) -> Iterator[Row]:
-    """Release 0.1.0 knew nothing of merges, totals or what is hidden."""
+    """Read a worksheet as release 0.1.0 did, with no special handling of merged cells, totals or hidden rows."""
     lines = (
-        (number, in_columns({column: _value(cell) for column, cell in cells.items()}))
+        (number, in_columns({column: _value_as_at_first(cell) for column, cell in cells.items()}))
         for number, cells in book.rows(sheet, book.layout(sheet).last_row)
     )
-    first = list(itertools.islice(lines, HEADER_SEARCH))
-    top = top_rows(first)
-    _, width, place = find_header(top, expected.known)
-    try:
-        table = Table(top[place], place + 1, expected.known) if width else None
-    except FileError:  # Then nothing was ever sent from this file.
+    first_lines = list(itertools.islice(lines, HEADER_SEARCH))
+    top = top_rows(first_lines)
+    _, width, header_index = find_header(top, expected.known)
+    if not width:
         return
-    for number, cells in itertools.chain(first, lines):
+    try:
+        table = Table(top[header_index], header_index + 1, expected.known)
+    except FileError:  # Release 0.1.0 refused this header too, so it never sent anything from the file.
+        return
+    for number, cells in itertools.chain(first_lines, lines):
         with contextlib.suppress(FileError):
-            if table and (row := table.row(number, cells)):
+            if row := table.row(number, cells):
                 yield row
 
 
-def _value(cell: Cell) -> Any:
-    """Return the plain value, unless the format is a mask of zeros that has room for it."""
+def _value_as_at_first(cell: Cell) -> Any:
+    """Return a workbook cell's value as release 0.1.0 read it.
+
+    That release ignored number formats, except a pattern of zeros such as ``00-00`` with room for all the digits.
+    """
     value = cell.value if cell.serial is None else cell.serial
-    bare, mask = plain(value), re.sub(r'[\\"]', "", cell.style.code)
-    is_a_count = type(value) in (int, float) and isinstance(bare, str) and value >= 0
-    if is_a_count and re.fullmatch("[0 ()-]+", mask) and len(bare) <= mask.count("0"):
-        return show_number(Decimal(bare), mask).text
-    return bare
+    unformatted = plain(value)
+    pattern = re.sub(r'[\\"]', "", cell.style.code)
+    is_a_count = type(value) in (int, float) and isinstance(unformatted, str) and value >= 0
+    if is_a_count and re.fullmatch("[0 ()-]+", pattern) and len(unformatted) <= pattern.count("0"):
+        return show_number(Decimal(unformatted), pattern).text
+    return unformatted

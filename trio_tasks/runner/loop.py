@@ -1,6 +1,7 @@
 """Running a command's batches one after another, until all are done or a signal or an error stops them.
 
-Every outcome that a batch gives is entered, however the batch ends, since the summary and the report are made of them.
+Every outcome of a batch is passed on to be entered in the table of rows, however the batch ends. The summary and the
+report are made from that table, so a dropped outcome would make them wrong.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from typing import Any, Protocol, TypeAlias
 import trio
 
 from .. import Batch, Error, Failed, Outcome, OutcomeName
-from .causes import cause_in
+from .causes import cause_for_row
 from .disks import blame_temporary_folder
 from .failures import REFUSED, kind_of
 from .item import RowItem
@@ -25,100 +26,127 @@ from .profile.code import ServiceCrashed
 from .run import Run
 from .table import name_of
 
-_JUDGED = 20
-_HEAD_START = 2.0  # Seconds that the other rows wait for a verdict. Long jobs are not worth holding up for one.
-_Sending: TypeAlias = AbstractAsyncContextManager[Batch[Any, Any]]
-_Enter: TypeAlias = Callable[[Outcome[Any, Any]], Awaitable[None]]
+#: The run stops if this many rows at the start of the input are all refused for the same cause.
+_TRIAL_ROWS = 20
+#: The most seconds that later rows wait for the trial rows' outcomes. Slow jobs are not worth delaying the run for.
+_TRIAL_WAIT = 2.0
+#: A batch that has not been started yet, as `Client.map` returns it.
+_UnopenedBatch: TypeAlias = AbstractAsyncContextManager[Batch[Any, Any]]
+_OutcomeHandler: TypeAlias = Callable[[Outcome[Any, Any]], Awaitable[None]]
 
 
 class LoopDisplay(Protocol):
-    """What shows a loop's progress."""
+    """The progress display, as a `Loop` sees it."""
 
+    #: How many items of the current batch have each outcome. The loop updates this.
     counts: Counter[OutcomeName]
+    #: The loop sets this to True when a signal has asked it to stop.
     stopping: bool
 
-    def begin(self, total: int, counts: Counter[OutcomeName], what: str = "") -> None: ...
+    def begin(self, total: int, counts: Counter[OutcomeName], what: str = "") -> None:
+        """Start on a batch of ``total`` items, of which ``counts`` are done. ``what`` names a batch of the rules."""
 
-    def note_outcome(self, outcome: Outcome[RowItem, Any]) -> None: ...
+    def note_outcome(self, outcome: Outcome[RowItem, Any]) -> None:
+        """Take note of the outcome of a row that was sent."""
 
-    def note_failure(self, cause: str, error: str) -> None: ...
+    def note_failure(self, cause: str, error: str) -> None:
+        """Take note that a row was refused. Errors that differ only in a row's own values have the same ``cause``."""
 
-    async def show(self) -> None: ...
+    async def show(self) -> None:
+        """Keep the display up to date until cancelled."""
 
 
 class AllAlike(Error):
     """The first rows all failed in the same way."""
 
 
-class FirstRows:
-    """Notices that the first rows all fail alike, which blames the URL or the profile rather than the rows."""
+class _Trial:
+    """Stops a run whose first rows all fail in the same way, since the URL or the profile is then probably wrong."""
 
     def __init__(self) -> None:
-        self._causes: list[str] = []
-        self._is_cleared = trio.Event()
+        #: How many of the trial rows have been refused for each cause.
+        self._causes: Counter[str] = Counter()
+        #: Set as soon as we know that the trial rows do not all fail in the same way.
+        self._passed = trio.Event()
 
     async def hold_back(self, items: Iterable[RowItem], skipped: int) -> AsyncGenerator[RowItem]:
+        """Yield the items, but pause after the trial rows until the trial has passed or a short wait has run out.
+
+        The first ``skipped`` items are invalid rows, which are never sent and so are not part of the trial.
+        """
         for number, item in enumerate(items, -skipped):
-            if number == _JUDGED:
-                with trio.move_on_after(_HEAD_START):
-                    await self._is_cleared.wait()
+            if number == _TRIAL_ROWS:
+                with trio.move_on_after(_TRIAL_WAIT):
+                    await self._passed.wait()
             yield item
 
     def judge(self, cause: str | None, *, any_succeeded: bool) -> None:
-        """Take the outcome of one of the first rows, and perhaps raise. ``cause`` is None unless it was refused."""
-        cause = cause and re.sub(r"\d+", "0", cause)  # A job's number or a time differs each time.
-        if cause is None or any_succeeded or self._causes[:1] not in ([], [cause]):
-            self._is_cleared.set()
-        elif not self._is_cleared.is_set():
-            self._causes.append(cause)
-            if len(self._causes) == _JUDGED:
-                raise AllAlike(f"the first {_JUDGED} rows all failed in the same way")
+        """Count one trial row, and raise `AllAlike` if all of them have now been refused for the same cause.
+
+        ``cause`` is None if this row was not refused.
+        """
+        if cause is None or any_succeeded:
+            self._passed.set()
+            return
+        cause = re.sub(r"\d+", "0", cause)  # A job number or a timestamp would make equal errors look different.
+        self._causes[cause] += 1
+        if len(self._causes) > 1:
+            self._passed.set()
+        elif self._causes[cause] == _TRIAL_ROWS:
+            raise AllAlike(f"the first {_TRIAL_ROWS} rows all failed in the same way")
 
 
 class Loop:
-    """Sends a run's rows, and any batches of its rules."""
+    """Sends a run's rows, and runs any other batches that the run's rules ask for."""
 
-    #: The batch that is running.
+    #: The batch that is running, or that ran last.
     _batch: Batch[Any, Any]
 
     def __init__(self, run: Run, display: LoopDisplay, signals: AsyncIterator[int]) -> None:
         self.run = run
         self._display = display
         self._signals = signals
-        #: How many more rows may be sent or changed, if there is a limit.
+        #: How many more rows ``--limit`` allows to be sent or changed, or None if there is no limit.
         self.limit = run.options.limit
-        #: The signals that have come, and the first error that stopped a batch.
+        #: The numbers of the signals that have arrived.
         self.received: list[int] = []
+        #: The first error that stopped a batch.
         self.aborted: Error | None = None
+        #: True once the batch that sends the rows has started.
         self._has_sent = False
 
     @property
     def has_stopped(self) -> bool:
+        """True if a signal or an error has stopped the loop, so that no further batch should start."""
         return bool(self.aborted or self.received)
 
     async def send_all(self) -> None:
+        """Send the rows, with the rules' own batches before and after them. Skip the rest once the loop has stopped."""
         run = self.run
         await run.rules.before_sending(self)
         new_rows = run.table.counts("outcome IS NULL").total() if self.limit else 0
         if not self.has_stopped:
             await self._send_rows()
-        self.limit = self.limit and max(0, self.limit - new_rows)
+        if self.limit:
+            self.limit = max(0, self.limit - new_rows)
         if run.collects_apart and not (run.options.no_wait or self.has_stopped):
             self._display.begin(run.table.size, run.table.counts("outcome IS NOT 'pending'"))
-            await self._drive(run.send(run.table.pending_by_job(), is_collecting=True), run.enter)
+            await self._run_batch(run.send(run.table.pending_by_job(), is_collecting=True), run.enter)
         if not self.has_stopped:
             await run.rules.after_sending(self)
 
     async def _send_rows(self) -> None:
+        """Run the batch that sends the new rows and follows up the open ones."""
         run = self.run
         table = run.table
-        counts = table.counts("is_final")
-        # The invalid rows have their outcomes already. They go first, and only to be recorded.
+        # Invalid rows already have their outcomes in the table. We still put them at the front of the batch, so that
+        # the journal records why they failed. The display counts them as they come out, so it must not start with them.
         invalid = table.counts("identity NOT NULL AND invalid NOT NULL").total()
+        counts = table.counts("is_final")
         counts["failed"] -= invalid
         self._display.begin(table.size - counts.pop("not_sent", 0), counts)
-        first_rows = FirstRows()
-        is_judged = not (run.options.keep_going or run.plan.has_successes)
+        trial = _Trial()
+        has_trial = not (run.options.keep_going or run.plan.has_successes)
 
         async def enter(outcome: Outcome[RowItem, Any]) -> None:
             if outcome.index < invalid:
@@ -127,69 +155,95 @@ class Loop:
             self._display.note_outcome(outcome)
             cause = None
             if isinstance(outcome, Failed) and kind_of(outcome) is REFUSED:
-                cause = cause_in(outcome.item, str(outcome.error))
-                self._display.note_failure(cause, str(outcome.error))
-            if is_judged and outcome.index < invalid + _JUDGED:
-                first_rows.judge(cause, any_succeeded=self._batch.statistics().succeeded > 0)
+                error = str(outcome.error)
+                cause = cause_for_row(outcome.item, error)
+                self._display.note_failure(cause, error)
+            if has_trial and outcome.index < invalid + _TRIAL_ROWS:
+                trial.judge(cause, any_succeeded=self._batch.statistics().succeeded > 0)
 
         to_send = table.to_send(self.limit, with_pending=not run.collects_apart)
         items = itertools.chain(table.invalid_rows(), to_send)
-        async with contextlib.aclosing(first_rows.hold_back(items, invalid)) as held_back:
-            # Chunks cost few requests however many rows they have, so theirs need not be held back.
-            sending = run.send(held_back if is_judged and not run.operation.chunks else items)
-            await self._drive(sending, enter, are_rows=True)
+        async with contextlib.aclosing(trial.hold_back(items, invalid)) as held_back:
+            # Chunks take few requests however many rows they hold, so there is no need to hold their rows back.
+            sending = run.send(held_back if has_trial and not run.operation.chunks else items)
+            await self._run_batch(sending, enter, sends_rows=True)
 
-    async def drive(self, what: str, total: int, sending: _Sending, enter: Callable[[Outcome[Any, Any]], None]) -> None:
-        """Run a batch of the rules' own, such as one of lookups. ``what`` names it for the display."""
+    async def drive(
+        self, what: str, total: int, sending: _UnopenedBatch, enter: Callable[[Outcome[Any, Any]], None]
+    ) -> None:
+        """Run a batch for the rules, such as a batch of lookups, and call ``enter`` with each outcome.
 
-        async def take(outcome: Outcome[Any, Any]) -> None:
+        ``what`` names the batch in the display, and ``total`` is the number of its items.
+        """
+
+        async def handle(outcome: Outcome[Any, Any]) -> None:
             enter(outcome)
 
         self._display.begin(total, Counter(), what)
-        await self._drive(sending, take)
+        await self._run_batch(sending, handle)
 
-    async def _drive(self, sending: _Sending, enter: _Enter, *, are_rows: bool = False) -> None:
-        """Run a batch to its end. An `Error` is kept in ``aborted``, unless it comes before anything has begun."""
+    async def _run_batch(self, sending: _UnopenedBatch, handle: _OutcomeHandler, *, sends_rows: bool = False) -> None:
+        """Run a batch to its end, and pass every outcome to ``handle``, even if the batch ends early.
+
+        An `Error`, or a crash in the user's ``--service`` code, is stored in ``aborted`` so that the command can still
+        write its summary. It is raised only if this batch never started and no rows have been sent.
+        """
         batch = None
         try:
             async with sending as batch:
                 self._batch = batch
-                self._has_sent |= are_rows
-                await self._receive(enter)
+                self._has_sent |= sends_rows
+                await self._receive(handle)
         except Exception as raised:
-            rows = [outcome.item for outcome in batch.unreported if isinstance(outcome.item, RowItem)] if batch else []
-            mask = self.run.client.mask(self.run.operation).knowing([[row.body, row.columns] for row in rows])
-            error = raised if isinstance(raised, Error) else ServiceCrashed.of(raised, mask)
-            if not (error and (batch or self._has_sent)):
+            error = raised if isinstance(raised, Error) else self._as_service_crash(raised, batch)
+            if error is None or not (batch or self._has_sent):
                 raise
-            self.aborted = self.aborted or (blame_temporary_folder(error) if batch else error)
-        for outcome in batch.unreported if batch else ():
-            await self._take(outcome, enter)
+            if self.aborted is None:
+                self.aborted = blame_temporary_folder(error) if batch else error
+        if batch:
+            for outcome in batch.unreported:
+                await self._deliver(outcome, handle)
 
-    async def _take(self, outcome: Outcome[Any, Any], enter: _Enter) -> None:
+    def _as_service_crash(self, raised: Exception, batch: Batch[Any, Any] | None) -> ServiceCrashed | None:
+        """Return the exception as a `ServiceCrashed` if the user's ``--service`` code caused it, or else None.
+
+        The exception's message may quote a row that was in flight, so the secrets of those rows are masked.
+        """
+        outcomes = batch.unreported if batch else []
+        rows = [outcome.item for outcome in outcomes if isinstance(outcome.item, RowItem)]
+        mask = self.run.client.mask(self.run.operation).knowing([[row.body, row.columns] for row in rows])
+        return ServiceCrashed.of(raised, mask)
+
+    async def _deliver(self, outcome: Outcome[Any, Any], handle: _OutcomeHandler) -> None:
+        """Count an outcome and pass it to ``handle``. If that raises an `Error`, stop the batch gracefully."""
         self._display.counts[name_of(outcome)] += 1
         try:
-            await enter(outcome)
+            await handle(outcome)
         except Error as error:
-            self.aborted = self.aborted or error
+            if self.aborted is None:
+                self.aborted = error
             self._batch.stop()
 
-    async def _receive(self, enter: _Enter) -> None:
+    async def _receive(self, handle: _OutcomeHandler) -> None:
+        """Deliver the running batch's outcomes, while other tasks watch for signals and update the display."""
         raised = None
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._watch_signals)
             nursery.start_soon(self._display.show)
             try:
                 async for outcome in self._batch:
-                    await self._take(outcome, enter)
+                    await self._deliver(outcome, handle)
             except Exception as error:
-                raised = error  # It is to leave bare, and not in the nursery's group.
+                raised = error  # We raise it outside the nursery, which would wrap it in an ExceptionGroup.
             nursery.cancel_scope.cancel()
         if raised:
             raise raised
 
     async def _watch_signals(self) -> None:
-        """The first signal stops gently, and the second at once. A terminal that closes may send two by itself."""
+        """Stop the batch gracefully on the first signal, and at once on a later SIGINT or SIGTERM.
+
+        A later SIGHUP does not count, because a terminal that is closing may send two signals by itself.
+        """
         async for number in self._signals:
             is_urgent = self.received and number in (signal.SIGINT, signal.SIGTERM)
             self._batch.stop(grace=0 if is_urgent else None)

@@ -1,4 +1,4 @@
-"""What the journal says about the rows as a whole, before anything is sent."""
+"""Totals of what the journal says about a run's rows, gathered before anything is sent."""
 
 from __future__ import annotations
 
@@ -11,51 +11,65 @@ from .. import Chunks, Failed, Outcome, Pending, Preview, Succeeded
 from .failures import EDITED, kind_of
 from .item import RowItem
 
+#: How many of the rows to be sent are kept, for a dry run to show.
 _ROWS_KEPT = 3
-_FORMAT = 4  # Of the journals that this release begins.
+#: The format of the journals that this release creates.
+_CURRENT_FORMAT = 4
 
 
 @attrs.define
 class Plan:
-    """What the previews of all the rows add up to."""
+    """The totals over the previews of all the rows: how many are done, how many are open, and what would be sent."""
 
+    #: True if the journal's file existed when the rows were previewed.
     has_journal: bool = False
+    #: True if some row succeeded in an earlier run, even if that row has been edited since.
     has_successes: bool = False
-    #: Whether a row that was done before has a secret, to which a change would not be noticed.
+    #: True if a row that was sent earlier has a secret cell. The journal cannot notice a change to such a cell.
     has_uncompared_secrets: bool = False
-    #: The oldest format among the journal's records of this operation.
+    #: The oldest format among the journal's records of this operation, or None if it has no such records.
     oldest_format: int | None = None
-    #: How many rows have succeeded or failed, and how many are pending or unknown.
+    #: How many rows have already succeeded or failed.
     answered: int = 0
+    #: How many rows are pending or unknown.
     open: int = 0
-    #: How many of the journal's pending records are of other rows than these.
+    #: How many of the journal's pending records belong to rows that are not in this input.
     other_pending_records: int = 0
-    #: The first few rows that would be sent.
+    #: The previews of the first few rows that would be sent.
     first_rows: list[Preview[RowItem, Any]] = attrs.field(factory=list)
-    #: How many jobs the new rows make.
+    #: How many jobs it takes to send the new rows.
     jobs: int = 0
+    #: How many rows are in the last job counted so far.
     _rows_in_job: int = 0
+    #: How many bytes of JSON are in the last job counted so far.
     _bytes_in_job: int = 0
 
     @property
     def is_of_an_earlier_release(self) -> bool:
-        return (self.oldest_format or _FORMAT) < _FORMAT
+        """True if the journal has records of this operation in an older format, from release 0.3.0 or before."""
+        return self.oldest_format is not None and self.oldest_format < _CURRENT_FORMAT
 
     def add_known_row(self, outcome: Outcome[RowItem, Any], preview: Preview[RowItem, Any]) -> None:
+        """Count a row for which the journal already has an outcome."""
         if isinstance(outcome, Succeeded | Failed):
             self.answered += 1
             self.has_successes |= isinstance(outcome, Succeeded) or kind_of(outcome) is EDITED
         else:
             self.open += 1
+            # `Run.check` adds the number of all the journal's pending records, which leaves those of other rows.
             self.other_pending_records -= isinstance(preview.recorded, Pending)
 
     def add_new_row(self, preview: Preview[RowItem, Any], chunks: Chunks | None) -> None:
+        """Count a row that would be sent, and count another job if the row does not fit into the last chunk."""
         if len(self.first_rows) < _ROWS_KEPT and preview.request:
             self.first_rows.append(preview)
-        body = preview.outcome.item.body
-        size = len(json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()) if chunks else 0
-        if not (self.jobs and chunks and chunks.holds(self._rows_in_job + 1, self._bytes_in_job + size)):
+        if not chunks:
             self.jobs += 1
-            self._rows_in_job = self._bytes_in_job = 0
+            return
+        size = len(json.dumps(preview.outcome.item.body, ensure_ascii=False, separators=(",", ":")).encode())
         self._rows_in_job += 1
         self._bytes_in_job += size
+        if not (self.jobs and chunks.holds(self._rows_in_job, self._bytes_in_job)):
+            self.jobs += 1
+            self._rows_in_job = 1
+            self._bytes_in_job = size

@@ -1,4 +1,4 @@
-"""Where knowledge about one kind of row, such as a person, plugs into a run."""
+"""The hooks through which knowledge about one kind of row, such as a user account, plugs into a run."""
 
 from __future__ import annotations
 
@@ -16,49 +16,58 @@ if TYPE_CHECKING:
 
 
 class RowRules:
-    """The steps at which a run asks for more than it knows itself, in the order in which it does. These add nothing."""
+    """Hooks that a run calls at each of its steps. This base class adds nothing; ``directory`` has a subclass."""
 
-    #: It turns cells into requests.
+    #: The class that turns a row's cells into a request.
     mapper_class: type[Mapper] = Mapper
-    #: What to advise for a kind of failure, in place of its own advice.
+    #: Advice for some kinds of failure, which replaces the default in `FailureKind.advice`.
     advice: Mapping[FailureKind, Sequence[str]] = {}
-    #: Whether a row's warning says that something is amiss until it is settled, so that even a quiet run must show it.
+    #: True if a warning on a row means that something stays wrong until the user acts. Even a quiet run then shows it.
     has_lasting_warnings = False
 
     def begin(self, run: Run) -> None:
-        """The rows have been read, and the journal is about to be asked about each. That may happen more than once."""
+        """Prepare for the previews: the rows have been read, and the journal is about to be asked about each one.
+
+        A run may preview its rows more than once, and calls this method each time.
+        """
 
     def unread_columns(self) -> dict[str, str]:
         """Return the headers that these rules keep from being sent, each with a sentence that says why."""
         return {}
 
     def take_new_row(self, preview: Preview[RowItem, Any]) -> str | None:
-        """Take a row that has never been sent. Return why it cannot be, or None."""
+        """Inspect a row that the run is going to send. Return the reason if it must be rejected, or else None."""
         return None
 
     def take_outcome(
         self, item: RowItem, outcome: Outcome[RowItem, Any], preview: Preview[RowItem, Any] | None = None
     ) -> bool:
-        """Take a row's outcome, which comes with a ``preview`` if it is the journal's.
+        """Inspect a row's outcome. ``preview`` is given if the outcome was read from the journal.
 
-        Return True if you have put an outcome into the table in its place.
+        Return True if the rules have written an outcome for the row into the table, so that the run must not.
         """
         return False
 
     def batch_options(self) -> dict[str, Any]:
-        """Return further arguments of `Client.map`."""
+        """Return extra keyword arguments for the `Client.map` call that sends the rows."""
         return {}
 
     async def before_sending(self, loop: Loop) -> None:
-        """Read the service, and make the changes that cannot wait. In a dry run there is no open journal."""
+        """Read from the service, and make any changes that must come before the new rows are sent.
+
+        A dry run may call this too. The run's journal is then not open, and nothing may be changed.
+        """
 
     async def after_sending(self, loop: Loop) -> None:
-        """Make any further changes."""
+        """Make any changes at the service that come after the new rows have been sent."""
 
     def summary(self) -> str:
-        """Return a line for the summary, or nothing."""
+        """Return an extra line for the summary, or an empty string."""
         return ""
 
     def report(self, run: Run, *, is_table: bool) -> tuple[list[str], Iterator[tuple[RowItem, list[Any]]]]:
-        """Return the names of the report's columns, and each row with its values. The profile's own come after."""
+        """Return the names of the report's columns, and each row with its values for them.
+
+        The caller appends the columns of the profile's ``[report]`` table.
+        """
         return run.report()

@@ -1,10 +1,9 @@
-"""One run: read the whole input, ask the journal where each row stands, and enter what then becomes of it."""
+"""One run of a command: read the whole input, ask the journal where each row stands, and track what becomes of it."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
@@ -22,6 +21,7 @@ from .. import (
     InvalidItem,
     Journal,
     JournalError,
+    JournalFile,
     JournalReader,
     Mask,
     NotSent,
@@ -53,35 +53,44 @@ from .table import ReportLine, RowTable, name_of
 if TYPE_CHECKING:
     from .legacy import EarlierReleases
 
-_LOOKUPS_TRIED = 3
-_CHUNKS_HELD = 2
+#: How many times `Run.check_lookup` tries the profile's lookup before it concludes that the lookup is broken.
+_LOOKUP_TRIES = 3
+#: The most chunks that are in memory at once, in a run that submits all its chunks before it collects any.
+_CHUNKS_IN_MEMORY = 2
 _MAY_BE_OURS = "it may have been created by an interrupted attempt of this import"
 
 
 @attrs.frozen(kw_only=True)
 class RunOptions:
-    """What a command asks of a run, beside its input, its profile and its output."""
+    """The options that a command gives a run, apart from the input, the profile and the output."""
 
+    #: The path that ``--journal`` names, or None to use the default journal of this service and operation.
     journal: Path | None = None
+    #: True to send rows again that failed in an earlier run, even if they have not changed.
     retry_failed: bool = False
+    #: True to send rows again that the service may already have acted on.
     resend_unknown: bool = False
+    #: True to submit the jobs without waiting for their results.
     no_wait: bool = False
+    #: True to carry on even if the first rows all fail in the same way.
     keep_going: bool = False
+    #: The most rows to send or change, or None for no limit.
     limit: int | None = None
-    #: Whether the command only says what the journal knows.
+    #: True for the ``status`` command, which only shows what the journal knows.
     is_status: bool = False
-    #: Whether a report is to be written, which has each row's result.
+    #: True if the command will write a report, which needs each row's result.
     has_report: bool = False
-    #: Whether each row's cells are kept as they were read, to be written out again.
+    #: True to keep each row's cells as they were read, so that they can be written out again.
     keeps_cells: bool = False
-    #: Other files that the command reads or writes. None is an input, and no result may replace one.
+    #: Other files that the command reads or writes. They are never sent as inputs, and no result may replace them.
     own_files: Sequence[Path] = ()
 
 
 class Run:
     """The state of one command: its rows, its journal, and the operation that its profile compiles to.
 
-    Making one reads and writes nothing. `check` then fills the table, and a `loop.Loop` sends what is left.
+    Creating a run reads no rows and writes nothing. `check` fills the table of rows, and a `loop.Loop` then sends the
+    rows that still need sending.
     """
 
     def __init__(
@@ -93,50 +102,63 @@ class Run:
         self.rules = rules
         self.client = client
         self.options = options
-        #: Where the paths of files begin.
+        #: The folder that the paths of the files to send are relative to.
         self.folder = input.folder(options.journal)
         self.operation = operation_of(profile, self.folder)
         self.journal_path = options.journal or client.journal_in(self.folder, self.operation)
-        #: The open journal, while `holding_the_journal` lasts.
+        #: The journal, once `holding_the_journal` has opened it. A dry run never opens it.
         self.journal: Journal | None = None
-        # Whoever names a journal vouches for it.
+        # A user who names a journal explicitly vouches for it, so we accept records that were made by another caller.
         self._callers = "any" if options.journal else "same"
         column = input.key_of(profile)
+        #: Gives the client each row's key for the journal. It is None if rows are known only by their content.
         self.key = ColumnKey(column, _identity_of, not profile.key_is_case_sensitive) if column else None
 
-        self.secret_names = names = OperationSecrets(self.operation).names
-        guesses = names.guesses_in_item({name: name for name in profile.constant_fields})
+        #: Which field names and headers of the operation are secret.
+        self.secret_names = OperationSecrets(self.operation).names
+        # If a constant field only looks like a secret, the user must declare whether it is one.
+        guesses = self.secret_names.guesses_in_item({name: name for name in profile.constant_fields})
         require_declared(guesses.values(), BESIDE_EACH_ITEM)
-        #: The first mask is for what is shown. The second is for digests, and so hides nothing on a guess.
-        self.mask = Mask(names.hidden)
-        self.digest_mask = Mask(names.in_items, in_urls=False)
+        #: The mask for text that is shown to the user. It also hides values whose names only look secret.
+        self.mask = Mask(self.secret_names.hidden)
+        #: The mask for data that goes into a digest. It hides only real secrets, so that no guess can affect a digest.
+        self.digest_mask = Mask(self.secret_names.in_items, in_urls=False)
 
         self.table = RowTable()
-        self.mapper = self.table.mapper = self.make_mapper(rules.mapper_class, profile)
-        self.mapper.finishes_json = not (self.operation.body or self.operation.chunks)
+        self.mapper = self.make_mapper(rules.mapper_class, profile)
+        self.table.mapper = self.mapper
         self.plan = Plan()
-        #: What the input has chosen or left out, for the start of the summary.
+        #: Remarks for the start of the summary about how the input was read, such as which files were left out.
         self.notes: list[str] = []
-        #: What must be said even if the command is to be quiet.
+        #: Remarks that are shown even with ``--quiet``.
         self.alerts: list[str] = []
-        #: What to advise if the run ends with rows that are pending or unknown. It is a template, as a failure's is.
+        #: Advice to show if the run ends with pending or unknown rows. Each is a template, as in `FailureKind.advice`.
         self.advice_if_open: list[str] = []
+        #: Set only if the journal has records from release 0.3.0 or before.
         self._earlier: EarlierReleases | None = None
         self._reader: JournalReader | None = None
 
     def make_mapper(self, kind: type[Mapper], profile: Profile) -> Mapper:
-        name = self.table.tally("")  # Each mapper counts equal rows for itself.
+        """Create a mapper of this class for the run's input and its current operation."""
+        # Each mapper must count identical rows separately, so its tallies get a unique prefix.
+        prefix = self.table.tally("")
         return kind(
             profile,
             self.input.renames,
             is_table=self.input.is_table,
             folder=self.folder,
-            count=lambda text: self.table.tally(f"{name} {text}"),
+            count=lambda text: self.table.tally(f"{prefix} {text}"),
+            prunes_listings=self.sends_plain_json,
         )
+
+    @property
+    def sends_plain_json(self) -> bool:
+        """True if each row's JSON is the whole body of a request, and is not put into a chunk or encoded further."""
+        return not (self.operation.body or self.operation.chunks)
 
     @contextlib.asynccontextmanager
     async def holding_the_journal(self, label: str) -> AsyncIterator[None]:
-        """Keep every other command from the journal. Its file changes only once a batch begins."""
+        """Open the journal and lock out every other command. The journal's file changes only once a batch begins."""
         async with open_journal(self.journal_path, label=label, lazily=True) as self.journal:
             yield
 
@@ -147,48 +169,61 @@ class Run:
             self._reader = read_journal(path)
         return self._reader
 
+    def saved_files(self, *, path: Path | None = None, owner: str | None = None) -> Sequence[JournalFile]:
+        """Return the result files that the journal has recorded, oldest first, optionally for one path or one owner."""
+        journal = self.reader()
+        return journal.files(path=path, owner=owner) if journal else []
+
     @functools.cached_property
     def target_name(self) -> str:
-        """A name for the service and the operation, which holds no secret."""
+        """A name that identifies the service and the operation, and contains no secret."""
         return self.client.journal_in(self.journal_path.parent, self.operation).name
 
     @property
     def has_keys_alone(self) -> bool:
-        """Whether the input only names some rows to ask about. It is then no edit of them."""
+        """True if ``status`` was given a file with only the key column.
+
+        Such a file just names the rows to ask about, so its missing cells count neither as edits nor as errors.
+        """
         return self.options.is_status and self.mapper.columns_found == {self.profile.key}
 
     async def check(self, on_other_caller: Callable[[], None]) -> None:
-        """Enter every row and where it stands, so that the report is whole even if the run stops at once.
+        """Read every row into the table with its state from the journal, and check that results can be delivered.
 
-        If ``on_other_caller`` returns, the journal's records are taken for this caller's.
+        Doing this before anything is sent makes the report complete even if the run stops at once.
+
+        ``on_other_caller`` is called if the journal's records were made by another caller. It may raise to stop the
+        run. If it returns, those records are treated as this caller's.
         """
         with self.input.opened():
             self.input.read(self)
             try:
-                await self._preview_all()
+                await self._consult_journal()
             except OtherCaller:
                 on_other_caller()
                 self._callers = "any"
-                await self._preview_all()
-        if self.journal and (journal := self.reader()):
-            self.plan.other_pending_records += journal.counts()["pending"]
+                await self._consult_journal()
+        if self.journal and (reader := self.reader()):
+            self.plan.other_pending_records += reader.counts()["pending"]
         self.output.check(self)
 
-    async def _preview_all(self) -> None:
+    async def _consult_journal(self) -> None:
+        """Preview the rows. If an earlier release wrote the journal, adapt the rows to it and preview them again."""
         try:
-            await self._preview()
+            await self._preview_rows()
             if self.plan.is_of_an_earlier_release:
-                from .legacy import EarlierReleases  # It imports openpyxl, which is slow.
+                from .legacy import EarlierReleases  # That module imports openpyxl, which is slow to load.
 
                 self._earlier = EarlierReleases(self)
-                await self._earlier.keep_readings()
-                await self._preview()
+                await self._earlier.restore_earlier_readings()
+                await self._preview_rows()
                 await self._earlier.check_first_readings()
         except JournalError as error:
             raise blame_temporary_folder(error) from None
 
     @property
-    def _resuming(self) -> dict[str, Any]:
+    def _journal_options(self) -> dict[str, Any]:
+        """The arguments that `Client.preview` and `Client.map` must share, so that a preview predicts the batch."""
         return {
             "journal": self.journal or self.journal_path,
             "key": self.key,
@@ -199,10 +234,11 @@ class Run:
         }
 
     def preview(self, items: Iterable[RowItem]) -> AbstractAsyncContextManager[AsyncIterator[Preview[RowItem, Any]]]:
-        return self.client.preview(self.output.operation_for(self, is_preview=True), items, **self._resuming)
+        """Ask the client what it would do with each of these rows, without sending anything."""
+        return self.client.preview(self.output.operation_for(self, is_preview=True), items, **self._journal_options)
 
-    async def _preview(self) -> None:
-        """Enter each row's preview."""
+    async def _preview_rows(self) -> None:
+        """Rebuild the plan, and every row's outcome in the table, from the journal. Fail rows that repeat a key."""
         table = self.table
         table.forget_outcomes()
         self.plan = Plan(has_journal=self.journal_path.exists())
@@ -216,15 +252,17 @@ class Run:
                 item = preview.outcome.item
                 first = table.at(preview.repeats)
                 if first.is_edited and preview.sent_before == "same":
-                    # Of the rows that share a key, the one that was sent no longer comes first. It keeps the credit.
+                    # This row is the one that was sent, and a different row with its key has been inserted above it.
+                    # The row that was sent keeps the key, and the rows above it become the duplicates.
                     table.give_key_to(item, f"{self.profile.key} repeats row {item.number}")
                     has_moved_keys = True
                 elif first.identity:
                     table.fail(item, failures.INVALID, f"{self.profile.key} repeats row {first.number}")
         if has_moved_keys:
-            await self._preview()
+            await self._preview_rows()
 
     def _enter_preview(self, preview: Preview[RowItem, Any]) -> None:
+        """Enter what the journal says about one row into the table and the plan."""
         outcome = preview.outcome
         item = outcome.item
         self.plan.oldest_format = preview.oldest_format
@@ -242,17 +280,21 @@ class Run:
                 return
         self.plan.add_known_row(outcome, preview)
         if isinstance(outcome, Succeeded):
-            if not (delivered := self.output.recognise(self, outcome)):
+            delivered = self.output.recognise(self, outcome)
+            if delivered is None:
                 self.table.mark(item, "pending", error="its result is not saved yet", kind=failures.FILE_LOST)
                 return
             outcome = delivered
         if preview.action == "nothing" or (preview.action == "wait" and self.options.no_wait):
+            # This run will do nothing about the row, so the summary counts its outcome as an earlier run's.
             self.table.put(item, "remembered", outcome.key)
-        self._enter(item, outcome, preview)
+        self._enter_outcome(item, outcome, preview)
 
     def _enter_new_row(self, preview: Preview[RowItem, Any]) -> None:
+        """Count a row that the client would send, unless it repeats another row or the rules reject it."""
         item = preview.outcome.item
-        if number := self._earlier and self._earlier.marked_keys.get(item.identity):
+        if self._earlier and item.identity in self._earlier.marked_keys:
+            number = self._earlier.marked_keys[item.identity]
             self.table.fail(item, failures.INVALID, f"{self.profile.key} repeats row {number}")
         elif problem := self.rules.take_new_row(preview):
             self.table.reject(item, problem)
@@ -260,55 +302,71 @@ class Run:
             self.plan.add_new_row(preview, self.operation.chunks)
 
     async def check_lookup(self) -> str | None:
-        """Try the lookup now. A mistake in it would otherwise show only once a reply had been lost.
+        """Try the profile's lookup on the first row to send, and raise `ConfigError` if the lookup is broken.
 
-        Where the URL has worked before, the cause may be an outage. It is then returned as a warning, and not raised.
+        Without this check, a mistake in the lookup would show only after a reply had been lost, when we need it most.
+
+        The problem is returned as a warning instead of raised in two cases. If earlier runs have reached this service,
+        the cause may be an outage. And a lookup with no ``settles_after`` only confirms what ``exists`` has already
+        said, so the import can do without it.
         """
         lookup = self.operation.lookup
         item = next(self.table.to_send(), None)
         if not lookup or item is None or item.problem:
             return None
-        for _ in range(_LOOKUPS_TRIED):
+        for _ in range(_LOOKUP_TRIES):
             try:
                 await self.client.look_up(self.operation, item)
                 return None
             except Error as error:
-                # A web page or a 5xx may pass, and the import itself will say what is wrong with a token.
+                # Other errors are not the lookup's fault. A 5xx or a maintenance page may be temporary, and the import
+                # itself will report a bad token.
                 if not (isinstance(error, BadLookup) or error.status in (400, 404, 405)):
                     return None
                 problem = f"the lookup does not work: {error}; check --url, and request.lookup in the profile"
-        # A lookup with no wait of its own only confirms what ``exists`` has said, so the import can do without it.
         if self.plan.has_successes or self.plan.open or lookup.settles_after is None:
             return problem
         raise ConfigError(problem)
 
     @property
     def collects_apart(self) -> bool:
-        """Whether to submit all the chunks first and collect them afterwards, so that only a few are in memory.
+        """True if the run submits all its chunks first, and collects their results in a second batch.
 
-        That suits a service that keeps a chunk for hours. The others are soon done with theirs.
+        Only a few chunks are then in memory at once. We do this for large inputs to a service that is written in
+        Python, such as OpenAI's, where a chunk's job takes hours. Other services finish their chunks quickly.
         """
         chunks = self.operation.chunks
-        is_large = chunks and self.table.size > _CHUNKS_HELD * chunks.max_items
-        has_ids = self.key or "row_id" in self.profile.named
-        return bool(self.profile.whole_service and is_large and has_ids) and not self.options.resend_unknown
+        if not (chunks and self.profile.whole_service) or self.options.resend_unknown:
+            return False
+        # The second batch gets only some of the rows, so the journal must be able to tell rows apart by an id.
+        has_ids = self.key is not None or "row_id" in self.profile.named
+        return has_ids and self.table.size > _CHUNKS_IN_MEMORY * chunks.max_items
 
     def send(
         self, items: Iterable[RowItem] | AsyncIterable[RowItem], *, is_collecting: bool = False
     ) -> AbstractAsyncContextManager[Batch[RowItem, Any]]:
-        """Return the batch that sends these rows. Under `collects_apart`, a second one ``is_collecting`` them."""
+        """Return the batch that sends these rows, not yet started.
+
+        If `collects_apart` is true, the batch only submits the rows. Call this again with ``is_collecting`` to get the
+        batch that waits for their results.
+        """
         operation = self.output.operation_for(self)
-        most = self.profile.limits.max_in_flight
-        waits = not self.options.no_wait
-        if self.collects_apart and (chunks := operation.chunks):
-            operation = attrs.evolve(operation, chunks=attrs.evolve(chunks, max_jobs=min(chunks.max_jobs, most)))
-            most = min(most, _CHUNKS_HELD)
-            waits = is_collecting
-        options = self._resuming | self.rules.batch_options()
-        return self.client.map(operation, items, max_in_flight=most, wait=waits, **options)
+        max_in_flight = self.profile.limits.max_in_flight
+        wait = not self.options.no_wait
+        if self.collects_apart and operation.chunks:
+            # The user's limit then applies to the jobs at the service, and a lower one to the chunks in memory.
+            chunks = attrs.evolve(operation.chunks, max_jobs=min(operation.chunks.max_jobs, max_in_flight))
+            operation = attrs.evolve(operation, chunks=chunks)
+            max_in_flight = min(max_in_flight, _CHUNKS_IN_MEMORY)
+            wait = is_collecting
+        options = self._journal_options | self.rules.batch_options()
+        return self.client.map(operation, items, max_in_flight=max_in_flight, wait=wait, **options)
 
     async def enter(self, outcome: Outcome[RowItem, Any]) -> None:
-        """Deliver and enter the outcome of a row that was sent. Raise an `Error` if the run should stop."""
+        """Give a sent row's result to the output, and enter the row's outcome into the table.
+
+        Raise an `Error` if the run should stop, for example because results cannot be saved.
+        """
         item = outcome.item
         if isinstance(outcome, Succeeded):
             try:
@@ -316,57 +374,79 @@ class Run:
             except Error as error:
                 self.table.mark(item, "pending", error=str(error), kind=failures.NOT_SAVED)
                 raise
-        kind = self._enter(item, outcome)
+        kind = self._enter_outcome(item, outcome)
         if isinstance(outcome, Pending) and kind and kind.stops_the_run:
             raise outcome.error
 
-    def _enter(
+    def _enter_outcome(
         self, item: RowItem, outcome: Outcome[RowItem, Any], preview: Preview[RowItem, Any] | None = None
     ) -> FailureKind | None:
+        """Write a row's outcome into the table, unless the rules do so, and return the outcome's kind of failure.
+
+        ``preview`` is given if the outcome was read from the journal.
+        """
         kind = kind_of(outcome)
-        if isinstance(outcome, Succeeded) and SECRETS_NOT_COMPARED in outcome.warnings:  # The summary says that once.
-            others = [warning for warning in outcome.warnings if warning != SECRETS_NOT_COMPARED]
-            outcome = attrs.evolve(outcome, warnings=tuple(others))
-            self.plan.has_uncompared_secrets = True
-        elif kind is failures.EDITED and any(map(self.profile.secrecy.is_secret, item.columns)):
-            self.plan.has_uncompared_secrets = True
-        # With no key, equal rows are told apart by how many came before, so a run must be given them all.
+        outcome = self._note_uncompared_secrets(item, outcome, kind)
+        # A final row is left out of the batch. Rows with no key are never final: the journal tells identical rows apart
+        # by how many came before them, so the batch must be given all of them.
         is_final = preview is not None and preview.action == "nothing" and self.key is not None
         if self._earlier and (warning := self._earlier.doubt_about_an_edit(item, kind, preview)):
             self.table.mark(item, "succeeded", result=result_of(outcome), error=warning, is_final=is_final)
-        elif self.rules.take_outcome(item, outcome, preview):
-            pass
-        elif isinstance(outcome, Succeeded):
+            return kind
+        if self.rules.take_outcome(item, outcome, preview):
+            return kind
+        if isinstance(outcome, Succeeded):
             warning = "; ".join(outcome.warnings) or None
             self.table.mark(item, "succeeded", result=result_of(outcome), error=warning, is_final=is_final)
-        else:
-            error = outcome.error
-            if isinstance(outcome, Pending):
-                kind = self.output.kind_of(self, item, error) or kind
-                self.table.put(item, "job", outcome.ticket.url if outcome.ticket.keys else None)
-            self.table.mark(
-                item,
-                name_of(outcome),
-                result=None if kind is failures.EDITED else error.result,
-                error=f"{error}; {_MAY_BE_OURS}" if kind in failures.PERHAPS_OURS else str(error),
-                kind=kind,
-                status=error.status,
-                is_final=is_final,
-            )
+            return kind
+        error = outcome.error
+        if isinstance(outcome, Pending):
+            kind = self.output.kind_of(self, item, error) or kind
+            is_in_a_chunk = outcome.ticket.keys
+            self.table.put(item, "job", outcome.ticket.url if is_in_a_chunk else None)
+        self.table.mark(
+            item,
+            name_of(outcome),
+            result=None if kind is failures.EDITED else error.result,
+            error=f"{error}; {_MAY_BE_OURS}" if kind in failures.PERHAPS_OURS else str(error),
+            kind=kind,
+            status=error.status,
+            is_final=is_final,
+        )
         return kind
 
+    def _note_uncompared_secrets(
+        self, item: RowItem, outcome: Outcome[RowItem, Any], kind: FailureKind | None
+    ) -> Outcome[RowItem, Any]:
+        """Note in the plan if this row was sent earlier and has a secret, to which a change would not be noticed.
+
+        Return the outcome without the client's warning about that, because the summary says it once for all rows.
+        """
+        if isinstance(outcome, Succeeded) and SECRETS_NOT_COMPARED in outcome.warnings:
+            self.plan.has_uncompared_secrets = True
+            others = tuple(warning for warning in outcome.warnings if warning != SECRETS_NOT_COMPARED)
+            return attrs.evolve(outcome, warnings=others)
+        if kind is failures.EDITED and any(map(self.profile.secrecy.is_secret, item.columns)):
+            self.plan.has_uncompared_secrets = True
+        return outcome
+
     def advice_for(self, kind: FailureKind) -> Sequence[str]:
+        """Return the advice for a kind of failure. The rules' advice comes first, then the input's, then the kind's."""
         return {**self.input.advice, **self.rules.advice}.get(kind, kind.advice)
 
     def report(self) -> tuple[list[str], Iterator[tuple[RowItem, list[Any]]]]:
-        """Return the names of the report's own columns, and each row with its values."""
+        """Return the names of the report's standard columns, and each row with its values for them."""
+        names = [*ReportLine._fields]
+        if self.profile.id:
+            names.append("id")
+        return names, self._report_rows()
 
-        def with_id(item: RowItem, line: ReportLine) -> tuple[RowItem, list[Any]]:
-            id = self.profile.id_of(line.result, item.body) if line.outcome == "succeeded" else None
-            return item, [*line, id] if self.profile.id else [*line]
-
-        names = [*ReportLine._fields, "id"] if self.profile.id else [*ReportLine._fields]
-        return names, itertools.starmap(with_id, zip(self.table.items(), self.table.lines(), strict=True))
+    def _report_rows(self) -> Iterator[tuple[RowItem, list[Any]]]:
+        for item, line in zip(self.table.items(), self.table.lines(), strict=True):
+            values: list[Any] = [*line]
+            if self.profile.id:
+                values.append(self.profile.id_of(line.result, item.body) if line.outcome == "succeeded" else None)
+            yield item, values
 
 
 def _identity_of(item: RowItem) -> str | None:
@@ -374,7 +454,10 @@ def _identity_of(item: RowItem) -> str | None:
 
 
 def result_of(outcome: Outcome[RowItem, Any]) -> Any:
-    """Return a success's value as masked JSON. A row that has been edited since it succeeded has one too."""
+    """Return an outcome's result as JSON with its secrets masked, or None if it has no result.
+
+    A failure can have a result too. For example, a row that was edited after it succeeded keeps its earlier result.
+    """
     if isinstance(outcome, Succeeded):
         return outcome.mask.for_storing().data(CONVERTER.unstructure(outcome.value))
     return outcome.error.result

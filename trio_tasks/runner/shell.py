@@ -1,4 +1,4 @@
-"""Writing an argument as the user's own shell would take it, for advice that can be copied."""
+"""Quoting an argument for the user's shell, so that a command in our advice can be copied and run."""
 
 from __future__ import annotations
 
@@ -8,8 +8,13 @@ import shlex
 
 
 def shell_word(text: str, *, is_an_example: bool = False) -> str:
-    """Both of Windows' shells take double quotes, and one takes no single ones. An example always has its quotes."""
-    if platform.system() == "Windows":
-        is_plain = re.fullmatch(r"[\w.:=/\\-]+", text) and not is_an_example
-        return text if is_plain else '"' + text.replace('"', '""') + '"'
-    return f"'{text}'" if is_an_example else shlex.quote(text)
+    """Return the text as one shell argument, in quotes if it needs them.
+
+    An example such as ``'HEADER=mail'`` is always quoted, because what the user puts in its place may have spaces.
+    """
+    if platform.system() != "Windows":
+        return f"'{text}'" if is_an_example else shlex.quote(text)
+    if re.fullmatch(r"[\w.:=/\\-]+", text) and not is_an_example:
+        return text
+    # PowerShell and cmd.exe both understand double quotes, but cmd.exe does not understand single ones.
+    return '"' + text.replace('"', '""') + '"'

@@ -1,1 +1,1 @@
-"""Where the rows of a run come from: a sheet, some files, or a single job."""
+"""Where the rows of a run come from: a file of rows, some files to send, or a single job."""

@@ -1,9 +1,10 @@
-"""A single job, such as an export, with no file behind it."""
+"""The input of ``run`` with no paths: a single job, such as an export."""
 
 from __future__ import annotations
 
 import bisect
 import json
+import re
 from typing import TYPE_CHECKING, ClassVar
 
 from ... import ConfigError, JournalRecord, Mask
@@ -13,19 +14,22 @@ from .. import failures
 from ..item import RowItem
 from ..profile.load import Given
 from ..profile.profile import Profile
-from .base import Input
-from .names import file_name
+from .base import Input, file_name
 
 if TYPE_CHECKING:
     from ..run import Run
 
+#: Matches the key that release 0.3.0 gave a single job. Its digest has 8 digits, where a current key's has 10.
+EARLIER_JOB_KEY = re.compile(r"job-[0-9a-f]{8}-\d+")
+#: The upper bound of the binary search for the number of the latest job.
 _MOST_JOBS = 1 << 30
 
 
 class OneJob(Input):
-    """The job is taken up again until it has succeeded or failed, and then the next run starts a new one.
+    """A single job. Each run resumes it until it has succeeded or failed, and the run after that starts a new one.
 
-    Its key is a digest of its request, and a number that counts the jobs with that request from 1.
+    The job's key is ``job-DIGEST-N``. The digest is that of the request, and N numbers the jobs with that request
+    from 1.
     """
 
     noun = "job"
@@ -35,10 +39,10 @@ class OneJob(Input):
     advice: ClassVar = {failures.INVALID: (), failures.REFUSED: (), failures.EDITED: ()}
 
     def __init__(self, name: str) -> None:
-        """Its result is saved under the ``name``."""
+        #: The name under which ``--save`` stores the job's result.
         self._name = name
-        #: Its key without the number.
-        self._request = ""
+        #: The job's key without its number, which is the same for all jobs with this request. `read` sets it.
+        self._key_prefix = ""
 
     def label(self, host: str) -> str:
         return f"run one job at {host}"
@@ -50,34 +54,39 @@ class OneJob(Input):
         return file_name(self._name)
 
     def owner_of_result(self, item: RowItem) -> str:
-        """The next job with the same request replaces this one's result."""
-        return self._request
+        """Return one owner for all jobs with the same request, so that each job's result replaces the previous one."""
+        return self._key_prefix
 
     def read(self, run: Run) -> None:
         if run.operation.chunks:
             raise ConfigError("this service takes rows in chunks, so give `trio-tasks import` a file of them")
-        secret = run.secret_names.in_headers
-        headers = {name: text for name, text in run.operation.headers.items() if not is_among(name, secret)}
-        item, record = self.item_for(run, headers, run.digest_mask)
-        self._request = str(item.key).rpartition("-")[0]
+        secret_headers = run.secret_names.in_headers
+        headers = {name: text for name, text in run.operation.headers.items() if not is_among(name, secret_headers)}
+        item, record = self.current_job(run, headers, run.digest_mask)
+        self._key_prefix = str(item.key).rpartition("-")[0]
         run.table.add(item)
-        sent_at = [change.at for change in record.history if change.event == "sent" and change.at] if record else []
-        if sent_at:
+        if record is None or record.outcome == "not_sent":
+            return
+        if sent_at := [change.at for change in record.history if change.event == "sent" and change.at]:
             run.alerts.append(f"This goes on with the job that was submitted at {sent_at[-1].astimezone():%F %H:%M}.")
             run.advice_if_open.append("If this job is stuck, {forget} lets the next run start a new one.")
 
-    def item_for(
+    def current_job(
         self, run: Run, headers: dict[str, str], mask: Mask, digits: int = 10
     ) -> tuple[RowItem, JournalRecord | None]:
-        """Name the job after its request, without the secrets. Return it, and its record if it was left open."""
+        """Return the latest job with this request and its journal record if it is unfinished, or else a new job.
+
+        The key has ``digits`` digits of a digest of the target, the ``headers``, and the body. ``mask`` hides the
+        body's secrets from the digest, so that a changed password does not make it a different job.
+        """
         body = mask.data(run.mapper.of_values({}, "job").body)
-        name = "job-" + sha256_of(json.dumps([[run.target_name, headers], body], sort_keys=True))[:digits]
-        number = 1
-        record = None
+        digest = sha256_of(json.dumps([[run.target_name, headers], body], sort_keys=True))
+        prefix = f"job-{digest[:digits]}"
+        latest = 0
         if journal := run.reader():
-            last = bisect.bisect(range(1, _MOST_JOBS), False, key=lambda n: not journal.find(f"{name}-{n}"))
-            records = journal.find(f"{name}-{last}")
-            record = next((one for one in records if one.outcome not in ("succeeded", "failed")), None)
-            number = last if record else last + 1
-        is_at_the_service = record and record.outcome != "not_sent"
-        return run.mapper.of_values({}, f"{name}-{number}"), record if is_at_the_service else None
+            # Jobs are numbered consecutively, so a binary search for the first unused number finds the latest job.
+            latest = bisect.bisect(range(1, _MOST_JOBS), False, key=lambda n: not journal.find(f"{prefix}-{n}"))
+            for record in journal.find(f"{prefix}-{latest}"):
+                if record.outcome not in ("succeeded", "failed"):
+                    return run.mapper.of_values({}, f"{prefix}-{latest}"), record
+        return run.mapper.of_values({}, f"{prefix}-{latest + 1}"), None

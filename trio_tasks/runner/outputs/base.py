@@ -1,4 +1,7 @@
-"""What a run needs of its output. To add one, subclass `Output` in a new file here, and choose it in ``cli``."""
+"""The interface that a run needs from its output.
+
+To add an output, subclass `Output` in a new file in this folder, and choose it in ``cli``.
+"""
 
 from __future__ import annotations
 
@@ -15,51 +18,53 @@ if TYPE_CHECKING:
 
 
 class Output:
-    """Where results go. A row has succeeded only once its result is there.
+    """The destination of a run's results. A row counts as succeeded only once its result has arrived there.
 
-    This class itself is the output that puts them nowhere, so that only the journal and the report have them.
+    This base class is also the default output, which writes nothing: results are only in the journal and the report.
     """
 
-    #: Whether results go into files. A copy from the journal will then not do if it has been masked.
+    #: True if results are written to files. The journal's copy of a result is then of no use if it has been masked.
     saves: ClassVar[bool] = False
-    #: Whether results go to standard output, so that nothing else may.
+    #: True if results go to standard output, so that nothing else may be printed there.
     prints: ClassVar[bool] = False
-    #: The files and folders that it writes.
+    #: The files and folders that this output writes.
     paths: Sequence[Path] = ()
 
     def operation_for(self, run: Run, *, is_preview: bool = False) -> Operation[Any, Any]:
-        """Return the run's operation, changed so that it delivers each result before the journal calls it done."""
+        """Return the run's operation, changed so that it delivers each result before the journal records success."""
         return run.operation
 
     def recognise(self, run: Run, outcome: Succeeded[RowItem, Any]) -> Succeeded[RowItem, Any] | None:
-        """Take a success of an earlier run. Return it as it is to be reported, or None if its result is not here."""
+        """Check that the result of a row that succeeded in an earlier run is still in this output.
+
+        Return the outcome as it should be reported, or None if the result is missing and must be delivered again.
+        """
         return outcome
 
     def check(self, run: Run) -> None:
-        """Raise `ConfigError` if the rows' results could not be delivered. Nothing has been sent or written yet."""
-        how = run.profile.make_dialect().result
-        if (
-            how
-            and how.format == "file"
-            and not (run.operation.retrieve or run.options.no_wait or run.options.is_status)
-        ):
+        """Raise `ConfigError` if the results could not be delivered. This is called before anything is sent."""
+        result = run.profile.make_dialect().result
+        downloads_results = not (run.operation.retrieve or run.options.no_wait or run.options.is_status)
+        if downloads_results and result and result.format == "file":
             raise ConfigError(f"the result is a file; say where it goes, with {run.input.save_option}")
 
     def begin(self, run: Run) -> None:
-        """Get ready for the first result."""
+        """Prepare for the first result. This is not called in a dry run."""
 
     async def write(self, run: Run, outcome: Succeeded[RowItem, Any]) -> None:
-        """Deliver a result that `operation_for` has not: a chunk's entry, or one that the journal has kept.
+        """Deliver a result that the operation did not deliver itself: a chunk's entry, or a result from the journal.
 
-        The journal already calls such a row done, so `recognise` must notice in the next run if this has failed.
+        The journal has already recorded the row's success. So if this method fails, `recognise` must notice the missing
+        result in the next run.
         """
 
     def kind_of(self, run: Run, item: RowItem, error: Error) -> failures.FailureKind | None:
-        """Say what it means that a row is pending with this error, if that is the output's concern."""
-        if isinstance(error, NotJson | TooLarge) and not run.operation.chunks:
-            return failures.NEEDS_A_FILE
-        return failures.NOT_SAVED if isinstance(error, NotJson | TooLarge | CannotWrite) else None
+        """Return the kind of failure for a row that is pending with this error, or None if it is not about output."""
+        if isinstance(error, NotJson | TooLarge):
+            # Saving to a file would not help with a chunk, whose entries have to be read as JSON in any case.
+            return failures.NOT_SAVED if run.operation.chunks else failures.NEEDS_A_FILE
+        return failures.NOT_SAVED if isinstance(error, CannotWrite) else None
 
     def summary(self, results: str) -> str:
-        """Return a line that says where the results are, or nothing. ``results`` says how many there are."""
+        """Return a line that says where the results are, or an empty string. ``results`` is a count: "3 results"."""
         return ""

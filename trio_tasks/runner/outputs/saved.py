@@ -1,4 +1,8 @@
-"""What a journal and a report hold of a result that is in a file, or in a folder of parts."""
+"""How the journal and the report refer to a result that has been saved to disk, and how to recognise it there.
+
+A result is saved as one file or, if the service delivers it as several files, as a folder of *parts* that are named
+``000001.jsonl`` and so on.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,10 @@ import attrs
 from ..._files import sha256_of_file
 from ..._model.plain_data import sha256_of
 
+#: The size in bytes of the largest saved result that is read back into memory for a report.
 _LARGEST_READ_BACK = 16 * 1024 * 1024
+#: The glob pattern for the files in a multi-part result's folder.
+_PARTS = "[0-9]*"
 
 
 @attrs.frozen
@@ -22,83 +29,95 @@ class SavedResult:
     """Where a result was saved, and a digest of what was saved there."""
 
     path: Path
+    #: The digest of the file, or for a folder the digest of its files' digests.
     sha256: str
-    #: How many files it has, if it is a folder.
+    #: The number of files if the result is a folder, or None if it is a single file.
     parts: int | None = None
-    #: Whether the journal has the result itself, and not this.
+    #: True if the journal holds the result's value itself, so that the file is only a copy of that value.
     is_in_the_journal: bool = False
-    #: The digest of each part by its name, if the folder has just been read.
+    #: The digest of each file in the result's folder, by name. Only `at` fills this in.
     part_digests: Mapping[str, str] = attrs.field(factory=dict, eq=False)
 
     @classmethod
     def at(cls, path: Path, draft: Path | None = None) -> SavedResult:
-        """Read what is at the path, or the draft that is about to be put there."""
+        """Describe the file or folder at the path, or else the ``draft`` that is about to be moved there."""
         source = draft or path
-        path = path.parent.resolve() / path.name
+        path = in_real_folder(path)
         if not source.is_dir():
-            return cls(path, sha256_of_file(source), None)
-        digests = {part.name: sha256_of_file(part) for part in sorted(source.glob("[0-9]*"))}
+            return cls(path, sha256_of_file(source))
+        digests = {part.name: sha256_of_file(part) for part in sorted(source.glob(_PARTS))}
         return cls(path, sha256_of("".join(digests.values())), len(digests), part_digests=digests)
 
     @classmethod
-    def of(cls, result: Any) -> SavedResult | None:
+    def from_json(cls, result: object) -> SavedResult | None:
+        """Parse what `as_json` returns. Return None if ``result`` is any other JSON, such as a job's own result."""
         match result:
+            case {"saved_as": str(path), "sha256": str(digest), "parts": int(parts)}:
+                return cls(Path(path), digest, parts)
             case {"saved_as": str(path), "sha256": str(digest)}:
-                parts = result.get("parts")
-                return cls(Path(path), digest, parts if isinstance(parts, int) else None)
+                return cls(Path(path), digest)
         return None
 
     def as_json(self) -> dict[str, Any]:
+        """Return what the journal and the report hold in place of the result."""
         parts = {} if self.parts is None else {"parts": self.parts}
         return {"saved_as": str(self.path), "sha256": self.sha256, **parts}
 
-    def is_the_content_of(self, path: Path) -> bool:
-        try:
-            return SavedResult.at(path).sha256 == self.sha256
-        except (OSError, ValueError):
-            return False
-
     def remove(self) -> None:
-        """Remove it, unless it has been edited. A folder stays if it has anything but parts."""
-        if not self.is_the_content_of(self.path):
+        """Delete the result from disk, unless it has been edited. A folder stays if it also holds other files."""
+        if not has_content(self.path, self.sha256):
             return
         with contextlib.suppress(OSError):
-            if not self.path.is_dir():
+            if self.path.is_dir():
+                for part in self.path.glob(_PARTS):
+                    part.unlink()
+                self.path.rmdir()
+            else:
                 self.path.unlink()
-                return
-            for part in self.path.glob("[0-9]*"):
-                part.unlink()
-            self.path.rmdir()
 
-    def is_all_at(self, path: Path) -> bool:
-        """Whether none of it is missing there. Its owner may have edited it."""
+    def is_complete_at(self, path: Path) -> bool:
+        """Return True if the result's file, or every file of its folder, exists at the path, edited or not."""
         if self.parts is None:
             return path.is_file()
-        numbers = {one.name.partition(".")[0] for one in path.glob("*")}
-        return path.is_dir() and all(f"{number + 1:06}" in numbers for number in range(self.parts))
+        numbers = {file.name.partition(".")[0] for file in path.glob("*")}
+        return path.is_dir() and all(f"{index + 1:06}" in numbers for index in range(self.parts))
+
+
+def in_real_folder(path: Path) -> Path:
+    """Return the absolute path with symbolic links resolved, except for a link in the path's last component."""
+    return path.parent.resolve() / path.name
+
+
+def has_content(path: Path, sha256: str) -> bool:
+    """Return True if the file or multi-part folder at the path has this digest, and False if it cannot be read."""
+    try:
+        return SavedResult.at(path).sha256 == sha256
+    except (OSError, ValueError):
+        return False
 
 
 def holds_only(folder: Path, saved: Iterable[SavedResult]) -> bool:
-    """Whether everything in a folder is an unchanged part of one of these results. Some parts may be missing."""
+    """Return True if every file in the folder is an unchanged file of one of these results. Some may be missing."""
     found = SavedResult.at(folder)
+    if set(os.listdir(folder)) - {*found.part_digests, ".DS_Store"}:
+        return False
     digests = {result.sha256 for result in saved}
-    others = set(os.listdir(folder)) - {*found.part_digests, ".DS_Store"}
-    return not others and (found.sha256 in digests or digests.issuperset(found.part_digests.values()))
+    return found.sha256 in digests or digests.issuperset(found.part_digests.values())
 
 
 def read_back(result: Any, folders: Sequence[Path]) -> Any:
-    """Return the JSON that a result stands for, if it was saved as that and is not too large.
+    """Return the content of the JSON file that a saved result refers to. Return any other result unchanged.
 
-    Outside the ``folders`` of results it must be unchanged, since a service could have given such a result too.
+    A file that is too large or cannot be read also leaves the result unchanged. A service could send a result that
+    looks like a reference to any local file, so a file outside the result ``folders`` must also match its digest.
     """
-    saved = SavedResult.of(result)
+    saved = SavedResult.from_json(result)
     if saved is None:
         return result
-    try:
-        is_json = saved.path.suffix == ".json" and 0 < saved.path.stat().st_size <= _LARGEST_READ_BACK
-        is_ours = any(saved.path.resolve().is_relative_to(folder.resolve()) for folder in folders)
-        if is_json and (is_ours or saved.is_the_content_of(saved.path)):
-            return json.loads(saved.path.read_bytes())
-    except (OSError, ValueError, RecursionError):
-        pass
+    path = saved.path
+    with contextlib.suppress(OSError, ValueError, RecursionError):
+        is_readable_json = path.suffix == ".json" and 0 < path.stat().st_size <= _LARGEST_READ_BACK
+        is_ours = any(path.resolve().is_relative_to(folder.resolve()) for folder in folders)
+        if is_readable_json and (is_ours or has_content(path, saved.sha256)):
+            return json.loads(path.read_bytes())
     return result

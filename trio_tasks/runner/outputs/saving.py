@@ -1,4 +1,8 @@
-"""What the outputs that write files have in common."""
+"""The base class of the outputs that write results to files.
+
+Invariant: the journal records a file before the file is put in place. A run that is killed between the two steps thus
+never leaves a result that the next run would take for one of the user's own files.
+"""
 
 from __future__ import annotations
 
@@ -19,29 +23,31 @@ from ..._files import draft_name, os_errors_as, sha256_of_file, written_whole
 from ..._model.plain_data import json_bytes
 from ..._threads import reading
 from .. import failures
-from ..inputs.one_job import OneJob
+from ..inputs.one_job import EARLIER_JOB_KEY, OneJob
 from ..item import RowItem
 from ..profile.code import CONVERTER
-from . import legacy
 from .base import Output
-from .saved import SavedResult
+from .saved import SavedResult, has_content, in_real_folder
 
 if TYPE_CHECKING:
     from ..run import Run
 
-_A_DRAFT = re.compile(r"\.([0-9a-f]{24})(-\d+)?\.(part|parts|old)")
-_NOT_OF_JSON = (".csv", ".tsv", ".jsonl", ".ndjson", ".gz")
+#: Matches the name of a draft: a hidden file or folder that exists only while a result is being saved. The first group
+#: is the `draft_name` of the result's path.
+_DRAFT = re.compile(r"\.([0-9a-f]{24})(-\d+)?\.(part|parts|old)")
+#: We refuse to write a JSON value to a file with one of these suffixes, because the name would mislead.
+_NOT_JSON_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".gz")
 
 
 class FileOutput(Output, abc.ABC):
-    """Saves each result as a file, or as a folder of parts.
+    """Saves each result as a file, or as a folder of files if the result has several.
 
-    A result that is downloaded is a `SavedResult` to the journal, and is fetched again if its file is missing. Any
-    other is in the journal itself, and is written from there.
+    For a job of its own, the journal holds only a `SavedResult`, and the result is fetched again if its file goes
+    missing. For other results, such as a chunk's entries, the journal holds the value and the file is written from it.
     """
 
     saves = True
-    #: Whether the suffix of a result's type is added to its name.
+    #: True if the output is a folder, in which each result's name gets the suffix of the result's type.
     adds_suffix: ClassVar[bool]
 
     def __init__(self, path: Path) -> None:
@@ -50,18 +56,21 @@ class FileOutput(Output, abc.ABC):
 
     @abc.abstractmethod
     def stem_of(self, run: Run, item: RowItem) -> Path:
-        """Return where a row's result goes, without any suffix that is to be added."""
+        """Return the path of a row's result, before any suffix is added."""
 
     @abc.abstractmethod
-    def make_way(self, run: Run, item: RowItem, result: SavedResult) -> None:
-        """Raise `CannotWrite` if a result must not replace what is at its path."""
+    def check_replaceable(self, run: Run, item: RowItem, result: SavedResult) -> None:
+        """Raise `CannotWrite` if a row's new result must not replace what is already at the result's path."""
 
     def is_an_edit(self, run: Run, item: RowItem, path: Path, result: SavedResult) -> bool:
-        """Whether a file that differs from a row's result was made from it, and so is to be left alone."""
+        """Return True if the file at the path, which differs from the row's result, is the user's edit of that result.
+
+        An edited file is left alone. Any other file that differs counts as a missing result.
+        """
         return False
 
-    def tidy(self, run: Run, item: RowItem, path: Path) -> None:
-        """A row's result is now at this path."""
+    def remove_outdated(self, run: Run, item: RowItem, path: Path) -> None:
+        """Clean up a row's earlier results, now that its new result has been saved at this path."""
 
     def owner(self, run: Run, item: RowItem) -> str:
         """Return the name under which the journal records a row's files."""
@@ -74,26 +83,36 @@ class FileOutput(Output, abc.ABC):
             return []
         if files := journal.files(owner=self.owner(run, item)):
             return [SavedResult(file.path, file.sha256) for file in files]
-        # Up to release 0.3.0 no file was recorded, but a row's history has its results.
-        is_an_earlier_job = run.plan.is_of_an_earlier_release and isinstance(run.input, OneJob)
-        records = legacy.earlier_jobs(journal) if is_an_earlier_job else journal.find(item.identity)
+        # Releases up to 0.3.0 recorded no files, so we work them out from the successes in the row's history.
+        if run.plan.is_of_an_earlier_release and isinstance(run.input, OneJob):
+            # Release 0.3.0 gave single jobs other keys, and let each job's result replace that of any other job.
+            records = [record for record in journal if EARLIER_JOB_KEY.fullmatch(record.key)]
+        else:
+            records = journal.find(item.identity)
         values = [change.result for record in records for change in record.history if change.event == "succeeded"]
-        results = [SavedResult.of(value) or self._file_of(run, item, value)[0] for value in values]
+        results = [SavedResult.from_json(value) or self._as_file(run, item, value)[0] for value in values]
+        # A path that the journal has recorded since then belongs to another row.
         return [result for result in results if not journal.files(path=result.path)]
 
     async def _claim(self, run: Run, item: RowItem, result: SavedResult) -> None:
-        """Record a file before it is put in place, so that a run which is killed in between still knows it."""
+        """Check that a result may be saved at its path, and record it in the journal before it is put there."""
         assert run.journal
         if result.path.exists() or result.path.is_symlink():
-            self.make_way(run, item, result)
+            self.check_replaceable(run, item, result)
         owner = self.owner(run, item)
-        if result.is_in_the_journal and result.path.is_file():  # Should the write fail, this is no edit of the result.
+        if result.is_in_the_journal and result.path.is_file():
+            # Record the file that is about to be replaced, too. If the write then fails, the next run knows that the
+            # old file is not the user's edit of the new result.
             await run.journal.record_file(result.path, owner, sha256_of_file(result.path))
         for name, digest in result.part_digests.items():
             await run.journal.record_file(result.path / name, owner, digest)
         await run.journal.record_file(result.path, owner, result.sha256)
 
     def operation_for(self, run: Run, *, is_preview: bool = False) -> Operation[Any, Any]:
+        """Return an operation that saves each job's result, and gives the journal a `SavedResult` in its place.
+
+        An operation with chunks is returned unchanged, because `write` saves the entries of a chunk.
+        """
         operation = run.operation
         if operation.chunks:
             return operation
@@ -101,18 +120,19 @@ class FileOutput(Output, abc.ABC):
             raise ConfigError("this service saves its results itself, so leave out --save and --output")
 
         class Stored:
-            """The type of what the journal has for a row."""
+            """The operation's result type. The client uses it to load a result that it finds in the journal."""
 
             @classmethod
             def _from_json_(cls, result: Any) -> Any:
-                if not SavedResult.of(result):
+                if not SavedResult.from_json(result):
                     return CONVERTER.structure(result, bytes) if operation.returns is bytes else result
                 if is_preview:
                     return result
-                # A batch is given such a row only if its file is missing. The client then fetches the result again.
+                # A real batch is given a row with a saved result only if the file is missing. Refusing to load the
+                # stored value makes the client fetch the result again.
                 raise ValueError(f"{result['saved_as']} is missing")
 
-        async def save(job: FinishedJob) -> Any:
+        async def save(job: FinishedJob) -> dict[str, Any]:
             if operation.retrieve:
                 result = await self._save_value(run, job.item, await operation.retrieve(job))
             else:
@@ -122,27 +142,31 @@ class FileOutput(Output, abc.ABC):
         return attrs.evolve(operation, retrieve=save, returns=Stored)
 
     async def _download(self, run: Run, job: FinishedJob) -> SavedResult:
-        claimed = []
+        """Stream a finished job's result to disk, and return where it was saved."""
+        result: SavedResult | None = None
 
         async def claim(path: Path, draft: Path) -> None:
-            claimed.append(await reading([draft], lambda: SavedResult.at(path, draft)))
-            await self._claim(run, job.item, claimed[-1])
+            nonlocal result
+            result = await reading([draft], lambda: SavedResult.at(path, draft))
+            await self._claim(run, job.item, result)
 
-        if run.profile.result_fields:
-            await job.get(None, run.operation.returns)
-        stem = self._with_its_folder(self.stem_of(run, job.item))
+        if run.profile.asked.result_fields:
+            await job.get(None, run.operation.returns)  # This raises if the result lacks one of the required fields.
+        stem = self.stem_of(run, job.item)
+        self._make_folder_for(stem)
         await job.download(None, stem, add_suffix=self.adds_suffix, before_saving=claim)
-        self.tidy(run, job.item, claimed[-1].path)
-        return claimed[-1]
+        assert result
+        self.remove_outdated(run, job.item, result.path)
+        return result
 
-    def _with_its_folder(self, path: Path) -> Path:
+    def _make_folder_for(self, path: Path) -> None:
+        """Create the subfolder that a result goes into. The folder of an ``--output`` file must already exist."""
         with os_errors_as(CannotWrite, f"cannot write {path}"):
             if self.adds_suffix and not path.parent.is_dir():
                 path.parent.mkdir(parents=True, exist_ok=True)
-        return path
 
-    def _file_of(self, run: Run, item: RowItem, value: Any) -> tuple[SavedResult, bytes]:
-        """Return where a value goes and its digest, and its content."""
+    def _as_file(self, run: Run, item: RowItem, value: object) -> tuple[SavedResult, bytes]:
+        """Return the path and the digest that a row's value has as a file, and the file's content. Write nothing."""
         if isinstance(value, bytes):
             suffix = ".bin"
             content = value
@@ -155,52 +179,57 @@ class FileOutput(Output, abc.ABC):
         path = self.stem_of(run, item)
         if self.adds_suffix:
             path = path.with_name(path.name + suffix)
-        path = path.parent.resolve() / path.name
-        return SavedResult(path, hashlib.sha256(content).hexdigest(), is_in_the_journal=True), content
+        digest = hashlib.sha256(content).hexdigest()
+        return SavedResult(in_real_folder(path), digest, is_in_the_journal=True), content
 
-    async def _save_value(self, run: Run, item: RowItem, value: Any) -> SavedResult:
-        result, content = self._file_of(run, item, value)
-        path = self._with_its_folder(result.path)
-        if not isinstance(value, bytes | str) and path.suffix.lower() in _NOT_OF_JSON:
+    async def _save_value(self, run: Run, item: RowItem, value: object) -> SavedResult:
+        """Save a result that is already in memory: bytes and text as they are, and anything else as JSON."""
+        result, content = self._as_file(run, item, value)
+        path = result.path
+        self._make_folder_for(path)
+        if not isinstance(value, bytes | str) and path.suffix.lower() in _NOT_JSON_SUFFIXES:
             raise CannotWrite(f"cannot write {path}: the result is JSON; give the file a name that ends in .json")
         with os_errors_as(CannotWrite, f"cannot write {path}"):
             await self._claim(run, item, result)
             with written_whole(path) as file:
                 file.write(content)
-        self.tidy(run, item, path)
+        self.remove_outdated(run, item, path)
         return result
 
     async def write(self, run: Run, outcome: Succeeded[RowItem, Any]) -> None:
-        if run.operation.chunks or not SavedResult.of(outcome.value):
+        if run.operation.chunks or not SavedResult.from_json(outcome.value):
             await self._save_value(run, outcome.item, outcome.value)
 
     def recognise(self, run: Run, outcome: Succeeded[RowItem, Any]) -> Succeeded[RowItem, Any] | None:
         item = outcome.item
-        if result := SavedResult.of(outcome.value):  # Its folder may have been moved since.
+        if result := SavedResult.from_json(outcome.value):
+            # Look where this run would save the result, because the user may have moved the folder since it was saved.
             stem = self.stem_of(run, item)
-            path = stem.parent.resolve() / (result.path.name if self.adds_suffix else stem.name)
+            name = result.path.name if self.adds_suffix else stem.name
+            path = stem.parent.resolve() / name
             outcome = attrs.evolve(outcome, value=attrs.evolve(result, path=path).as_json())
         else:
-            result, _ = self._file_of(run, item, outcome.value)
+            result, _ = self._as_file(run, item, outcome.value)
             path = result.path
-        if result.is_the_content_of(path):
+        if has_content(path, result.sha256):
             return outcome
-        if result.is_all_at(path) and self.is_an_edit(run, item, path, result):
+        if result.is_complete_at(path) and self.is_an_edit(run, item, path, result):
             return attrs.evolve(outcome, warnings=(*outcome.warnings, "its file has changed since it was saved"))
         return None
 
     def begin(self, run: Run) -> None:
-        """Make sure that the folder can be written to, and remove the drafts that killed runs have left there."""
+        """Check that the folder is writable, and remove the half-written files that killed runs have left in it."""
         folder = self._path if self.adds_suffix else self._path.parent
         with os_errors_as(ConfigError, f"cannot save in {folder}"):
             if self.adds_suffix:
                 folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()
-        # A row's result may be in place by now, and still have a draft beside it.
-        drafts_in = functools.cache(_drafts_in)
+        drafts_in = functools.cache(_drafts_in)  # Many rows share a folder, and we list each folder only once.
+        # Finished rows are included, since a run may have been killed after saving a result but before cleaning up.
         for item in run.table.items("identity NOT NULL"):
             stem = self.stem_of(run, item)
             for draft in drafts_in(stem.parent).get(draft_name(stem), ()):
+                # A draft may be a folder or a file, so we try both ways of removing it.
                 shutil.rmtree(draft, ignore_errors=True)
                 with contextlib.suppress(OSError):
                     draft.unlink()
@@ -208,12 +237,14 @@ class FileOutput(Output, abc.ABC):
     def kind_of(self, run: Run, item: RowItem, error: Error) -> failures.FailureKind | None:
         if isinstance(error, CannotWrite | NotJson):
             return failures.NOT_SAVED
+        # If the row's file was missing and could not be fetched again, the missing file is still what to advise on.
         return failures.FILE_LOST if run.table.kind_at(item) is failures.FILE_LOST else None
 
 
 def _drafts_in(folder: Path) -> dict[str, list[Path]]:
+    """Return the half-written results in a folder, grouped by the `draft_name` of the path they were meant for."""
     drafts: dict[str, list[Path]] = {}
     for path in folder.glob(".*"):
-        if found := _A_DRAFT.fullmatch(path.name):
-            drafts.setdefault(found[1], []).append(path)
+        if match := _DRAFT.fullmatch(path.name):
+            drafts.setdefault(match[1], []).append(path)
     return drafts

@@ -1,4 +1,4 @@
-"""Results as lines of JSON on standard output."""
+"""The output of a single job with neither ``--save`` nor ``--output``: one line of JSON on standard output."""
 
 from __future__ import annotations
 
@@ -20,15 +20,17 @@ from .base import Output
 if TYPE_CHECKING:
     from ..run import Run
 
-#: The journal keeps a copy of a result of up to so many bytes.
+#: The journal keeps a copy of a printed result if it has at most this many bytes, or if a report needs it.
 _LARGEST_COPY = 256 * 1024
-_OF_RECORDS = ("jsonl", "csv", "tsv")
+#: The result formats that always hold a list of result records.
+_RECORD_FORMATS = ("jsonl", "csv", "tsv")
 
 
 class StandardOutput(Output):
-    """A result is printed before the journal has it as succeeded, so a kill in between only prints it again.
+    """Prints each result as JSON.
 
-    Records gather in a temporary file first, so that nothing is printed of a result that turns out not to be whole.
+    A result is printed before the journal records its success. If the process is killed in between, the next run
+    prints the result again, so it is never lost.
     """
 
     prints = True
@@ -36,48 +38,60 @@ class StandardOutput(Output):
     def operation_for(self, run: Run, *, is_preview: bool = False) -> Operation[Any, Any]:
         operation = run.operation
         description = run.profile.make_dialect().own_description
-        is_a_list = description and _has_a_list(description) and operation.returns is Any and not operation.retrieve
-        # A terminal would act on some characters that JSON leaves as they are.
+        # A terminal would interpret some non-ASCII control characters, which JSON does not escape by default.
         encoder = json.JSONEncoder(ensure_ascii=sys.stdout.isatty())
 
-        def encoded(data: Any) -> bytes:
+        def encode(data: object) -> bytes:
             return encoder.encode(data).encode(errors="backslashreplace")
 
         def deliver(file: IO[bytes]) -> Any:
-            """Print the JSON, and return what the journal is to keep."""
+            """Print the JSON that has been written to the file, and return the value for the journal to keep."""
             file.write(b"\n")
             is_kept = file.tell() <= _LARGEST_COPY or run.options.has_report
-            _print(file)
+            _print_file(file)
             file.seek(0)
             return json.load(file) if is_kept else None
 
         async def print_value(job: FinishedJob) -> Any:
-            value = await (operation.retrieve(job) if operation.retrieve else job.get(None, operation.returns or Any))
+            """Load the whole result into memory, and print it."""
+            if operation.retrieve:
+                value = await operation.retrieve(job)
+            else:
+                value = await job.get(None, operation.returns or Any)
             file = io.BytesIO()
-            file.write(encoded(CONVERTER.unstructure(value)))
+            file.write(encode(CONVERTER.unstructure(value)))
             return deliver(file)
 
         async def print_records(job: FinishedJob) -> Any:
+            """Print a list of result records of any size.
+
+            The records are gathered in a temporary file, so that nothing is printed if the result proves incomplete.
+            """
             with temporary_file(_LARGEST_COPY) as file:
                 file.write(b"[")
                 separator = b""
                 async with job.records(kind=operation.returns) as records:
                     async for record in records:
-                        file.write(separator + encoded(record))
+                        file.write(separator + encode(record))
                         separator = b", "
                 file.write(b"]")
                 return deliver(file)
 
-        return attrs.evolve(operation, retrieve=print_records if is_a_list else print_value)
+        can_stream = description and _is_a_list(description) and operation.returns is Any and not operation.retrieve
+        return attrs.evolve(operation, retrieve=print_records if can_stream else print_value)
 
 
-def _has_a_list(description: Description) -> bool:
-    """Whether the result is sure to be records. What ``status.result`` picks from the last poll may be anything."""
-    how, status = description.result, description.status
-    return bool(how and not status.result and (how.records or (status.result_url and how.format in _OF_RECORDS)))
+def _is_a_list(description: Description) -> bool:
+    """Return True if a description guarantees that each job's result is a list of result records."""
+    result = description.result
+    # ``status.result`` picks the result out of the last poll, and that could be any JSON value.
+    if not result or description.status.result:
+        return False
+    return bool(result.records or (description.status.result_url and result.format in _RECORD_FORMATS))
 
 
-def _print(file: IO[bytes]) -> None:
+def _print_file(file: IO[bytes]) -> None:
+    """Copy a whole file to standard output, or raise `CannotWrite`."""
     file.seek(0)
     try:
         shutil.copyfileobj(file, sys.stdout.buffer)

@@ -1,1 +1,1 @@
-"""A profile, and how it makes a row into a request."""
+"""Profiles: TOML files that describe a service, and the code that uses one to turn a row into a request."""

@@ -1,4 +1,7 @@
-"""Refusing a profile that cannot mean what it says, before any row is read."""
+"""Refusing a profile that contradicts itself, or that would not send what its author meant, before any row is read.
+
+Every function here raises `ConfigError` for the first mistake that it finds.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +10,7 @@ import re
 from typing import TYPE_CHECKING
 
 from ... import ConfigError
-from ..._model import idempotency, templates
-from ..._model.expressions import check
+from ..._model import expressions, idempotency, templates
 from ..._model.settings import TOKEN
 from ...files.rows import fold
 from .template import check_placeholders
@@ -16,40 +18,50 @@ from .template import check_placeholders
 if TYPE_CHECKING:
     from .profile import Profile
 
+#: The HTTP methods whose requests have no body.
 WITHOUT_BODY = ("GET", "HEAD")
 
 
 def check_profile(profile: Profile) -> None:
-    if profile.whole_service and (profile.request or profile.dialect != "tasks"):
-        raise ConfigError(
-            "service takes the place of request and dialect; to add to those, define only prepare, retrieve or auth"
-        )
-    if profile.warnings_fail and not profile.whole_service:
+    """Check all the keys that `Profile` itself defines."""
+    if profile.whole_service:
+        if profile.request or profile.dialect != "tasks":
+            raise ConfigError(
+                "service takes the place of request and dialect; to add to those, define only prepare, retrieve or auth"
+            )
+    elif profile.warnings_fail:
         raise ConfigError("warnings_fail goes with service; otherwise state it under request.chunks.matching")
-    if not (profile.whole_service or profile.request):
+    elif not profile.request:
         raise ConfigError("request is missing")
     if profile.token_scheme and not TOKEN.fullmatch(profile.token_scheme):
         raise ConfigError('token_scheme must be one word, such as "Bearer", or ""')
     for name, text in profile.report.items():
-        check(text, f"report.{name}", ("row", "result"))
+        expressions.check(text, f"report.{name}", ("row", "result"))
     _check_columns(profile)
-    known = [*profile.columns, *(f"{name}:base64" for name in profile.file_columns), "row_id", idempotency.KEY]
+    row_values = [*profile.columns, *(f"{name}:base64" for name in profile.file_columns), "row_id"]
+    known = [*row_values, idempotency.KEY]
     if profile.body is not None:
         _check_body(profile, known)
+        check_path(profile, "request", profile.asked.path, known)
+        if lookup := profile.asked.lookup:  # A lookup is not a submission, so it has no idempotency key.
+            check_path(profile, "request", lookup.path, row_values)
+        _check_columns_are_used(profile)
     check_placeholders("constants", profile.constants, known)
     check_placeholders("request.headers", profile.header_templates, known)
     _check_idempotency_key(profile)
-    profile.make_dialect()
+    profile.make_dialect()  # This raises if the dialect is unknown, or if its file has a mistake.
 
 
-def check_has_a_body(profile: Profile, otherwise: str) -> None:
+def check_has_a_body(profile: Profile, consequence: str) -> None:
+    """Check that the request's method allows a body. ``consequence`` tells the user what would go wrong without one."""
     method = profile.asked.method.upper()
     if method in WITHOUT_BODY:
         advice = "name the columns in the path, as in /search?q={name}, or use POST"
-        raise ConfigError(f"request.method: a {method} has no body, so {otherwise}{advice}")
+        raise ConfigError(f"request.method: a {method} has no body, so {consequence}{advice}")
 
 
 def check_path(profile: Profile, where: str, path: str, known: list[str]) -> None:
+    """Check that a URL path's placeholders are all ``known``, and that none is secret, since URLs are shown in logs."""
     check_placeholders(f"{where}: a path", path, known)
     for name in filter(profile.secrecy.is_hidden, templates.names(path)):
         advice = "" if profile.secrecy.is_secret(name) else "; if it only looks like a secret, give it secret = false"
@@ -57,10 +69,12 @@ def check_path(profile: Profile, where: str, path: str, known: list[str]) -> Non
 
 
 def _check_columns(profile: Profile) -> None:
+    """Check that no two columns share a name, an alias or a field, and that no secret column would be exposed."""
     owners: dict[str, str] = {}
     for name, column in profile.columns.items():
         for alias in (name, *column.aliases):
-            if (owner := owners.setdefault(fold(alias), name)) != name:
+            owner = owners.setdefault(fold(alias), name)
+            if owner != name:
                 raise ConfigError(f"columns.{name}: {alias!r} already names the column {owner}")
     for name, other in itertools.permutations(profile.columns, 2):
         if f"{profile.field_of(other)}.".startswith(f"{profile.field_of(name)}."):
@@ -72,36 +86,50 @@ def _check_columns(profile: Profile) -> None:
             raise ConfigError(f"columns.{name} is sent in a header that is a credential, so it is always secret")
 
 
+def _name_of_body(profile: Profile) -> str:
+    """Return the key under which the user wrote the body's template, for error messages."""
+    if profile.is_json:
+        return "body"
+    return "request.content" if profile.form is None else "form"
+
+
 def _check_body(profile: Profile, known: list[str]) -> None:
-    request = profile.asked
+    """Check the template in ``[body]``, ``[form]`` or ``request.content``, whose placeholders must be ``known``."""
     check_has_a_body(profile, "[body] would not be sent; remove it and ")
-    where = "body" if profile.is_json else "request.content" if profile.form is None else "form"
+    where = _name_of_body(profile)
     if profile.constants or any(column.field for column in profile.columns.values()):
         raise ConfigError(f"{where} says where everything goes, so it cannot go with constants or field")
-    if not profile.is_json and (profile.whole_service or request.chunks):
+    if not profile.is_json and (profile.whole_service or profile.asked.chunks):
         raise ConfigError(f"{where} cannot go with a service or with chunks")
     check_placeholders(where, profile.body, known)
     for path, text in templates.strings(profile.body):
         for name in set(templates.names(text)).intersection(profile.file_columns):
+            # A file is uploaded only if its placeholder is a whole top-level field of a form, or the whole content.
             if profile.is_json or len(path) > 1 or text != f"{{{name}}}":
                 raise ConfigError(
                     f"{where}: {{{name}}} would send the file's path; write {{{name}:base64}} for its content, "
                     "or make it a whole field of [form]"
                 )
-    check_path(profile, "request", request.path, known)
-    if request.lookup:
-        check_path(profile, "request", request.lookup.path, known[:-1])
+
+
+def _check_columns_are_used(profile: Profile) -> None:
+    """Check that a profile with a body template uses every column it declares, so that no cells are silently lost."""
     used = profile.key, *profile.named, *profile.unsent_columns, *profile.columns_in_report, *profile.given
     for name in profile.columns:
         if name not in used:
-            raise ConfigError(f"columns.{name} would not be sent: {where} has no {{{name}}}")
+            raise ConfigError(f"columns.{name} would not be sent: {_name_of_body(profile)} has no {{{name}}}")
 
 
 def _check_idempotency_key(profile: Profile) -> None:
-    for text in profile.literal_texts:  # One key for all rows could have each answered as the first.
-        if found := re.search(r"\{+\s*idempoten[ct][ey]?.?key\s*\}+", text, re.IGNORECASE):
-            raise ConfigError(f"{found[0]} would be sent as it is written; did you mean {idempotency.PLACEHOLDER}?")
-    if profile.key_fields and profile.asked.idempotency_field:
+    """Check that ``{idempotency_key}`` is spelt correctly, and is used only where each row gets a key of its own."""
+    # A misspelt placeholder would be sent literally, as one key for all rows. The service would then answer every row
+    # with its reply to the first.
+    for text in profile.literal_texts:
+        if match := re.search(r"\{+\s*idempoten[ct][ey]?.?key\s*\}+", text, re.IGNORECASE):
+            raise ConfigError(f"{match[0]} would be sent as it is written; did you mean {idempotency.PLACEHOLDER}?")
+    if not profile.key_fields:
+        return
+    if profile.asked.idempotency_field:
         raise ConfigError("request.idempotency_field cannot go with {idempotency_key} in the body")
-    if profile.key_fields and (profile.whole_service or profile.asked.chunks):
+    if profile.whole_service or profile.asked.chunks:
         raise ConfigError("{idempotency_key} is a whole job's, so with chunks it goes in their beside or form")

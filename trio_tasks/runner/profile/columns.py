@@ -1,9 +1,12 @@
-"""Matching a file's headers to a profile's columns."""
+"""Matching a file's headers to a profile's columns.
+
+Headers are compared in *folded* form, without case, spaces or punctuation, so that ``E-Mail`` matches ``email``.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -14,25 +17,28 @@ from ...files.rows import FileError, fold
 from ..shell import shell_word
 from .profile import Column, Profile
 
-#: The column of ``--map`` for a header that is not to be sent.
+#: The column name in ``--map 'Notes=-'``, which means that the header is not sent.
 NOWHERE = "-"
 
 
 @attrs.frozen
 class Destination:
-    """Where one column of the file goes."""
+    """The column that the cells under one of the file's headers go to."""
 
     name: str
+    #: The column's settings. Here ``secret`` is also true for a column that only looks secret.
     column: Column
+    #: The names that lead to the column's field in the request. With a ``[body]``, this is just the column's name.
     path: tuple[str, ...]
+    #: True if the column is under the profile's ``[columns]``, and False if ``other_columns`` lets it through.
     is_declared: bool
 
 
-#: Where each header of a row goes, in the row's order; None if it is ignored.
+#: The destination of each of a row's headers, in the row's order. It is None for a header that is ignored.
 Targets: TypeAlias = dict[str, Destination | None]
 
 
-class Matcher:
+class HeaderMatcher:
     """Finds the destination of each header of a file."""
 
     def __init__(
@@ -45,117 +51,153 @@ class Matcher:
         reads_types: bool,
         may_share: Callable[[Destination], object],
     ) -> None:
-        """``declared`` is by folded name and alias, and ``other`` gives the target of any other header.
+        """Prepare to match headers, and raise `ConfigError` if one of the ``renames`` is not allowed.
 
-        ``may_share`` says whether ``--map`` may send several headers to a column.
+        :param declared: The destinations of the profile's columns, by every folded name and alias.
+        :param other: Returns the destination of a header that matches none of those columns.
+        :param renames: The ``--map`` options, as pairs of a header and a column.
+        :param reads_types: True if a header such as ``price:number`` gives its column a type.
+        :param may_share: Returns a true value if ``--map`` may send several headers to a destination.
         """
-        self._profile, self._declared, self._other = profile, declared, other
+        self._profile = profile
+        self._declared = declared
+        self._other = other
         self._reads_types = reads_types
         self._may_share = may_share
-        self.renamed = self._rename(renames)
-        #: The headers of ``renames`` that have not been seen.
+        #: The destination that ``--map`` gives each folded header, or None if the header is mapped to `NOWHERE`.
+        self.renamed = {fold(header): self._mapped_destination(header, name) for header, name in renames}
+        #: The headers that ``--map`` names and that have not been seen in the file yet, by their folded forms.
         self.unused_renames = {fold(header): header for header, _ in renames}
 
     def _named(self, name: str) -> Destination | None:
-        """Return the profile's column with this name or alias, or else where any other header of that name goes."""
+        """Return the declared column with this name or alias, or else the destination of an undeclared header."""
         return self._declared.get(fold(name)) or self._other(name)
 
-    def _rename(self, renames: Iterable[tuple[str, str]]) -> dict[str, Destination | None]:
-        renamed: dict[str, Destination | None] = {}
-        for header, name in renames:
-            if name == NOWHERE:
-                renamed[fold(header)] = None
-                continue
-            target = self._named(name)
-            if target is None:
-                columns = ", ".join(self._profile.columns)
-                raise ConfigError(f"--map: {name!r} is not one of the profile's columns, which are {columns}")
-            if self._profile.secrecy.is_hidden(header) and not target.column.secret and not target.is_declared:
-                raise ConfigError(f"--map would show the secret {header!r}; declare {name} in the profile's columns")
-            renamed[fold(header)] = target
-        return renamed
+    def _mapped_destination(self, header: str, name: str) -> Destination | None:
+        """Return the destination for ``--map header=name``."""
+        if name == NOWHERE:
+            return None
+        target = self._named(name)
+        if target is None:
+            columns = ", ".join(self._profile.columns)
+            raise ConfigError(f"--map: {name!r} is not one of the profile's columns, which are {columns}")
+        if self._profile.secrecy.is_hidden(header) and not target.column.secret and not target.is_declared:
+            raise ConfigError(f"--map would show the secret {header!r}; declare {name} in the profile's columns")
+        return target
 
     def match(self, headers: tuple[str, ...]) -> Targets:
-        """Find each header's target: by --map, else by its whole text, else by a name inside it."""
+        """Return each header's destination, or raise `FileError` if two headers would go to the same field.
+
+        A ``--map`` option takes priority, then a match of the header's whole text, and then a name inside the header.
+        """
         targets = self.match_whole(headers)
         self._match_annotated(targets)
         if self._reads_types:
             self._match_typed(targets)
-        claimed = {target.path for target in self.renamed.values() if target}
+        mapped_paths = {target.path for target in self.renamed.values() if target}
         for header, target in targets.items():
-            if name := next((name for name in names_of(header) if name in self.renamed), None):
+            if name := self._rename_for(header):
                 targets[header] = self.renamed[name]
                 self.unused_renames.pop(name, None)
-            elif target and target.path in claimed:
+            elif target and target.path in mapped_paths:  # The user has chosen another header for this column.
                 targets[header] = None
-        self._check(targets)
+        self._check_for_clashes(targets)
         return targets
 
     def match_whole(self, headers: tuple[str, ...]) -> Targets:
-        exact = {fold(header) for header in headers}
+        """Return each header's destination, going only by the header's whole text and ignoring ``--map``."""
+        present = {fold(header) for header in headers}
         targets: Targets = {}
         for header in headers:
-            name = fold(header)
-            target = self._declared.get(name)
-            if target and name != fold(target.name) in exact and not target.column.secret:
-                target = None  # An alias gives way to the column's own name.
+            folded = fold(header)
+            target = self._declared.get(folded)
+            # If the file also has the column's own name as a header, a mere alias counts as some other column. That
+            # does not apply to a secret's alias, whose cells could then be shown.
+            if target and not target.column.secret and fold(target.name) in present - {folded}:
+                target = None
             targets[header] = target or self._other(header)
         return targets
 
     def _match_annotated(self, targets: Targets) -> None:
-        """Match a template's headers, such as ``User name [userPrincipalName] Required``, to columns still free."""
+        """Match the headers of a vendor's import template, such as ``User name [userPrincipalName] Required``.
+
+        Such a header gets a declared column only if no header has matched that column by its whole text.
+        """
         taken = {target.path for target in targets.values() if target}
-        others: dict[str, str] = {}
+        unmatched_labels: dict[str, str] = {}
         is_template = False
         for header, target in targets.items():
             label, field = label_and_field(header)
             if label is None or (target and target.is_declared):
                 continue
-            by_field = self._declared.get(fold(field)) if field else None
-            if by_field and by_field.column.type == "boolean":
-                by_field = None  # The label may ask the opposite, as in "Block sign in [accountEnabled]".
-            found = by_field or self._declared.get(fold(label))
-            if found and found.path not in taken:
-                targets[header], is_template = found, True
+            declared = self._declared_for(label, field)
+            if declared and declared.path not in taken:
+                targets[header] = declared
+                is_template = True
             elif target and not target.column.secret:
-                others[header] = label
-        if is_template:  # Elsewhere the brackets may be part of the name, as in "weight [kg]".
-            labels = Counter(map(fold, others.values()))
-            for header, label in others.items():
-                name = fold(label)
-                is_free = labels[name] == 1 and name not in self._declared
-                if is_free and (target := self._other(label)) and target.path not in taken:
-                    targets[header] = target
+                unmatched_labels[header] = label
+        # In a file that is not a template, brackets may be part of a column's name, as in "weight [kg]".
+        if is_template:
+            self._match_labels(targets, unmatched_labels, taken)
+
+    def _declared_for(self, label: str, field: str | None) -> Destination | None:
+        """Return the declared column for a header of the form ``label [field]``, preferring a match of the field."""
+        by_field = self._declared.get(fold(field)) if field else None
+        # We never match a boolean by its field, since the label may ask the opposite: "Block sign in [accountEnabled]".
+        if by_field and by_field.column.type != "boolean":
+            return by_field
+        return self._declared.get(fold(label))
+
+    def _match_labels(self, targets: Targets, labels: dict[str, str], taken: set[tuple[str, ...]]) -> None:
+        """Send each of a template's undeclared headers under its label alone, unless that would clash with another.
+
+        ``labels`` gives the label of each such header, and ``taken`` holds the field paths that are already in use.
+        """
+        counts = Counter(map(fold, labels.values()))
+        for header, label in labels.items():
+            folded = fold(label)
+            if counts[folded] > 1 or folded in self._declared:
+                continue
+            target = self._other(label)
+            if target and target.path not in taken:
+                targets[header] = target
 
     def _match_typed(self, targets: Targets) -> None:
-        """``price:number`` is the column ``price``, and a number unless the profile gives it a type."""
+        """Match a header such as ``price:number`` to the column ``price``, with that type unless it has its own."""
         for header, target in targets.items():
             if target and not target.is_declared and (typed := name_and_type(header)):
-                name, kind = typed
-                found = self._named(name)
-                if found and found.column.type == "text" and kind != "string":
+                name, type_name = typed
+                named = self._named(name)
+                if named and named.column.type == "text" and type_name != "string":
                     column = attrs.evolve(
-                        found.column,
-                        type="number" if kind == "number" else "boolean",
-                        decimal=found.column.decimal or ".",
+                        named.column,
+                        type="number" if type_name == "number" else "boolean",
+                        decimal=named.column.decimal or ".",
                     )
-                    found = attrs.evolve(found, column=column)
-                targets[header] = found
+                    named = attrs.evolve(named, column=column)
+                targets[header] = named
+
+    def _rename_for(self, header: str) -> str | None:
+        """Return the folded name under which a ``--map`` option refers to this header, or None if no option does."""
+        return next((name for name in names_of(header) if name in self.renamed), None)
 
     def is_mapped(self, header: str) -> bool:
-        return any(name in self.renamed for name in names_of(header))
+        """Return True if a ``--map`` option refers to this header."""
+        return self._rename_for(header) is not None
 
-    def _check(self, targets: Targets) -> None:
-        owners: dict[tuple[str, ...], str] = {}
-        parents = {target.path[:1] for target in self._declared.values() if len(target.path) > 1}
+    def _check_for_clashes(self, targets: Targets) -> None:
+        """Raise `FileError` if two headers go to one field, or an undeclared one would overwrite a profile's field."""
+        first_headers: dict[tuple[str, ...], str] = {}
+        nested_objects = {target.path[:1] for target in self._declared.values() if len(target.path) > 1}
         for header, target in targets.items():
             if target is None:
                 continue
             may_share = self._may_share(target) and self.is_mapped(header)
-            if owners.setdefault(target.path, header) != header and not may_share:
+            first = first_headers.setdefault(target.path, header)
+            if first != header and not may_share:
                 raise FileError(
-                    f"the columns {owners[target.path]!r} and {header!r} both mean {target.name}; "
+                    f"the columns {first!r} and {header!r} both mean {target.name}; "
                     f"choose one with --map {shell_word(f'HEADER={target.name}', is_an_example=True)}"
                 )
-            if not target.is_declared and (target.path in parents or target.name in self._profile.constants):
+            if not target.is_declared and (target.path in nested_objects or target.name in self._profile.constants):
                 raise FileError(f"the column {header!r} would replace the profile's own {target.name}; rename it")

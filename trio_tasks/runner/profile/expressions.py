@@ -1,4 +1,4 @@
-"""Evaluating a profile's expressions on data whose shape nobody has checked."""
+"""Evaluating a profile's JMESPath expressions on data whose shape has not been checked."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from ... import ProtocolError
 from ..._model.expressions import search
 
 
-def evaluated(expression: str | None, data: Any) -> Any:
-    """Return None if there is no expression, or if the data has the wrong shape for it."""
+def evaluated(expression: str | None, data: object) -> Any:
+    """Return the expression's value, or None if there is no expression or the data has the wrong shape for it."""
     try:
         return search(expression, data)
     except ProtocolError:

@@ -1,4 +1,8 @@
-"""The marks in a file of rejects. They keep a row that has not been corrected from passing for a good one."""
+"""The markers in a ``--rejects`` file, which the user corrects and then imports again.
+
+Some faults do not survive being written to that file: a duplicate key is unique there, and an unreadable cell has no
+value to write. The markers keep such a row from being accepted as valid until the user has actually changed it.
+"""
 
 from __future__ import annotations
 
@@ -7,30 +11,32 @@ from typing import Any
 from ..._model.plain_data import sha256_of
 from ...files.rows import Row
 
-#: The header of the reason. That column is never sent.
+#: The header of the extra column that says why each row was rejected. That column is never sent.
 REASON = "Why it was rejected"
-#: In place of a cell that could not be read. Were it empty, the column's default would apply.
+#: Written in place of a cell that could not be read. An empty cell would silently get the column's default.
 UNREADABLE = "(could not be read)"
 
 
-def sealed(reason: str, cells: dict[str, Any]) -> str:
-    """Add a digest of the cells, for a fault that would not show in the new file, such as a repeated key."""
-    return f"{reason} {_seal(cells)}"
+def with_checksum(reason: str, cells: dict[str, Any]) -> str:
+    """Append a checksum of a rejected row's cells to the reason, so that `without_reason` can tell if it was edited."""
+    return f"{reason} {_checksum(cells)}"
 
 
 def without_reason(row: Row) -> Row:
-    cells = {header: cell for header, cell in row.cells.items() if header != REASON}
-    reason, problem = str(row.cells[REASON]), row.problem
-    if reason.endswith(seal := _seal(cells)):
-        problem = (
-            f"it is still as it was rejected ({reason.removesuffix(seal).strip()}); correct it, or empty the reason"
-        )
+    """Remove the `REASON` cell from a row of a rejects file, and give the row a problem if it was not corrected."""
+    cells = dict(row.cells)
+    reason = str(cells.pop(REASON))
+    checksum = _checksum(cells)
+    problem = row.problem
+    if reason.endswith(checksum):
+        reason = reason.removesuffix(checksum).strip()
+        problem = f"it is still as it was rejected ({reason}); correct it, or empty the reason"
     for header, cell in cells.items():
         if cell == UNREADABLE:
             problem = f"{header} could not be read, and has not been typed again"
     return Row(row.number, cells, problem)
 
 
-def _seal(cells: dict[str, Any]) -> str:
+def _checksum(cells: dict[str, Any]) -> str:
     texts = [str(cell).strip() for cell in cells.values()]
     return f"[{sha256_of(ascii(texts))[:6]}]"

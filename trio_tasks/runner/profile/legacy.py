@@ -1,4 +1,4 @@
-"""A profile as releases up to 0.3.0 took it. This runs only for a journal that one of them has written to."""
+"""Reading a profile as releases up to 0.3.0 did. This runs only for a journal that one of them has written to."""
 
 from __future__ import annotations
 
@@ -6,19 +6,24 @@ import attrs
 
 from ... import ConfigError
 from ..._secrets.legacy import looked_secret
-from .load import P
+from .load import ProfileT
 
 
-def with_guesses_as_secrets(profile: P, found: set[str]) -> P:
-    """Those releases took a column for secret if it looked so. ``found`` are the columns of the file."""
+def with_guesses_as_secrets(profile: ProfileT, found: set[str]) -> ProfileT:
+    """Return the profile with every column declared secret whose name looked secret to releases up to 0.3.0.
+
+    ``found`` holds the names of the file's columns, which may include some that the profile does not declare.
+    """
     names = {*profile.columns, *found} - {profile.key}
-    guessed = [name for name in names if profile.secrecy.is_named(name, looked_secret)]
+    guessed = [name for name in names if profile.secrecy.name_matches(name, looked_secret)]
     columns = {
-        name: attrs.evolve(one, secret=None) if name in guessed else one for name, one in profile.columns.items()
+        name: attrs.evolve(column, secret=None) if name in guessed else column
+        for name, column in profile.columns.items()
     }
     guessing = attrs.evolve(profile, columns=columns, secrets=(*profile.secrets, *guessed))
     try:
         guessing.check()
-    except ConfigError:  # One of them is in a path, say, and so it cannot have been secret.
+    except ConfigError:
+        # A guessed column is used where no secret is allowed, such as in a path, so it cannot have been secret.
         return profile
     return guessing

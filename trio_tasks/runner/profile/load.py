@@ -1,4 +1,4 @@
-"""Finding a profile by its name, and filling in its settings."""
+"""Loading a profile: finding it by its name, filling in its ``${settings}``, and checking it."""
 
 from __future__ import annotations
 
@@ -16,24 +16,24 @@ from ..._model import idempotency, templates
 from ..._model.plain_data import as_list, as_object
 from ..._model.settings import build, read_toml
 from ...files.rows import fold
-from . import template
 from .checks import check_has_a_body
-from .code import Code, load_code
+from .code import ServiceCode, load_code
 from .profile import Column, Profile
+from .template import seeming_placeholders
 
-P = TypeVar("P", bound=Profile)
-BUILT_IN = {
-    path.stem: path for path in sorted(Path(__file__).with_name("built_in").glob("*.toml"), key=lambda path: path.stem)
-}
+ProfileT = TypeVar("ProfileT", bound=Profile)
+#: The path of each built-in profile, by name, in alphabetical order.
+BUILT_IN = dict(sorted((path.stem, path) for path in Path(__file__).with_name("built_in").glob("*.toml")))
 
 _SETTING = re.compile(r"\$\{(\w+)\}")
 
 
 @attrs.frozen
 class Given:
-    """The columns that an input fills in by itself, where there is no sheet, and which of them is the key."""
+    """The columns that an input supplies by itself when there is no file of rows, such as each file's ``name``."""
 
     columns: Mapping[str, Column] = attrs.field(factory=dict)
+    #: The column that is the key. It takes the place of any ``key`` in the profile.
     key: str | None = None
 
 
@@ -42,15 +42,21 @@ def load_profile(
     settings: Mapping[str, str],
     key: str | None = None,
     *,
-    kind: type[P],
-    code: Code | None = None,
+    kind: type[ProfileT],
+    code: ServiceCode | None = None,
     given: Given | None = None,
     declared: Mapping[str, Sequence[str]] | None = None,
-) -> P:
-    """Load a built-in profile or a file, with its ``${settings}`` filled in and its key perhaps replaced.
+) -> ProfileT:
+    """Load and check a profile. Raise `ConfigError`, with the profile's name in its message, for any mistake.
 
-    ``kind`` is `Profile`, or a subclass with further tables. With ``code`` there need be no profile, and the settings
-    are then fields of each request. ``declared`` has names to add to its ``secrets`` and its ``not_secret``.
+    :param name: The name of a built-in profile, or the path of a ``.toml`` file. It may be None if ``code`` defines a
+        whole operation, and each setting then becomes a field of every request.
+    :param settings: The values of the profile's ``${settings}``.
+    :param key: The column to use as the key, in place of the profile's own.
+    :param kind: The class to create: `Profile`, or a subclass that has further tables.
+    :param code: The Python code that ``--service`` names.
+    :param given: The columns that the input supplies by itself, if it is not a file of rows.
+    :param declared: Names to add to the profile's lists, under the keys ``secrets`` and ``not_secret``.
     """
     if name is not None and name not in BUILT_IN and not name.lower().endswith(".toml"):
         raise ConfigError(f"there is no profile {name!r}; name a .toml file or one of {', '.join(BUILT_IN)}")
@@ -62,79 +68,86 @@ def load_profile(
             table.pop("key", None)
             table["key_is_case_sensitive"] = True
             key = given.key
-        profile = _built(kind, table, settings, key, code, given.columns if given else {})
+        profile = _build_profile(kind, table, settings, key, code, given.columns if given else {})
         if key := key or profile.key:
-            profile = _keyed_by(profile, key)
+            profile = _with_key(profile, key)
         profile.check()
-        if not (given or templates.names(profile.asked.path)):
-            check_has_a_body(profile, "nothing of a row would be sent; ")
-        if profile.given and not profile.code and set(profile.given).isdisjoint(profile.named):
-            raise ConfigError(
-                f'it sends nothing of the {key}s; add [form] with {key} = "{{{key}}}", or request.content'
-            )
-        return profile
+        _check_sends_the_input(profile, given)
     except ConfigError as error:
         raise ConfigError(f"profile {name}: {error}" if name else str(error)) from None
+    return profile
 
 
 def _read(name: str | None, settings: Mapping[str, str]) -> dict[str, Any]:
+    """Return a profile's parsed TOML. With no name, make up a profile that sends each setting as a constant field."""
     if name is None:
-        constants = {one: f"${{{one}}}" for one in settings}
+        constants = {setting: f"${{{setting}}}" for setting in settings}
         return {"other_columns": "keep", "settings": dict.fromkeys(settings, ""), "constants": constants}
-    table = read_toml(path := BUILT_IN.get(name) or Path(name))
-    if isinstance(table.get("dialect"), str) and table["dialect"].lower().endswith(".toml"):
-        table["dialect"] = str(path.parent / table["dialect"])
+    path = BUILT_IN.get(name, Path(name))
+    table = read_toml(path)
+    dialect = table.get("dialect")
+    if isinstance(dialect, str) and dialect.lower().endswith(".toml"):  # Its path is relative to the profile's folder.
+        table["dialect"] = str(path.parent / dialect)
     return table
 
 
-def _built(
-    kind: type[P],
+def _build_profile(
+    kind: type[ProfileT],
     table: dict[str, Any],
     settings: Mapping[str, str],
     key: str | None,
-    code: Code | None,
+    code: ServiceCode | None,
     given: Mapping[str, Column],
-) -> P:
+) -> ProfileT:
+    """Fill the settings into a profile's parsed TOML, and convert it into an instance of ``kind``."""
     _check_settings(table.get("settings", {}), settings)
-    _check_chunks(table)
-    _move_into_body(table)
+    _check_chunk_fields(table)
+    _copy_into_body(table)
     if "code" in table or table.get("service") not in (None, *services.__all__):
         raise ConfigError(f"service must be one of {', '.join(services.__all__)}; other code is named with --service")
     if "service" in table:
         code = load_code(table["service"]).extended_by(code)
     columns = [*as_object(table.get("columns")), *given]
-    known = {*columns, "row_id", idempotency.KEY, *(f"{name}:base64" for name in columns)}
-    filled = _substitute(table, {**settings, "key": str(key or table.get("key"))}, known)
-    profile = build(kind, (code.defaults if code else {}) | filled | {"code": code})
+    placeholders = {*columns, "row_id", idempotency.KEY, *(f"{name}:base64" for name in columns)}
+    filled = _substitute(table, {**settings, "key": str(key or table.get("key"))}, placeholders)
+    defaults = code.defaults if code else {}
+    profile = build(kind, defaults | filled | {"code": code})
     return attrs.evolve(profile, columns={**profile.columns, **given}, given=(*given,))
 
 
-def _move_into_body(table: dict[str, Any]) -> None:
-    """A form's fields are filled in as a body's are, and so is a content."""
+def _copy_into_body(table: dict[str, Any]) -> None:
+    """Store ``[form]`` or ``request.content`` as the profile's ``body``, so that it is filled in like a JSON body."""
     request = as_object(table.get("request"))
-    given = [table.get("body"), table.get("form"), {"content": request["content"]} if "content" in request else None]
-    if len(bodies := [one for one in given if one is not None]) > 1:
+    bodies = [table[name] for name in ("body", "form") if name in table]
+    if "content" in request:
+        bodies.append({"content": request["content"]})
+    if len(bodies) > 1:
         raise ConfigError("a request has one of [body], [form] and request.content")
     if bodies:
         table["body"] = bodies[0]
-    if "form" in table and isinstance(request.get("headers"), dict):  # The form says what it is.
+    # A form sets its own Content-Type, which for a multipart form has to include the boundary.
+    if "form" in table and isinstance(request.get("headers"), dict):
         request["headers"] = {name: text for name, text in request["headers"].items() if name.lower() != "content-type"}
 
 
-def _check_settings(declared: object, given: Mapping[str, str]) -> None:
+def _check_settings(declared: object, settings: Mapping[str, str]) -> None:
+    """Raise `ConfigError` unless the user has set exactly the settings that the profile's ``[settings]`` declares."""
     if not isinstance(declared, dict):
         raise ConfigError("settings must be a table")
-    if unknown := sorted(given.keys() - declared.keys()):
-        raise ConfigError(f"it has no setting {unknown[0]!r}; its settings are: {', '.join(declared) or 'none'}")
+    if unknown := settings.keys() - declared.keys():
+        raise ConfigError(f"it has no setting {min(unknown)!r}; its settings are: {', '.join(declared) or 'none'}")
     for setting, meaning in declared.items():
-        if not given.get(setting):
+        if not settings.get(setting):
             raise ConfigError(f"it needs --set {setting}=... ({meaning})")
 
 
-def _check_chunks(table: dict[str, Any]) -> None:
-    """This comes before the settings are filled in, so that one can hold anything."""
+def _check_chunk_fields(table: dict[str, Any]) -> None:
+    """Raise `ConfigError` for a placeholder in the fields that are sent beside a chunk's rows, which no row can fill.
+
+    This check runs before the settings are filled in, so that a setting's value may contain braces.
+    """
     for where in "request.chunks.beside", "request.chunks.form":
-        for name in template.seeming_placeholders(jmespath.search(where, table)):
+        for name in seeming_placeholders(jmespath.search(where, table)):
             if name != idempotency.KEY:
                 raise ConfigError(
                     f"{where}: {{{name}}} would be sent as it is written. These fields are the same for every row. "
@@ -142,39 +155,67 @@ def _check_chunks(table: dict[str, Any]) -> None:
                 )
 
 
-def _keyed_by(profile: P, key: str) -> P:
-    """Make the key a required column, under the profile's own name for it."""
+def _check_sends_the_input(profile: Profile, given: Given | None) -> None:
+    """Raise `ConfigError` if the requests would contain nothing from the input's rows or files."""
+    if not (given or templates.names(profile.asked.path)):
+        check_has_a_body(profile, "nothing of a row would be sent; ")
+    if profile.given and not profile.code and set(profile.given).isdisjoint(profile.named):
+        key = profile.key
+        raise ConfigError(f'it sends nothing of the {key}s; add [form] with {key} = "{{{key}}}", or request.content')
+
+
+def _with_key(profile: ProfileT, key: str) -> ProfileT:
+    """Return the profile with this column required, and as its key. ``key`` may be an alias or an undeclared name."""
     columns = profile.columns
-    name = next((name for name in columns if fold(key) in map(fold, (name, *columns[name].aliases))), None)
-    # A body says what is sent, so beside one, any column can name the rows.
-    if not (name := name or (key if profile.body is not None else profile.field_for_other(key))):
+    matches = (name for name, column in columns.items() if fold(key) in map(fold, (name, *column.aliases)))
+    # A ``[body]`` decides by itself what is sent, so with one, the key may be any column of the file, sent or not.
+    undeclared = key if profile.body is not None else profile.field_for_other(key)
+    name = next(matches, undeclared)
+    if not name:
         raise ConfigError(f"key: {key!r} is not one of its columns, which are {', '.join(columns)}")
-    return attrs.evolve(
-        profile, key=name, columns={**columns, name: attrs.evolve(columns.get(name, Column()), required=True)}
-    )
+    column = attrs.evolve(columns.get(name, Column()), required=True)
+    return attrs.evolve(profile, key=name, columns={**columns, name: column})
 
 
-def _substitute(value: Any, settings: Mapping[str, str], known: Collection[str], at: tuple[str, ...] = ()) -> Any:
-    """Fill in the settings, which stay text. So does a constant or a header that names nothing ``known``."""
+def _substitute(
+    value: object, settings: Mapping[str, str], placeholders: Collection[str], path: tuple[str, ...] = ()
+) -> Any:
+    """Apply `_substitute_in_text` to every string in a TOML value. ``path`` holds the keys that lead to the value."""
     if isinstance(value, dict):
-        return {key: _substitute(one, settings, known, (*at, key)) for key, one in value.items()}
+        return {key: _substitute(child, settings, placeholders, (*path, key)) for key, child in value.items()}
     if isinstance(value, list):
-        return [_substitute(one, settings, known, at) for one in value]
-    if not isinstance(value, str):
-        return value
-    is_header = at[:2] == ("request", "headers")
-    is_optional = is_header or at[0] == "constants"
-    is_template = at[0] == "body" or (at[0] in ("request", "update", "links") and "body" in at and "chunks" not in at)
-    if is_optional:
-        is_template = templates.is_template(_SETTING.sub("", value), known.__contains__)
+        return [_substitute(child, settings, placeholders, path) for child in value]
+    if isinstance(value, str):
+        return _substitute_in_text(value, settings, placeholders, path)
+    return value
 
-    def fill(match: re.Match[str]) -> str:
-        if (setting := settings.get(match[1])) is None:
-            raise ConfigError(f"{at[-1]} uses {match[0]}, which is not under [settings]")
-        if at[-1] in ("path", "current_path"):
+
+def _substitute_in_text(
+    text: str, settings: Mapping[str, str], placeholders: Collection[str], path: tuple[str, ...]
+) -> str:
+    """Replace each ``${setting}`` in the string at this path of a profile, and escape braces that are not placeholders.
+
+    A setting's value is always literal text, so it is percent-encoded in a URL path and its braces are doubled in a
+    template. A constant or a header is a template only if it names one of the ``placeholders``. Any other braces in it
+    are literal too, as they are when a header holds JSON.
+    """
+    is_header = path[:2] == ("request", "headers")
+    is_constant = path[0] == "constants"
+    if is_header or is_constant:
+        is_template = templates.is_template(_SETTING.sub("", text), placeholders.__contains__)
+    else:
+        is_template = path[0] in ("request", "update", "links") and "body" in path and "chunks" not in path
+        is_template |= path[0] == "body"
+
+    def value_of(match: re.Match[str]) -> str:
+        setting = settings.get(match[1])
+        if setting is None:
+            raise ConfigError(f"{path[-1]} uses {match[0]}, which is not under [settings]")
+        if path[-1] in ("path", "current_path"):
             return quote(setting, safe="", errors="replace")
         return templates.escaped(setting) if is_template else setting
 
-    text = _SETTING.sub(fill, value)
-    would_be_filled = templates.has_a_name(text) if is_header else is_optional
+    text = _SETTING.sub(value_of, text)
+    # Every constant is later filled in as a template, but a header is only if it has something like {name} in it.
+    would_be_filled = templates.has_a_name(text) if is_header else is_constant
     return templates.escaped(text) if would_be_filled and not is_template else text

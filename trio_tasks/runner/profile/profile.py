@@ -1,7 +1,8 @@
-"""Profiles: a TOML description of a service, and of how columns become its requests.
+"""The classes that hold a profile: a TOML description of a service, and of how columns become its requests.
 
-A `Profile` holds the file's keys. `checks` refuses one that cannot mean what it says, `operation` compiles it into an
-`Operation`, and `mapping` into a function from cells to a request's body.
+The attrs fields of these classes are the file's keys, which docs/profiles.rst explains. `load` reads a profile,
+`checks` refuses one that contradicts itself, `operation` compiles it into an `Operation`, and `mapping` uses it to
+turn rows into requests.
 """
 
 from __future__ import annotations
@@ -19,11 +20,12 @@ from ..._model.expressions import expression
 from ..._model.masking import HIDDEN
 from ..._model.settings import require_positive, token
 from ...dialects import Description
-from . import checks, template
-from .code import Code
+from . import checks
+from .code import ServiceCode
 from .expressions import evaluated
 from .secrecy import ColumnSecrecy
 
+#: The dialects that a profile can name in its ``dialect`` key.
 DIALECTS: dict[str, Callable[[], dialects.Dialect]] = {
     "tasks": dialects.Tasks,
     "http": dialects.Http,
@@ -37,7 +39,7 @@ DIALECTS: dict[str, Callable[[], dialects.Dialect]] = {
 
 @attrs.frozen(kw_only=True)
 class Column:
-    """A table under ``[columns]``."""
+    """A profile's ``[columns.NAME]`` table: which headers belong to the column, and how its cells are converted."""
 
     aliases: tuple[str, ...] = ()
     required: bool = False
@@ -56,7 +58,7 @@ class Column:
 
 
 class _NotNull:
-    """The type of a field that a result must have. Any JSON value but null converts to itself."""
+    """The type of each field in ``result_fields``. It accepts any JSON value except null, and leaves it unchanged."""
 
     @classmethod
     def _from_json_(cls, value: object) -> object:
@@ -66,8 +68,8 @@ class _NotNull:
 
 
 @attrs.frozen(kw_only=True)
-class Request:
-    """The ``[request]`` table. Most of its keys are those of an `Operation`."""
+class RequestTable:
+    """A profile's ``[request]`` table. All keys but ``content`` and ``result_fields`` are arguments of `Operation`."""
 
     method: str = "POST"
     path: str
@@ -86,23 +88,25 @@ class Request:
     chunks: Chunks | None = None
 
     def __attrs_post_init__(self) -> None:
-        self.operation(Any)
+        self.operation(Any)  # `Operation` validates its arguments, so this reports mistakes when the profile is loaded.
 
     def operation(self, takes: Any) -> Operation[Any, Any]:
+        """Return an operation with this table's settings, whose items have the type ``takes``."""
         options = attrs.asdict(self, recurse=False, filter=lambda _, value: value is not None)
-        if options.pop("content", None) is not None:  # `operation.operation_of` says how.
+        if options.pop("content", None) is not None:
+            # The operation must know that its body is not JSON. `operation_of` replaces this with the real function.
             options["body"] = lambda _: Body()
         fields = dict.fromkeys(options.pop("result_fields"), _NotNull)
         returns = cast(Any, TypedDict)("result_fields", fields) if fields else Any
         return Operation(takes=takes, returns=returns, **options)
 
 
-_NO_REQUEST = Request(path="")
+_NO_REQUEST = RequestTable(path="")
 
 
 @attrs.frozen(kw_only=True)
 class Limits:
-    """None leaves the client's own default."""
+    """A profile's ``[limits]`` table. A limit that is None keeps the client's default."""
 
     max_in_flight: int = 50
     max_requests: int | None = None
@@ -117,7 +121,7 @@ class Limits:
 
 @attrs.frozen(kw_only=True)
 class Profile:
-    """The fields are the keys of the file, which docs/profiles.rst explains. The rest follows from them."""
+    """A whole profile. The fields are the file's top-level keys, and the properties are derived from them."""
 
     description: str = ""
     dialect: str | Description = "tasks"
@@ -134,50 +138,48 @@ class Profile:
     not_secret: tuple[str, ...] = ()
     id: str | None = expression("result", "sent")
     service: str | None = None
-    #: These two are no keys of the file. They are what ``service`` or ``--service`` names, and the columns that the
-    #: input fills in whether or not the profile names them.
+    #: Not a key of the file: the `ServiceCode` that ``service`` or ``--service`` names, or None. The type is ``Any``
+    #: so that cattrs passes the object through unchanged.
     code: Any = attrs.field(default=None, repr=False)
+    #: Not a key of the file: the names of the columns that the input supplies by itself, such as ``file``.
     given: tuple[str, ...] = ()
     trusted_origins: tuple[str, ...] = ()
-    #: With a form or a ``request.content``, the loader puts their fields here too.
+    #: The template of the request's body. The loader also copies ``[form]`` or ``request.content`` into this field.
     body: Mapping[str, Any] | None = None
     form: Mapping[str, Any] | None = None
     report: Mapping[str, str] = attrs.field(factory=dict)
-    request: Request | None = None
+    request: RequestTable | None = None
     limits: Limits = Limits()
     constants: Mapping[str, Any] = attrs.field(factory=dict)
     columns: Mapping[str, Column] = attrs.field(factory=dict)
 
     def check(self) -> None:
-        """Raise `ConfigError` if the profile cannot mean what it says. A subclass checks its own tables too."""
+        """Raise `ConfigError` if the profile contradicts itself. A subclass extends this to check its own tables."""
         checks.check_profile(self)
 
     @property
     def unsent_columns(self) -> list[str]:
-        """The columns that are read for a subclass's own tables, and that are not in the request."""
+        """The columns that are read only for a subclass's tables, such as ``[links]``, and are not in the request."""
         return []
 
     @property
     def has_rules(self) -> bool:
-        """Whether a subclass's own tables need each row's columns and its ``row_id``."""
+        """True if a subclass has tables, such as ``[update]``, that need each row's columns and its ``row_id``."""
         return False
 
     @property
-    def whole_service(self) -> Code | None:
-        """The code, if it has an operation of its own in place of ``[request]`` and ``[dialect]``."""
+    def whole_service(self) -> ServiceCode | None:
+        """The service's Python code, if that defines a whole operation, in place of ``[request]`` and ``dialect``."""
         return self.code if self.code and self.code.operation else None
 
     @property
-    def asked(self) -> Request:
-        """The request, or an empty one where a service's code takes its place."""
+    def asked(self) -> RequestTable:
+        """The ``[request]`` table, or an empty one if the service's Python code takes its place."""
         return self.request or _NO_REQUEST
 
     @property
-    def result_fields(self) -> tuple[str, ...]:
-        return self.asked.result_fields
-
-    @property
     def is_json(self) -> bool:
+        """True if the request's body is JSON, and not a ``[form]`` or a ``request.content``."""
         return self.form is None and self.asked.content is None
 
     @functools.cached_property
@@ -186,10 +188,12 @@ class Profile:
 
     @functools.cached_property
     def file_columns(self) -> list[str]:
+        """The names of the columns whose cells are paths of files to send."""
         return [name for name, column in self.columns.items() if column.type == "file"]
 
     @functools.cached_property
     def header_templates(self) -> dict[str, str]:
+        """The request headers that have placeholders. Other headers are sent literally, even if they contain braces."""
         return {
             name: text
             for name, text in self.asked.headers.items()
@@ -198,80 +202,93 @@ class Profile:
 
     @functools.cached_property
     def named(self) -> list[str]:
-        """The columns that a template names. Without a body template, a path names the body's fields instead."""
-        lookup = self.asked.lookup
-        paths = [] if self.body is None else [self.asked.path, lookup and lookup.path]
-        names = templates.names([self.body, self.constants, paths, self.header_templates])
-        return [name.removesuffix(":base64") for name in names]
+        """The names in the placeholders of the request's templates: columns, ``row_id`` and ``idempotency_key``."""
+        sources: list[object] = [self.body, self.constants]
+        # Without a ``[body]``, the placeholders in a path name fields of the request and not columns.
+        if self.body is not None:
+            lookup = self.asked.lookup
+            sources += [self.asked.path, lookup.path if lookup else None]
+        return [name.removesuffix(":base64") for name in templates.names([*sources, self.header_templates])]
+
+    @functools.cached_property
+    def has_row_id(self) -> bool:
+        """True if ``row_id`` is a value that we compute for each row. Otherwise it is an ordinary column name."""
+        return self.body is not None or self.has_rules or "row_id" in self.named
 
     @functools.cached_property
     def keeps_columns(self) -> bool:
-        """Whether anything needs a row's columns once its body has been made."""
-        is_any_checked = any(column.required_to_create for column in self.columns.values())
-        looks_at_columns = self.has_rules or self.report or self.file_columns or is_any_checked
-        return self.body is not None or bool(looks_at_columns or self.named)
+        """True if something needs a row's column values after its body has been built, so that they must be stored."""
+        if self.body is not None or self.has_rules or self.report or self.file_columns or self.named:
+            return True
+        return any(column.required_to_create for column in self.columns.values())
 
     @functools.cached_property
     def key_fields(self) -> list[str]:
-        """The fields of a row's body that hold the idempotency key, unless a column has that name."""
-        texts = templates.strings([self.body, self.constants] if idempotency.KEY not in self.columns else [])
+        """The dotted names of the body's fields that contain the idempotency key."""
+        if idempotency.KEY in self.columns:  # The placeholder then means that column.
+            return []
+        texts = templates.strings([self.body, self.constants])
         return [".".join(path) for path, text in texts if idempotency.KEY in templates.names(text)]
 
     @property
     def takes_key(self) -> bool:
-        """Whether the request has a place for an idempotency key."""
+        """True if the request carries an idempotency key, in a header, a field or its path."""
         request = self.asked
-        has_an_option = request.idempotency_header or request.idempotency_field
-        return bool(has_an_option) or idempotency.KEY in (*self.named, *templates.names(request.path))
+        if request.idempotency_header or request.idempotency_field:
+            return True
+        return idempotency.KEY in (*self.named, *templates.names(request.path))
 
     @property
     def literal_texts(self) -> list[str]:
-        """The constants and the headers that have no placeholder."""
+        """The strings among the constants and the headers that have no placeholder, as they will be sent."""
         texts = templates.strings([self.constants, self.asked.headers])
         return [literal for _, text in texts if (literal := templates.fill_json(text, {}))]
 
     @property
-    def names_left_as_written(self) -> list[str]:
-        """What looks like a placeholder in a constant or a header, and is none."""
-        return template.seeming_placeholders(self.literal_texts)
-
-    @property
     def constant_fields(self) -> list[str]:
-        """The names of the fields that are the same for every row."""
+        """The names of the body's fields that hold the same non-empty string for every row."""
         texts = templates.strings([self.body, self.constants])
         return [path[-1] for path, text in texts if text and not templates.names(text)]
 
     @functools.cached_property
     def columns_in_report(self) -> list[str]:
+        """The columns that the expressions in ``[report]`` refer to as ``row.NAME``."""
         return re.findall(r"(?<![\w.])row\.(\w+)", " ".join(self.report.values()))
 
     def field_of(self, column: str) -> str:
-        """Return the dotted name of the field that a column goes to, where there is no body template."""
-        return (column in self.columns and self.columns[column].field) or column
+        """Return the dotted name of the field that a column goes to in a profile that has no ``[body]``."""
+        if column not in self.columns:
+            return column
+        return self.columns[column].field or column
 
     def field_for_other(self, header: str) -> str | None:
-        """Name the field for a column that is not under ``columns``, or None if it is not sent."""
-        if self.body is not None:
+        """Return the field for a header that matches nothing under ``[columns]``, or None if it is not sent."""
+        if self.body is not None or self.other_columns == "ignore":
             return None
-        if self.other_columns == "text":
-            # "First Name" and "FIRST_NAME" are one column, but a service may depend on the hump in "firstName".
-            return "_".join((header if re.search("[a-z][A-Z]", header) else header.lower()).split())
-        return header.strip() if self.other_columns == "keep" else None
+        if self.other_columns == "keep":
+            return header.strip()
+        # "First Name" and "FIRST_NAME" both become "first_name". Camel case is kept, as a service may need "firstName".
+        if not re.search("[a-z][A-Z]", header):
+            header = header.lower()
+        return "_".join(header.split())
 
-    def id_of(self, result: Any, sent: Any) -> str | int | None:
+    def id_of(self, result: object, sent: object) -> str | int | None:
+        """Return the service's id for a row, from the row's result and its request body, or None if there is none."""
         found = evaluated(self.id, {"result": result, "sent": sent})
-        # An id that masking has altered leads nowhere.
+        # An id that has been partly masked is no longer the real id.
         return found if isinstance(found, str | int) and HIDDEN not in str(found) else None
 
     def client_options(self) -> dict[str, Any]:
-        """Return the arguments of `open_client` that the profile sets."""
-        given = attrs.asdict(self.limits, filter=lambda field, value: value and field.name != "max_in_flight")
-        policy = Policy(**{name: given.pop(name) for name in ("give_up_after", "max_polls") if name in given})
-        return {"dialect": self.make_dialect(), "policy": policy, **given}
+        """Return the keyword arguments of `open_client` that the profile sets."""
+        limits = attrs.asdict(self.limits, filter=lambda field, value: value and field.name != "max_in_flight")
+        policy = Policy(**{name: limits.pop(name) for name in ("give_up_after", "max_polls") if name in limits})
+        return {"dialect": self.make_dialect(), "policy": policy, **limits}
 
     def make_dialect(self) -> dialects.Dialect:
+        """Return the dialect that the profile names or describes, or raise `ConfigError` if it is unknown."""
         if self.whole_service:
-            return cast(dialects.Dialect, self.code.dialect)
+            dialect: dialects.Dialect = self.code.dialect
+            return dialect
         if isinstance(self.dialect, Description):
             return dialects.Described(self.dialect)
         if self.dialect == "azure":
