@@ -36,7 +36,7 @@ class Grace:
         """Start timing a submission. The caller must remove it from `submissions` when it is over."""
         self.submissions.add(submission)
         wake_at = min(trio.current_time() + self._tick, submission.due)
-        if wake_at < self._timer.deadline:  # Setting a scope's deadline is slow, so do it only when needed.
+        if wake_at < self._timer.deadline:
             self._timer.deadline = wake_at
 
     async def keep_time(self, until: trio.Event) -> None:

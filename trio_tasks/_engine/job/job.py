@@ -35,7 +35,7 @@ from ..._replies import words
 from ..._results.links import ExpiringLinks
 from ...dialects import Call, Rejected
 from ...dialects._trace import Stage, trace_of
-from ..item import Item
+from ..item import EncodedItem, Item
 from ..ledger import Ledger, logger
 from ..requests import CallContext, Requests
 from .grace import Grace
@@ -125,6 +125,11 @@ class Job:
         """Return the job's items as the caller gave them."""
         return tuple(item.given for item in self.items)
 
+    @property
+    def encoded_items(self) -> list[EncodedItem]:
+        """Return the job's items as they are sent. Every item of a job that is being submitted has this form."""
+        return [item.request for item in self.items if item.request]
+
     def ticket_for_hooks(self, ticket: Ticket) -> Ticket:
         """Return the job's ticket in the form that event hooks receive. For a chunk, that is its first item's."""
         state = self.state
@@ -156,12 +161,10 @@ class Job:
 
     def match_keys(self) -> tuple[str | None, ...]:
         """Return, for each item of a chunk, the value by which the job's result will name that item."""
-        if not self.chunks:
-            return ()
-        return tuple(item.request.match_key for item in self.items if item.request)
+        return tuple(encoded.match_key for encoded in self.encoded_items) if self.chunks else ()
 
     def sent_json(self) -> object:
-        """Return the JSON of the job's item, or a list of it for a chunk. Items that we cannot send are left out."""
+        """Return the JSON of the job's item, or a list of it for a chunk. An item that is not encoded is left out."""
         fields = [item.fields for item in self.items if item.request]
         return fields[0] if fields and not self.chunks else fields
 

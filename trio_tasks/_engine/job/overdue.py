@@ -126,10 +126,10 @@ def release_slots(held: HeldSlots) -> None:
 
 
 async def _has_ended(job: Job) -> bool:
-    """Poll the job once. Return True if it has ended or the service has forgotten it, and False if we cannot tell."""
+    """Poll a freshly created `Job` once. Return True if the poll shows that the job has ended or been forgotten."""
     state = job.state
     assert isinstance(state, Accepted)
-    requests = Requests(job.requests.context)
+    requests = job.requests
     try:
         with requests.deadline.scope:
             step, reply = await requests.poll(state.ticket)

@@ -64,7 +64,7 @@ class _Draft(JobRequester):
 
     @functools.cached_property
     def body(self) -> Body:
-        encoded_items = [item.request for item in self._job.items if item.request]
+        encoded_items = self._job.encoded_items
         if chunks := self._job.chunks:
             return chunk_body(chunks, [encoded.body for encoded in encoded_items])
         return encoded_items[0].upload or Body(content=encoded_items[0].body, content_type="application/json")

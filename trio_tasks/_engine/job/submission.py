@@ -206,8 +206,8 @@ def _body_with_key(job: Job, start: Start | None, key: str) -> tuple[Content | B
         if key:
             beside, form = idempotency.with_key([chunks.beside, chunks.form], key)
             chunks = attrs.evolve(chunks, beside=beside, form=form)
-        encoded_items = [member.request.body for member in job.items if member.request]
-        return chunk_body(chunks, encoded_items), chunks.around(job.sent_json())
+        bodies = [encoded.body for encoded in job.encoded_items]
+        return chunk_body(chunks, bodies), chunks.around(job.sent_json())
     key_fields = job.endpoint.operation.idempotency_field
     if callable(key_fields):  # The user's function builds the whole JSON from the item and the key.
         whole = job.endpoint.plain(Body(json=key_fields(item.given, key)))
