@@ -1,8 +1,8 @@
-"""Reading one target's records, for a call that goes by them.
+"""Looking up one target's journal records, so that a call can resume from them.
 
-A call that writes reads the journal's own file, through a connection that never waits for a sync. That is safe since
-nobody else can write, and a record is read only by the item that holds its key. A call that only reads, or that goes
-through many records in turn, has a copy in SQLite's private temporary database.
+A call that writes reads the journal's own file, through a second connection that never waits for a sync. That is safe
+because no other process can write, and because a record is read only by the item that holds its key. A call that only
+reads, or that scans many records, works on a copy in a private temporary database.
 """
 
 from __future__ import annotations
@@ -17,134 +17,159 @@ from collections.abc import Callable, Iterator
 from typing import Self
 
 from .._sql import select_value
-from .access import explained, read, read_only_uri, temporary_database
+from .access import as_journal_errors, read, read_only_uri, temporary_database
 from .legacy import fields_file
-from .records import SENT, Record, load, ticket_named
+from .records import SENT, Record, load_record, load_shared_ticket
 
+#: How many rows one query copies. Queries are kept short because a running writer may have to wait for each.
 _ROWS_COPIED = 100
-_HASHES = 1 << 20
+#: The size of `History._written_hashes`.
+_HASH_SLOTS = 1 << 20
 _COPYING = "copy into the temporary folder"
 _TABLES_OF_A_COPY = """
     CREATE TABLE items (target, identity TEXT PRIMARY KEY, state, content, detail, fields) WITHOUT ROWID;
     CREATE TABLE tickets (digest TEXT PRIMARY KEY, ticket TEXT);
 """
-#: True in SQL of a record that has neither succeeded nor failed. An amendment is never resumed, so it does not count.
+_OLDEST_RULE = "SELECT oldest_rule FROM targets WHERE id = ?"
+#: An SQL condition that selects the records that have neither succeeded nor failed. It leaves out amended records,
+#: because an amendment is never resumed.
 UNSETTLED = """state IN ('pending', 'unknown', 'not_sent') AND instr(detail, '"amended":true') = 0"""
 
 
 class History:
-    """The records that a journal has for one target. `live` and `copied` make one, and both block."""
+    """Read access to the records that a journal has for one target. Create one with `live` or `copied`."""
 
-    def __init__(self, db: sqlite3.Connection, path: str, target: int | None, run: int | None = None) -> None:
+    def __init__(
+        self, db: sqlite3.Connection, path: str, target: int | None, run: int | None, closing: contextlib.ExitStack
+    ) -> None:
         self.path = path
-        #: The oldest rule for digests by which the target has had records, if it had any when this was made.
+        #: The oldest version of the digest rules (see `identity.RULE`) that the target's records were made with. It is
+        #: None if the target had no records when this object was created.
         self.oldest_rule: int | None = None
-        #: Whether the target is known to work, since the service has accepted one of its items.
+        #: Whether the service has accepted one of the target's items before, which shows that the endpoint works.
         self.shows_an_accepted_job = False
         self._db = db
         self._target = target
-        self._is_of_this_run = f"instr(char(10) || history, char(10) || '[{run},')" if run else "0"
-        self._shared_ticket = functools.lru_cache(maxsize=64)(functools.partial(ticket_named, db))
-        # In a first run nearly every key is new, and a query for each would be a twentieth of the work. So if the file
-        # began with no row for the target, this marks the hashes of the keys that have been written since.
-        self._written: bytearray | None = None
-        self._closing = contextlib.ExitStack()
-        self._closing.callback(db.close)
+        self._closing = closing
+        # An SQL condition that is true if this run has changed a record. Each history line begins with its run.
+        self._is_of_this_run = f"(instr(char(10) || history, char(10) || '[{run},') > 0)" if run else "0"
+        # All the items of a chunk share one stored ticket, so it is worth parsing only once.
+        self._shared_ticket = functools.lru_cache(maxsize=64)(functools.partial(load_shared_ticket, db))
+        # In a first run nearly every key is new, and querying for each would take 5% of the run's time. So if the
+        # target began with no records, this table flags the hash of each key written since, and `recall` skips the
+        # query for a key whose hash is not flagged.
+        self._written_hashes: bytearray | None = None
 
     @classmethod
-    def live(cls, path: str, target: int, run: int | None, *, has_records: bool) -> Self:
-        """Read the journal that this process is writing, as its run with this number."""
+    def live(cls, path: str, target: int, run: int | None, closing: contextlib.ExitStack, *, has_records: bool) -> Self:
+        """Read directly from the journal that this process is writing, until ``closing`` exits. This blocks.
+
+        ``run`` is the number of the current run. ``has_records`` says whether anything has been sent to the target.
+        """
         uri = read_only_uri(os.path.realpath(path))
-        with explained("read", path), contextlib.ExitStack() as on_error:
-            history = cls(sqlite3.connect(uri, uri=True, check_same_thread=False), path, target, run)
-            on_error.callback(history.close)
+        with as_journal_errors("read", path), contextlib.ExitStack() as on_error:
+            db = sqlite3.connect(uri, uri=True, check_same_thread=False)
+            on_error.callback(db.close)
+            history = cls(db, path, target, run, closing)
+            any_record = "SELECT 1 FROM items WHERE target = ?"
             if has_records:
-                history.oldest_rule = history._oldest_rule_in(history._db)
-                query = f"SELECT 1 FROM items WHERE target = ? AND {SENT} AND state IN ('succeeded', 'pending')"
-                history.shows_an_accepted_job = bool(select_value(history._db, f"{query} LIMIT 1", target))
-            elif not select_value(history._db, "SELECT 1 FROM items WHERE target = ? LIMIT 1", target):
-                history._written = bytearray(_HASHES)
-            on_error.pop_all()
+                history.oldest_rule = select_value(db, _OLDEST_RULE, target)
+                any_accepted = f"{any_record} AND {SENT} AND state IN ('succeeded', 'pending') LIMIT 1"
+                history.shows_an_accepted_job = select_value(db, any_accepted, target) is not None
+            elif not select_value(db, f"{any_record} LIMIT 1", target):
+                history._written_hashes = bytearray(_HASH_SLOTS)
+            closing.push(on_error.pop_all())
         return history
 
     @classmethod
     def copied(cls, path: str, target: int | None, condition: str, closing: contextlib.ExitStack) -> Self:
-        """Copy the records that meet a condition in SQL. With no ``target``, there are none.
+        """Copy the target's records that meet an SQL condition into a temporary database. This blocks.
 
-        The copy is closed along with ``closing``, even if this raises.
+        If ``target`` is None, the copy is empty. It is deleted when ``closing`` exits, even if this method raises.
         """
-        with explained(_COPYING, path):
-            history = cls(temporary_database(_TABLES_OF_A_COPY), path, target)
-            closing.callback(history.close)
+        with as_journal_errors(_COPYING, path):
+            history = cls(temporary_database(_TABLES_OF_A_COPY, closing), path, target, None, closing)
             if target is not None:
-                read(path, lambda source: history._copy(source, target, condition))
+                read(path, lambda source: history._copy_from(source, condition))
         return history
 
-    def _oldest_rule_in(self, source: sqlite3.Connection) -> int:
-        return int(select_value(source, "SELECT oldest_rule FROM targets WHERE id = ?", self._target))
+    def _copy_from(self, source: sqlite3.Connection, condition: str) -> None:
+        """Copy records from the journal in short queries, since another run may be writing to it.
 
-    def _copy(self, source: sqlite3.Connection, target: int, condition: str) -> None:
-        """Each query is short, since another run may be writing. A ticket is there before the items that name it."""
-        self.oldest_rule = self._oldest_rule_in(source)
-        items = f"""SELECT identity, state, content, detail, fields FROM items
-            WHERE target = {target} AND {condition} AND identity > ?"""
-        tickets = "SELECT digest, ticket FROM tickets WHERE digest > ?"
-        for query, into in (items, f"items VALUES ({target}, ?, ?, ?, ?, ?)"), (tickets, "tickets VALUES (?, ?)"):
-            last = ""
-            while rows := source.execute(f"{query} ORDER BY 1 LIMIT {_ROWS_COPIED}", (last,)).fetchall():
-                last = rows[-1][0]
-                with explained(_COPYING, self.path):
-                    self._db.executemany(f"INSERT OR REPLACE INTO {into}", rows)
+        Tickets are copied after items. A chunk's ticket is never stored later than the items that refer to it, so
+        every copied item finds its ticket.
+        """
+        self.oldest_rule = select_value(source, _OLDEST_RULE, self._target)
+        items = (
+            f"""SELECT identity, state, content, detail, fields FROM items
+                WHERE target = {self._target} AND {condition} AND identity > ?""",
+            f"INSERT OR REPLACE INTO items VALUES ({self._target}, ?, ?, ?, ?, ?)",
+        )
+        tickets = (
+            "SELECT digest, ticket FROM tickets WHERE digest > ?",
+            "INSERT OR REPLACE INTO tickets VALUES (?, ?)",
+        )
+        for select, insert in items, tickets:
+            last_copied = ""
+            while rows := source.execute(f"{select} ORDER BY 1 LIMIT {_ROWS_COPIED}", (last_copied,)).fetchall():
+                last_copied = rows[-1][0]
+                # Without this, the enclosing `read` would blame the journal for a full temporary folder.
+                with as_journal_errors(_COPYING, self.path):
+                    self._db.executemany(insert, rows)
                     self._db.commit()
         if os.path.isfile(f"{self.path}.fields"):
-            fields_file.copy_in(self.path, source, target, self._db)
-
-    def close(self) -> None:
-        self._closing.close()
+            fields_file.copy_in(self.path, source, self._db)
 
     def note_written(self, identity: str) -> None:
-        if self._written:
-            self._written[hash(identity) % _HASHES] = True
+        """Note that this run has written a record under a key, so that `recall` no longer skips the query for it."""
+        if self._written_hashes:
+            self._written_hashes[hash(identity) % _HASH_SLOTS] = True
 
     def recall(self, identity: str) -> Record | None:
-        """Return an item's record, as it is on disk."""
-        if self._written and not self._written[hash(identity) % _HASHES]:
+        """Return the committed record with this key, or None if there is none."""
+        if self._written_hashes and not self._written_hashes[hash(identity) % _HASH_SLOTS]:
             return None
         query = f"""SELECT state, content, detail, fields, {self._is_of_this_run} FROM items
             WHERE target = ? AND identity = ?"""
-        with explained("read", self.path):
-            for state, content, detail, fields, is_of_run in self._db.execute(query, (self._target, identity)):
-                return load(state, content, detail, self._shared_ticket, fields)._replace(
-                    is_of_this_run=bool(is_of_run)
-                )
+        with as_journal_errors("read", self.path):
+            for row in self._db.execute(query, (self._target, identity)):
+                return load_record(self._shared_ticket, *row)
         return None
 
     def by_job(self) -> Iterator[list[tuple[str, Record]]]:
-        """Yield the identities and the records of a copy, with those of each chunk together."""
+        """Yield a list of ``(key, record)`` pairs for each job. Use this only on a `copied` history.
+
+        The items of one chunk come in one list, and every other item comes in a list of its own.
+        """
         query = "SELECT job_of(identity, detail), identity, state, content, detail, fields FROM items ORDER BY 1, 2"
-        with explained("read", self.path):
+        with as_journal_errors("read", self.path):
             self._db.create_function("job_of", 2, _job_of)
             for _, rows in itertools.groupby(self._db.execute(query), lambda row: row[0]):
-                yield [
-                    (identity, load(state, content, detail, self._shared_ticket, fields))
-                    for _, identity, state, content, detail, fields in rows
-                ]
+                yield [(identity, load_record(self._shared_ticket, *columns)) for _, identity, *columns in rows]
 
     def unmet_identity_with(self, contents: list[str], has_met: Callable[[str], bool]) -> str | None:
-        """Return the key of an item that an earlier run sent with one of these contents, unless this call met it."""
-        with explained("read", self.path):
-            query = f"SELECT rowid, identity FROM sent WHERE content IN ({','.join('?' * len(contents))}) LIMIT 1"
-            while found := self._by_content.execute(query, contents).fetchone():
-                if not has_met(found[1]):
-                    return str(found[1])
-                self._by_content.execute("DELETE FROM sent WHERE rowid = ?", (found[0],))
+        """Return the key under which an earlier run sent an item with one of these content digests, or None.
+
+        Keys for which ``has_met`` returns True have occurred in the current call's input. They are skipped, and are
+        never returned again.
+        """
+        placeholders = ",".join("?" * len(contents))
+        query = f"SELECT rowid, identity FROM sent WHERE content IN ({placeholders}) LIMIT 1"
+        with as_journal_errors("read", self.path):
+            while row := self._content_index.execute(query, contents).fetchone():
+                identity: str = row[1]
+                if not has_met(identity):
+                    return identity
+                self._content_index.execute("DELETE FROM sent WHERE rowid = ?", (row[0],))
         return None
 
     @functools.cached_property
-    def _by_content(self) -> sqlite3.Connection:
-        """An index of what earlier runs have sent. Few calls need it, so the journal does not keep one."""
-        db = temporary_database("CREATE TABLE sent (content, identity)")
-        self._closing.callback(db.close)
+    def _content_index(self) -> sqlite3.Connection:
+        """A temporary database that maps content digests to keys, for items that earlier runs sent and did not fail.
+
+        Few calls need this index, so it is built on demand and not kept in the journal.
+        """
+        db = temporary_database("CREATE TABLE sent (content, identity)", self._closing)
         query = f"""SELECT content, identity FROM items
             WHERE target = ? AND {SENT} AND state != 'failed' AND NOT {self._is_of_this_run}"""
         db.executemany("INSERT INTO sent VALUES (?, ?)", self._db.execute(query, (self._target,)))
@@ -152,6 +177,7 @@ class History:
         return db
 
 
-def _job_of(identity: str, text: str) -> str:
-    detail = json.loads(text)
+def _job_of(identity: str, detail_json: str) -> str:
+    """Return a sort key that is equal for the records of one chunk, and unique for a record that is in no chunk."""
+    detail = json.loads(detail_json)
     return f"chunk {detail['ticket']}" if "position" in detail else f"item {identity}"

@@ -1,9 +1,10 @@
-"""How the journal recognises a target, a caller and an item. It answers only where all three are the same.
+"""The digests and keys by which a journal recognises a target, a caller and an item.
 
-These digests are stored, each with `RULE`. If the way to make one changed and `RULE` did not, old journals would look
-empty, and everything would be sent again. `legacy` recognises what earlier rules made.
+A stored outcome is reused only if all three match. The digests are stored together with `RULE`. *Never change how a
+digest is computed without raising* `RULE`: existing journals would look empty, and every item would be sent again.
+`legacy` recognises the digests of earlier rules.
 
-Nothing here decides what is secret. Whatever is given to this module has been sorted already.
+This module does not decide what is secret. Its callers remove or name the secrets beforehand.
 """
 
 from __future__ import annotations
@@ -22,117 +23,148 @@ from .._model.body import Body, Source
 from .._model.errors import InvalidItem
 from .._model.idempotency import has_placeholder, without_key
 from .._model.operation import Operation
-from .._model.plain_data import storable
+from .._model.plain_data import json_text, storable
 from .._model.secret_names import Names, is_among
 from .._threads import reading
 
-#: The version of the rules for digests. It is the number of the format that brought them in.
+#: The version of the rules for computing digests. It is the number of the journal format that introduced them.
 RULE = 4
+#: The stored description of the key, for a call that has no key.
 BY_CONTENT = "their content"
+#: The stored description of the key, for a call whose idempotency keys serve as its items' keys.
 BY_IDEMPOTENCY_KEY = "their idempotency keys"
+#: A call's ``key`` argument: the name of a field, a function of the item, or None to identify items by their content.
 Key: TypeAlias = str | Callable[[Any], object] | None
 Pairs: TypeAlias = list[tuple[str, str]]
+#: A call's ``callers`` argument, which says how closely its headers and credentials must match the stored ones.
 Callers: TypeAlias = Literal["same", "same tenant", "any"]
+#: Encodes JSON so that equal data always gives equal text.
 canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
 def digest(text: str) -> str:
+    """Return a 128-bit hash of the text, in hexadecimal."""
     return hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=16).hexdigest()
 
 
 @attrs.frozen(kw_only=True, repr=False)
 class Target:
-    """Where a call sends its items, and as whom."""
+    """Where a call sends its items, and the headers and credentials that say who is calling."""
 
     base_url: str
     operation: Operation[Any, Any]
-    #: The base URL's query, and those headers of a submission that may say who is calling.
+    #: The parameters in the base URL's query.
     query: Pairs
+    #: The headers of a submission that may identify the caller, including credentials.
     headers: Pairs
-    #: The names that are secret among an item's fields, and among the parameters of a query or a form.
+    #: The names of the item fields that are secret.
     secret_fields: Names
+    #: The names of the query parameters and form fields that are secret.
     secret_settings: Names
-    #: Whether each name that the operation speaks of is secret, or None if that is only guessed.
+    #: For each name that the operation lists: True if it is secret, False if it is not, or None if it only looks so.
     declared: dict[str, bool | None]
-    #: The caller in two parts: the headers that are no credentials, and the fixed credentials.
+    #: The headers that are not credentials. They may select a tenant, so ``callers="same tenant"`` compares them.
     tenant: Pairs
+    #: The credentials that stay fixed during a call, which ``callers="same"`` compares as well.
     credentials: list[str]
 
     @property
     def secret_values(self) -> tuple[str, ...]:
-        """The credentials as a request's body may repeat them, without a scheme such as ``Bearer``."""
+        """The credentials without a scheme such as ``Bearer``, which is how a request's body might repeat them."""
         return tuple(text.rpartition(" ")[2] or text for text in self.credentials if text)
 
     @property
     def digest(self) -> str:
-        """A chunk's form counts too, since it says where the chunk goes. Credentials and the idempotency key do not."""
+        """The digest under which a journal stores this target. It omits credentials, so that they can be rotated."""
         return self.digest_without(self.secret_settings, self.secret_settings)
 
-    def digest_without(self, in_query: Names, in_operation: Names, *, keeps_key: bool = False) -> str:
-        def counts(name: str, value: str) -> bool:
-            return "{" in value or not is_among(name, in_operation)
+    def digest_without(self, in_query: Names, in_operation: Names, *, keeps_idempotency_key: bool = False) -> str:
+        """Return a digest of the base URL, the method, the path, the query and a chunk's form.
+
+        The form counts because it can say where a chunk goes. ``in_query`` names the parameters to omit from the base
+        URL's query, and ``in_operation`` those to omit from the operation's own query and form. A query parameter that
+        holds the idempotency key is omitted too, unless ``keeps_idempotency_key`` is set.
+        """
+
+        def is_included(name: str, value: str) -> bool:
+            is_a_template = "{" in value  # A template such as "{token}" is not itself a credential.
+            return is_a_template or not is_among(name, in_operation)
 
         operation = self.operation
-        start, separator, rest = operation.path_and_query.lstrip("/").partition("?")
-        parts = [part for part in rest.split("&") if separator and counts(*part.partition("=")[::2])]
-        parts = [part for part in parts if keeps_key or not has_placeholder(part)]
+        path, has_query, own_query = operation.path_and_query.lstrip("/").partition("?")
+        parameters = []
+        for parameter in own_query.split("&"):
+            name, _, value = parameter.partition("=")
+            if is_included(name, value) and (keeps_idempotency_key or not has_placeholder(parameter)):
+                parameters.append(parameter)
+        if has_query and parameters:
+            path += "?" + "&".join(parameters)
         form = without_key(operation.chunks.form) if operation.chunks else {}
-        form = {name: value for name, value in form.items() if counts(name, value)}
-        query = sorted(pair for pair in self.query if not is_among(pair[0], in_query))
-        path = f"{start}?{'&'.join(parts)}" if parts else start
-        return digest(canonical([self.base_url, query, operation.method, path, form]))
+        form = {name: value for name, value in form.items() if is_included(name, value)}
+        base_query = sorted(pair for pair in self.query if not is_among(pair[0], in_query))
+        return digest(canonical([self.base_url, base_query, operation.method, path, form]))
 
     @property
     def host(self) -> str:
+        """The base URL's host and port, made safe for use in a file name."""
         return re.sub(r"[^\w.-]", "-", self.base_url.split("/")[2])[:100]
 
     @property
     def file_name(self) -> str:
-        """A journal is named after its target, so that a renamed or corrected copy of the input finds it."""
+        """The default name of this target's journal.
+
+        The name does not depend on the input file, so a renamed or corrected copy of the input finds the same journal.
+        """
         return f"trio-tasks-{self.host}-{self.digest[:8]}.journal"
 
 
 def digest_of_item(fields: Any, more: list[Any], settings: Any) -> str:
-    """Return the digest by which an edit is noticed.
+    """Return the digest of an item's content, which a rerun compares to notice that the item was edited.
 
-    ``more`` is the item's files, and what only its path or its headers take from it. ``settings`` are the other
-    fields that are sent with it.
+    ``fields`` is the item's JSON. ``more`` has the digests of its files, and the values that only the path or the
+    headers take from it. ``settings`` is whatever else is sent along with it, such as other form fields.
     """
-    of_item = digest(canonical([fields, more] if more else fields))
-    return digest(canonical([of_item, settings])) if settings else of_item
+    item_digest = digest(canonical([fields, more] if more else fields))
+    return digest(canonical([item_digest, settings])) if settings else item_digest
 
 
 def content_with(item_digest: str) -> str:
-    """Return a digest as a record holds it."""
+    """Return an item's digest in the form of a record's ``content``, which is prefixed with the rule's version."""
     return f"{RULE}:{item_digest}"
 
 
 def is_current(content: str) -> bool:
+    """Return True if a record's ``content`` was computed by the current rule."""
     return content.startswith(f"{RULE}:")
 
 
 def identity_by_content(content: str, occurrence: int) -> str:
-    """An item with no key is known by its digest, and by how many equal items came before it."""
+    """Make a key for an item that has none. ``occurrence`` numbers the equal items of one call, starting at 1."""
     return f"{content.rpartition(':')[2]}#{occurrence}"
 
 
 def fingerprint(identity: str, secrets: Iterable[str]) -> int | None:
-    """Return a number by which a later run can notice that an open job's secrets have been changed or removed.
+    """Return a small hash of an item's secrets, or None if it has none.
 
-    It has only one bit for each character, and at most 16, so that it is of little help in guessing them.
+    The hash is stored while the item's job is unfinished, so that a later run can notice that the secrets were changed
+    or removed. It has only one bit for each character, and at most 16 bits, so it is of little help in guessing them.
     """
     text = "".join(sorted(set(secrets)))
-    return int(digest(identity + text), 16) % (1 << min(len(text), 16)) if text else None
+    if not text:
+        return None
+    bits = min(len(text), 16)
+    return int(digest(identity + text), 16) % (1 << bits)
 
 
 def parts_of_body(body: Body) -> dict[str, Any]:
-    """Return all that a body says, but for its files' content and the names that they have on disk."""
+    """Return a request body as JSON data for a digest, leaving out its files' contents and their paths on disk."""
+    # A file is either a bare source, or a tuple of an upload name, a source and perhaps a content type.
     files = {field: [file[0], *file[2:]] if isinstance(file, tuple) else None for field, file in body.files.items()}
     return {"json": body.json, "data": dict(body.data), "files": files}
 
 
 async def digests_of_sources(sources: list[Source]) -> list[str]:
-    """A file that is unreadable raises `InvalidItem`."""
+    """Return the SHA-256 digest of each file or byte string. Raise `InvalidItem` if a file cannot be read."""
     return await reading(sources, lambda: list(map(_digest_of_source, sources)))
 
 
@@ -144,38 +176,55 @@ def _digest_of_source(source: Source) -> str:
 
 
 def describe(key: Key) -> str:
-    """Name a key, so that a journal can refuse another. A function is known by the names that its code uses."""
+    """Describe a call's ``key`` in words. A journal stores the description, and refuses a call with a different one.
+
+    A function is described by the names and constants in its code, so ``lambda user: user.mail`` becomes
+    "a function of mail".
+    """
     if key is None:
         return BY_CONTENT
     if isinstance(key, str):
         return f"the field {key}"
     if isinstance(key, types.FunctionType | types.MethodType):
         code = key.__code__
-        constants = [str(c) for c in code.co_consts if type(c) in (str, int) and c != key.__doc__]
-        return f"a function of {', '.join(sorted({*code.co_names, *constants})) or 'the whole item'}"
-    return type(key).__name__ if " at 0x" in repr(key) else repr(key)
+        constants = [str(value) for value in code.co_consts if type(value) in (str, int) and value != key.__doc__]
+        names = ", ".join(sorted({*code.co_names, *constants}))
+        return f"a function of {names or 'the whole item'}"
+    text = repr(key)
+    # The default repr has a memory address, which differs from run to run.
+    return type(key).__name__ if " at 0x" in text else text
 
 
 def is_surely_another_key(key: Key, fields: Any, stored_identity: str, *, is_lone: bool) -> bool:
-    """Judge a new key for an item whose very content the journal has under ``stored_identity``.
+    """Return True if the key function must have changed, given that a new key's content is already in the journal.
 
-    That is innocent if the key comes from outside the content, as a reference that is not sent does. It is not if the
-    old key is there in the content, or if the function has values of its own that `describe` cannot see. A call for
-    a lone item is expected to have such a value, as in ``key=lambda _: request_id``.
+    The item with these ``fields`` has a key that the journal does not know, but the same content is stored under
+    ``stored_identity``. That is harmless if keys come from outside the content, such as an order number that is not
+    sent: two items can then be equal. It counts as a changed key function in two cases:
+
+    * The stored key is one of the item's own values.
+    * The function has a closure or default arguments, whose values `describe` cannot see. A call for a single item
+      (``is_lone``) is exempt, since ``key=lambda _: request_id`` is normal there.
     """
-    has_own_values = not is_lone and (getattr(key, "__closure__", None) or getattr(key, "__defaults__", None))
-    return bool(has_own_values) or json.dumps(stored_identity, ensure_ascii=False).casefold() in (
-        json.dumps(fields, ensure_ascii=False).casefold()
-    )
+    has_hidden_values = getattr(key, "__closure__", None) or getattr(key, "__defaults__", None)
+    if has_hidden_values and not is_lone:
+        return True
+    return json_text(stored_identity).casefold() in json_text(fields).casefold()
 
 
 def key_of(key: str | Callable[[Any], object], item: Any, fields: Any) -> str:
+    """Return an item's key as text. Raise `InvalidItem` if the key is missing or empty.
+
+    A field name is looked up in ``fields``, which is the item's JSON, and then on the item itself.
+    """
     if not isinstance(key, str):
         value = key(item)
     elif isinstance(fields, dict) and key in fields:
         value = fields[key]
+    elif isinstance(item, dict):
+        value = item.get(key)
     else:
-        value = item.get(key) if isinstance(item, dict) else getattr(item, key, None)
+        value = getattr(item, key, None)
     if value is None or value == "":
         raise InvalidItem(f"the item has no {key if isinstance(key, str) else 'key'}")
     return storable(str(value))

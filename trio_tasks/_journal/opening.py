@@ -1,4 +1,4 @@
-"""A journal that is open for writing, and that any number of calls can use at once."""
+"""Opening a journal for writing, in such a way that any number of calls can use it at once."""
 
 from __future__ import annotations
 
@@ -16,22 +16,25 @@ from . import targets
 from .history import History
 from .identity import Callers, Key, Target, canonical
 from .section import Section
-from .storage import JournalWriter, name_of_file
+from .storage import JournalWriter, stored_path
 
 
 class Journal:
-    """An open journal. `open_journal` gives one, which you pass as ``journal=`` to any number of calls.
+    """An open journal. Get one from `open_journal`, and pass it as ``journal=`` to any number of calls.
 
-    It is path-like, so `read_journal` takes it too.
+    It is path-like, so you can also pass it to `read_journal`.
     """
 
     def __init__(self) -> None:
         require_trio()
         self._run = OwningRun("journal")
         self._run.check()
+        # The section of each target that has been used, by the target's number in the file.
         self._sections: dict[int, Section] = {}
-        # The section for each target, key and caller that has been checked. A check takes many milliseconds.
+        # The section for each combination of target, key and caller that has passed `_register`. This is a cache,
+        # since hashing a caller's credentials takes many milliseconds.
         self._checked: dict[str, Section] = {}
+        # Whether `_register` is running in a thread. It may drop entries of `_checked`, so the cache is then bypassed.
         self._is_checking = False
         self._closing = contextlib.ExitStack()
 
@@ -42,42 +45,48 @@ class Journal:
         return f"<Journal {self._writer.path!r}>"
 
     async def record_file(self, path: str | os.PathLike[str], owner: str, sha256: str) -> None:
-        """Note on disk that a file is about to be written. `JournalReader.files` then tells it from anyone else's.
+        """Record that you are about to write a file, and wait until the record is on disk.
 
-        :param path: The file.
-        :param owner: Whose result it holds, such as an item's key.
-        :param sha256: The digest of its content.
+        `JournalReader.files` can then tell your files from files that someone else wrote. Once the record has been
+        queued, the wait cannot be cancelled.
+
+        :param path: Where the file will be written.
+        :param owner: Whose result the file holds, such as an item's key.
+        :param sha256: The SHA-256 digest of the file's content.
         """
         self._run.check()
         if self._writer.run is None:
             async with self._writer.lock:
                 self._writer.check()
-                await off_thread(self._begin)
-        self._writer.files.append((name_of_file(path, self._writer.path), storable(owner), sha256))
+                await off_thread(self._begin_run)
+        self._writer.files.append((stored_path(path, self._writer.path), storable(owner), sha256))
         await self._writer.commit()
 
     def _lock(self, path: str, label: str, goes_on: bool) -> None:
+        """Take the journal's writer lock, which `_close` releases. This blocks."""
         self._writer = JournalWriter(path, label, goes_on=goes_on)
         self._closing.callback(self._writer.close)
 
-    def _begin(self) -> None:
+    def _begin_run(self) -> None:
+        """Create the file if necessary and record the start of the run, as any first transaction does. This blocks."""
         with self._writer.transaction():
             pass
 
     async def _section(self, target: Target, key: Key, described: str | None, callers: Callers) -> Section | None:
-        """Return the target's section, or raise `JournalError` if this caller or this key may not use it.
+        """Return the target's section. Raise `JournalError` if its records have another kind of key or another caller.
 
-        ``described`` is what the journal calls the key. A call with no items of its own passes None, since it takes any
-        key. It gets None if the journal has nothing for it.
+        ``described`` is the description of the key that the journal stores (see `identity.describe`). A call with no
+        items of its own, such as ``resume``, passes None to accept any key. Such a call gets None if the journal has no
+        records for the target.
         """
         self._run.check()
         self._writer.check()
-        name = canonical([target.digest, described, callers, target.declared, target.tenant, target.credentials])
-        if name in self._checked and not self._is_checking:
-            return self._checked[name]
+        cache_key = canonical([target.digest, described, callers, target.declared, target.tenant, target.credentials])
+        if cache_key in self._checked and not self._is_checking:
+            return self._checked[cache_key]
         async with self._writer.lock:
             self._writer.check()
-            if name not in self._checked:
+            if cache_key not in self._checked:
                 self._is_checking = True
                 try:
                     section = await off_thread(lambda: self._register(target, key, described, callers))
@@ -85,35 +94,36 @@ class Journal:
                     self._is_checking = False
                 if section is None:
                     return None
-                self._checked[name] = section
-            return self._checked[name]
+                self._checked[cache_key] = section
+            return self._checked[cache_key]
 
     def _register(self, target: Target, key: Key, described: str | None, callers: Callers) -> Section | None:
-        """A journal that this call may not use is refused before anything in it changes."""
+        """Check that a call may use the journal, store its target and caller, and return its section. This blocks.
+
+        The check comes first, so that a call that is refused changes nothing in the file.
+        """
         writer = self._writer
         in_use = [number for number, section in self._sections.items() if section.calls]
-
-        def find() -> int | None:
-            return targets.find(writer.path, target, described, callers, in_use)
-
-        found = find()
-        if found is None and described is None:
+        known_number = targets.find(writer.path, target, described, callers, in_use)
+        if known_number is None and described is None:
             return None
         with writer.transaction():
-            number = targets.register(writer.db, found, target, described)
-            if described is not None:
-                targets.note_case(writer.db, number, key)
-        if found is None:  # Nothing has been sent there, so it now belongs to this caller and this key.
-            self._checked = {name: one for name, one in self._checked.items() if one.target != number}
+            number = targets.register(writer.db, known_number, target, key, described)
+        if known_number is None:
+            # Nothing has been sent to the target, so this call's key and caller have replaced any earlier ones. Calls
+            # that were accepted before must be checked again.
+            self._checked = {name: section for name, section in self._checked.items() if section.target != number}
         if number not in self._sections:
-            # From here on no other run can write, even one that has lost its lock. But one may just have done so.
-            history = History.live(writer.path, number, writer.run, has_records=find() is not None)
-            self._closing.callback(history.close)
+            # Now that our run has begun, no earlier run can write, even if its lock file was deleted. Such a run may
+            # have written since the first `find`, though, so look again.
+            has_records = targets.find(writer.path, target, described, callers, in_use) is not None
+            history = History.live(writer.path, number, writer.run, self._closing, has_records=has_records)
             self._sections[number] = Section(writer, number, history)
         return self._sections[number]
 
     async def _close(self) -> None:
-        if not hasattr(self, "_writer"):
+        """Wait for any commit in progress, close the file and release its lock. This cannot be cancelled."""
+        if not hasattr(self, "_writer"):  # `_lock` has failed.
             return
         with trio.CancelScope(shield=True):
             async with self._writer.lock:
@@ -123,7 +133,10 @@ class Journal:
 
 @contextlib.asynccontextmanager
 async def lock_journal(path: str | os.PathLike[str], label: str, *, goes_on: bool = False) -> AsyncIterator[Journal]:
-    """Be a journal's one writer. Its file is created or changed only once a call has been allowed to use it."""
+    """Become a journal's only writer. The file is not created or changed until a call has been allowed to use it.
+
+    ``label`` names the run. With ``goes_on``, the journal's last run is continued if it has the same label.
+    """
     journal = Journal()
     try:
         await off_thread(lambda: journal._lock(os.fspath(path), label, goes_on))
@@ -136,16 +149,18 @@ async def lock_journal(path: str | os.PathLike[str], label: str, *, goes_on: boo
 async def open_journal(
     path: str | os.PathLike[str], *, label: str = "", lazily: bool = False
 ) -> AsyncIterator[Journal]:
-    """Open a journal for the length of an ``async with`` block, so that many calls can use it at once.
+    """Open a journal for the duration of an ``async with`` block, so that many calls can use it at once.
 
-    The calls may be of any clients and operations. A journal has one writer, so this raises `JournalError` if it is
-    open already, in this process or another. It starts no task. Let every call that uses it end inside the block.
+    The calls may use different clients and operations, and must all finish inside the block. A journal has only one
+    writer, so this raises `JournalError` if the journal is already open, in this process or in another.
 
-    :param path: The file, which is created if it is not there.
-    :param label: What the journal calls this run. All that is done inside the block is one run.
+    No background task is started. The journal is closed and unlocked when the block exits, even if it is cancelled.
+
+    :param path: The journal's file, which is created if it does not exist.
+    :param label: The name that the journal records for this run. Everything done inside the block is one run.
     :param lazily: Only take the lock for now. The file is created, and the run begins, when a call first uses it.
     """
     async with lock_journal(path, label) as journal:
         if not lazily:
-            await off_thread(journal._begin)
+            await off_thread(journal._begin_run)
         yield journal

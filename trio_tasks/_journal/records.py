@@ -1,4 +1,7 @@
-"""A state's stored form. docs/journal.rst describes it, and every later release must be able to read it."""
+"""Converting between an item's state and its journal record.
+
+docs/journal.rst describes the stored form. Every later release must be able to read what this module writes.
+"""
 
 from __future__ import annotations
 
@@ -33,24 +36,30 @@ from .._model.plain_data import sha256_of
 from .._model.ticket import Ending, Ticket
 from .._sql import select_value
 
-#: What a line of an item's history says.
+#: The events that can appear in an item's history. `reader.JournalChange` explains them.
 EventName: TypeAlias = Literal[OutcomeName, "sent", "cancel", "forgotten", "adopted", "updating", "updated"]
-#: The content of an item that was found at the service. It is no item's digest.
+#: The ``content`` of a record whose item was found at the service instead of being sent. It matches no item's digest.
 ADOPTED = "4:adopted"
-#: True in SQL of a record that a rerun goes by. The others are only for readers.
+#: An SQL condition that selects the records that a rerun must respect. The other records, such as those of invalid or
+#: forgotten items, exist only for people who read the journal.
 SENT = "content != ''"
+#: The error for an item in doubt whose record has no error, as happens when a run is killed during a submission.
 _CRASHED = "an earlier run sent this and did not learn what became of it"
 
 
 class Record(NamedTuple):
+    """One item's row in a journal, without its key and its history."""
+
+    #: The outcome that the item would have if everything stopped now.
     state: OutcomeName
-    #: It is empty if the service has nothing of the item, and has given no lasting word on it.
+    #: The digest of the item as it was sent. It is empty if the service neither has the item nor has rejected it, in
+    #: which case a rerun ignores the record.
     content: str
-    #: JSON, but for ``ticket``, which is a `Ticket`.
+    #: The rest of the item's state, as JSON data. The exception is ``detail["ticket"]``, which is a `Ticket`.
     detail: dict[str, Any]
-    #: Its `Parts`, as the text of JSON.
+    #: The item's `Parts` as JSON text, if it has any.
     fields: str | None = None
-    #: Whether the run that reads it has changed it, and so has counted it already.
+    #: Whether the current run has already changed this record, and has therefore counted the item.
     is_of_this_run: bool = False
 
     @property
@@ -60,115 +69,73 @@ class Record(NamedTuple):
 
     @property
     def is_open(self) -> bool:
-        """Whether the service may still have something to say about the item."""
+        """Whether the item is pending or in doubt, so that the service may still report on it."""
         return self.state in ("pending", "unknown")
 
 
 def fields_of(parts: Parts) -> str:
-    stated = attrs.asdict(parts, filter=lambda _, value: value is not False and value not in (None, {}))
-    return json.dumps(stated, separators=(",", ":"))
+    """Encode an item's parts for a record's ``fields`` column, omitting the attributes that are empty."""
+    # An id of 0 must be kept, and 0 == False, so False is tested by identity.
+    attributes = attrs.asdict(parts, filter=lambda _, value: value is not False and value not in (None, {}))
+    return json.dumps(attributes, separators=(",", ":"))
 
 
 def parts_of(record: Record | None) -> Parts | None:
+    """Decode a record's ``fields`` column. Return None if there is no record, or if it has no parts."""
     return Parts(**json.loads(record.fields)) if record and record.fields else None
 
 
 def is_at_the_service(record: Record | None) -> bool:
-    """An item stays there, whatever becomes of an amendment."""
+    """Return True if the service has the record's item. It still does after an amendment to the item has failed."""
     return record is not None and (record.state == "succeeded" or "amended" in record.detail)
 
 
 def to_record(state: State, mask: Mask, error: Error | None = None, *, keeps_ticket: bool = False) -> Record:
-    """Return what to store. ``error`` is why the item was left open. ``keeps_ticket`` is for a saved result."""
+    """Return the record to store for a state. ``mask`` hides secrets in the state's result, warnings and error.
+
+    ``error`` is the reason, already masked, why the item was left unfinished. ``keeps_ticket`` stores a success's
+    ticket too, so that a result that was saved elsewhere can be fetched again.
+    """
     match state:
         case Sending(attempt) | InDoubt(attempt):
-            locator = {"ticket": attempt.locator, "position": attempt.position} if attempt.locator else {}
-            return Record("unknown", attempt.content, _open_detail(attempt, error) | locator)
+            detail = _detail_of_attempt(attempt, error)
+            if attempt.locator:
+                detail |= {"ticket": attempt.locator, "position": attempt.position}
+            return Record("unknown", attempt.content, detail)
         case Accepted() | Vanished() | Finished():
-            detail = _open_detail(state.attempt, error) | {"ticket": state.ticket, "position": state.position}
+            detail = _detail_of_attempt(state.attempt, error) | {"ticket": state.ticket, "position": state.position}
             return Record("pending", state.attempt.content, detail)
         case SucceededState():
             result = mask.but(in_urls=False, refers=True).data(state.data)
-            detail = {"result": result, "warnings": [mask.line(warning) for warning in state.warnings] or None}
-            if result != state.data or state.is_masked:  # The ticket can find the real one again.
+            warnings = [mask.line(warning) for warning in state.warnings]
+            detail = {"result": result, "warnings": warnings or None}
+            if result != state.data or state.is_masked:
+                # The stored result has been altered by masking, so keep the ticket, which can fetch the real one.
                 detail |= {"masked": True, "ticket": state.ticket, "position": state.position}
             elif keeps_ticket:
-                detail["ticket"] = _without_content(state.ticket)
+                detail["ticket"] = _without_inline_result(state.ticket)
             return Record("succeeded", state.content, detail)
         case FailedState(content, failure) | Conflicted(content, failure):
-            masked = mask.error(failure)
-            detail = {"error": stored_error(masked), "result": masked.result}
-            if isinstance(failure, AlreadyExists):
-                detail["exists"] = "ours" if failure.may_be_ours else "theirs"
-                detail |= {"confirmed": failure.is_confirmed or None, "edited": failure.was_edited or None}
-            return Record("failed", content or "", detail)
+            return Record("failed", content or "", _detail_of_failure(failure, mask))
         case Unsent():
             return Record("not_sent", "", {"error": stored_error(error)} if error else {})
         case _:
             assert_never(state)
 
 
-def _without_content(ticket: Ticket | None) -> Ticket | None:
-    """A result that has been saved need not stay in its ticket."""
-    if ticket and ticket.ending and (ticket.ending.kept_page or (ticket.ending.link or "").startswith("data:")):
-        return attrs.evolve(ticket, ending=None if ticket.url else Ending(link=""))
-    return ticket
-
-
-def is_news(record: Record, previous: Record | None) -> bool:
-    """Whether a record has another outcome than the one before, or gives another reason for it."""
-    if previous is None or previous.state != record.state:
-        return True
-    return "error" in record.detail and record.detail["error"][0] != previous.detail.get("error", [None])[0]
-
-
-def attempt_of(record: Record) -> str | None:
-    """Return the mark of a record's last submission. Its tickets have it too, to tell its job from any other."""
-    ticket = record.detail.get("ticket")
-    return record.detail.get("attempt") or (attempt_of_ticket(ticket) if ticket else None)
-
-
-def attempt_of_ticket(ticket: Ticket) -> str:
-    """A ticket from a call with no journal, or from an earlier release, has no mark, so one is made from it."""
-    return ticket.journal_attempt or sha256_of(repr([ticket.url or ticket.ending, ticket.memory]))[:8]
-
-
-def with_record(ticket: Ticket, key: str, record: Record | None) -> Ticket:
-    """Return a copy of a ticket that says which record is its job's."""
-    return attrs.evolve(ticket, journal_key=key, journal_attempt=attempt_of(record) if record else None)
-
-
-def is_of_ticket(record: Record, ticket: Ticket) -> bool:
-    """Whether a record is about this ticket's job, and not about an earlier or later one under the same key."""
-    return bool(record.content) and attempt_of(record) == attempt_of_ticket(ticket)
-
-
-def is_the_same_job(record: Record, other: Record) -> bool:
-    """Whether both records are pending, and their jobs are polled at the same URL."""
-    return record.state == other.state == "pending" and record.detail["ticket"].url == other.detail["ticket"].url
-
-
-def load(
-    state: OutcomeName, content: str, text: str, shared_ticket: Callable[[str], Ticket], fields: str | None = None
-) -> Record:
-    """Read a row of the file. The items of a chunk have only the digest of their ticket."""
-    detail = json.loads(text)
-    if ticket := detail.get("ticket"):
-        detail["ticket"] = shared_ticket(ticket) if "position" in detail else Ticket.from_json(ticket)
-    return Record(state, content, detail, fields)
-
-
-def ticket_named(db: sqlite3.Connection, digest: str) -> Ticket:
-    return Ticket.from_json(select_value(db, "SELECT ticket FROM tickets WHERE digest = ?", digest) or "")
-
-
-def _open_detail(attempt: Attempt, error: Error | None) -> dict[str, Any]:
-    detail: dict[str, Any] = {"sent_by": max(attempt.sent_by)}
+def _detail_of_attempt(attempt: Attempt, error: Error | None) -> dict[str, Any]:
+    """Return the ``detail`` for an item that is pending or in doubt. `_attempt_in` reads it back."""
+    detail: dict[str, Any] = {"sent_by": max(attempt.sent_by)}  # The later of the two clocks' readings.
     if key := attempt.idempotency_key:
-        detail |= {"idempotency_key": key.value, "keyed_at": key.first_used.wall}
-        detail |= {"request": key.request, "start": key.start}
+        detail |= {
+            "idempotency_key": key.value,
+            "keyed_at": key.first_used.wall,
+            "request": key.request,
+            "start": key.start,
+        }
     if attempt.earlier is not None:
-        detail["after_doubt"] = attempt.earlier == attempt.content or attempt.earlier
+        # An earlier attempt is still in doubt. Store its content digest, or just True if the item is unchanged.
+        detail["after_doubt"] = True if attempt.earlier == attempt.content else attempt.earlier
     if attempt.job_length:
         detail["job_length"] = attempt.job_length
     if error:
@@ -176,52 +143,149 @@ def _open_detail(attempt: Attempt, error: Error | None) -> dict[str, Any]:
     return detail
 
 
+def _detail_of_failure(failure: Error, mask: Mask) -> dict[str, Any]:
+    """Return the ``detail`` for an item that has failed. Its None values are dropped when it is written."""
+    masked = mask.error(failure)
+    detail = {"error": stored_error(masked), "result": masked.result}
+    if isinstance(failure, AlreadyExists):
+        detail["exists"] = "ours" if failure.may_be_ours else "theirs"
+        detail["confirmed"] = failure.is_confirmed or None
+        detail["edited"] = failure.was_edited or None
+    return detail
+
+
 def stored_error(error: Error) -> tuple[str, int | None, str | None]:
+    """Return an error as the journal stores it: its message, its HTTP status and the service's error code."""
     return error.message, error.status, error.code
 
 
-def from_record(record: Record, now: Moment, *, is_inherited: bool = True) -> State | None:
-    """Return the state that a record stands for, if a rerun must go by it. A result is still JSON.
+def _without_inline_result(ticket: Ticket | None) -> Ticket | None:
+    """Remove the copy of a result that a ticket carries in itself, since that result has been saved elsewhere."""
+    if not (ticket and ticket.ending):
+        return ticket
+    link = ticket.ending.link or ""
+    if ticket.ending.kept_page or link.startswith("data:"):
+        # A ticket with a URL can poll its job again. One without a URL keeps an empty ending, which leads nowhere.
+        return attrs.evolve(ticket, ending=None if ticket.url else Ending(link=""))
+    return ticket
 
-    Its attempt ``is_inherited`` unless it may have been made since the call began.
+
+def from_record(record: Record, now: Moment, *, is_inherited: bool = True) -> State | None:
+    """Return the state that a record stands for, or None if a rerun should ignore the record.
+
+    A result is returned as JSON, not yet converted to the operation's type. Pass ``is_inherited=False`` if the current
+    call may itself have made the record's submission.
     """
-    content, detail = record.content, record.detail
+    content = record.content
+    detail = record.detail
     if not content:
         return None
-    ticket, position = detail.get("ticket"), detail.get("position")
+    ticket = detail.get("ticket")
+    position = detail.get("position")
+    result = detail.get("result")
     message, status, code = detail.get("error", (_CRASHED, None, None))
     if is_at_the_service(record):
-        result, warnings = detail.get("result"), tuple(detail.get("warnings", ()))
+        warnings = tuple(detail.get("warnings", ()))
         is_masked = detail.get("masked", False)
         return SucceededState(content, result, result, warnings, ticket, position, is_masked, is_replayed=True)
     if "exists" in detail:
-        exists = AlreadyExists(message, status=status, code=code)
-        exists.may_be_ours, exists.is_confirmed = detail["exists"] == "ours", "confirmed" in detail
-        exists.was_edited = "edited" in detail
-        return FailedState(content, exists)
+        conflict = AlreadyExists(message, status=status, code=code)
+        conflict.may_be_ours = detail["exists"] == "ours"
+        conflict.is_confirmed = "confirmed" in detail
+        conflict.was_edited = "edited" in detail
+        return FailedState(content, conflict)
     if record.state == "failed":
         failure = ServiceError(message, status=status, code=code)
-        failure.result = detail.get("result")
+        failure.result = result
         return FailedState(content, failure)
-    sent_by = Moment(detail["sent_by"], detail["sent_by"]) if "sent_by" in detail else now
-    after_doubt = detail.get("after_doubt")
-    attempt = Attempt(
-        content,
-        sent_by,
-        _idempotency_key(detail),
-        is_inherited=is_inherited,
-        earlier=content if after_doubt is True else after_doubt,
-        job_length=detail.get("job_length", 0.0),
-    )
+    attempt = _attempt_in(record, now, is_inherited)
     if ticket is None or record.state == "unknown":
-        return InDoubt(
-            attrs.evolve(attempt, locator=ticket, position=position), Error(message, status=status, code=code)
-        )
+        attempt = attrs.evolve(attempt, locator=ticket, position=position)
+        return InDoubt(attempt, Error(message, status=status, code=code))
     return following(ticket, position, attempt)
 
 
-def _idempotency_key(detail: dict[str, Any]) -> IdempotencyKey | None:
-    if "idempotency_key" not in detail:
-        return None
-    first_used = Moment(detail["keyed_at"], detail["keyed_at"])
-    return IdempotencyKey(detail["idempotency_key"], first_used, detail.get("request"), detail.get("start"))
+def _attempt_in(record: Record, now: Moment, is_inherited: bool) -> Attempt:
+    """Rebuild the submission of a record that is pending or in doubt. If it has no time, assume that it was ``now``."""
+    detail = record.detail
+    sent_by = Moment(detail["sent_by"], detail["sent_by"]) if "sent_by" in detail else now
+    idempotency_key = None
+    if "idempotency_key" in detail:
+        first_used = Moment(detail["keyed_at"], detail["keyed_at"])
+        idempotency_key = IdempotencyKey(
+            detail["idempotency_key"], first_used, detail.get("request"), detail.get("start")
+        )
+    after_doubt = detail.get("after_doubt")
+    return Attempt(
+        record.content,
+        sent_by,
+        idempotency_key,
+        is_inherited=is_inherited,
+        earlier=record.content if after_doubt is True else after_doubt,
+        job_length=detail.get("job_length", 0.0),
+    )
+
+
+def load_record(
+    shared_ticket: Callable[[str], Ticket],
+    state: OutcomeName,
+    content: str,
+    detail_json: str,
+    fields: str | None = None,
+    is_of_this_run: bool = False,
+) -> Record:
+    """Parse the columns of a row of the ``items`` table.
+
+    An item of a chunk stores only the digest of the chunk's ticket. ``shared_ticket`` returns the ticket for a digest.
+    """
+    detail = json.loads(detail_json)
+    if ticket := detail.get("ticket"):
+        detail["ticket"] = shared_ticket(ticket) if "position" in detail else Ticket.from_json(ticket)
+    return Record(state, content, detail, fields, is_of_this_run)
+
+
+def load_shared_ticket(db: sqlite3.Connection, digest: str) -> Ticket:
+    """Read a chunk's ticket from the ``tickets`` table. Raise `TicketError` if it is missing or malformed."""
+    return Ticket.from_json(select_value(db, "SELECT ticket FROM tickets WHERE digest = ?", digest) or "")
+
+
+def is_news(record: Record, previous: Record | None) -> bool:
+    """Return True if a record deserves a history line, because it has a new outcome or a new error message."""
+    if previous is None or previous.state != record.state:
+        return True
+    return "error" in record.detail and record.detail["error"][0] != previous.detail.get("error", [None])[0]
+
+
+def attempt_of(record: Record) -> str | None:
+    """Return the id of a record's latest submission, or None if it has none.
+
+    Tickets carry the same id, which distinguishes the submission's job from other jobs under the same key.
+    """
+    ticket = record.detail.get("ticket")
+    attempt_id: str | None = record.detail.get("attempt")
+    if ticket and not attempt_id:
+        return attempt_of_ticket(ticket)
+    return attempt_id
+
+
+def attempt_of_ticket(ticket: Ticket) -> str:
+    """Return the id of the submission that a ticket came from.
+
+    A ticket from an earlier release, or from a call with no journal, has no such id, so one is derived from its job.
+    """
+    return ticket.journal_attempt or sha256_of(repr([ticket.url or ticket.ending, ticket.memory]))[:8]
+
+
+def with_record(ticket: Ticket, key: str, record: Record | None) -> Ticket:
+    """Return a copy of a ticket that names its job's journal record, by the record's key and submission id."""
+    return attrs.evolve(ticket, journal_key=key, journal_attempt=attempt_of(record) if record else None)
+
+
+def is_of_ticket(record: Record, ticket: Ticket) -> bool:
+    """Return True if a record is about this ticket's job, and not about an earlier or later job under the same key."""
+    return record.content != "" and attempt_of(record) == attempt_of_ticket(ticket)
+
+
+def is_the_same_job(record: Record, other: Record) -> bool:
+    """Return True if both records are pending, and their jobs are polled at the same URL."""
+    return record.state == other.state == "pending" and record.detail["ticket"].url == other.detail["ticket"].url

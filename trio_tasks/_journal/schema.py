@@ -1,11 +1,13 @@
-"""A journal's tables: making them, and checking that a file is a journal and is whole.
+"""Creating a journal's tables, and checking that a file is a complete journal.
 
-*A copy without its* ``-wal`` *file must be refused*, since it would have forgotten what was sent last. So while a
-journal is being written, its main file says ``needs_wal = 1``, and a change in the ``-wal`` file takes that back.
-Whoever reads both, or folds the one into the other, sees 0. Only a main file on its own says 1.
+*A copy that lacks its* ``-wal`` *file must be refused*, because it would have forgotten the items that were sent last.
+To detect such a copy, the writer stores ``needs_wal = 1`` in the main file, and then resets the flag to 0 in a change
+that exists only in the ``-wal`` file. A reader of both files sees 0, as does a reader after SQLite has merged them.
+Only the main file on its own says 1.
 
-*A whole journal must never be refused.* A kill or a full disk can come before the mark is taken back, and SQLite
-removes the ``-wal`` file on closing. So `close` takes the mark back first, or else leaves an empty ``-wal`` file.
+*A complete journal must never be refused.* A kill or a full disk can come between setting the flag and resetting it,
+and SQLite removes the ``-wal`` file when the connection closes. So `close` resets the flag first and, if that fails,
+leaves an empty ``-wal`` file behind.
 """
 
 from __future__ import annotations
@@ -19,7 +21,9 @@ from .._model.errors import JournalError
 from .._sql import select_value
 from .legacy import formats
 
+#: The number of the format that this release writes.
 VERSION = 4
+#: Marks a SQLite file as a journal. It is "tRIO" in ASCII.
 _APPLICATION_ID = 0x7452494F
 _TABLES = f"""
     CREATE TABLE targets (
@@ -45,16 +49,21 @@ _TABLES = f"""
     PRAGMA application_id = {_APPLICATION_ID};
     PRAGMA user_version = {VERSION};
 """
+#: Makes every commit survive a power cut. On macOS that takes ``fullfsync``.
 _DURABLE = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
+#: Automatic checkpoints are off, because they would clear the main file's ``needs_wal`` flag. See `checkpoint`.
 _WITH_WAL = "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 0;"
 
 
 def check(db: sqlite3.Connection, path: str, *, has_wal: bool) -> int:
-    """Return the file's format, which is 0 if it has no tables yet. ``path`` is for messages."""
-    owner, version, tables = db.execute(
+    """Return the format number of the journal at ``path``, or 0 if the file has no tables yet.
+
+    Raise `JournalError` if the file is not a journal, has a newer format, or needs a ``-wal`` file that is missing.
+    """
+    application_id, version, tables = db.execute(
         "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
     ).fetchone()
-    if tables and owner != _APPLICATION_ID:
+    if tables and application_id != _APPLICATION_ID:
         raise JournalError(f"{path} is not a journal; name another file")
     if version > VERSION:
         raise JournalError(
@@ -62,20 +71,23 @@ def check(db: sqlite3.Connection, path: str, *, has_wal: bool) -> int:
         )
     if version >= 2:
         needs_wal = select_value(db, "SELECT max(needs_wal) FROM upkeep")
-    else:  # Format 1 kept even its tables in the -wal file at first. This byte of the header says "WAL mode".
+    else:
+        # Format 1 has no flag, but at first it kept even its tables in the -wal file. So a file with no tables is
+        # incomplete if it is in WAL mode, which byte 18 of SQLite's header says.
         needs_wal = not tables and not has_wal and Path(path).read_bytes()[18:19] == b"\2"
     if needs_wal and not has_wal:
         raise JournalError(
             f"the journal {path} is incomplete: its last run was cut short, and {os.path.basename(path)}-wal holds "
             "what that run sent; copy that file here too"
         )
-    return int(version) if tables else 0
+    return version if tables else 0
 
 
 def create(real_path: str) -> None:
-    """Make an empty journal. It appears whole or not at all, so that nobody finds half of one."""
+    """Create an empty journal. It is built under another name and then renamed, so nobody sees it half made."""
     draft = Path(f"{real_path}.trio-tasks-draft")
-    for name in real_path, draft:  # SQLite would apply what a deleted journal has left behind to the new one.
+    # SQLite would apply the leftover side files of a deleted journal to a new one with the same name.
+    for name in real_path, draft:
         for suffix in "-wal", "-shm", "-journal":
             Path(f"{name}{suffix}").unlink(missing_ok=True)
     draft.unlink(missing_ok=True)
@@ -89,7 +101,10 @@ def create(real_path: str) -> None:
 
 
 def open_for_writing(db: sqlite3.Connection, version: int) -> None:
-    """``version`` is the format that the file was found with, which is 0 if it has been created since."""
+    """Configure the writer's connection, and migrate the file if it has an older format.
+
+    ``version`` is the format that the file had when it was checked, or 0 if it has only just been created.
+    """
     db.executescript(_DURABLE)
     if 0 < version < VERSION:
         formats.migrate(db, version)
@@ -97,26 +112,29 @@ def open_for_writing(db: sqlite3.Connection, version: int) -> None:
 
 
 def checkpoint(db: sqlite3.Connection) -> bool:
-    """Fold the ``-wal`` file into the main one, leaving that marked. Return False if a reader was in the way.
+    """Merge the ``-wal`` file into the main file, and leave the main file flagged with ``needs_wal = 1``.
 
-    The mark is then as it was, since SQLite folds in no page that has changed since that reader began.
+    Return False if a reader blocked the merge. The main file's flag is then unchanged, because SQLite does not merge a
+    page that has changed since that reader began.
     """
     db.execute("UPDATE upkeep SET needs_wal = 1")
-    _, frames, folded = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+    _, frames, merged_frames = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
     db.execute("UPDATE upkeep SET needs_wal = 0")
-    return bool(frames == folded)
+    return bool(frames == merged_frames)
 
 
 def close(db: sqlite3.Connection, real_path: str) -> None:
-    """Close a file that was open for writing."""
-    is_marked = False
-    with contextlib.suppress(sqlite3.Error):  # A format before 2 has no mark, and the disk may be full.
+    """Close the writer's connection, leaving the journal in a state that `check` accepts."""
+    is_flagged = False
+    # The disk may be full, and a file of format 1 whose migration failed has no flag to update.
+    with contextlib.suppress(sqlite3.Error):
         db.rollback()
-        if checkpoint(db):  # Closing folds the file in only if nobody is reading.
+        if checkpoint(db):
+            # Merge the reset of the flag too. Closing the connection would do so only if nobody is reading.
             db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     with contextlib.suppress(sqlite3.Error):
-        is_marked = select_value(db, "SELECT needs_wal FROM upkeep")
+        is_flagged = select_value(db, "SELECT needs_wal FROM upkeep")
     db.close()
-    if is_marked:
+    if is_flagged:
         with contextlib.suppress(OSError):
             Path(f"{real_path}-wal").touch(0o600)

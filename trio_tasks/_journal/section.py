@@ -1,10 +1,9 @@
-"""The part of an open journal that one target has."""
+"""The engine's handle on an open journal: the records of one target."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 from .claims import KeyLocks
 from .history import History
@@ -13,37 +12,40 @@ from .storage import JournalWriter
 
 
 class Section:
-    """Reads, writes and locks the records of one target. All the calls that send to that target share it."""
+    """Reads, writes and locks the journal records of one target. All calls that send to that target share it."""
 
     def __init__(self, writer: JournalWriter, target: int, history: History) -> None:
         self.writer = writer
-        #: The target's number in the file.
+        #: The target's number in the journal's ``targets`` table.
         self.target = target
         self.history = history
-        #: Whether the journal may have anything for the target, from an earlier run or from this one.
+        #: Whether the journal may have records for the target, from an earlier run or from this one.
         self.has_records = history.oldest_rule is not None
-        #: How many calls are using it now.
+        #: How many calls are using this section at the moment.
         self.calls = 0
-        #: The locks on its keys.
         self.locks = KeyLocks()
 
     @contextlib.contextmanager
     def used(self) -> Iterator[None]:
+        """Count a call as using this section, so that a call with another key or caller cannot take the target over."""
         self.calls += 1
         try:
             yield
         finally:
             self.calls -= 1
 
-    def write(self, identity: str, record: Record, event: EventName | None, more: dict[str, Any] | None = None) -> None:
-        """Set an item's record, and add the event to its history. It reaches the disk with the writer's next commit.
+    def write(
+        self, identity: str, record: Record, event: EventName | None, more: Mapping[str, object] | None = None
+    ) -> None:
+        """Queue the record of the item with this key, to be written by the writer's next commit.
 
-        ``more`` is what to say of the event. By default that is the record's error.
+        Unless ``event`` is None, a line is added to the item's history. ``more`` is the JSON object to store on that
+        line, and defaults to the record's error.
         """
         self.has_records = True
         self.history.note_written(identity)
         self.writer.unwritten.append((self.target, identity, record, event, more))
 
     def rename(self, old: str, new: str) -> None:
-        """Give a record another identity, in the next commit and before all that this writes."""
+        """Queue a change of a record's key. The next commit applies it before it writes any queued record."""
         self.writer.renamed.append((new, self.target, old))

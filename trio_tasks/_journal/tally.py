@@ -1,4 +1,4 @@
-"""What one call has met in its input so far."""
+"""Counting the keys and digests that one call has seen in its input, so that it can detect repeats."""
 
 from __future__ import annotations
 
@@ -7,39 +7,44 @@ import functools
 import sqlite3
 
 from .._sql import select_value
-from .access import explained, temporary_database
+from .access import as_journal_errors, temporary_database
+
+_CHECKING = "check the items against"
 
 
 class Tally:
-    """Counts names in SQLite's private temporary database, so that memory stays flat however many there are.
+    """Counts strings in a private temporary database, so that memory use does not grow with the size of the input.
 
-    Only this user can read that database, and it is gone when the process ends.
+    ``journal_path`` is used only in error messages.
     """
 
     def __init__(self, journal_path: str) -> None:
-        """The path is for messages."""
-        self._path = journal_path
+        self._journal_path = journal_path
         self._closing = contextlib.ExitStack()
 
     @functools.cached_property
     def _db(self) -> sqlite3.Connection:
-        """Most calls count nothing, so they open no database."""
-        db = temporary_database("CREATE TABLE met (name PRIMARY KEY, first, count) WITHOUT ROWID")
-        self._closing.callback(db.close)
-        return db
+        """The database, which is opened on first use because most calls count nothing."""
+        return temporary_database("CREATE TABLE seen (name PRIMARY KEY, first, count) WITHOUT ROWID", self._closing)
 
     def meet(self, name: str, number: int) -> tuple[int, int]:
-        """Count a name. Return the ``number`` that it came with the first time, and how often it has come."""
-        with explained("check the items against", self._path):
-            if self._db.execute("INSERT OR IGNORE INTO met VALUES (?, ?, 1)", (name, number)).rowcount:
+        """Count one more occurrence of ``name``.
+
+        Return the ``number`` that was passed with its first occurrence, such as an item's index, and how many times it
+        has occurred so far, including this time.
+        """
+        with as_journal_errors(_CHECKING, self._journal_path):
+            is_new = self._db.execute("INSERT OR IGNORE INTO seen VALUES (?, ?, 1)", (name, number)).rowcount
+            if is_new:
                 return number, 1
-            self._db.execute("UPDATE met SET count = count + 1 WHERE name = ?", (name,))
-            [(first, count)] = self._db.execute("SELECT first, count FROM met WHERE name = ?", (name,))
+            self._db.execute("UPDATE seen SET count = count + 1 WHERE name = ?", (name,))
+            [(first, count)] = self._db.execute("SELECT first, count FROM seen WHERE name = ?", (name,))
             return first, count
 
     def has_met(self, name: str) -> bool:
-        with explained("check the items against", self._path):
-            return bool(select_value(self._db, "SELECT 1 FROM met WHERE name = ?", name))
+        """Return True if `meet` has been called with this name."""
+        with as_journal_errors(_CHECKING, self._journal_path):
+            return select_value(self._db, "SELECT 1 FROM seen WHERE name = ?", name) is not None
 
     def close(self) -> None:
         self._closing.close()

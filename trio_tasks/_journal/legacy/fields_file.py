@@ -1,4 +1,7 @@
-"""The ``.fields`` file that release 0.2.0 kept beside a journal. The first run that writes moves it in."""
+"""The ``.fields`` file, in which release 0.2.0 kept a digest of each row's cells, beside the journal.
+
+Those digests belong in the ``fields`` column of the journal's records. The first run that writes moves them there.
+"""
 
 from __future__ import annotations
 
@@ -14,52 +17,60 @@ from ..._sql import select_value
 from ..records import SENT, fields_of
 
 _FORMAT = 1
-# In place of a digest, these marked a cell in doubt: one that had a value before, and one that had none.
-_HAD_A_VALUE, _HAD_NONE = "?", "+"
+#: Stored in place of a digest for a cell whose update is in doubt, and that had a value before the update.
+_HAD_A_VALUE = "?"
+#: Stored in place of a digest for a cell whose update is in doubt, and that was empty before the update.
+_WAS_EMPTY = "+"
 
 
-def entries(journal: str, db: sqlite3.Connection) -> Iterator[tuple[str, int, str]]:
-    """Yield the ``fields``, the target and the identity of each row that the file has."""
-    path = f"{journal}.fields"
-    targets = {digest[:8]: number for number, digest in db.execute("SELECT id, digest FROM targets")}
+def move_in(journal_path: str, db: sqlite3.Connection) -> None:
+    """Move the ``.fields`` file's digests into the journal that ``db`` writes, and delete the file.
+
+    A kill between the two steps is harmless: the next run repeats the copy, which skips records that have digests.
+    """
+    db.execute("BEGIN IMMEDIATE")
+    copy_in(journal_path, db, db)
+    db.commit()
+    Path(f"{journal_path}.fields").unlink()
+
+
+def copy_in(journal_path: str, journal: sqlite3.Connection, destination: sqlite3.Connection) -> None:
+    """Add the ``.fields`` file's digests to those records in ``destination`` that have none of their own.
+
+    ``destination`` is either the ``journal`` itself, or a temporary copy of its records for a call that does not write.
+    """
+    query = f"UPDATE items SET fields = ? WHERE target = ? AND identity = ? AND fields IS NULL AND {SENT}"
+    destination.executemany(query, _read_rows(f"{journal_path}.fields", journal))
+
+
+def _read_rows(path: str, journal: sqlite3.Connection) -> Iterator[tuple[str, int, str]]:
+    """Yield each row of a ``.fields`` file as a record's ``fields`` column, its target's number and its key."""
+    # The file names a target by the default name of its journal, which ends in the first 8 digits of its digest.
+    numbers = {digest[:8]: number for number, digest in journal.execute("SELECT id, digest FROM targets")}
     try:
         with contextlib.closing(sqlite3.connect(path)) as file:
             version = select_value(file, "PRAGMA user_version")
             if version > _FORMAT:
                 raise JournalError(f"{path} is from a newer release; upgrade trio-tasks")
-            names = [name for (name,) in file.execute("SELECT DISTINCT target FROM rows")] if version else []
-            for name in names:
-                # A target went by the default name of its journal, which ends in the start of its digest of that time.
-                number = targets.get(name.removesuffix(".journal")[-8:])
-                if len(names) == len(targets) == 1:
-                    [number] = targets.values()
+            if not version:  # The file has no table yet.
+                return
+            names = file.execute("SELECT DISTINCT target FROM rows").fetchall()
+            for (name,) in names:
+                number = numbers.get(name.removesuffix(".journal")[-8:])
+                if len(names) == len(numbers) == 1:  # With one target on each side, they match whatever their names.
+                    [number] = numbers.values()
                 if not number:
                     continue
                 query = "SELECT identity, digests, is_updated FROM rows WHERE target = ?"
                 for identity, digests, is_updated in file.execute(query, (name,)):
-                    yield fields_of(_parts(json.loads(digests), bool(is_updated))), number, identity
+                    yield fields_of(_to_parts(json.loads(digests), bool(is_updated))), number, identity
     except (sqlite3.Error, ValueError) as error:
         raise JournalError(f"cannot read {path} ({error}); restore it, or move it away") from None
 
 
-def copy_in(journal: str, source: sqlite3.Connection, target: int, copy: sqlite3.Connection) -> None:
-    """Add the file's digests to a private copy of one target's records, for a call that does not write."""
-    rows = ((text, name) for text, number, name in entries(journal, source) if number == target)
-    copy.executemany(f"UPDATE items SET fields = ? WHERE identity = ? AND fields IS NULL AND {SENT}", rows)
-
-
-def _parts(digests: dict[str, str], is_updated: bool) -> Parts:
+def _to_parts(digests: dict[str, str], is_updated: bool) -> Parts:
     return Parts(
-        digests={name: digest for name, digest in digests.items() if digest != _HAD_NONE},
-        in_doubt={name: "" for name, digest in digests.items() if digest in (_HAD_A_VALUE, _HAD_NONE)},
+        digests={name: digest for name, digest in digests.items() if digest != _WAS_EMPTY},
+        in_doubt={name: "" for name, digest in digests.items() if digest in (_HAD_A_VALUE, _WAS_EMPTY)},
         is_amended=is_updated,
     )
-
-
-def move_in(journal: str, db: sqlite3.Connection) -> None:
-    """A kill before the file is removed does no harm, since no record that has digests of its own is touched."""
-    db.execute("BEGIN IMMEDIATE")
-    query = f"UPDATE items SET fields = ? WHERE target = ? AND identity = ? AND fields IS NULL AND {SENT}"
-    db.executemany(query, entries(journal, db))
-    db.commit()
-    Path(f"{journal}.fields").unlink()

@@ -1,4 +1,4 @@
-"""The tables of formats 1 to 3: showing them to a reader as format 4, and migrating them for a writer."""
+"""The tables of formats 1 to 3: presenting them to a reader as format 4, and migrating them for a writer."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ from ..._model.items import A_COLUMN
 from ..._model.masking import Mask
 from ..._secrets.legacy import looked_secret
 
-# Format 1 had no mark on its digests, and format 2 kept no history. A record shows both for as long as it exists.
+# An SQL expression for the oldest format among a target's records. A record of format 1 has no "2:" before its
+# digest. A record of format 2 has no history, or a history whose first line has no run. Both signs survive migration.
 _OLDEST_RULE = """ifnull((
     SELECT min(iif(content NOT GLOB '2:*', 1, iif(history = '' OR history GLOB '[[]null,*', 2, 3)))
     FROM items WHERE target = targets.id AND content != ''
 ), 3)"""
-# Formats 1 and 2 did not say whether keys ignore case, and most keys that are a column do.
+# Formats 1 and 2 did not store whether keys ignore letter case. Assume that a key does if it is a column of an
+# imported file, since most of those do.
 _IGNORES_CASE = f"key LIKE '{A_COLUMN}%'"
 _FILES = "(path TEXT, owner TEXT, sha256 TEXT, UNIQUE (path, owner, sha256))"
 _CALLERS = "(target INTEGER NOT NULL, tenant TEXT NOT NULL, salt BLOB NOT NULL, caller TEXT)"
@@ -25,7 +27,7 @@ _NEW_CALLERS = """(
     target INTEGER NOT NULL, rule INTEGER NOT NULL, salt BLOB NOT NULL,
     tenant TEXT NOT NULL, credentials TEXT NOT NULL
 )"""
-# Each brings a file from the format of its number to the next.
+# For each format, the script that migrates a file from that format to the next.
 _MIGRATIONS = {
     1: f"""
         CREATE TABLE callers {_CALLERS};
@@ -49,7 +51,8 @@ _MIGRATIONS = {
         UPDATE targets SET oldest_rule = {_OLDEST_RULE}, ignores_case = ifnull(ignores_case, {_IGNORES_CASE});
     """,
 }
-# SQLite looks for a name among a connection's temporary tables and views first, so these stand in for the file's.
+# The scripts below make an old file look like format 4 without changing it. SQLite resolves a name to a temporary
+# table or view first, so these hide the file's own tables. This template's {} is the expression for `ignores_case`.
 _TARGETS = f"""
     CREATE TEMP TABLE callers {_NEW_CALLERS};
     CREATE TEMP TABLE files {_FILES};
@@ -72,21 +75,21 @@ _VIEWS = {
 
 
 def show_as_current(db: sqlite3.Connection, version: int) -> None:
-    """Let this connection be queried as if the file had format 4. The file is not changed."""
+    """Add temporary views to a connection, so that a file of an older format can be queried as if it had format 4."""
     db.executescript(f"PRAGMA temp_store = MEMORY; {_VIEWS[version]}")
 
 
 def migrate(db: sqlite3.Connection, version: int) -> None:
-    """Bring the file to format 4 in one transaction, so that a kill leaves one format or the other."""
+    """Migrate a file to format 4. This is one transaction, so a kill leaves either the old format or the new one."""
     steps = "".join(script for number, script in _MIGRATIONS.items() if number >= version)
     db.executescript(f"BEGIN; {steps} PRAGMA user_version = 4; COMMIT;")
 
 
 def format_of(content: str) -> int:
-    """Return the format in which a record's digest was made. Formats 2 and 3 had the same mark."""
+    """Return the format that a record's ``content`` was written in. Format 3 used format 2's prefix, so it gives 2."""
     return int(content[0]) if content[1:2] == ":" else 1
 
 
-def masked(result: Any) -> Any:
-    """Hide the secrets that format 1 stored in a result because it did not know them by their names."""
+def mask_result(result: Any) -> Any:
+    """Mask the fields of a stored result whose names look secret. Format 1 knew fewer such names, so it stored some."""
     return Mask(frozenset({looked_secret}), in_urls=False).data(result)

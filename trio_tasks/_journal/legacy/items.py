@@ -1,15 +1,16 @@
-"""Recognising an item whose record has a digest of formats 1 to 3.
+"""Recognising an item whose journal record has a content digest of formats 1 to 3.
 
-Those releases left out of a digest whatever they took for a secret. What that was depended on guesses, and on
-declarations that the caller may have changed since, perhaps because we asked. So this module does not try to know it.
-It makes a digest for each set of names that may have been left out, and the one that the record has shows which it was.
+Those releases left out of a digest every field that they took for a secret. Which fields those were depended on
+heuristics about names, and on declarations that the caller may have changed since, perhaps because this release asked
+for one. So this module does not try to work it out. It computes a digest for each set of names that may have been left
+out, and the item matches a record that has any one of those digests.
 """
 
 from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 import attrs
@@ -28,14 +29,16 @@ from ..records import Record
 from .formats import format_of
 from .targets import credentials_in
 
-_MOST_SETS = 64  # Of names, for one item. The largest and the smallest are tried first.
-# As Base64 or a hash is: a long run with digits or capitals in its midst.
+#: The most subsets of an item's possibly secret names to try, since their number grows exponentially.
+_MAX_SUBSETS = 64
+#: Matches text that looks like Base64 or a hash: a long run of letters with digits or capitals in the middle.
 _LOOKS_ENCODED = re.compile(r"(?=[A-Za-z0-9+/]{8})[A-Za-z0-9+/]*?([a-z][A-Z]|\d[A-Za-z])")
-_AN_API_KEY = re.compile(r"(?=.*\d)[\w-]{12,}")
+#: Matches a value that earlier releases took for an API key if its field was named ``key``.
+_LOOKS_LIKE_AN_API_KEY = re.compile(r"(?=.*\d)[\w-]{12,}")
 
 
 class EarlierRecords(Protocol):
-    """What this module needs of a `History`."""
+    """The members of `History` that this module uses. Importing that class would create an import cycle."""
 
     oldest_rule: int | None
 
@@ -44,17 +47,24 @@ class EarlierRecords(Protocol):
 
 @attrs.frozen
 class Found:
-    """An item's record as this format would have written it, and how it is stored."""
+    """The record that an earlier release stored for an item."""
 
+    #: The record, converted to the current format.
     record: Record
+    #: The key under which the record is stored.
     identity: str
+    #: The format that the record was stored in.
     format: int
-    #: Whether its digest left out something that counts now. It should then be stored anew, so that edits are noticed.
+    #: Whether the record should be written again in the current format. That is so if its old digest omits something
+    #: that counts now, since edits to that would otherwise go unnoticed.
     is_outdated: bool = False
 
 
 class EarlierItems:
-    """Finds the records that earlier releases made for one operation's items."""
+    """Finds the records that earlier releases stored for the items of one operation.
+
+    ``meet`` is the call's `Tally.meet`, which numbers equal items. ``credentials`` are the client's current ones.
+    """
 
     def __init__(
         self,
@@ -68,124 +78,188 @@ class EarlierItems:
         self._meet = meet
         self._operation = operation
         self._beside = without_key(operation.chunks.beside) if operation.chunks else None
-        # The operation's own credentials were not those that are declared now, but those that were guessed then.
-        guessed = [text for _, text in credentials_in(operation)]
-        guessed += texts_under(self._beside, frozenset[Any]({IN_JSON.search}))
-        self._credentials = (*(set(credentials) - {*secrets.credentials, *secrets.guesses}), *guessed)
+        # Earlier releases picked the operation's own credentials by name. So replace the ones that count today with
+        # the ones that those releases would have picked.
+        of_the_client = set(credentials) - {*secrets.credentials, *secrets.guesses}
+        in_query_or_form = [value for _, value in credentials_in(operation)]
+        beside_the_items = texts_under(self._beside, frozenset[Any]({IN_JSON.search}))
+        self._credentials = (*of_the_client, *in_query_or_form, *beside_the_items)
         self._hidden = secrets.hidden
         headers = {name: text for name, text in operation.headers.items() if templates.has_a_name(text)}
         self._placeholders = templates.names([operation.path, headers])
-        self._in_headers = templates.names([text for name, text in headers.items() if IN_A_REQUEST.search(name)])
-        self._doubtful = secrets.secret_fields | operation.maybe_secret | set(map(_last_name, self._in_headers))
+        # The placeholders in headers whose names look like a credential's, such as "Authorization: Bearer {token}".
+        self._in_secret_headers = templates.names([text for name, text in headers.items() if IN_A_REQUEST.search(name)])
+        # Every name that an earlier release may have treated as secret.
+        self._maybe_secret = secrets.secret_fields.union(
+            operation.maybe_secret, map(_last_name, self._in_secret_headers)
+        )
 
     async def contents_of(self, given: Any, fields: Any, body: Body | None) -> list[str]:
-        """Return each digest that an earlier release may have stored for this item."""
+        """Return every content digest that an earlier release may have stored for an item.
+
+        ``given`` is the caller's item, ``fields`` is its JSON, and ``body`` is what ``Operation.body`` made of it.
+        """
         sources = body.sources if body else []
-        files = await digests_of_sources(sources)
-        on_disk = [name for source, name in zip(sources, files, strict=True) if not isinstance(source, bytes)]
+        all_files = await digests_of_sources(sources)
+        files_on_disk = [sha for source, sha in zip(sources, all_files, strict=True) if not isinstance(source, bytes)]
+        # The values that only the path or the headers take from the item, each with the last part of its name.
         unsent = [
-            (name, value_of(name, None, given)) for name in self._placeholders if sent_value(name, fields) is None
+            (_last_name(name), value_of(name, None, given))
+            for name in self._placeholders
+            if sent_value(name, fields) is None
         ]
-        said = parts_of_body(body) if body else self._beside
+        header_values = {_last_name(name): value_of(name, fields, given) for name in self._in_secret_headers}
+        all_settings = parts_of_body(body) if body else self._beside
         columns = getattr(given, "columns", None)
-        names = set(_names_in([fields, said, {_last_name(name): None for name, _ in unsent}]))
-
-        in_headers = {_last_name(name): value_of(name, fields, given) for name in self._in_headers}
-
-        def left_out_of(data: dict[Any, Any]) -> list[Any]:
-            """What went into a header was left out by its value, and not another field of the same name."""
-            return [name for name in fields_named(data, left_out) if in_headers.get(name, data[name]) == data[name]]
+        names = {*_names_in([fields, all_settings]), *dict(unsent)}
 
         contents = []
-        doubtful = sorted(_lowered_among(names, self._doubtful))
-        hidden_now: Names = _lowered_among(names, self._hidden)
-        # A row whose column went to password.value had every "value" left out.
-        nested = () if columns is None else _names_in(values_under(fields, self._hidden))
-        for left_out in dict.fromkeys([*_subsets(doubtful), hidden_now, hidden_now.union(map(str.lower, nested))]):
+        for left_out in self._sets_to_leave_out(names, fields, is_a_row=columns is not None):
             secrets = texts_under([fields, columns], left_out)
-            more = [value for name, value in unsent if value is not None and _last_name(name) not in left_out]
-            more = (on_disk if secrets else files) + more
-            settings = _without_credentials(said, left_out, secrets + self._credentials, bool(body and secrets))
-            public = _without(fields, left_out_of)
-            contents.append(
-                "2:all:" + digest_of_item(public, more, [settings, body.content_type] if body else settings)
-            )
-            contents.append("2:" + digest_of_item(public, more, None))  # Format 2 did not cover the settings.
-            if self._history.oldest_rule == 1:  # It knew a secret only by its field's own name.
-                by_name = _without(fields, lambda data: [name for name in data if str(name).lower() in left_out])  # noqa: B023
-                contents.append(digest(canonical(by_name)))
+            # A file that was built in memory might contain a secret, so it counted only for an item with no secrets.
+            files = files_on_disk if secrets else all_files
+            more = files + [value for name, value in unsent if value is not None and name not in left_out]
+            settings = _without_credentials(all_settings, left_out, secrets + self._credentials, bool(body and secrets))
+            if body:
+                settings = [settings, body.content_type]
+            public_fields = _without_secrets(fields, left_out, header_values)
+            in_format_3 = "2:all:" + digest_of_item(public_fields, more, settings)
+            in_format_2 = "2:" + digest_of_item(public_fields, more, None)
+            contents += [in_format_3, in_format_2]
+            if self._history.oldest_rule == 1:
+                contents.append(_digest_in_format_1(fields, left_out))
         return contents
 
+    def _sets_to_leave_out(self, names: set[str], fields: Any, *, is_a_row: bool) -> Iterable[Names]:
+        """Return each set of an item's ``names`` that an earlier release may have left out of its digest."""
+        maybe_secret = sorted(_lowered_among(names, self._maybe_secret))
+        hidden: Names = _lowered_among(names, self._hidden)
+        # If a row's secret column was sent as a nested field such as "password.value", every field named "value" was
+        # left out.
+        nested = _names_in(values_under(fields, self._hidden)) if is_a_row else ()
+        return dict.fromkeys([*_subsets(maybe_secret), hidden, hidden.union(map(str.lower, nested))])
+
     def by_key(self, record: Record, identity: str, content: str | None, contents: list[str]) -> Found:
-        """Give a record the item's ``content`` if it has one of the item's earlier ``contents``."""
-        format, detail = format_of(record.content), dict(record.detail)
-        if key := detail.pop("key", None):  # Format 1 stored it bare, and sent it in quotes under this one name.
-            is_quoted = (self._operation.idempotency_header or "").lower() == "idempotency-key"
-            detail["idempotency_key"] = f'"{key}"' if is_quoted else key
+        """Convert an earlier release's record, which was found under the item's key, to the current format.
+
+        ``content`` is the item's current digest, and ``contents`` is what `contents_of` returned. If the record has one
+        of those old digests, the item is unchanged, and the record is given the current digest.
+        """
+        format = format_of(record.content)
+        detail = dict(record.detail)
+        # Format 1 stored the idempotency key under "key", without the quotes that it added for the standard header.
+        if idempotency_key := detail.pop("key", None):
+            was_quoted = (self._operation.idempotency_header or "").lower() == "idempotency-key"
+            detail["idempotency_key"] = f'"{idempotency_key}"' if was_quoted else idempotency_key
         if content is None or record.content not in contents:
             return Found(record._replace(detail=detail), identity, format)
-        # Readers hide more in a result of format 1, and know it by its digest.
-        # An open record is stored anew in any case, since it needs a fingerprint of its secrets.
-        is_outdated = format > 1 and (record.is_open or _bare(record.content) != _bare(content))
+        # An unfinished record is rewritten even if its digest is equal, since it needs a fingerprint of its secrets. A
+        # record of format 1 is never rewritten: its old digest is what tells readers to mask more of its result.
+        is_outdated = format > 1 and (record.is_open or _without_prefix(record.content) != _without_prefix(content))
         return Found(record._replace(content=content, detail=detail), identity, format, is_outdated)
 
     def by_content(self, content: str, contents: list[str], index: int) -> Found | None:
-        """Find the record of an item that has no key. Call this for every item, since equal items are counted."""
-        for name in dict.fromkeys(map(_bare, contents)):  # A digest after the one that matches may be another item's.
-            identity = identity_by_content(name, self._meet(f"earlier {name}", index)[1])
+        """Find an earlier release's record for an item that has no key. The arguments are as for `by_key`.
+
+        Call this once for every item in input order, because equal items are told apart by counting them.
+        """
+        # Stop at the first match. The remaining digests may belong to other items, whose counts must not be disturbed.
+        for old_digest in dict.fromkeys(map(_without_prefix, contents)):
+            _, occurrence = self._meet(f"earlier {old_digest}", index)
+            identity = identity_by_content(old_digest, occurrence)
             record = self._history.recall(identity)
             if record and record.content in (content, *contents):
                 return self.by_key(record, identity, content, contents)
         return None
 
 
-def _bare(content: str) -> str:
+def _without_prefix(content: str) -> str:
+    """Return a record's ``content`` without the prefix that names its format, such as ``2:all:``."""
     return content.rpartition(":")[2]
 
 
 def _last_name(placeholder: str) -> str:
+    """Return the last part of a dotted name in lower case, such as "token" for "auth.Token"."""
     return placeholder.rpartition(".")[2].lower()
 
 
 def _lowered_among(names: set[str], wanted: Names) -> frozenset[str]:
-    """Return those of the names that are wanted, in lower case."""
+    """Return the names that match ``wanted``, in lower case."""
     return frozenset(name.lower() for name in names if is_among(name, wanted))
 
 
 def _names_in(data: Any) -> Iterator[str]:
-    """Yield each field's name at any depth, and each text that may label a "value" beside it."""
+    """Yield the name of every field in JSON data, at any depth, and every string that may act as a field's name.
+
+    For example, "password" acts as a name in ``{"type": "password", "value": "hunter2"}``.
+    """
     for fields in objects_in(data):
         yield from map(str, fields)
         if fields.keys() & {"value", "values", "Value"}:
-            yield from (text for name, text in fields.items() if isinstance(text, str) and name.lower()[:5] != "value")
+            for name, label in fields.items():
+                if isinstance(label, str) and name.lower()[:5] != "value":
+                    yield label
 
 
 def _subsets(names: list[str]) -> Iterator[Names]:
+    """Return up to `_MAX_SUBSETS` subsets of the names, starting with the smallest and the largest."""
     sizes = sorted(range(len(names) + 1), key=lambda size: min(size, len(names) - size))
     subsets = (frozenset(chosen) for size in sizes for chosen in itertools.combinations(names, size))
-    return itertools.islice(subsets, _MOST_SETS)
+    return itertools.islice(subsets, _MAX_SUBSETS)
 
 
-def _without(data: Any, secret_fields: Callable[[dict[Any, Any]], list[Any]]) -> Any:
+def _without(data: Any, fields_to_drop: Callable[[dict[Any, Any]], list[Any]]) -> Any:
+    """Return a copy of JSON data in which each object lacks the fields that ``fields_to_drop`` returns for it."""
     if isinstance(data, dict):
-        secret = secret_fields(data)
-        return {name: _without(value, secret_fields) for name, value in data.items() if name not in secret}
-    return [_without(value, secret_fields) for value in data] if isinstance(data, list | tuple) else data
+        dropped = fields_to_drop(data)
+        return {name: _without(value, fields_to_drop) for name, value in data.items() if name not in dropped}
+    if isinstance(data, list | tuple):
+        return [_without(value, fields_to_drop) for value in data]
+    return data
 
 
-def _without_credentials(settings: Any, names: Names, secrets: tuple[str, ...], may_be_encoded: bool) -> Any:
-    """Leave out of what was sent with an item all that was secret, or seemed to be a credential or made from one."""
-    names, mask = names | {_seemed_a_credential}, Mask(values=secrets, in_urls=False)
+def _digest_in_format_1(fields: Any, left_out: Names) -> str:
+    """Return an item's digest in format 1, which covered only its JSON and matched secrets only by field name."""
+    public_fields = _without(fields, lambda data: [name for name in data if str(name).lower() in left_out])
+    return digest(canonical(public_fields))
+
+
+def _without_secrets(fields: Any, left_out: Names, header_values: dict[str, Any]) -> Any:
+    """Return an item's JSON without the fields named in ``left_out``, as formats 2 and 3 hashed it.
+
+    A name in ``header_values`` was secret because its value went into a header. Only a field with that very value was
+    left out, and not another field of the same name.
+    """
 
     def secret_fields(data: dict[Any, Any]) -> list[Any]:
-        is_a_key = isinstance(data.get("key"), str) and _AN_API_KEY.fullmatch(data["key"])
-        return [name for name in fields_named(data, names) if type(data[name]) is not bool] + ["key"] * bool(is_a_key)
+        return [name for name in fields_named(data, left_out) if header_values.get(name, data[name]) == data[name]]
 
-    def kept(text: str) -> str | None:
-        return None if mask.text(text) != text or (may_be_encoded and _LOOKS_ENCODED.search(text)) else text
-
-    return templates.map_strings(kept, _without(settings, secret_fields))
+    return _without(fields, secret_fields)
 
 
-def _seemed_a_credential(name: str) -> bool:
+def _without_credentials(settings: Any, left_out: Names, secrets: tuple[str, ...], may_be_encoded: bool) -> Any:
+    """Return the data that is sent along with an item, as format 3 hashed it.
+
+    A field is dropped if it is named in ``left_out`` or looks like a credential. A string becomes None if it contains
+    one of the ``secrets`` or, with ``may_be_encoded``, if it looks as if it could be an encoded secret.
+    """
+    names = left_out | {_looked_like_a_credential}
+    mask = Mask(values=secrets, in_urls=False)
+
+    def secret_fields(data: dict[Any, Any]) -> list[Any]:
+        dropped = [name for name in fields_named(data, names) if type(data[name]) is not bool]
+        key = data.get("key")
+        if isinstance(key, str) and _LOOKS_LIKE_AN_API_KEY.fullmatch(key):
+            return [*dropped, "key"]
+        return dropped
+
+    def unless_secret(text: str) -> str | None:
+        is_secret = mask.text(text) != text or (may_be_encoded and _LOOKS_ENCODED.search(text))
+        return None if is_secret else text
+
+    return templates.map_strings(unless_secret, _without(settings, secret_fields))
+
+
+def _looked_like_a_credential(name: str) -> bool:
+    """Return True if format 3 took a field with this name for a credential. A plain ``key`` was judged by its value."""
     return bool(IN_JSON.search(name) or (name.lower() != "key" and SAYS_WHO_CALLS.search(name)))

@@ -1,4 +1,4 @@
-"""Recognising a target and a caller that formats 1 to 3 stored."""
+"""Recognising a target and a caller that were stored in formats 1 to 3."""
 
 from __future__ import annotations
 
@@ -15,60 +15,74 @@ from ..._model.secret_names import Names
 from ..._secrets.legacy import IN_A_REQUEST, SAYS_WHO_CALLS
 from ..identity import Pairs, Target, canonical, digest
 
+#: The names of the query parameters and form fields that earlier releases treated as credentials.
 _CREDENTIALS: Names = frozenset[Any]({SAYS_WHO_CALLS.search})
-_A_TENANTS_HEADER = re.compile(
+#: Matches the names of the headers that earlier releases treated as selecting a tenant.
+_TENANT_HEADER = re.compile(
     r"tenant|\borg(ani[sz]ation|id)?\b|account|project|workspace|realm|customer|company|namespace", re.IGNORECASE
 )
-_A_TENANTS_FIELD = re.compile("tenant|org|account", re.IGNORECASE)
+#: Matches the names of the `ClientCredentials` fields that earlier releases treated as selecting a tenant.
+_TENANT_FIELD = re.compile("tenant|org|account", re.IGNORECASE)
 
 
 def digests_of(target: Target) -> list[str]:
-    """Return a target's digest in format 3, in format 2, and in format 1.
+    """Return the digests that formats 3, 2 and 1 stored for a target, in that order.
 
-    Format 2 counted ``{idempotency_key}`` as a part of the target, and format 1 the operation's credentials too.
+    Format 2 also included a query parameter that holds ``{idempotency_key}``. Format 1 included that too, and the
+    credentials in the operation's own query and form.
     """
     return [
         target.digest_without(_CREDENTIALS, _CREDENTIALS),
-        target.digest_without(_CREDENTIALS, _CREDENTIALS, keeps_key=True),
-        target.digest_without(_CREDENTIALS, frozenset(), keeps_key=True),
+        target.digest_without(_CREDENTIALS, _CREDENTIALS, keeps_idempotency_key=True),
+        target.digest_without(_CREDENTIALS, frozenset(), keeps_idempotency_key=True),
     ]
 
 
-def credentials_in(operation: Operation[Any, Any]) -> list[tuple[str, str]]:
-    """Return what was taken for a credential in an operation's query or form."""
-    pairs = [*parse_qsl(operation.path.partition("?")[2]), *(operation.chunks.form.items() if operation.chunks else ())]
-    return [(name, text) for name, text in pairs if SAYS_WHO_CALLS.search(name) and "{" not in text]
+def credentials_in(operation: Operation[Any, Any]) -> Pairs:
+    """Return the names and values in an operation's query and form that earlier releases treated as credentials."""
+    pairs = parse_qsl(operation.path.partition("?")[2])
+    if operation.chunks:
+        pairs += operation.chunks.form.items()
+    return [(name, value) for name, value in pairs if SAYS_WHO_CALLS.search(name) and "{" not in value]
 
 
-def compare(
-    db: sqlite3.Connection, number: int, target: Target, slow_digest: Callable[[list[Any], bytes], str]
+def compare_caller(
+    db: sqlite3.Connection, number: int, target: Target, slow_digest: Callable[[Pairs, bytes], str]
 ) -> tuple[bool, bool]:
-    """Say whether an earlier caller had this one's tenant, and whether one had all its headers and credentials.
+    """Compare a call with the callers that earlier releases stored for the target with this number.
 
-    The tenant was guessed from the names of headers. The rest was stored only for a call that compared it, and
-    format 1 stored no caller at all. What was not stored is taken to be the same.
+    Return whether one of them had the same tenant, and whether one also had all the same headers and credentials.
+
+    Those releases picked the tenant's headers by their names. They stored the remaining headers and the credentials
+    only if the call asked to compare them, and format 1 stored no callers at all. Whatever was not stored is assumed to
+    match.
     """
-    headers = [(name, _as_it_counted(name, text)) for name, text in target.headers if PLACEHOLDER not in text]
-    tenant = _named_like(_A_TENANTS_HEADER, headers)
-    caller = headers + [pair for pair in sorted(target.query) if SAYS_WHO_CALLS.search(pair[0])]
-    caller += credentials_in(target.operation)
+    headers = [(name, _old_header_value(name, value)) for name, value in target.headers if PLACEHOLDER not in value]
+    tenant = _tenant_pairs(_TENANT_HEADER, headers)
+    in_base_url = [pair for pair in sorted(target.query) if SAYS_WHO_CALLS.search(pair[0])]
+    caller = headers + in_base_url + credentials_in(target.operation)
 
     query = "SELECT tenant = ?, salt, caller FROM earlier_callers WHERE target = ?"
-    known = db.execute(query, (digest(canonical(tenant)), number)).fetchall()
-    of_tenant = [(salt, stored) for is_of_tenant, salt, stored in known if is_of_tenant]
-    if not known:
+    rows = db.execute(query, (digest(canonical(tenant)), number)).fetchall()
+    if not rows:
         return True, True
-    return bool(of_tenant), any(stored in (None, slow_digest(caller, salt)) for salt, stored in of_tenant)
+    same_tenant = [(salt, stored) for is_same_tenant, salt, stored in rows if is_same_tenant]
+    is_same_caller = any(stored in (None, slow_digest(caller, salt)) for salt, stored in same_tenant)
+    return bool(same_tenant), is_same_caller
 
 
-def _as_it_counted(name: str, text: str) -> str:
-    """Of the fields of a `ClientCredentials`, only those counted that seemed to name a tenant."""
-    if not f"{name}{text}".startswith('(account)["http'):
-        return text
-    url, client_id, fields = json.loads(text)
-    return json.dumps([url, client_id, _named_like(_A_TENANTS_FIELD, fields)])
+def _old_header_value(name: str, value: str) -> str:
+    """Return the value of one of `Target.headers` as earlier releases hashed it.
+
+    Only the pseudo-header ``(account)`` of a `ClientCredentials` differs. Its value is a JSON list of the token URL,
+    the client id and the extra fields, and earlier releases kept only those fields that seemed to name a tenant.
+    """
+    if not f"{name}{value}".startswith('(account)["http'):
+        return value
+    url, client_id, fields = json.loads(value)
+    return json.dumps([url, client_id, _tenant_pairs(_TENANT_FIELD, fields)])
 
 
-def _named_like(tenant: re.Pattern[str], pairs: Pairs) -> Pairs:
-    """Return the pairs whose names seemed to be a tenant's, and no credential's."""
-    return [pair for pair in pairs if tenant.search(pair[0]) and not IN_A_REQUEST.search(pair[0])]
+def _tenant_pairs(pattern: re.Pattern[str], pairs: Pairs) -> Pairs:
+    """Return the pairs whose names match ``pattern`` and do not look like the name of a credential."""
+    return [pair for pair in pairs if pattern.search(pair[0]) and not IN_A_REQUEST.search(pair[0])]
