@@ -1,18 +1,20 @@
-"""The ``cancel`` command."""
+"""The ``cancel`` command, which asks the service to cancel the running jobs that a journal knows about."""
 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from .. import BatchAborted, Cancellation, OtherCaller, read_journal
 from ..runner.profile.operation import operation_of
-from ._records import the_journal_here
+from ._records import find_journal_here
 from ._run import NOTHING_SENT, OK, UNSETTLED, Service, connect
-from ._summary import naming_journal, other_caller
-from ._terminal import complain, count, say
+from ._summary import journal_option, other_caller_message
+from ._terminal import complain, pluralize, say
 
-_WORDS = {
+#: What to print for each value of `Cancellation.state`.
+_STATE_LABELS = {
     "asked": "asked to cancel",
     "running": "still running",
     "ended": "ended already, and left to be collected",
@@ -21,40 +23,47 @@ _WORDS = {
 }
 
 
-async def cancel(service: Service, named: Path | None, *, yes: bool) -> int:
-    operation = operation_of(service.profile, Path())
+async def cancel(service: Service, named_journal: Path | None, yes: bool) -> int:
+    """Cancel a journal's running jobs, or only list them unless ``yes`` is set. Return the exit code."""
+    folder = Path()
+    operation = operation_of(service.profile, folder)
     async with connect(service) as client:
-        if named:
-            path = named
-        else:
-            own = client.journal_in(Path(), operation)
-            path = own if own.exists() else the_journal_here()
+        path = named_journal or client.journal_in(folder, operation)
+        if not (named_journal or path.exists()):
+            path = find_journal_here()
         try:
-            # Whoever names a journal vouches for it.
-            jobs = await client.cancel_all(operation, path, dry_run=not yes, callers="any" if named else "same")
+            # By naming a journal, the user confirms that it is this account's, so credentials are not compared.
+            jobs = await client.cancel_all(operation, path, dry_run=not yes, callers="any" if named_journal else "same")
         except OtherCaller:
-            complain(f"{other_caller(path)}; if it is this account's, add {naming_journal(path)}")
+            complain(f"{other_caller_message(path)}; if it is this account's, add {journal_option(path)}")
             return NOTHING_SENT
         except BatchAborted as error:
             complain(f"{error}; no job was cancelled")
             return UNSETTLED
+    return _report(jobs, path)
+
+
+def _report(jobs: Sequence[Cancellation], journal_path: Path) -> int:
+    """Print a line for each job and then a summary. Return the exit code."""
     for job in jobs:
-        say(f"  {_rows_of(job)}: {_WORDS[job.state]}" + (f": {job.error}" if job.error else ""))
+        other_rows = len(job.keys) - 1
+        rows = f"{job.keys[0]} and {other_rows:,} more" if other_rows else job.keys[0]
+        reason = f": {job.error}" if job.error else ""
+        say(f"  {rows}: {_STATE_LABELS[job.state]}{reason}")
     counts = Counter(job.state for job in jobs)
     if counts["asked"]:
-        say(f"Asked to cancel {count(counts['asked'], 'job')}.")
-        say("Run the import again to learn how they ended. It then says how their rows can be sent again.")
+        say(
+            f"Asked to cancel {pluralize(counts['asked'], 'job')}.",
+            "Run the import again to learn how they ended. It then says how their rows can be sent again.",
+        )
     elif counts["running"]:
-        say(f"Nothing was changed. With --yes, {count(counts['running'], 'job')} would be cancelled.")
+        say(f"Nothing was changed. With --yes, {pluralize(counts['running'], 'job')} would be cancelled.")
     elif not counts["error"]:
         say("No job is running, so there is nothing to cancel.")
-    if unknown := read_journal(path).counts()["unknown"]:
-        say(f"The journal has {count(unknown, 'unknown row')}, with no job that could be cancelled.", "yellow")
+    if unknown := read_journal(journal_path).counts()["unknown"]:
+        rows = pluralize(unknown, "unknown row")
+        say(f"The journal has {rows}, with no job that could be cancelled.", style="yellow")
     if counts["error"]:
-        complain(f"{count(counts['error'], 'job')} may still be running")
+        complain(f"{pluralize(counts['error'], 'job')} may still be running")
         return UNSETTLED
     return OK
-
-
-def _rows_of(job: Cancellation) -> str:
-    return job.keys[0] if len(job.keys) == 1 else f"{job.keys[0]} and {len(job.keys) - 1:,} more"

@@ -1,21 +1,22 @@
-"""What ``--update --dry-run`` prints: each row that a run would write, with each field's old and new value."""
+"""Printing the plan of ``import --update --dry-run``: each row that would be written, with old and new values."""
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from collections.abc import Collection, Iterable
-from typing import Any
 
 import click
 
 from .. import printable
+from .._model.plain_data import json_text
 from ..directory.plan import PlannedRow
 from ._terminal import say
 
-_MARKS = {"create": "+", "disable": "-", "update": "~", "adopt": "~", "link": "~", "unknown": "?"}
+#: The symbol that begins a row's line, by the row's action. A row with another action is listed only if it has a note.
+_SYMBOLS = {"create": "+", "disable": "-", "update": "~", "adopt": "~", "link": "~", "unknown": "?"}
 _COLOURS = {"+": "green", "-": "red", "~": "yellow", "!": "red", "?": "magenta"}
-_TOTALS = {
+#: The words that follow each action's count in the plan's last line, in the order in which they are printed.
+_TOTAL_LABELS = {
     "create": "to create",
     "disable": "to disable",
     "update": "to update",
@@ -26,34 +27,49 @@ _TOTALS = {
     "fail": "would fail",
     "unknown": "could not be looked up",
 }
+#: The actions whose counts are printed even if they are zero.
+_ALWAYS_COUNTED = "create", "update", "unchanged"
 
 
-def show_plan(rows: Iterable[PlannedRow], links: Collection[str]) -> Counter[str]:
-    """Return how many rows have each action. A row that is sent in part counts under "fail" too."""
+def show_plan(rows: Iterable[PlannedRow], link_columns: Collection[str]) -> Counter[str]:
+    """Print the plan, and return how many rows have each action.
+
+    A row that would be only partly written, such as a new user whose group does not exist, also counts under "fail".
+    """
     totals = Counter[str]()
-    say()
-    for line, _, action, differences, note, would_fail, _ in rows:
-        totals.update({action, "fail"} if would_fail else [action])
-        if action in _MARKS or note:
-            mark = "!" if would_fail else _MARKS.get(action, " ")
-            row = f"{mark} {action} row {line.row}" + (f" ({line.key})" if line.key else "")
-            _echo(row + (f": {note}" if note else ""), _COLOURS.get(mark))
-        for one in differences:
-            change = f"{_shown(one.old)} -> {_shown(one.new)}"
-            if one.column in links and None in (one.old, one.new):
-                change = f"+ {_shown(one.new)}" if one.new else f"- {_shown(one.old)}"
-            _echo(f"      {one.label}: {change}")
-    always = "create", "update", "unchanged"
-    said = (f"{totals[action]:,} {words}" for action, words in _TOTALS.items() if totals[action] or action in always)
-    say(f"Plan: {', '.join(said)}.", "bold")
+    say("")
+    for row in rows:
+        totals.update({row.action, "fail"} if row.would_fail else {row.action})
+        _show_row(row, link_columns)
+    counts = [
+        f"{totals[action]:,} {label}"
+        for action, label in _TOTAL_LABELS.items()
+        if totals[action] or action in _ALWAYS_COUNTED
+    ]
+    say(f"Plan: {', '.join(counts)}.", style="bold")
     say("Dry run: nothing was written.")
     return totals
 
 
-def _shown(value: Any) -> str:
-    return "(none)" if value is None else json.dumps(value, ensure_ascii=False)
+def _show_row(row: PlannedRow, link_columns: Collection[str]) -> None:
+    """Print a row's action and its changed fields. This uses click, because rich is too slow for a million lines."""
+    if row.action in _SYMBOLS or row.note:
+        symbol = "!" if row.would_fail else _SYMBOLS.get(row.action, " ")
+        heading = f"{symbol} {row.action} row {row.line.row}"
+        if row.line.key:
+            heading += f" ({row.line.key})"
+        if row.note:
+            heading += f": {row.note}"
+        click.secho(printable(heading), fg=_COLOURS.get(symbol))
+    for difference in row.differences:
+        old = _format_value(difference.old)
+        new = _format_value(difference.new)
+        change = f"{old} -> {new}"
+        # A link that is only added or only removed, such as a group membership, is shown as `+ "Sales"` or `- "Sales"`.
+        if difference.column in link_columns and None in (difference.old, difference.new):
+            change = f"+ {new}" if difference.new else f"- {old}"
+        click.secho(printable(f"      {difference.label}: {change}"))
 
 
-def _echo(text: str, colour: str | None = None) -> None:
-    """There may be a million lines, and rich is slow."""
-    click.secho(printable(text), fg=colour)
+def _format_value(value: object) -> str:
+    return "(none)" if value is None else json_text(value)

@@ -1,9 +1,8 @@
-"""What is shown while an import runs: a live bar on a terminal, and plain lines elsewhere."""
+"""Showing a run's progress on standard error: a live bar on a terminal, or else a plain line every few seconds."""
 
 from __future__ import annotations
 
 import datetime
-import json
 import math
 from collections import Counter, deque
 from typing import Any
@@ -15,17 +14,23 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from .. import Event, Outcome, Polled, Retrying, Settled, Succeeded, Waiting
+from .. import Event, Outcome, OutcomeName, Polled, Retrying, Settled, Succeeded, Waiting
+from .._model.plain_data import json_text
 from ..runner.item import RowItem
 from ..runner.run import result_of
-from ._terminal import err, say, tally
+from ._terminal import err, format_counts, say
 
+#: The seconds between progress lines when standard error is not a terminal.
 _PLAIN_EVERY = 5.0
+#: The rate of rows per second is averaged over about this many seconds.
 _RATE_WINDOW = 20.0
-_LINGER = 2.0  # Seconds that a notice stays after the wait that it tells of.
-_CAUSES_KEPT = 100
+#: How many seconds a notice about a wait stays visible after the wait has ended.
+_NOTICE_LINGER = 2.0
+#: The most distinct causes of failure to count, so that memory stays bounded if every row fails differently.
+_MAX_CAUSES = 100
 _NO_NOTICE = -math.inf, ""
-_LIMITS = {
+#: Why requests are being held back, for each value of `Waiting.limit`. The ``{}`` is replaced by the error.
+_WAIT_REASONS = {
     "quota": "the service's quota is used up",
     "sharing": "leaving some of the service's quota for other callers",
     "retry-after": "the service is throttling, and has asked for a pause ({})",
@@ -34,49 +39,68 @@ _LIMITS = {
 }
 
 
-def _waiting(limit: str, error: object, delay: float) -> str:
-    """Say why requests are held back, and until when. ``limit`` is one of the keys of `_LIMITS`."""
+def _describe_wait(limit: str, error: object, delay: float) -> str:
+    """Return a notice that says why requests are being held back, and until what time of day."""
+    reason = _WAIT_REASONS[limit].format(f"{error!s:.80}")
     until = datetime.datetime.now() + datetime.timedelta(seconds=delay)
-    return f"{_LIMITS[limit].format(str(error)[:80])}; waiting until {until:%H:%M:%S}"
+    return f"{reason}; waiting until {until:%H:%M:%S}"
 
 
-def _reply_in(outcome: Outcome[RowItem, Any]) -> str:
+def _describe_reply(outcome: Outcome[RowItem, Any]) -> str:
+    """Return a row's error, or its masked result as JSON."""
     if not isinstance(outcome, Succeeded):
         return str(outcome.error)
     if outcome.value is None:
         return "it succeeded, and the service says no more"
-    return json.dumps(result_of(outcome), ensure_ascii=False)
+    return json_text(result_of(outcome))
 
 
 class Progress:
-    """The `LoopDisplay` of a run, which also hears the client's events."""
+    """Displays a run's progress. It implements the runner's `LoopDisplay`, and also listens to the client's events.
+
+    With ``shows_first_reply``, the first row's result or error is printed as soon as it arrives.
+    """
 
     def __init__(self, *, is_quiet: bool = False, shows_first_reply: bool = False) -> None:
-        self._shows_reply = shows_first_reply
         self._is_quiet = is_quiet
-        self._total, self._what = 0, ""
-        self.counts = Counter[Any]()
+        self._shows_next_reply = shows_first_reply
+        #: How many items of the current batch have each outcome so far. The run's loop updates this.
+        self.counts = Counter[OutcomeName]()
+        #: Whether the run has been interrupted and is waiting for its requests in flight. The run's loop sets this.
         self.stopping = False
-        #: By topic, the most important first: until when to show the notice, and its text.
+        self._total = 0
+        # What the current batch does, such as looking people up. It is empty for the batch that sends the rows.
+        self._activity = ""
+        # For each topic, most important first: the Trio time until which its notice is shown, and the notice's text.
         self._notices = {"service": _NO_NOTICE, "throttled": _NO_NOTICE, "retry": _NO_NOTICE}
+        # The progress, from 0 to 1, that the service reports for each running job, by the index of its first item.
         self._job_progress: dict[int, float] = {}
+        # How many rows have failed for each cause. A cause is an error message without the row's own values.
         self._failures = Counter[str]()
-        self._examples: dict[str, str] = {}
-        self._history = deque[tuple[float, int]]()
+        # The text to show for each cause: the full error message while all are equal, and otherwise the cause itself.
+        self._failure_texts: dict[str, str] = {}
+        # Recent pairs of a Trio time and the number of items done by then, from which the rate is computed.
+        self._samples = deque[tuple[float, int]]()
 
-    def begin(self, total: int, counts: Counter[Any], what: str = "") -> None:
-        """Show a batch: the rows themselves, or ``what`` is done for some of them."""
-        self._total, self.counts, self._what = total, counts, what
-        self._history = deque([(trio.current_time(), counts.total())])
+    def begin(self, total: int, counts: Counter[OutcomeName], what: str = "") -> None:
+        """Start showing a batch of ``total`` items, of which those in ``counts`` are already done.
+
+        ``what`` names the activity of a batch that does not send the rows themselves, such as a batch of lookups.
+        """
+        self._total = total
+        self.counts = counts
+        self._activity = what
+        self._samples = deque([(trio.current_time(), counts.total())])
 
     def on_event(self, event: Event) -> None:
+        """Update the notices and the jobs' progress from one of the client's events."""
         match event:
             case Waiting(_, error, delay, limit):
-                self._notify("service", delay, _waiting(limit, error, delay))
+                self._set_notice("service", delay, _describe_wait(limit, error, delay))
             case Retrying(error=error, delay=delay, throttled=True):
-                self._notify("throttled", delay, _waiting("learned", error, delay))
+                self._set_notice("throttled", delay, _describe_wait("learned", error, delay))
             case Retrying(error=error, delay=delay):
-                self._notify("retry", delay, f"retrying: {str(error)[:80]}")
+                self._set_notice("retry", delay, f"retrying: {error!s:.80}")
             case Polled(indexes, _, status) if status.state == "running" and status.progress is not None:
                 self._job_progress[indexes[0]] = status.progress
             case Polled(indexes):
@@ -85,69 +109,82 @@ class Progress:
                 self._job_progress.pop(outcome.index, None)
 
     def note_outcome(self, outcome: Outcome[RowItem, Any]) -> None:
-        if self._shows_reply:
-            self._shows_reply = False
-            say(f"First reply, to row {outcome.item.number}: {_reply_in(outcome)[:2000]}")
+        """Print a row's outcome if it is the first one and ``shows_first_reply`` was set."""
+        if self._shows_next_reply:
+            self._shows_next_reply = False
+            say(f"First reply, to row {outcome.item.number}: {_describe_reply(outcome):.2000}")
 
     def note_failure(self, cause: str, error: str) -> None:
-        if cause in self._failures or len(self._failures) < _CAUSES_KEPT:
+        """Count a failed row under its ``cause``, which is its ``error`` message without the row's own values."""
+        if cause in self._failures or len(self._failures) < _MAX_CAUSES:
             self._failures[cause] += 1
-            if self._examples.setdefault(cause, error) != error:
-                self._examples[cause] = cause
+            if self._failure_texts.setdefault(cause, error) != error:
+                self._failure_texts[cause] = cause
 
-    def _notify(self, topic: str, delay: float, text: str) -> None:
-        """A short wait must not take the place of a long one that is still going on."""
-        until = trio.current_time() + delay + _LINGER
+    def _set_notice(self, topic: str, delay: float, text: str) -> None:
+        """Show a notice about a wait of ``delay`` seconds.
+
+        Many requests can be retrying at once, so a short wait does not replace a longer one that is still in progress.
+        The topic "service" is about all requests, so its newest notice always wins.
+        """
+        until = trio.current_time() + delay + _NOTICE_LINGER
         if topic == "service" or until > self._notices[topic][0]:
             self._notices[topic] = until, text
 
     def _pace(self) -> str:
-        now, done = trio.current_time(), self.counts.total()
-        self._history.append((now, done))
-        while len(self._history) > 2 and now - self._history[1][0] > _RATE_WINDOW:
-            self._history.popleft()
-        then, done_then = self._history[0]
-        text = f"{self._what} {done:,}/{self._total:,}".lstrip()
-        is_held = any(now + _RATE_WINDOW < until for until, _ in self._notices.values())  # The pace then says nothing.
-        if done > done_then and now > then and not is_held:
+        """Take a sample of the progress, and return text such as "120/500  8.0 rows/s  0:00:48 left"."""
+        now = trio.current_time()
+        done = self.counts.total()
+        self._samples.append((now, done))
+        while len(self._samples) > 2 and now - self._samples[1][0] > _RATE_WINDOW:
+            self._samples.popleft()
+        then, done_then = self._samples[0]
+        text = f"{self._activity} {done:,}/{self._total:,}".lstrip()
+        # During a long wait, the recent rate would give a misleading estimate of the time left.
+        is_in_a_long_wait = any(now + _RATE_WINDOW < until for until, _ in self._notices.values())
+        if done > done_then and now > then and not is_in_a_long_wait:
             rate = (done - done_then) / (now - then)
-            left = datetime.timedelta(seconds=round((self._total - done) / rate))
-            text += f"  {rate:,.{int(rate < 10)}f} rows/s  {left} left"
+            decimals = 1 if rate < 10 else 0
+            time_left = datetime.timedelta(seconds=round((self._total - done) / rate))
+            text += f"  {rate:,.{decimals}f} rows/s  {time_left} left"
         return text
 
     def _notes(self) -> list[str]:
+        """Return the lines below the bar: the most important notice, the jobs' progress and the commonest failure."""
         if self.stopping:
             return ["stopping: waiting for requests in flight (Ctrl-C again to stop now)"]
-        notes = []
-        for until, text in self._notices.values():
-            if trio.current_time() < until:
-                notes.append(text)
-                break
+        current_notices = [text for until, text in self._notices.values() if trio.current_time() < until]
+        notes = current_notices[:1]
         if running := len(self._job_progress):
             jobs = "the running job is" if running == 1 else f"{running} running jobs are on average"
             notes.append(f"{jobs} {sum(self._job_progress.values()) / running:.0%} done")
         for cause, rows in self._failures.most_common(1):
-            notes.append(f"commonest failure ({rows:,}): {self._examples[cause][:80]}")
+            notes.append(f"commonest failure ({rows:,}): {self._failure_texts[cause]:.80}")
         return notes
 
-    def _tally(self) -> list[Text]:
-        """A lookup that fails may only have found nobody, so only rows are counted by outcome."""
-        return [] if self._what else [tally(self.counts)]
+    def _outcome_counts(self) -> list[Text]:
+        """Return a line with the counts by outcome if the batch sends the rows themselves, and otherwise no line.
 
-    def _bar(self) -> Group:
+        The counts would be misleading for other batches: a lookup that "fails" may simply have found nobody.
+        """
+        return [] if self._activity else [format_counts(self.counts)]
+
+    def _render_bar(self) -> Group:
         line = Table.grid(padding=(0, 2))
         line.add_row(ProgressBar(self._total, self.counts.total(), width=32), Text(self._pace()))
-        return Group(line, *self._tally(), *(Text(note, "yellow") for note in self._notes()))
+        notes = [Text(note, "yellow") for note in self._notes()]
+        return Group(line, *self._outcome_counts(), *notes)
 
     async def show(self) -> None:
-        """Run until cancelled."""
+        """Keep the display up to date until cancelled."""
         if self._is_quiet:
             await trio.sleep_forever()
         if err.is_interactive:
             with Live(console=err, auto_refresh=False, transient=True) as live:
                 while True:
-                    live.update(self._bar(), refresh=True)
+                    live.update(self._render_bar(), refresh=True)
                     await trio.sleep(0.1)
         while True:
             await trio.sleep(_PLAIN_EVERY)
-            err.print(Text("  ".join([self._pace(), *(one.plain for one in self._tally()), *self._notes()])))
+            counts = [text.plain for text in self._outcome_counts()]
+            err.print(Text("  ".join([self._pace(), *counts, *self._notes()])))

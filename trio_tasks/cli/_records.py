@@ -1,15 +1,13 @@
-"""The commands that need only a journal: ``show`` and ``forget``."""
+"""The ``show`` and ``forget`` commands, which need only a journal, and neither an input file nor the service."""
 
 from __future__ import annotations
 
 import contextlib
 import datetime
 import itertools
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -26,201 +24,242 @@ from .. import (
     printable,
     read_journal,
 )
+from .._model.plain_data import json_text
 from ..runner.table import ReportLine
 from ._run import OK, SOME_FAILED, UNSETTLED
-from ._tables import check_output_path, columns_of, write_table
-from ._terminal import STYLES, complain, count, say, say_tally
+from ._tables import check_output_path, read_column_names, write_report_table
+from ._terminal import STYLES, complain, pluralize, say, say_counts
 
 _RUNS_SHOWN = 20
-_COLUMNS = "key", "outcome", "result", "error", "run", "changed_at"
-_NOT_KNOWN = "not known"
-_WORDS = {"cancel": "asked to cancel its job", "not_sent": "not sent"}
+#: The columns of ``show --report``.
+_REPORT_COLUMNS = "key", "outcome", "result", "error", "run", "changed_at"
+#: What to print for the history events whose own names would not be clear.
+_EVENT_LABELS = {"cancel": "asked to cancel its job", "not_sent": "not sent"}
 
 
-def the_journal_here() -> Path:
-    found = sorted(Path().glob("*.journal"))
-    if not found:
+def find_journal_here() -> Path:
+    """Return the journal in the current folder. Raise `ConfigError` unless there is exactly one."""
+    journals = sorted(Path().glob("*.journal"))
+    if not journals:
         raise ConfigError(
             "there is no journal in this folder; name one with --journal. It lies beside the imported file"
         )
-    if len(found) > 1:
-        raise ConfigError(f"this folder has several journals; name one with --journal: {', '.join(map(str, found))}")
-    return found[0]
+    if len(journals) > 1:
+        raise ConfigError(f"this folder has several journals; name one with --journal: {', '.join(map(str, journals))}")
+    return journals[0]
 
 
 def show(path: Path, keys: Sequence[str], run: int | None, report: Path | None) -> int:
-    with read_journal(path) as journal:
-        if report:
-            check_output_path(report, "the report", (".csv", ".jsonl"), [path])
-            _check_is_no_input(report)
-        runs = _chosen_runs(journal, run)
-        named, missing = _find(journal, keys)
-        missing += [record.key for record in named if not _changes_by(run, record)]
+    """Print the history of some keys, the rows that one run changed, or else an overview. Return the exit code."""
+    journal = read_journal(path)
+    if report:
+        _check_report_path(report, path)
+    runs = _select_run(journal, run)
+    named, missing = _find_records(journal, keys)
+    missing += [record.key for record in named if not _changes_in(run, record)]
+    records = named if keys else journal
 
-        def chosen() -> Iterator[JournalRecord]:
-            return (record for record in (named if keys else journal) if _changes_by(run, record))
-
-        if missing:  # A mistyped key must not cost an earlier report.
-            report = None
+    # The report is written before anything is printed, since a closed pipe could end the command. It is not written
+    # if a key is missing, so that a typing mistake does not replace an earlier, complete report.
+    if missing:
+        report = None
+    if report:
         try:
-            if report:  # Before anything is printed, which a closed pipe could cut short.
-                write_table(report, _COLUMNS, map(_report_line, chosen()))
+            write_report_table(report, _REPORT_COLUMNS, map(_report_line, _changed_in(run, records)))
         except CannotWrite as error:
             complain(str(error))
             return UNSETTLED
-        if keys:
-            for record in chosen():
-                _show_history(record, _changes_by(run, record))
-        elif run:
-            _show_runs(runs)
-            for record in () if report else chosen():
-                _list(record)
-        else:
-            _show_all(journal)
+
+    if keys:
+        _show_histories(named, run)
+    elif run:
+        _show_runs(runs)
+        if not report:
+            for record in _changed_in(run, records):
+                _list_record(record)
+    else:
+        _show_overview(journal)
     if report:
         say(f"Report: {report}")
+    problem = f"run {run} did nothing" if run else "the journal has nothing"
     for key in missing:
-        complain(f"{f'run {run} did nothing' if run else 'the journal has nothing'} under the key {key!r}")
+        complain(f"{problem} under the key {key!r}")
     return SOME_FAILED if missing else OK
 
 
 def forget_rows(path: Path, keys: Sequence[str], run: int | None, *, yes: bool) -> int:
+    """Forget some keys or the rows that a run sent, or only list them unless ``yes`` is set. Return the exit code."""
     if not (keys or run):
         raise ConfigError("say which rows to forget: give their keys, or --run N. `trio-tasks show` lists the runs")
-    with read_journal(path) as journal:
-        runs = _chosen_runs(journal, run)
+    journal = read_journal(path)
+    runs = _select_run(journal, run)
 
-        def chosen() -> Iterator[JournalRecord]:
-            named, missing = _find(journal, keys)
-            if missing:
-                raise ConfigError(f"the journal has nothing under the key {missing[0]!r}, so nothing was forgotten")
-            if not run and len({record.target for record in named}) > 1:
-                raise ConfigError("these keys were sent to several services or operations; add --run N to choose one")
-            for record in named if keys else journal:
-                if record.outcome != "not_sent" and (not run or _last_sent_by(record) == run):
-                    yield record
+    # With --yes, nothing is printed until the rows have been forgotten, since a closed pipe could end the command.
+    counts = Counter[OutcomeName]()
+    for record in _records_to_forget(journal, keys, run):
+        counts[record.outcome] += 1
+        if not yes:
+            _list_record(record)
+    if not counts:
+        summary = "There is nothing to forget" + (f": no such row was last sent by run {run}." if run else ".")
+    elif yes:
+        forgotten = forget(path, _records_to_forget(journal, keys, run))
+        summary = f"Forgot {pluralize(forgotten)}, which the next run will send again."
+    else:
+        summary = f"Nothing was changed. With --yes, the next run would send {pluralize(counts.total())} again."
 
-        counts = Counter[OutcomeName]()
-        for record in chosen():
-            counts[record.outcome] += 1
-            if not yes:  # A pipe that closes must not keep the work from being done.
-                _list(record)
-        forgotten = forget(path, chosen()) if counts and yes else 0
-        say(f"Journal: {journal.path}")
-        _show_runs(runs)
-        if not counts:
-            say("There is nothing to forget" + (f": no such row was last sent by run {run}." if run else "."))
-        elif yes:
-            say(f"Forgot {count(forgotten)}, which the next run will send again.")
-        else:
-            say(f"Nothing was changed. With --yes, the next run would send {count(counts.total())} again.")
+    say(f"Journal: {journal.path}")
+    _show_runs(runs)
+    say(summary)
     if unsettled := counts["pending"] + counts["unknown"]:
-        say(f"{count(unsettled)} may still be done at the service, and would then be there twice.", "yellow")
-        say("`trio-tasks cancel` can stop a job only before its rows are forgotten.", "yellow")
+        say(
+            f"{pluralize(unsettled)} may still be done at the service, and would then be there twice.",
+            "`trio-tasks cancel` can stop a job only before its rows are forgotten.",
+            style="yellow",
+        )
     return OK
 
 
-def _check_is_no_input(report: Path) -> None:
-    """Here nobody says which file was imported, so only an earlier report is replaced."""
+def _records_to_forget(journal: JournalReader, keys: Sequence[str], run: int | None) -> Iterator[JournalRecord]:
+    """Yield the records that ``forget`` applies to. Raise `ConfigError` if a key is missing or ambiguous."""
+    named, missing = _find_records(journal, keys)
+    if missing:
+        raise ConfigError(f"the journal has nothing under the key {missing[0]!r}, so nothing was forgotten")
+    if not run and len({record.target for record in named}) > 1:
+        raise ConfigError("these keys were sent to several services or operations; add --run N to choose one")
+    for record in named if keys else journal:
+        if record.outcome != "not_sent" and (not run or _last_sent_in(record) == run):
+            yield record
+
+
+def _last_sent_in(record: JournalRecord) -> int | None:
+    """Return the number of the run that most recently sent a record's item, or None if that is not known."""
+    return next((change.run for change in reversed(record.history) if change.event == "sent"), None)
+
+
+def _check_report_path(report: Path, journal_path: Path) -> None:
+    """Raise `ConfigError` if the report cannot be written, or would overwrite anything but an earlier report.
+
+    ``show`` is not told which file was imported, so it looks at an existing file's columns to avoid destroying that.
+    """
+    check_output_path(report, "the report", (".csv", ".jsonl"), [journal_path])
     with contextlib.suppress(OSError):
-        if report.stat().st_size and (names := columns_of(report)) != _COLUMNS and names[:5] != ReportLine._fields:
+        if not report.stat().st_size:
+            return
+        columns = read_column_names(report)
+        is_a_report_of_a_run = columns[:5] == ReportLine._fields
+        if columns != _REPORT_COLUMNS and not is_a_report_of_a_run:
             raise ConfigError(f"the report would overwrite {report}, which is no report; give it another name")
 
 
-def _chosen_runs(journal: JournalReader, number: int | None) -> list[JournalRun]:
-    """Return the run that ``--run`` names, or no runs without that option."""
+def _select_run(journal: JournalReader, number: int | None) -> list[JournalRun]:
+    """Return a list with the run that ``--run`` names, or an empty list if that option was not given."""
     if number is None:
         return []
     runs = {run.number: run for run in journal.runs}
     if number not in runs:
-        known = f"its last is {max(runs)}" if runs else "an earlier release wrote it, and recorded none"
-        raise ConfigError(f"the journal {journal.path} has no run {number}; {known}")
+        hint = f"its last is {max(runs)}" if runs else "an earlier release wrote it, and recorded none"
+        raise ConfigError(f"the journal {journal.path} has no run {number}; {hint}")
     return [runs[number]]
 
 
-def _find(journal: JournalReader, keys: Sequence[str]) -> tuple[list[JournalRecord], list[str]]:
-    """Return the records, and the keys that have none."""
+def _find_records(journal: JournalReader, keys: Sequence[str]) -> tuple[list[JournalRecord], list[str]]:
+    """Return the records that have these keys, without duplicates, and the keys for which there is no record."""
     records: dict[tuple[int, str], JournalRecord] = {}
     missing = []
     for key in keys:
-        found = journal.find(key) or journal.find(key.strip())
-        records |= {(record.target, record.key): record for record in found}
-        if not found:
+        matches = journal.find(key) or journal.find(key.strip())
+        for record in matches:
+            records[record.target, record.key] = record
+        if not matches:
             missing.append(key)
     return list(records.values()), missing
 
 
-def _changes_by(run: int | None, record: JournalRecord) -> list[JournalChange]:
-    """Return what one run did to a record or, with None, its whole history. That is never empty."""
-    return [change for change in record.history if run is None or change.run == run]
+def _changes_in(run: int | None, record: JournalRecord) -> list[JournalChange]:
+    """Return the changes that one run made to a record. With no run, return the whole history, which is never empty."""
+    return [change for change in record.history if run in (None, change.run)]
 
 
-def _last_sent_by(record: JournalRecord) -> int | None:
-    return next((change.run for change in reversed(record.history) if change.event == "sent"), None)
+def _changed_in(run: int | None, records: Iterable[JournalRecord]) -> Iterator[JournalRecord]:
+    """Yield the records that one run changed. With no run, yield them all."""
+    return (record for record in records if _changes_in(run, record))
 
 
-def _show_all(journal: JournalReader) -> None:
-    runs, counts = journal.runs, journal.counts()
+def _show_overview(journal: JournalReader) -> None:
+    """Print a journal's latest runs, and how many of its rows have each outcome."""
+    runs = journal.runs
+    counts = journal.counts()
     say(f"Journal: {journal.path}")
     if not runs:
-        say(f"Its runs and times are {_NOT_KNOWN}, since an earlier release wrote it.")
+        say("Its runs and times are not known, since an earlier release wrote it.")
     if len(runs) > _RUNS_SHOWN:
-        say(f"These are the last {_RUNS_SHOWN} runs; --run N shows any.", "dim")
+        say(f"These are the last {_RUNS_SHOWN} runs; --run N shows any.", style="dim")
     _show_runs(runs[-_RUNS_SHOWN:])
-    say_tally(f"{count(counts.total())}: ", counts, "bold")
+    say_counts(f"{pluralize(counts.total())}: ", counts, "bold")
     if counts["unknown"] and runs and runs[-1].is_running:
-        say("A row counts as unknown while its request is on its way.", "dim")
+        say("A row counts as unknown while its request is on its way.", style="dim")
 
 
 def _show_runs(runs: Iterable[JournalRun]) -> None:
+    """Print each run's label and times, and how many rows it changed."""
     for run in runs:
-        end = (
-            f"to {_local(run.ended_at)}" if run.ended_at else "and still running" if run.is_running else "and cut short"
-        )
-        say(f"Run {run.number}: {run.label or 'no label'}, from {_local(run.started_at)} {end}")
-        if run.label in ("cancel", "forget"):
-            say(f"  {count(run.counts.total())}")
+        if run.ended_at:
+            end = f"to {_local_time(run.ended_at)}"
+        else:
+            end = "and still running" if run.is_running else "and cut short"
+        say(f"Run {run.number}: {run.label or 'no label'}, from {_local_time(run.started_at)} {end}")
+        if run.label in ("cancel", "forget"):  # These commands send no rows, so "0 succeeded" would be misleading.
+            say(f"  {pluralize(run.counts.total())}")
         elif run.counts:
-            say_tally("  ", run.counts)
+            say_counts("  ", run.counts)
         else:
             say("  nothing recorded")
 
 
-def _show_history(record: JournalRecord, changes: Sequence[JournalChange]) -> None:
-    say(f"{record.key}: {record.outcome.replace('_', ' ')}", STYLES[record.outcome])
-    for change, following in itertools.zip_longest(changes, changes[1:]):
-        if (
-            following
-            and (following.run, following.event) == (change.run, change.event)
-            and not (change.error or change.parts)
-        ):
-            continue  # The next line says the same, and why.
-        when = f"{_local(change.at)}, run {change.run}" if change.at else f"time and run {_NOT_KNOWN}"
-        what = "could not cancel its job" if change.event == "cancel" and change.error else change.event
-        words = _WORDS.get(what, what) + (f" ({', '.join(change.parts)})" if change.parts else "")
-        say(f"  {when}: {_with_reason(words, change.result, change.error)}")
-    for warning in record.warnings:
-        say(f"  warning: {warning}", "yellow")
-    if record.ticket and record.ticket.url:
-        say(f"  its job: {Mask().line(record.ticket.url)}")
+def _show_histories(records: Iterable[JournalRecord], run: int | None) -> None:
+    """Print each record's outcome, history, warnings and job. With a ``run``, print only what that run changed."""
+    for record in _changed_in(run, records):
+        say(f"{record.key}: {record.outcome.replace('_', ' ')}", style=STYLES[record.outcome])
+        changes = _changes_in(run, record)
+        for change, following in itertools.zip_longest(changes, changes[1:]):
+            # A run may record an event twice, the second time with a reason. The first line then adds nothing.
+            is_repeated = following and (following.run, following.event) == (change.run, change.event)
+            if change.error or change.parts or not is_repeated:
+                say(f"  {_describe_change(change)}")
+        for warning in record.warnings:
+            say(f"  warning: {warning}", style="yellow")
+        if record.ticket and record.ticket.url:
+            say(f"  its job: {Mask().line(record.ticket.url)}")
 
 
-def _list(record: JournalRecord) -> None:
-    """There may be a million, and rich is slow."""
-    click.echo(printable(f"  {record.key}: {_with_reason(record.outcome.replace('_', ' '), None, record.error)}"))
+def _describe_change(change: JournalChange) -> str:
+    """Return a line of a record's history: when it happened, the event, and its error or result."""
+    when = f"{_local_time(change.at)}, run {change.run}" if change.at else "time and run not known"
+    what = _EVENT_LABELS.get(change.event, change.event)
+    if change.event == "cancel" and change.error:
+        what = "could not cancel its job"
+    if change.parts:
+        what += f" ({', '.join(change.parts)})"
+    if change.error:
+        what += f": {change.error}"
+    elif change.result is not None:
+        what += f": {json_text(change.result)}"
+    return f"{when}: {what}"
 
 
-def _with_reason(words: str, result: Any, error: object) -> str:
-    if error:
-        return f"{words}: {error}"
-    return words if result is None else f"{words}: {json.dumps(result, ensure_ascii=False)}"
+def _list_record(record: JournalRecord) -> None:
+    """Print a record's key, outcome and error. This uses click, because rich is too slow for a million lines."""
+    reason = f": {record.error}" if record.error else ""
+    click.echo(printable(f"  {record.key}: {record.outcome.replace('_', ' ')}{reason}"))
 
 
-def _report_line(record: JournalRecord) -> tuple[Any, ...]:
-    error = str(record.error) if record.error else "; ".join(record.warnings) or None
-    at = record.changed_at and record.changed_at.isoformat(timespec="seconds")
-    return record.key, record.outcome, record.result, error, record.run, at
+def _report_line(record: JournalRecord) -> tuple[object, ...]:
+    """Return a record's values for `_REPORT_COLUMNS`. If it has no error, that column holds its warnings."""
+    message = str(record.error) if record.error else "; ".join(record.warnings) or None
+    changed_at = record.changed_at.isoformat(timespec="seconds") if record.changed_at else None
+    return record.key, record.outcome, record.result, message, record.run, changed_at
 
 
-def _local(moment: datetime.datetime) -> str:
+def _local_time(moment: datetime.datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"

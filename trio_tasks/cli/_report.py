@@ -1,4 +1,8 @@
-"""The files that a run writes beside its results: a report, with a line for each row, and the rejects, to correct."""
+"""The two files that a run can write besides its results.
+
+The *report* (``--report``) has a line with each row's outcome, and never shows a secret. The *rejects* (``--rejects``)
+are the rows that need correcting, with all their cells including secrets, so that they can be imported again.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,6 @@ from typing import Any
 from .. import CannotWrite, ConfigError, Mask
 from .._model.secret_names import looks_secret_in_a_request
 from ..files.rows import fold
-from ..runner.inputs.base import Input
 from ..runner.item import RowItem
 from ..runner.outputs.saved import read_back
 from ..runner.profile import template
@@ -23,131 +26,166 @@ from ..runner.profile.handed_back import REASON
 from ..runner.profile.profile import Profile
 from ..runner.run import Run
 from ..runner.table import ReportLine
-from ._tables import check_output_path, replacing, write_json_lines, write_table, write_workbook
+from ._tables import check_output_path, replacing, write_json_lines, write_report_table, write_workbook
 from ._terminal import err, say
 
-_A_NUMBER = re.compile(r"(?=.{1,11}$)(0|-?[1-9][0-9]*|-?(0|[1-9][0-9]*)\.[0-9]*[1-9])")
-_A_DATE = re.compile(r"(19[1-9]|2[0-9]{2})[0-9]-[0-9]{2}-[0-9]{2}")
-_MOST_ROWS_IN_A_WORKBOOK = 1_048_575
+#: Matches a number that a spreadsheet displays unchanged: at most 11 characters, with no padding as in 007 or 1.50.
+_PLAIN_NUMBER = re.compile(r"(?=.{1,11}$)(0|-?[1-9][0-9]*|-?(0|[1-9][0-9]*)\.[0-9]*[1-9])")
+#: Matches an ISO date from 1910 to 2999. Spreadsheets cannot show dates before 1900.
+_ISO_DATE = re.compile(r"(19[1-9]|2[0-9]{2})[0-9]-[0-9]{2}-[0-9]{2}")
+#: The most rows that an Excel sheet can hold below its header.
+_MAX_WORKBOOK_ROWS = 1_048_575
 
 
-def check_report(path: Path, profile: Profile, others: Iterable[Path]) -> None:
-    check_output_path(path, "the report", (".csv", ".jsonl", ".xlsx"), others)
+def check_report(path: Path, profile: Profile, other_files: Iterable[Path]) -> None:
+    """Raise `ConfigError` if the report could not be written, or if the profile redefines one of its columns."""
+    check_output_path(path, "the report", (".csv", ".jsonl", ".xlsx"), other_files)
+    built_in = [*ReportLine._fields, "action", "changes"]
+    if profile.id:
+        built_in += ["id"]
     for name in profile.report:
-        if name in (*ReportLine._fields, "action", "changes", profile.id and "id"):
+        if name in built_in:
             raise ConfigError(f"the profile's [report] has {name}, which every report has; give it another name")
 
 
-def check_rejects(path: Path, input: Input, others: Iterable[Path]) -> None:
-    check_output_path(path, "the rejects", (".xlsx" if input.is_table else ".jsonl",), others)
-
-
 def write_report(path: Path, run: Run) -> None:
-    """Raise an `Error` if that cannot be done."""
+    """Write the report, including the columns of the profile's ``[report]`` table. Raise an `Error` on failure."""
+    suffix = path.suffix.lower()
     mask = run.client.mask(run.operation).for_storing()
     expressions = run.profile.report
-    names, rows = run.rules.report(run, is_table=path.suffix.lower() != ".jsonl")
-    headers = [header for header in run.input.headers if not _is_hidden(run, header)]
-    #: By a column of the profile's, whether it has a value in any row that has succeeded.
-    has_values: dict[str, bool] = {}
+    built_in, rows = run.rules.report(run, is_table=suffix != ".jsonl")
+    headers = [header for header in run.input.headers if not _is_secret(run, header)]
+    # For each of the profile's columns: whether any successful row has had a value there. It stays empty if no row
+    # has succeeded.
+    has_a_value: dict[str, bool] = {}
 
-    def with_the_profiles(item: RowItem, values: list[Any]) -> list[Any]:
-        if not expressions:
-            return values
-        result = read_back(values[names.index("result")], run.output.paths)
-        scope = {"row": _cells_by_every_name(run, item, headers, mask), "result": mask.data(result)}
-        found = {name: evaluated(expression, scope) for name, expression in expressions.items()}
-        if values[names.index("outcome")] == "succeeded":
-            has_values.update({name: value is not None for name, value in found.items() if not has_values.get(name)})
-        return [*values, *found.values()]
+    def add_profile_columns(item: RowItem, values: list[Any]) -> tuple[RowItem, list[Any]]:
+        result = read_back(values[built_in.index("result")], run.output.paths)
+        scope = {"row": _cells_for_expressions(run, item, headers, mask), "result": mask.data(result)}
+        extra = {name: evaluated(expression, scope) for name, expression in expressions.items()}
+        if values[built_in.index("outcome")] == "succeeded":
+            for name, value in extra.items():
+                has_a_value[name] = has_a_value.get(name) or value is not None
+        return item, [*values, *extra.values()]
 
-    lines = ((item, with_the_profiles(item, values)) for item, values in rows)
-    if path.suffix.lower() == ".xlsx":
-        _write_beside_the_sheet(path, run, headers, [*names, *expressions], lines, mask)
+    if expressions:
+        rows = itertools.starmap(add_profile_columns, rows)
+    columns = [*built_in, *expressions]
+    if suffix == ".xlsx":
+        _write_report_workbook(path, run, headers, columns, rows, mask)
     else:
-        write_table(path, [*names, *expressions], (values for _, values in lines), expressions)
-    for name in itertools.filterfalse(has_values.get, has_values):
-        say(
-            f"Warning: the report's {name} is empty, since {expressions[name]} finds nothing in any row.", "yellow", err
-        )
+        write_report_table(path, columns, (values for _, values in rows), data_columns=expressions)
+    for name in itertools.filterfalse(has_a_value.get, has_a_value):
+        warning = f"Warning: the report's {name} is empty, since {expressions[name]} finds nothing in any row."
+        say(warning, style="yellow", console=err)
 
 
-def _write_beside_the_sheet(
+def _write_report_workbook(
     path: Path,
     run: Run,
     headers: list[str],
-    names: Sequence[str],
-    lines: Iterator[tuple[RowItem, list[Any]]],
+    columns: Sequence[str],
+    rows: Iterator[tuple[RowItem, list[Any]]],
     mask: Mask,
 ) -> None:
-    """Write the input's own columns, then what the profile reports, and then the outcome."""
-    if run.table.size > _MOST_ROWS_IN_A_WORKBOOK:
+    """Write an ``.xlsx`` report: the input's own columns, then the profile's columns, and then the outcome.
+
+    ``headers`` are the input's headers that may be shown. ``columns`` names the values that come with each row.
+    """
+    if run.table.size > _MAX_WORKBOOK_ROWS:
         raise CannotWrite(f"cannot write the report {path}: a workbook holds too few rows; end its name in .csv")
     expressions = run.profile.report
-    # A column that only repeats a cell is there already.
-    copies = [name for name, text in expressions.items() if text == f"row.{name}" and _header_of(run, name) in headers]
-    left_out = ["row", *copies, "key" if headers else "", "result" if expressions else ""]
-    added = [name for name in dict.fromkeys([*expressions, *names]) if name not in left_out]
-    # The sheet's own names stay, so any of ours that is the same gives way.
-    titles = [f"{name} (trio-tasks)" if fold(name) in map(fold, headers) else name for name in added]
+    # Leave out the report's columns that would only repeat what the input's or the profile's columns show.
+    copies_of_cells = [
+        name for name, text in expressions.items() if text == f"row.{name}" and _header_of(run, name) in headers
+    ]
+    redundant = ["row", *copies_of_cells]
+    if headers:
+        redundant += ["key"]
+    if expressions:
+        redundant += ["result"]
+    added = [name for name in dict.fromkeys([*expressions, *columns]) if name not in redundant]
+    # If an added column has the same name as one of the input's, the input's column keeps the name.
+    titles = headers + [f"{name} (trio-tasks)" if fold(name) in map(fold, headers) else name for name in added]
 
     def line_of(item: RowItem, values: list[Any]) -> list[Any]:
-        cells = mask.knowing(item.body).data(_shown_cells(run, item, headers))
-        return [*(_typed(cells.get(header)) for header in headers), *(values[names.index(name)] for name in added)]
+        cells = mask.knowing(item.body).data(_visible_cells(run, item, headers))
+        from_input = [_as_number_or_date(cells.get(header)) for header in headers]
+        return from_input + [values[columns.index(name)] for name in added]
 
-    write_table(path, [*headers, *titles], itertools.starmap(line_of, lines), [*headers, *titles])
-
-
-def _is_hidden(run: Run, header: str) -> bool:
-    target = run.mapper.headers.get(header)
-    names = [header, template.field_of(run.profile.body, target.name).rpartition(".")[2]] if target else [header]
-    looks_secret = any(run.profile.secrecy.is_hidden(name, looks_secret_in_a_request) for name in names)
-    return looks_secret or bool(target and target.column.secret)
+    write_report_table(path, titles, itertools.starmap(line_of, rows), data_columns=titles)
 
 
-def _shown_cells(run: Run, item: RowItem, headers: list[str]) -> dict[str, Any]:
-    """Return a row's cells under these headers, still to be masked.
+def _is_secret(run: Run, header: str) -> bool:
+    """Return True if an input column must be left out of the report.
 
-    In a row with a problem, a secret may have slipped into any cell.
+    That is so if the profile's column is secret, or if the header or the request field that it fills looks secret.
+    """
+    names = [header]
+    if target := run.mapper.headers.get(header):
+        if target.column.secret:
+            return True
+        field_path = template.field_of(run.profile.body, target.name)
+        names += [field_path.rpartition(".")[2]]
+    return any(run.profile.secrecy.is_hidden(name, looks_secret_in_a_request) for name in names)
+
+
+def _visible_cells(run: Run, item: RowItem, headers: list[str]) -> dict[str, Any]:
+    """Return a row's cells under the headers that may be shown. The caller must still mask them.
+
+    In a malformed row, a secret may have shifted into any column. So if such a row has a hidden cell, only its key is
+    returned.
     """
     cells = run.table.cells_of(item)
-    shown = {header: cells[header] for header in headers if header in cells}
-    if item.problem and len(shown) < len(cells):
-        shown = {header: cell for header, cell in shown.items() if cell == item.key}
-    return shown
+    visible = {header: cells[header] for header in headers if header in cells}
+    if item.problem and len(visible) < len(cells):
+        return {header: cell for header, cell in visible.items() if cell == item.key}
+    return visible
 
 
-def _typed(cell: Any) -> Any:
-    """Cells are read as text. One goes back as a number or a date if a spreadsheet would show it just the same."""
+def _as_number_or_date(cell: Any) -> Any:
+    """Convert a cell's text to a number or a date, if a spreadsheet would then display it unchanged.
+
+    For example, "42" and "2024-03-12" are converted, but "007" and "1.50" stay text.
+    """
     with contextlib.suppress(ValueError, TypeError):
-        if _A_NUMBER.fullmatch(cell):
+        if _PLAIN_NUMBER.fullmatch(cell):
             return json.loads(cell)
-        if _A_DATE.fullmatch(cell):
+        if _ISO_DATE.fullmatch(cell):
             return datetime.date.fromisoformat(cell)
     return cell
 
 
 def _header_of(run: Run, name: str) -> str | None:
-    """Return the header that fills a column, or that is spelt like it."""
-    headers = run.mapper.headers.items()
-    return next((one for one, target in headers if fold(one) == fold(name) or (target and target.name == name)), None)
+    """Return the first input header that is spelt like ``name``, or that fills the profile's column of that name."""
+    for header, target in run.mapper.headers.items():
+        if fold(header) == fold(name) or (target and target.name == name):
+            return header
+    return None
 
 
-def _cells_by_every_name(run: Run, item: RowItem, headers: list[str], mask: Mask) -> Any:
-    """Each is there under its column's name, and under its header, also as ``first_name``. Secrets are not."""
+def _cells_for_expressions(run: Run, item: RowItem, headers: list[str], mask: Mask) -> Any:
+    """Return the ``row`` object that the profile's ``[report]`` expressions see. It has no secrets.
+
+    A cell is available under its header ("First Name"), under any spelling of the header that an expression uses
+    (``first_name``), and under the name of the profile's column that it fills.
+    """
     profile = run.profile
     cells: dict[str, Any] = {}
-    for header, cell in _shown_cells(run, item, headers).items():
-        spellings = [name for name in profile.columns_in_report if fold(name) == fold(header)]
-        cells |= dict.fromkeys([header, *spellings], cell)
-    for name, value in () if item.problem else item.columns.items():
-        if not profile.secrecy.is_hidden(name, looks_secret_in_a_request):
-            cells[name] = value
+    for header, cell in _visible_cells(run, item, headers).items():
+        cells[header] = cell
+        for spelling in profile.columns_in_report:
+            if fold(spelling) == fold(header):
+                cells[spelling] = cell
+    if not item.problem:
+        for name, value in item.columns.items():
+            if not profile.secrecy.is_hidden(name, looks_secret_in_a_request):
+                cells[name] = value
     return mask.knowing(item.body).data(cells)
 
 
 def write_rejects(path: Path, run: Run) -> None:
-    """Raise an `Error` if that cannot be done."""
+    """Write the rows that need correcting, each with the reason in an extra column. Raise an `Error` on failure."""
     rejects = run.table.rejects()
     headers = run.input.headers
     with replacing(path, "the rejects") as file:

@@ -1,4 +1,4 @@
-"""The commands that have an input, from their start to their exit code."""
+"""Carrying out ``import``, ``run`` and ``status``, from their parsed options to their exit code."""
 
 from __future__ import annotations
 
@@ -32,37 +32,47 @@ from ..runner.rules import RowRules
 from ..runner.run import Run, RunOptions
 from ._plan import show_plan
 from ._progress import Progress
-from ._report import check_rejects, check_report, write_rejects, write_report
+from ._report import check_report, write_rejects, write_report
 from ._summary import (
     explain_other_caller,
-    other_caller,
+    other_caller_message,
     show_advice,
     show_causes,
     show_dry_run,
     show_start,
     show_summary,
 )
-from ._terminal import complain, count, err, say
+from ._tables import check_output_path
+from ._terminal import complain, err, pluralize, say
 from ._tokens import TokenOptions
 
-OK, SOME_FAILED, NOTHING_SENT, UNSETTLED = 0, 1, 2, 3
+# The exit codes. A command that is stopped by a signal exits with 128 plus the signal's number, as in a shell.
+#: Every row succeeded.
+OK = 0
+#: Every row has a final outcome, and some failed.
+SOME_FAILED = 1
+#: The command was used wrongly or could not read its input, and sent nothing.
+NOTHING_SENT = 2
+#: Some rows are pending, not sent or unknown, or a file could not be written.
+UNSETTLED = 3
 
 
 @attrs.frozen(kw_only=True)
 class Service:
-    """Where requests go, and as whom."""
+    """Everything needed to talk to a service: its URL, its profile and the credentials."""
 
     url: str = attrs.field(repr=False)
     profile: DirectoryProfile
     headers: dict[str, str] = attrs.field(factory=dict, repr=False)
     auth: httpx.Auth | None = None
+    #: The options that `auth` was made from, which are kept to give advice if the service rejects the token.
     tokens: TokenOptions = attrs.field(factory=TokenOptions)
     trusted_origins: tuple[str, ...] = ()
 
 
 @attrs.frozen(kw_only=True)
 class Options(RunOptions):
-    """All that a command has been given."""
+    """The parsed options of ``import``, ``run`` or ``status``. Most attributes are named after their option."""
 
     service: Service
     input: Input
@@ -70,10 +80,12 @@ class Options(RunOptions):
     output: Path | None = None
     report: Path | None = None
     rejects: Path | None = None
+    #: The flags ``--update``, ``--adopt``, ``--links``, ``--unlink`` and ``--recheck``.
     wishes: Wishes = attrs.field(factory=Wishes)
     quiet: bool = False
 
     def make_output(self) -> Output:
+        """Return the destination for results. The base class `Output` saves nothing."""
         if self.save and self.output:
             raise ConfigError("give --save or --output, not both")
         if self.save:
@@ -83,18 +95,24 @@ class Options(RunOptions):
         return StandardOutput() if isinstance(self.input, OneJob) else Output()
 
     def make_rules(self) -> RowRules:
+        """Return the extra steps for the run. Only a file of rows can describe people in a directory."""
         if isinstance(self.input, RowFile):
             return DirectoryRules(self.service.profile, self.wishes)
         return RowRules()
 
     @property
     def label(self) -> str:
-        """What ``show`` calls the run. The URL's path and query may hold a token."""
-        flags = {"--no-wait": self.no_wait} | {f"--{name}": is_on for name, is_on in attrs.asdict(self.wishes).items()}
-        return " ".join([self.input.label(httpx.URL(self.service.url).netloc.decode()), *filter(flags.get, flags)])
+        """The run's name in the journal, which ``show`` prints: the input, the service's host and the main flags.
+
+        The URL's path and query are left out, because they may contain a token.
+        """
+        host = httpx.URL(self.service.url).netloc.decode()
+        flags = {"no-wait": self.no_wait} | attrs.asdict(self.wishes)
+        return " --".join([self.input.label(host), *filter(flags.get, flags)])
 
 
 def connect(service: Service, progress: Progress | None = None) -> contextlib.AbstractAsyncContextManager[Client]:
+    """Return a context manager that opens a client for the service. The client sends its events to ``progress``."""
     return open_client(
         service.url,
         headers=service.headers,
@@ -106,151 +124,191 @@ def connect(service: Service, progress: Progress | None = None) -> contextlib.Ab
 
 
 def stop_signals() -> list[signal.Signals]:
-    """Return the signals that end a command in good order. Windows has no SIGHUP, and ``nohup`` has it ignored."""
+    """Return the signals other than SIGINT that should stop a command gracefully.
+
+    SIGHUP is left out on Windows, which does not have it, and under ``nohup``, which has set it to be ignored.
+    """
     hangup = getattr(signal, "SIGHUP", None)
-    return [signal.SIGTERM, hangup] if hangup and signal.getsignal(hangup) != signal.SIG_IGN else [signal.SIGTERM]
+    if hangup and signal.getsignal(hangup) != signal.SIG_IGN:
+        return [signal.SIGTERM, hangup]
+    return [signal.SIGTERM]
+
+
+async def send(options: Options, *, advise: bool = True) -> int:
+    """Send the remaining rows, and print the summary, followed by advice if ``advise`` is set. Return the exit code."""
+    progress = Progress(is_quiet=options.quiet, shows_first_reply=options.limit is not None)
+    async with _prepared_run(options, progress) as run:
+        if problem := await run.check_lookup():
+            say(f"Warning: {problem}.", style="yellow")
+        chunks = run.operation.chunks
+        if options.no_wait and chunks and run.plan.jobs > chunks.max_jobs:
+            say(f"Only {pluralize(chunks.max_jobs, 'job')} may run at once, so this waits until the last is submitted.")
+        with _open_loop(run, progress) as loop:
+            await loop.send_all()
+            exit_code = _finish(run, options, loop)
+            _explain_abort(run, options, loop.aborted)
+            if advise:
+                show_advice(run, "the same command", loop)
+    if loop.received:
+        return 128 + loop.received[0]
+    return UNSETTLED if loop.aborted else exit_code
+
+
+async def status(options: Options) -> int:
+    """Print what the journal knows about the input's rows, without sending anything. Return the exit code."""
+    async with _prepared_run(options) as run:
+        exit_code = _finish(run, options)
+        if run.plan.has_journal:
+            show_advice(run, "the import")
+        return exit_code
+
+
+async def dry_run(options: Options) -> int:
+    """Check the input and print what a real run would send. Return the exit code."""
+    async with _prepared_run(options) as run:
+        if isinstance(run.rules, DirectoryRules) and run.rules.has_plan:
+            return await _plan_update(run, run.rules, options)
+        show_dry_run(run)
+        if not _save_rejects(run, options.rejects):
+            return UNSETTLED
+        return SOME_FAILED if run.table.count_problems() or run.table.failures()[failures.EDITED] else OK
+
+
+async def _plan_update(run: Run, rules: DirectoryRules, options: Options) -> int:
+    """Read the directory as ``--update`` or ``--links`` would, and print what would change. Return the exit code."""
+    with _open_loop(run, Progress(is_quiet=options.quiet)) as loop:
+        await rules.before_sending(loop)
+    if loop.has_stopped:
+        _explain_abort(run, options, loop.aborted)
+        say("Dry run: nothing was written, and there is no plan.")
+        return 128 + loop.received[0] if loop.received else UNSETTLED
+    report_ok = _save_report(run, options.report)
+    totals = show_plan(rules.planned_rows(), options.service.profile.links)
+    if not _finish_files(run, options, report_ok) or totals["unknown"]:
+        return UNSETTLED
+    return SOME_FAILED if totals["fail"] else OK
 
 
 @contextlib.asynccontextmanager
-async def _checked(options: Options, progress: Progress | None = None) -> AsyncIterator[Run]:
-    """Do all that comes before the first request. A dry run does exactly this, with no ``progress`` to show."""
+async def _prepared_run(options: Options, progress: Progress | None = None) -> AsyncIterator[Run]:
+    """Do everything that comes before the first request, print the introduction, and yield the `Run`.
+
+    That means checking the output paths, reading the input and looking each row up in the journal. Only a command that
+    will send passes ``progress``. Without it, as in a dry run, the journal is not locked and no output is begun.
+    """
 
     def on_other_caller() -> None:
         if progress:
             explain_other_caller(run.journal_path, run.client.mask(run.operation))
             raise click.exceptions.Exit(NOTHING_SENT) from None
-        say(f"Warning: {other_caller(run.journal_path)}. An import would stop and ask.", "yellow")
+        say(f"Warning: {other_caller_message(run.journal_path)}. An import would stop and ask.", style="yellow")
 
-    own_files = [*options.own_files, *filter(None, [options.report, options.rejects])]
-    keeps_cells = bool(options.rejects or (options.report and options.report.suffix.lower() == ".xlsx"))
-    for_the_run = attrs.evolve(options, own_files=own_files, keeps_cells=keeps_cells, has_report=bool(options.report))
+    report_is_a_workbook = options.report and options.report.suffix.lower() == ".xlsx"
+    run_options = attrs.evolve(
+        options,
+        own_files=[*options.own_files, *filter(None, [options.report, options.rejects])],
+        keeps_cells=bool(options.rejects or report_is_a_workbook),
+        has_report=options.report is not None,
+    )
     async with connect(options.service, progress) as client, contextlib.AsyncExitStack() as stack:
-        run = Run(
-            options.input, options.service.profile, options.make_output(), options.make_rules(), client, for_the_run
-        )
+        output = options.make_output()
+        run = Run(options.input, options.service.profile, output, options.make_rules(), client, run_options)
         stack.callback(run.table.close)
-        taken = [*run.input.paths, *options.own_files, run.journal_path, *run.output.paths]
-        if options.report:
-            check_report(options.report, run.profile, taken)
-            taken.append(options.report)
-        if options.rejects:
-            check_rejects(options.rejects, run.input, taken)
+        _check_output_paths(run, options)
         if progress:
             await stack.enter_async_context(run.holding_the_journal(options.label))
         try:
-            with err.status("Checking") if err.is_interactive and not options.quiet else contextlib.nullcontext():
+            spinner = err.status("Checking") if err.is_interactive and not options.quiet else contextlib.nullcontext()
+            with spinner:
                 await run.check(on_other_caller)
             if progress:
                 run.output.begin(run)
             show_start(run, options.service.url)
             yield run
-        except sqlite3.Error as error:  # Only the table of rows raises these, and it cannot be trusted afterwards.
+        except sqlite3.Error as error:
+            # The journal converts its own SQLite errors, so this one is from the run's temporary table of rows. That
+            # table cannot be trusted after an error, so no summary is printed from it.
             complain(f"{TemporaryFolderError.of(error)}. Then run the same command; nothing will be sent twice")
             raise click.exceptions.Exit(UNSETTLED) from None
 
 
+def _check_output_paths(run: Run, options: Options) -> None:
+    """Raise `ConfigError` if the report or the rejects could not be written, or would overwrite a file of the run."""
+    other_files = [*run.input.paths, *options.own_files, run.journal_path, *run.output.paths]
+    if options.report:
+        check_report(options.report, run.profile, other_files)
+        other_files.append(options.report)
+    if options.rejects:
+        suffix = ".xlsx" if run.input.is_table else ".jsonl"
+        check_output_path(options.rejects, "the rejects", (suffix,), other_files)
+
+
 @contextlib.contextmanager
-def _loop_of(run: Run, progress: Progress) -> Iterator[Loop]:
+def _open_loop(run: Run, progress: Progress) -> Iterator[Loop]:
+    """Yield the loop that drives a run's batches. Inside the block, Ctrl-C and the stop signals go to that loop."""
     with trio.open_signal_receiver(signal.SIGINT, *stop_signals()) as signals:
         yield Loop(run, progress, signals)
 
 
-async def dry_run(options: Options) -> int:
-    async with _checked(options) as run:
-        if isinstance(run.rules, DirectoryRules) and run.rules.has_plan:
-            return await _plan(run, run.rules, options)
-        show_dry_run(run)
-        if not _hand_back(run, options.rejects):
-            return UNSETTLED
-        return SOME_FAILED if run.table.count_problems() or run.table.failures()[failures.EDITED] else OK
-
-
-async def _plan(run: Run, rules: DirectoryRules, options: Options) -> int:
-    """Read the service as a run would, and show what that run would then write."""
-    with _loop_of(run, Progress(is_quiet=options.quiet)) as loop:
-        await rules.before_sending(loop)
-    if loop.has_stopped:
-        _explain_stop(run, options, loop.aborted)
-        say("Dry run: nothing was written, and there is no plan.")
-        return 128 + loop.received[0] if loop.received else UNSETTLED
-    is_saved = _save_report(run, options.report)
-    totals = show_plan(rules.planned_rows(), options.service.profile.links)
-    if options.report and is_saved:
-        say(f"Report:  {options.report}")
-    if not (_hand_back(run, options.rejects) and is_saved) or totals["unknown"]:
-        return UNSETTLED
-    return SOME_FAILED if totals["fail"] else OK
-
-
-async def status(options: Options) -> int:
-    async with _checked(options) as run:
-        code = _finish(run, options)
-        if run.plan.has_journal:
-            show_advice(run, "the import")
-        return code
-
-
-async def send(options: Options, *, advise: bool = True) -> int:
-    progress = Progress(is_quiet=options.quiet, shows_first_reply=options.limit is not None)
-    async with _checked(options, progress) as run:
-        if problem := await run.check_lookup():
-            say(f"Warning: {problem}.", "yellow")
-        if options.no_wait and (chunks := run.operation.chunks) and run.plan.jobs > chunks.max_jobs:
-            say(f"Only {count(chunks.max_jobs, 'job')} may run at once, so this waits until the last is submitted.")
-        with _loop_of(run, progress) as loop:
-            await loop.send_all()
-            code = _finish(run, options, loop)
-            _explain_stop(run, options, loop.aborted)
-            if advise:
-                show_advice(run, "the same command", loop)
-    if loop.received:
-        return 128 + loop.received[0]
-    return UNSETTLED if loop.aborted else code
-
-
-def _explain_stop(run: Run, options: Options, aborted: Error | None) -> None:
-    if aborted is None:
+def _explain_abort(run: Run, options: Options, error: Error | None) -> None:
+    """Print the error that stopped a run early, if there was one, with a hint about what to check."""
+    if error is None:
         return
-    advice = ""
-    if aborted.status in (401, 403):
-        advice = f"; check {options.service.tokens.what_to_check}"
-    elif JournalError in (type(aborted), type(aborted.__cause__)):
-        advice = f"; check that there is room on the disk of {run.journal_path.resolve().parent}"
-    explain(aborted, f"stopped early: {run.client.mask(run.operation).text(str(aborted))}{advice}")
+    message = f"stopped early: {run.client.mask(run.operation).text(str(error))}"
+    if error.status in (401, 403):
+        message += f"; check {options.service.tokens.what_to_check}"
+    elif JournalError in (type(error), type(error.__cause__)):  # Subclasses such as `OtherCaller` are not meant.
+        message += f"; check that there is room on the disk of {run.journal_path.resolve().parent}"
+    show_error(error, message)
 
 
-def explain(error: Error, message: str) -> None:
+def show_error(error: Error, message: str) -> None:
+    """Print an error's ``message``. If the user's ``--service`` code crashed, print its traceback too."""
     complain(message)
-    for line in error.lines if isinstance(error, ServiceCrashed) else ():
-        say(line, console=err, wraps=False)
+    if isinstance(error, ServiceCrashed):
+        say(*error.lines, console=err, wrap=False)
 
 
 def _finish(run: Run, options: Options, loop: Loop | None = None) -> int:
+    """Write the report and the rejects, print the summary, and return the exit code that the rows' outcomes imply."""
     counts = run.table.counts()
-    is_saved = _save_report(run, options.report)  # Before the summary, which a full disk could cut short.
+    # The report comes first, because printing the summary raises an error if standard output is on a full disk.
+    report_ok = _save_report(run, options.report)
     show_summary(run, loop)
-    if options.report and is_saved:
-        say(f"Report:  {options.report}")
-    if not (_hand_back(run, options.rejects) and is_saved) or counts["succeeded"] + counts["failed"] < run.table.size:
+    if not _finish_files(run, options, report_ok) or counts["succeeded"] + counts["failed"] < run.table.size:
         return UNSETTLED
-    if options.quiet and run.rules.has_lasting_warnings and not counts["failed"]:  # The summary is then not shown.
+    if counts["failed"]:
+        return SOME_FAILED
+    # --quiet hides the summary of a successful run, so warnings that need attention are repeated on standard error.
+    if options.quiet and run.rules.has_lasting_warnings:
         show_causes(run, err)
-    return SOME_FAILED if counts["failed"] else OK
+    return OK
+
+
+def _finish_files(run: Run, options: Options, report_ok: bool) -> bool:
+    """Say where the report is, and write the rejects. Return True if every file that was asked for has been written."""
+    if options.report and report_ok:
+        say(f"Report:  {options.report}")
+    rejects_ok = _save_rejects(run, options.rejects)
+    return report_ok and rejects_ok
 
 
 def _save_report(run: Run, path: Path | None) -> bool:
-    """Write the report, if it was asked for. Return False if that cannot be done."""
+    """Write the report if a path was given. If that fails, print the error and return False."""
+    if path is None:
+        return True
     try:
-        if path:
-            write_report(path, run)
+        write_report(path, run)
     except Error as error:
-        complain(f"{error}; `trio-tasks status --report` can write it later" if run.input.given is None else str(error))
+        # `status` works only on a file of rows, which is the one kind of input that has no `given` columns.
+        advice = "; `trio-tasks status --report` can write it later" if run.input.given is None else ""
+        complain(f"{error}{advice}")
         return False
     return True
 
 
-def _hand_back(run: Run, path: Path | None) -> bool:
-    """Write the rejects, if they were asked for. Return False if that cannot be done."""
+def _save_rejects(run: Run, path: Path | None) -> bool:
+    """Write the rejects if a path was given, and say so. If that fails, print the error and return False."""
     if path is None:
         return True
     try:
@@ -259,5 +317,5 @@ def _hand_back(run: Run, path: Path | None) -> bool:
         complain(f"{error}; `trio-tasks status --rejects` can write them later")
         return False
     rows = sum(number for kind, number in run.table.failures().items() if kind.needs_correcting)
-    say(f"Rejects: {path} ({count(rows)}). It has any passwords too, so only you can read it.")
+    say(f"Rejects: {path} ({pluralize(rows)}). It has any passwords too, so only you can read it.")
     return True

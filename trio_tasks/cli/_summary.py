@@ -1,245 +1,331 @@
-"""What is said before and after a run."""
+"""The text that a run prints: an introduction before it sends anything, and a summary with advice at the end."""
 
 from __future__ import annotations
 
 import itertools
 import re
 import sys
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import httpx
 from rich.console import Console
 
-from .. import Mask
+from .. import Mask, OutcomeName
 from ..runner import failures
 from ..runner.loop import AllAlike, Loop
 from ..runner.run import Run
 from ..runner.shell import shell_word
 from ..runner.table import Example
-from ._terminal import STYLES, complain, count, err, out, say, say_tally
+from ._terminal import STYLES, complain, err, out, pluralize, say, say_counts
 
 _CAUSES_SHOWN = 10
-_MARGIN = " " * len("Service: ")
+#: Aligns a line with the text after the labels "Service: " and "Journal: ".
+_MARGIN = " " * 9
+#: An SQL condition on the run's table that selects the rows whose outcome was replayed from the journal.
+_REPLAYED = "remembered NOT NULL"
 
 
-def _path(run: Run) -> str:
-    return (run.profile.request or run.operation).path.partition("?")[0]  # The query may hold a token.
+def _request_path(run: Run) -> str:
+    """Return the path that rows are sent to. The query is left out, because it may contain a token."""
+    return (run.profile.request or run.operation).path.partition("?")[0]
 
 
 def show_start(run: Run, url: str) -> None:
+    """Print what the input contains, which of its columns are ignored, and which service and journal are used."""
     plan = run.plan
     noun = run.input.noun
-    problems = run.table.count_problems()
-    bad = f", {problems:,} of them with problems" if problems else ""
-    if heading := run.input.heading(count(run.table.size, noun) + bad):
+    size = pluralize(run.table.size, noun)
+    if problems := run.table.count_problems():
+        size += f", {problems:,} of them with problems"
+    if heading := run.input.heading(size):
         say(heading)
     for note in run.notes:
         say(_MARGIN + note)
-    unread = run.rules.unread_columns()
-    ignored = defaultdict(list)
+
+    reasons = run.rules.unread_columns()
+    ignored_headers = defaultdict(list)
     for header, target in run.mapper.headers.items():
         if target is None:
-            ignored[unread.get(header, "The profile does not send these columns")].append(header)
-    for why, headers in ignored.items():
-        say(f"{_MARGIN}{why}: {', '.join(headers)}", "yellow")
-    base = str(httpx.URL(url).copy_with(userinfo=b"", query=None, fragment=None)).rstrip("/")
-    say(f"Service: {run.operation.method} {base}/{_path(run).lstrip('/')}")
+            reason = reasons.get(header, "The profile does not send these columns")
+            ignored_headers[reason].append(header)
+    for reason, headers in ignored_headers.items():
+        say(f"{_MARGIN}{reason}: {', '.join(headers)}", style="yellow")
+
+    base_url = str(httpx.URL(url).copy_with(userinfo=b"", query=None, fragment=None)).rstrip("/")
     if plan.has_journal:
-        state = f"{count(plan.answered, noun)} already answered" + (f", {plan.open:,} left open" if plan.open else "")
+        journal_state = f"{pluralize(plan.answered, noun)} already answered"
+        if plan.open:
+            journal_state += f", {plan.open:,} left open"
     else:
-        state = "new" if run.journal else "none yet"
-    say(f"Journal: {run.journal_path} ({state})")
-    for alert in run.alerts:
-        say(alert, "yellow", err)
-
-
-def naming_journal(journal: Path) -> str:
-    """Return the option that names a journal, as it would be typed in a shell."""
-    return f"--journal {shell_word(str(journal))}"
-
-
-def _journal_option(run: Run) -> str:
-    """Without it, a command takes the one journal in the current folder, which may be another import's."""
-    here = [path.resolve() for path in Path().glob("*.journal")]
-    return "" if here == [run.journal_path.resolve()] else f" {naming_journal(run.journal_path)}"
+        journal_state = "new" if run.journal else "none yet"
+    say(
+        f"Service: {run.operation.method} {base_url}/{_request_path(run).lstrip('/')}",
+        f"Journal: {run.journal_path} ({journal_state})",
+    )
+    say(*run.alerts, style="yellow", console=err)
 
 
 def show_dry_run(run: Run) -> None:
+    """Print the column mapping, the first requests, the rows that cannot be sent, and what a real run would do."""
     table = run.table
     plan = run.plan
     noun = run.input.noun
     if run.mapper.headers:
-        say("Columns:", "bold")
-    for header, target in run.mapper.headers.items():
-        if target:
-            column = target.column
-            marks = {"key": target.name == run.profile.key, "required": column.required, "secret": column.secret}
-            say(f"  {header} -> {'.'.join(target.path)} ({', '.join([column.type, *filter(marks.get, marks)])})")
+        _show_column_mapping(run)
     if plan.first_rows:
         _show_first_requests(run)
     if table.count_problems():
-        say(f"Bad {noun}s:", "bold")
+        say(f"Bad {noun}s:", style="bold")
         for number, problem in table.problems():
-            say(f"  {noun} {number}: {problem}", "red")
+            say(f"  {noun} {number}: {problem}", style="red")
     if edited := table.failures()[failures.EDITED]:
-        _show_kind(run, failures.EDITED, edited)
-        _advise(run, run.advice_for(failures.EDITED), "the command")
+        _show_failure_kind(run, failures.EDITED, edited)
+        _print_advice(run, run.advice_for(failures.EDITED), "the command")
     counts = table.counts()
     if plan.has_journal:
-        say_tally("So far: ", counts, "bold")
-    jobs = f" in {count(plan.jobs, 'job')}" if plan.jobs and run.mapper.headers else ""
-    open_rows = f", and follow up {plan.open:,} left open" if plan.open else ""
-    say(f"Dry run: nothing was sent. A real run would send {count(counts['not_sent'], noun)}{jobs}{open_rows}.")
+        say_counts("So far: ", counts, "bold")
+    work = pluralize(counts["not_sent"], noun)
+    if plan.jobs and run.mapper.headers:
+        work += f" in {pluralize(plan.jobs, 'job')}"
+    if plan.open:
+        work += f", and follow up {plan.open:,} left open"
+    say(f"Dry run: nothing was sent. A real run would send {work}.")
     if counts["not_sent"] > 5:
         say(f"The service may still refuse {noun}s. Try a few with --limit 5.")
 
 
+def _show_column_mapping(run: Run) -> None:
+    """Print a line such as "Work Email -> mail (string, required)" for each input column that is sent."""
+    say("Columns:", style="bold")
+    for header, target in run.mapper.headers.items():
+        if target:
+            column = target.column
+            flags = {"key": target.name == run.profile.key, "required": column.required, "secret": column.secret}
+            traits = [column.type, *filter(flags.get, flags)]
+            say(f"  {header} -> {'.'.join(target.path)} ({', '.join(traits)})")
+
+
 def _show_first_requests(run: Run) -> None:
-    chunks = run.operation.chunks
-    first, *others = run.plan.first_rows
-    say(f"First rows, to be sent in chunks of up to {chunks.max_items:,}:" if chunks else "First requests:", "bold")
+    """Print one line for each of the first rows to be sent, and then the first request in full."""
+    if chunks := run.operation.chunks:
+        heading = f"First rows, to be sent in chunks of up to {chunks.max_items:,}:"
+        example = "A chunk of these rows"
+    else:
+        heading = "First requests:"
+        example = "The first request"
+    say(heading, style="bold")
     for preview in run.plan.first_rows:
-        say(f"  {run.input.noun} {preview.outcome.item.number}: {preview.request:.2000}", wraps=False)
-    what = "A chunk of these rows" if chunks else "The first request"
-    say(f"{what}, before the service's own code prepares it:" if run.operation.prepare else f"{what} in full:", "bold")
+        say(f"  {run.input.noun} {preview.outcome.item.number}: {preview.request:.2000}", wrap=False)
+    qualifier = ", before the service's own code prepares it" if run.operation.prepare else " in full"
+    say(f"{example}{qualifier}:", style="bold")
+    first, *others = run.plan.first_rows
     for line in re.split(r"\r?\n", first.in_full(*others) or ""):
-        say(f"  {line}".rstrip(), wraps=False)
+        say(f"  {line}".rstrip(), wrap=False)
 
 
-def _examples(run: Run, rows: int, examples: list[Example], *, with_dates: bool = False) -> str:
-    """An error that only the journal has remembered gets its date, or it would pass for today's."""
-    journal = run.reader() if with_dates and any(one.remembered for one in examples) else None
-    named = []
-    for number, key, remembered in examples:
-        dates = [one.changed_at for one in journal.find(remembered) if one.changed_at] if journal and remembered else []
-        named.append(run.input.name_of_row(number, key) + (f" on {max(dates).astimezone():%F %H:%M}" if dates else ""))
-    return f"      {', '.join(named)}{', ...' if rows > len(named) else ''}"
-
-
-def _show_kind(run: Run, kind: failures.FailureKind, rows: int) -> None:
-    say("  " + kind.heading.format(rows=count(rows, run.input.noun), number=f"{rows:,}"), "yellow")
-    say(_examples(run, rows, run.table.examples("kind = ?", kind.name)))
+def show_summary(run: Run, loop: Loop | None) -> None:
+    """Print how many rows have each outcome, and why rows failed. ``loop`` is None for ``status``, which sends none."""
+    table = run.table
+    counts = table.counts()
+    say("")
+    if not table.size:
+        say(f"There are no {run.input.noun}s, so there is nothing to do.")
+        return
+    say_counts(f"{pluralize(table.size, run.input.noun)}: ", counts, "bold")
+    if loop and (replayed := table.counts(_REPLAYED)):
+        say_counts("  This run:   ", counts - replayed)
+        say_counts("  Remembered: ", replayed)
+    if changes := run.rules.summary():
+        say(f"  {changes}")
+    # An error that stopped the run is printed after the summary, so listing it as each row's cause would repeat it.
+    # The causes are still needed if the rows' own errors stopped the run, or if some rows are in doubt.
+    abort_error = loop.aborted if loop else None
+    if not abort_error or isinstance(abort_error, AllAlike) or counts["unknown"]:
+        show_causes(run)
+    for kind, rows in table.failures().items():
+        if kind.heading:
+            _show_failure_kind(run, kind, rows)
+    if run.plan.has_uncompared_secrets:
+        say("Once a row has succeeded, a change to its secrets would not be noticed or sent.", style="dim")
+    if counts["succeeded"] and (saved := run.output.summary(pluralize(counts["succeeded"], "result"))):
+        say(saved)
 
 
 def show_causes(run: Run, console: Console = out) -> None:
-    """Show the commonest errors, and then the commonest warnings."""
+    """Print the commonest errors and then the commonest warnings, each with a few of the rows that have it."""
     for is_warning in False, True:
         causes = run.table.causes(_CAUSES_SHOWN + 1, are_warnings=is_warning)
         for outcome, rows, text, examples in causes[:_CAUSES_SHOWN]:
-            label = "succeeded with a warning" if is_warning else outcome.replace("_", " ")
-            say(f"  {rows:,} {label}: {text}", "yellow" if is_warning else STYLES[outcome], console)
-            say(_examples(run, rows, examples, with_dates=not is_warning), console=console)
+            if is_warning:
+                label = "succeeded with a warning"
+                style = "yellow"
+            else:
+                label = outcome.replace("_", " ")
+                style = STYLES[outcome]
+            say(f"  {rows:,} {label}: {text}", style=style, console=console)
+            say(_format_examples(run, rows, examples, with_dates=not is_warning), console=console)
         if len(causes) > _CAUSES_SHOWN:
             say("  There are more causes; --report lists every row.", console=console)
 
 
-def show_summary(run: Run, loop: Loop | None) -> None:
-    """``loop`` has sent the rows, unless the command only reports."""
-    table = run.table
-    counts = table.counts()
-    say()
-    if not table.size:
-        say(f"There are no {run.input.noun}s, so there is nothing to do.")
-        return
-    say_tally(f"{count(table.size, run.input.noun)}: ", counts, "bold")
-    if loop and (remembered := table.counts("remembered NOT NULL")):
-        say_tally("  This run:   ", counts - remembered)
-        say_tally("  Remembered: ", remembered)
-    if done := run.rules.summary():
-        say(f"  {done}")
-    # An error that has stopped the run is explained once, after this.
-    if not (loop and loop.aborted) or isinstance(loop.aborted, AllAlike) or counts["unknown"]:
-        show_causes(run)
-    for kind, rows in table.failures().items():
-        if kind.heading:
-            _show_kind(run, kind, rows)
-    if run.plan.has_uncompared_secrets:
-        say("Once a row has succeeded, a change to its secrets would not be noticed or sent.", "dim")
-    if counts["succeeded"] and (saved := run.output.summary(count(counts["succeeded"], "result"))):
-        say(saved)
+def _show_failure_kind(run: Run, kind: failures.FailureKind, rows: int) -> None:
+    """Print the heading of one kind of failure, such as "3 already existed at the service", with a few of its rows."""
+    say("  " + kind.heading.format(rows=pluralize(rows, run.input.noun), number=f"{rows:,}"), style="yellow")
+    say(_format_examples(run, rows, run.table.examples("kind = ?", kind.name)))
+
+
+def _format_examples(run: Run, rows: int, examples: list[Example], *, with_dates: bool = False) -> str:
+    """Return an indented line that names the example rows, followed by "..." if there are more ``rows`` than that.
+
+    With ``with_dates``, a row whose error was replayed from the journal gets the error's date. Otherwise the user would
+    think that the service had just returned that error again.
+    """
+    names = []
+    for number, key, journal_key in examples:
+        name = run.input.name_of_row(number, key)
+        journal = run.reader() if with_dates and journal_key else None
+        if journal:
+            dates = [record.changed_at for record in journal.find(journal_key) if record.changed_at]
+            if dates:
+                name += f" on {max(dates).astimezone():%F %H:%M}"
+        names.append(name)
+    ellipsis = ", ..." if rows > len(names) else ""
+    return f"      {', '.join(names)}{ellipsis}"
 
 
 def show_advice(run: Run, command: str, loop: Loop | None = None) -> None:
-    """Say what to do next. ``command`` is what the advice calls the command to run."""
-    _advise(run, list(_advice(run, loop)), command)
+    """Print what the user should do next. ``command`` is what to call the command to run, such as "the import"."""
+    counts = run.table.counts()
+    kinds = run.table.failures()
+    sentences = [
+        *_advice_on_resuming(run, loop, counts, kinds),
+        *_advice_on_failures(run, loop, counts, kinds),
+        *_advice_on_open_rows(run, loop, counts, kinds),
+    ]
+    _print_advice(run, sentences, command)
 
 
-def _advise(run: Run, sentences: Sequence[str], command: str) -> None:
-    def forget(condition: str) -> str:
-        keys = " ".join(shell_word(row.key) for row in run.table.examples(condition) if row.key)
-        return f"`trio-tasks forget{_journal_option(run)} {keys or 'KEY'} --yes`"
-
-    words = {
-        "forget": forget(f"{run.table.size} = 1"),
-        "forget_edited": forget("is_edited AND outcome = 'failed'"),
-        "show": f"`trio-tasks show{_journal_option(run)} --report FILE.csv`",
-    }
-    for sentence in dict.fromkeys(sentences):
-        say(sentence.format(command=command, save=run.input.save_option, path=_path(run), **words))
-
-
-def _advice(run: Run, loop: Loop | None) -> Iterator[str]:
-    table = run.table
-    noun = run.input.noun
-    counts = table.counts()
-    kinds = table.failures()
-    # A row that has left the input is never polled, and the service may forget what was paid for.
-    if loop and (others := run.plan.other_pending_records) > 0:
-        yield f"The journal has {count(others, f'other pending {noun}')}, which this run does not collect."
+def _advice_on_resuming(
+    run: Run, loop: Loop | None, counts: Counter[OutcomeName], kinds: Counter[failures.FailureKind]
+) -> Iterator[str]:
+    """Yield advice on how to finish the work that is pending or not yet sent."""
+    # A pending row that is no longer in the input is never polled, so the service may discard a result that was paid
+    # for before anybody collects it.
+    others = run.plan.other_pending_records
+    if loop and others > 0:
+        rows = pluralize(others, f"other pending {run.input.noun}")
+        yield f"The journal has {rows}, which this run does not collect."
         yield "Run the command that started them. {show} lists all that the journal has."
     if failures.NEEDS_A_FILE in kinds:
-        pass
-    elif counts["pending"] and run.options.no_wait:
+        return  # Running the same command again would not help, and this kind of failure has advice of its own.
+    if counts["pending"] and run.options.no_wait:
         yield "To collect the results, run {command} without --no-wait. Nothing will be sent twice."
     elif counts["pending"] or counts["not_sent"]:
         yield "To resume, run {command} again. Nothing will be sent twice."
-    is_alike = loop and isinstance(loop.aborted, AllAlike)
-    if not counts["succeeded"] and table.examples("outcome != 'pending' AND status IN (404, 405)"):
+
+
+def _advice_on_failures(
+    run: Run, loop: Loop | None, counts: Counter[OutcomeName], kinds: Counter[failures.FailureKind]
+) -> Iterator[str]:
+    """Yield advice for each kind of failure that has occurred."""
+    url_seems_wrong = not counts["succeeded"] and run.table.examples("outcome != 'pending' AND status IN (404, 405)")
+    all_failed_alike = loop and isinstance(loop.aborted, AllAlike)
+    if url_seems_wrong:
         yield "Check --url: it is the service's base URL, and the profile adds {path} to it."
-        del kinds[failures.REFUSED]
-    elif is_alike:
+    elif all_failed_alike:
         yield "Check --url and --profile: rows that all fail alike are seldom each at fault."
-        del kinds[failures.REFUSED]
-    if is_alike:
+    if all_failed_alike:
         yield "If the service was at fault, add --retry-failed. If the rows are, --keep-going sends the rest."
+    # If the setup is the likely culprit, do not tell the user to correct the refused rows.
+    skipped = failures.REFUSED if url_seems_wrong or all_failed_alike else None
     for kind in kinds:
-        yield from run.advice_for(kind)
+        if kind != skipped:
+            yield from run.advice_for(kind)
+
+
+def _advice_on_open_rows(
+    run: Run, loop: Loop | None, counts: Counter[OutcomeName], kinds: Counter[failures.FailureKind]
+) -> Iterator[str]:
+    """Yield advice on the rows that are unknown or pending. If every row was done before, say how to send one again."""
+    table = run.table
+    noun = run.input.noun
     if table.examples("outcome = 'unknown' AND kind IS NULL"):
         operation = run.operation
         if operation.idempotent or operation.lookup or operation.exists or run.profile.takes_key:
             yield f"Running {{command}} again may settle the unknown {noun}s."
         yield f"Unknown {noun}s may or may not exist. Check at the service; --resend-unknown sends them all again."
     if counts["pending"] or counts["unknown"]:
-        yield from () if failures.NOT_SAVED in kinds else run.advice_if_open
-    elif loop and table.counts("remembered NOT NULL")["succeeded"] == table.size > 0:
+        if failures.NOT_SAVED not in kinds:
+            yield from run.advice_if_open
+    elif loop and table.counts(_REPLAYED)["succeeded"] == table.size > 0:
         yield f"Nothing was left to send. {{forget}} lets a {noun} be sent again."
 
 
-def other_caller(journal: Path) -> str:
-    """Say what `OtherCaller` does, without its advice for Python."""
-    whose = "which may be another tenant's or account's"
-    return f"the journal {journal} has items that were sent with other headers or credentials, {whose}"
+def _print_advice(run: Run, sentences: Iterable[str], command: str) -> None:
+    """Fill in the placeholders of advice sentences, such as ``{command}`` and ``{forget}``, and print each once."""
+    # `show` and `forget` default to the only journal in the current folder, which may belong to another import.
+    journals_here = [path.resolve() for path in Path().glob("*.journal")]
+    option = "" if journals_here == [run.journal_path.resolve()] else f" {journal_option(run.journal_path)}"
+
+    def forget_command(condition: str) -> str:
+        keys = " ".join(shell_word(row.key) for row in run.table.examples(condition) if row.key)
+        return f"`trio-tasks forget{option} {keys or 'KEY'} --yes`"
+
+    values = {
+        "command": command,
+        "save": run.input.save_option,
+        "path": _request_path(run),
+        # This SQL condition is true only if the input has exactly one row, whose key can then be filled in.
+        "forget": forget_command(f"{run.table.size} = 1"),
+        "forget_edited": forget_command("is_edited AND outcome = 'failed'"),
+        "show": f"`trio-tasks show{option} --report FILE.csv`",
+    }
+    for sentence in dict.fromkeys(sentences):
+        say(sentence.format(**values))
+
+
+def journal_option(journal: Path) -> str:
+    """Return the ``--journal`` option for a path, quoted so that it can be pasted into a shell."""
+    return f"--journal {shell_word(str(journal))}"
+
+
+def other_caller_message(journal: Path) -> str:
+    """Return the command line's wording of an `OtherCaller` error, whose own advice is meant for Python callers."""
+    return (
+        f"the journal {journal} has items that were sent with other headers or credentials, "
+        "which may be another tenant's or account's"
+    )
 
 
 def explain_other_caller(journal: Path, mask: Mask) -> None:
-    """For someone whose default journal was written with other headers or credentials."""
-    complain(f"{other_caller(journal)}; nothing was sent")
-    arguments = (shell_word(_masked(argument, before, mask)) for before, argument in itertools.pairwise(sys.argv))
-    command = " ".join(["trio-tasks", *arguments])
-    names = (journal.with_stem(f"{journal.stem}-{number}") for number in itertools.count(2))
-    unused = next(name for name in names if not name.exists())
-    say("If this is the same account, with a new token, go on where you left off:", console=err)
-    say(f"  {command} {naming_journal(journal)}", console=err, wraps=False)
-    say("If it is another tenant or account, start afresh and send every row:", console=err)
-    say(f"  {command} {naming_journal(unused)}", console=err, wraps=False)
+    """Report that the default journal was written with other headers or credentials, and print two ways to go on.
+
+    Each way is the user's own command with a ``--journal`` option added: one resumes, and the other starts afresh.
+    """
+    complain(f"{other_caller_message(journal)}; nothing was sent")
+    arguments = [_mask_argument(argument, previous, mask) for previous, argument in itertools.pairwise(sys.argv)]
+    command = " ".join(["trio-tasks", *map(shell_word, arguments)])
+    numbered_journals = (journal.with_stem(f"{journal.stem}-{number}") for number in itertools.count(2))
+    new_journal = next(path for path in numbered_journals if not path.exists())
+    choices = [
+        ("If this is the same account, with a new token, go on where you left off:", journal),
+        ("If it is another tenant or account, start afresh and send every row:", new_journal),
+    ]
+    for advice, path in choices:
+        say(advice, console=err)
+        say(f"  {command} {journal_option(path)}", console=err, wrap=False)
     if "***" in command:
         say("Put your credentials back in place of ***.", console=err)
 
 
-def _masked(argument: str, before: str, mask: Mask) -> str:
-    if before == "--token-command":  # It may hold a password.
+def _mask_argument(argument: str, previous: str, mask: Mask) -> str:
+    """Hide the credentials in a command-line argument, including a URL's user name and password.
+
+    A token command is hidden entirely, since it may contain a password that the mask does not know.
+    """
+    if previous == "--token-command":
         return "***"
     if argument.startswith("--token-command="):
         return "--token-command=***"

@@ -1,4 +1,7 @@
-"""Writing a table as CSV, JSON Lines or a workbook. Only its owner can read it, and it appears whole or not at all."""
+"""Writing a table as CSV, JSON Lines or an Excel workbook.
+
+Each file is readable only by its owner, and replaces any earlier file in one step, so it is never seen half written.
+"""
 
 from __future__ import annotations
 
@@ -21,14 +24,20 @@ from .._model.plain_data import json_text
 from .._reader import LONGEST_RECORD
 from ..runner.disks import TemporaryFolderError
 
-_LONGEST_CELL = 32_000  # Excel breaks a row at a cell of 32,768 characters.
+#: Longer text is cut short, because Excel breaks a row apart at a cell of 32,768 characters.
+_MAX_CELL_LENGTH = 32_000
+#: Matches the characters that XML, and therefore a workbook, cannot hold.
 _NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def check_output_path(path: Path, what: str, suffixes: tuple[str, ...], others: Iterable[Path]) -> None:
-    """Find out before anything is sent that a file could not be written."""
+def check_output_path(path: Path, what: str, suffixes: tuple[str, ...], other_files: Iterable[Path]) -> None:
+    """Raise `ConfigError` if a file would overwrite one of ``other_files``, cannot be created, or has a wrong suffix.
+
+    Call this before anything is sent, so that the mistake does not come to light only at the end of a long run.
+    ``what`` names the file in messages, such as "the report".
+    """
     with os_errors_as(ConfigError, f"cannot write {what} {path}"):
-        for other in others:
+        for other in other_files:
             if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
                 raise ConfigError(f"{what} would overwrite {other}; give it another name")
         tempfile.TemporaryFile(dir=behind_link(path).parent).close()
@@ -38,7 +47,10 @@ def check_output_path(path: Path, what: str, suffixes: tuple[str, ...], others: 
 
 @contextlib.contextmanager
 def replacing(path: Path, what: str) -> Iterator[IO[bytes]]:
-    """Give the file that is to replace the path. Any trouble is raised as `CannotWrite`."""
+    """Open a private file that replaces ``path`` if the block succeeds. Raise `CannotWrite` if it cannot be written.
+
+    ``what`` names the file in messages, such as "the report".
+    """
     failure = f"cannot write {what} {path}"
     try:
         with os_errors_as(CannotWrite, failure), written_whole(path, is_private=True) as file:
@@ -47,82 +59,99 @@ def replacing(path: Path, what: str) -> Iterator[IO[bytes]]:
         raise CannotWrite(f"{failure}: {error}") from None
 
 
-def write_table(path: Path, names: Sequence[str], lines: Iterable[Sequence[Any]], own: Collection[str] = ()) -> None:
-    """Write a report in the format of its suffix. ``own`` are the columns that hold the user's text or an answer."""
+def write_report_table(
+    path: Path, columns: Sequence[str], lines: Iterable[Sequence[object]], data_columns: Collection[str] = ()
+) -> None:
+    """Write a report in the format that its suffix names.
 
-    def cells_of(line: Sequence[Any]) -> list[Any]:
-        return [_cell(name, value, is_own=name in own) for name, value in zip(names, line, strict=True)]
+    ``data_columns`` are the columns that hold the user's own cells or values from a result. In CSV and in a workbook,
+    these keep their numbers, dates and line breaks.
+    """
+
+    def cells_of(line: Sequence[object]) -> list[object]:
+        return [_to_cell(name, value, is_data=name in data_columns) for name, value in zip(columns, line, strict=True)]
 
     with replacing(path, "the report") as file:
         match path.suffix.lower():
             case ".xlsx":
-                write_workbook(file, "Report", names, map(cells_of, lines))
-            case ".csv":  # Excel reads UTF-8 only after a byte order mark.
+                write_workbook(file, "Report", columns, map(cells_of, lines))
+            case ".csv":
+                # Excel reads a CSV file as UTF-8 only if it begins with a byte order mark, which "utf-8-sig" writes.
                 text = codecs.getwriter("utf-8-sig")(file, "backslashreplace")
                 writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-                writer.writerow(names)
-                writer.writerows(map(_never_a_formula, cells_of(line)) for line in lines)
+                writer.writerow(columns)
+                writer.writerows(map(_escape_formula, cells_of(line)) for line in lines)
             case _:
-                write_json_lines(file, (dict(zip(names, line, strict=True)) for line in lines))
+                write_json_lines(file, (dict(zip(columns, line, strict=True)) for line in lines))
 
 
-def write_json_lines(file: IO[bytes], records: Iterable[Any]) -> None:
-    file.writelines(json.dumps(record).encode() + b"\n" for record in records)
+def write_json_lines(file: IO[bytes], objects: Iterable[object]) -> None:
+    file.writelines(json.dumps(value).encode() + b"\n" for value in objects)
 
 
-def _cell(name: str, value: Any, *, is_own: bool) -> object:
-    """Return a value as a spreadsheet can hold it."""
+def _to_cell(column: str, value: object, *, is_data: bool) -> object:
+    """Convert a value to something that a spreadsheet's cell can hold: a number, a date or printable text.
+
+    ``is_data`` says that the column holds the user's own cells or values from a result.
+    """
     if value is None:
         return ""
-    if (is_own or name in ("row", "run")) and type(value) in (int, float, datetime.date):
+    if (is_data or column in ("row", "run")) and type(value) in (int, float, datetime.date):
         return value
-    if name in ("result", "changes") or (is_own and not isinstance(value, str)):
-        value = json_text(value)
-    # An answer keeps its tabs and its lines, which a cell can hold.
-    text = re.sub("[^\t\r\n]+", lambda piece: printable(piece[0]), value) if is_own else printable(str(value))
-    if len(text) > _LONGEST_CELL:
-        return f"{text[:_LONGEST_CELL]} [CUT: it has {len(text):,} characters, which a .jsonl report keeps]"
+    is_json = column in ("result", "changes") or (is_data and not isinstance(value, str))
+    text = json_text(value) if is_json else str(value)
+    # Data keeps its tabs and line breaks, which a cell can hold. Every other control character is escaped.
+    text = re.sub("[^\t\r\n]+", lambda piece: printable(piece[0]), text) if is_data else printable(text)
+    if len(text) > _MAX_CELL_LENGTH:
+        return f"{text[:_MAX_CELL_LENGTH]} [CUT: it has {len(text):,} characters, which a .jsonl report keeps]"
     return text
 
 
-def _never_a_formula(cell: object) -> object:
-    """A spreadsheet would run a cell of CSV that starts like a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+def _escape_formula(cell: object) -> object:
+    """Put an apostrophe before text that starts like a formula, which a spreadsheet would run on opening a CSV file."""
+    if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{cell}"
+    return cell
 
 
-def columns_of(path: Path) -> tuple[str, ...]:
-    """Return the names that `write_table` would have been given to write this file of text, if it could have."""
+def read_column_names(path: Path) -> tuple[str, ...]:
+    """Return the column names on the first line of a CSV or JSON Lines file, or () if that line cannot be parsed."""
     with (
         path.open(encoding="utf-8-sig", errors="replace") as file,
         contextlib.suppress(ValueError, TypeError, RecursionError, csv.Error),
     ):
-        first = file.readline(LONGEST_RECORD)
-        return tuple(next(csv.reader([first])) if path.suffix.lower() == ".csv" else json.loads(first))
+        first_line = file.readline(LONGEST_RECORD)
+        names = next(csv.reader([first_line])) if path.suffix.lower() == ".csv" else json.loads(first_line)
+        return tuple(names)
     return ()
 
 
-def write_workbook(file: IO[bytes], title: str, names: Sequence[str], lines: Iterable[Sequence[Any]]) -> None:
-    import openpyxl  # It is slow to import.
+def write_workbook(file: IO[bytes], title: str, columns: Sequence[str], lines: Iterable[Sequence[object]]) -> None:
+    """Write an Excel workbook with one sheet. Raise `TemporaryFolderError` if there is no room to build the sheet."""
+    import openpyxl  # Importing it is slow, and most commands do not need it.
 
     book = openpyxl.Workbook(write_only=True)
     sheet = book.create_sheet(title)
 
-    def cell(value: Any) -> Any:
+    def to_workbook_cell(value: object) -> Any:
         if not isinstance(value, str):
             return value
-        text = openpyxl.cell.WriteOnlyCell(sheet, _NOT_IN_XML.sub("\ufffd", value) or None)
-        text.data_type = "s"  # Never a formula.
-        text.number_format = "@"  # So that 007 survives being typed again.
-        return text
+        cell = openpyxl.cell.WriteOnlyCell(sheet, _NOT_IN_XML.sub("\ufffd", value) or None)
+        cell.data_type = "s"  # Otherwise, openpyxl would store text that begins with "=" as a formula.
+        cell.number_format = "@"  # This is Excel's text format, in which "007" keeps its zeros when it is edited.
+        return cell
 
     try:
-        for line in itertools.chain([names], lines):
-            sheet.append(list(map(cell, line)))
+        for line in itertools.chain([columns], lines):
+            sheet.append(list(map(to_workbook_cell, line)))
         sheet.close()
-    except OSError as error:  # openpyxl keeps the sheet in a temporary file.
-        with contextlib.suppress(Exception):  # It would complain again when it is collected.
+    except OSError as error:
+        # openpyxl builds the sheet in a temporary file. Close the sheet now, or it prints the error again when it is
+        # garbage collected.
+        with contextlib.suppress(Exception):
             sheet.close()
         raise TemporaryFolderError.of(error) from None
-    # The same goes for a zip file that fails half way, so it is made in memory.
-    book.save(packed := io.BytesIO())
-    file.write(packed.getbuffer())
+    # A zip file whose writing fails halfway also prints an error when it is garbage collected, so zip it in memory.
+    zipped = io.BytesIO()
+    book.save(zipped)
+    file.write(zipped.getbuffer())

@@ -1,6 +1,8 @@
-"""Writing to the terminal. Whatever came from a file or a service stays text.
+"""Writing to the terminal.
 
-A run never depends on being heard: if the terminal has gone, or a pipe has closed, it goes on in silence.
+Text from a file or a service is printed literally. It is never read as rich markup, and control characters are escaped.
+
+A run does not depend on anyone reading its output: if the terminal or a pipe is closed, the run continues silently.
 """
 
 from __future__ import annotations
@@ -17,6 +19,7 @@ from rich.text import Text
 from .. import OutcomeName, printable
 from ..runner.disks import give_up_on, is_disk_full
 
+#: The colour of each outcome. Counts of outcomes are listed in this order.
 STYLES: dict[OutcomeName, str] = {
     "succeeded": "green",
     "failed": "red",
@@ -24,11 +27,15 @@ STYLES: dict[OutcomeName, str] = {
     "not_sent": "cyan",
     "unknown": "magenta",
 }
-_UNBREAKABLE = "\0"  # It stands for a space while a line is wrapped. No printable text has one.
+#: Temporarily replaces a space at which a line must not be wrapped. `printable` never leaves this character in text.
+_UNBREAKABLE_SPACE = "\0"
 
 
 class StandardStream:
-    """Whatever ``sys.stdout`` or ``sys.stderr`` is at the time. Only a full disk under the first is an error."""
+    """A proxy for the current ``sys.stdout`` or ``sys.stderr`` that discards its output once a write has failed.
+
+    The only write error that it raises is a full disk under standard output, since that may be receiving a result.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -53,39 +60,47 @@ out = Console(soft_wrap=True, file=STDOUT)
 err = Console(soft_wrap=True, file=STDERR)
 
 
-def say(text: str = "", style: str = "", console: Console = out, *, wraps: bool = True) -> None:
-    """Print a line. One that is to be copied whole is not one that ``wraps``."""
-    text = printable(text)
-    console.print(Text(_wrapped(text, console) if wraps else text, style))
+def say(*lines: str, style: str = "", console: Console = out, wrap: bool = True) -> None:
+    """Print each argument on a line of its own. Pass ``wrap=False`` for text that the user may copy, like a command."""
+    for line in lines:
+        text = printable(line)
+        console.print(Text(_wrap(text, console) if wrap else text, style))
 
 
-def complain(text: str) -> None:
-    line = Text(_wrapped(f"error: {printable(text)}", err))
+def complain(message: str) -> None:
+    """Print a message on standard error, after a red "error:"."""
+    line = Text(_wrap(f"error: {printable(message)}", err))
     line.stylize("bold red", 0, len("error:"))
     err.print(line)
 
 
-def _wrapped(text: str, console: Console) -> str:
-    """A terminal would break a line in the middle of a word. A log keeps whole lines, so that it can be searched."""
+def _wrap(text: str, console: Console) -> str:
+    """Wrap a long line at spaces if the console is a terminal, which would otherwise break it in the middle of a word.
+
+    Output to a file or a pipe is not wrapped, so that a log can be searched for a whole message.
+    """
     if not console.is_terminal or len(text) <= console.width:
         return text
-    # A command in backquotes stays in one piece, and later lines begin where the text after a label does.
-    text = re.sub("`[^`]*`", lambda command: command[0].replace(" ", _UNBREAKABLE), text)
+    # Keep a command in backquotes on one line, so that it can be copied.
+    text = re.sub("`[^`]*`", lambda command: command[0].replace(" ", _UNBREAKABLE_SPACE), text)
+    # Align continuation lines with the text that follows the first line's indent, or its label such as "Journal: ".
     margin = re.match(r"\w+: +| +", text)
     indent = " " * (margin.end() if margin else 0)
     lines = textwrap.fill(text, console.width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
-    return lines.replace(_UNBREAKABLE, " ")
+    return lines.replace(_UNBREAKABLE_SPACE, " ")
 
 
-def count(number: int, noun: str = "row") -> str:
+def pluralize(number: int, noun: str = "row") -> str:
+    """Return a number with its noun, such as "1 row" or "2,500 rows"."""
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
-def tally(counts: Counter[OutcomeName]) -> Text:
-    """Spell out the counts by outcome, leaving out the empty ones."""
+def format_counts(counts: Counter[OutcomeName]) -> Text:
+    """Return coloured text such as "5 succeeded, 2 failed". Counts of zero are omitted, except that of successes."""
     shown = [name for name in STYLES if counts[name] or name == "succeeded"]
     return Text(", ").join(Text(f"{counts[name]:,} {name.replace('_', ' ')}", STYLES[name]) for name in shown)
 
 
-def say_tally(label: str, counts: Counter[OutcomeName], label_style: str = "") -> None:
-    out.print(Text.assemble((label, label_style), tally(counts)))
+def say_counts(label: str, counts: Counter[OutcomeName], label_style: str = "") -> None:
+    """Print a label followed by the number of rows with each outcome."""
+    out.print(Text.assemble((label, label_style), format_counts(counts)))
