@@ -1,7 +1,7 @@
 import pytest
 
-from trio_tasks.directory.places import places_in
-from trio_tasks.directory.sameness import is_same, merged
+from trio_tasks.directory.equality import is_same, merged
+from trio_tasks.directory.field_paths import paths_in
 
 
 @pytest.mark.parametrize(
@@ -52,5 +52,5 @@ HOME, WORK = {"value": "h", "type": "home", "primary": True}, {"value": "w", "ty
     ],
 )
 def test_only_our_own_entry_of_a_list_is_replaced(entries, expected):
-    [place] = places_in({"emails": [{"value": "{email}", "type": "work", "primary": True}]})
-    assert place.list_with("new", {"Emails": entries}, lambda value: value == "was") == expected
+    [path] = paths_in({"emails": [{"value": "{email}", "type": "work", "primary": True}]})
+    assert path.list_with("new", {"Emails": entries}, lambda value: value == "was") == expected

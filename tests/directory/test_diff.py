@@ -2,14 +2,15 @@
 
 import copy
 
+import attrs
 import pytest
 
 from trio_tasks import Mask, Parts
-from trio_tasks.directory.baseline import Known, baseline_of, warnings_in
+from trio_tasks.directory.baseline import KnownUser, describe_notes, make_baseline
 from trio_tasks.directory.diff import Wishes, diff
 from trio_tasks.directory.layout import PersonLayout
 from trio_tasks.directory.mapping import PeopleMapper
-from trio_tasks.directory.records import PersonRecord
+from trio_tasks.directory.records import UserRecord
 from trio_tasks.directory.rows import PersonRow
 from trio_tasks.files.rows import Row
 
@@ -30,16 +31,16 @@ def decide(journal, row, record, options="", *, id="u1", in_doubt=(), may_be_our
     items = [mapper.map(Row(2, JO | (cells or {}))) for cells in (journal, row, record)]
     layout = PersonLayout(PROFILE, mapper, Mask())
     then, now = (PersonRow(layout, item) for item in items[:2])
-    parts = Parts(digests=then.first_parts.digests, in_doubt=dict.fromkeys(in_doubt, "x"), is_amended=True)
-    known = None if journal is NOBODY else Known(parts=parts, result={}, id="u1", is_same=False)
-    baseline = baseline_of(now, known, may_be_ours=may_be_ours)
+    parts = Parts(digests=then.initial_parts.digests, in_doubt=dict.fromkeys(in_doubt, "x"), is_amended=True)
+    known = None if journal is NOBODY else KnownUser(parts=parts, result={}, id="u1", is_same_request=False)
+    baseline = make_baseline(now, known, may_be_ours=may_be_ours)
     data = None if record is NOBODY else items[2].body | {"id": id}
-    before = copy.deepcopy([baseline, data])
+    before = copy.deepcopy([attrs.evolve(baseline, row=None), data])
     wishes = Wishes(update=True, **dict.fromkeys(options.split(), True))
-    found = diff(baseline, now, PersonRecord(now, data, baseline.digests), wishes)
+    found = diff(baseline, UserRecord(now, data, baseline.digests), wishes)
     assert [baseline, data] == before
     later = [] if found.problem else list(found.changes)
-    return list(found.disabling), later, found.problem or "; ".join(warnings_in(found.digests))
+    return list(found.disabling), later, found.problem or "; ".join(describe_notes(found.digests))
 
 
 @pytest.mark.parametrize(

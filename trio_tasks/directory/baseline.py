@@ -1,120 +1,187 @@
-"""What the journal says of a row: how it was when it was last in step with the service, and so what has been edited.
+"""What the journal remembers of a row from when it was last synced with the service, and so what has been edited.
 
-Beside the digests of cells and links, a row's parts have notes. A note is a difference from the service that no request
-will mend, and it is reported by every run until a comparison finds it gone.
+Besides the digests of cells and links, a row's journal parts can hold *notes*. A note records a difference from the
+service that no request will fix, such as a phone number that the service has reformatted. Every run reports the note as
+a warning, until a comparison with the service finds that the difference is gone.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
 
 from .. import Parts
-from .records import PersonRecord
+from .records import UserRecord
 from .rows import REQUEST, PersonRow, Reference
 
-#: By part, what the journal is to have. With None it is to drop the part.
+#: The value that the journal should store for each of a row's parts. None means that the part should be dropped.
 Digests: TypeAlias = dict[str, str | None]
-#: In place of a digest, for a part of which we do not know what the service has. It differs from every digest.
+#: Stored instead of a digest when we do not know what the service has. It equals no digest, so the cell looks edited.
 NOT_KNOWN = "?"
-#: A note's part is this and a column, or `ACCOUNT`. Its value is a key of `_NOTES`.
-NOTE = "(note) "
-ACCOUNT = NOTE + "(account)"
-_NOTES = {
+#: The journal part for a note about a cell is this prefix followed by the column. Its value is a key of `_NOTE_TEXTS`.
+NOTE_PREFIX = "(note) "
+#: The journal part for a note about the account as a whole.
+ACCOUNT_NOTE = NOTE_PREFIX + "(account)"
+_NOTE_TEXTS = {
     "tidied": "the service has kept another value than was sent for {}",
     "disabled": "the account is disabled at the service, and stays so, since its cell was not edited",
     "staged": "the account is staged, so nobody can sign in until you activate it at the service",
     "staged leaver": "the account has never been activated, so it cannot be suspended; if it is, run with --recheck",
 }
+_UNLINK_ADVICE = "--unlink removes a link that this journal made; remove any other at the service, and add --recheck"
 
 
-@attrs.frozen(kw_only=True, slots=False)  # Slots are slow to pickle.
-class Known:
-    """What the journal has of a row that has succeeded."""
+@attrs.frozen(kw_only=True, slots=False)  # Instances are pickled for each row, and slots make that slower.
+class KnownUser:
+    """What the journal has about a row that has succeeded, in this run or an earlier one."""
 
+    #: The row's digests and links as the journal stores them, or None if it has none.
     parts: Parts | None
-    #: The service's reply to its creation.
+    #: The service's reply to the request that created the user.
     result: Any
     id: str | int | None
-    #: Whether the row's request is as it was when the person was created.
-    is_same: bool
-    #: Whether that was in this run, so that the service need not be asked.
+    #: Whether the row would still make the very request with which the user was created.
+    is_same_request: bool
+    #: Whether this run created the user, in which case there is no need to look them up.
     is_new: bool = False
     warnings: Sequence[str] = ()
-    #: Digests that take the place of those in ``parts``, which an earlier release made in another way.
-    restated: Mapping[str, str] = attrs.field(factory=dict)
+    #: Digests that replace some of those in ``parts``, which an earlier release computed in another way.
+    upgraded_digests: Mapping[str, str] = attrs.field(factory=dict)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)  # Cached properties are slower with slots.
 class Baseline:
-    """A row beside the journal. By default that knows nothing of it."""
+    """A row compared with what the journal remembers of it. The defaults describe a row that has never succeeded."""
 
-    #: The parts as they are stored, and their digests with all that can be told of them by now.
+    row: PersonRow = attrs.field(eq=False)
+    #: The row's parts exactly as the journal stores them.
     stored: Parts = attrs.field(factory=Parts)
+    #: The stored digests, corrected by everything that we can infer without asking the service.
     digests: Digests = attrs.field(factory=dict)
-    #: Whether the person is this journal's, and under which id.
+    #: Whether the row has succeeded under this journal, so that the user is ours to update.
     is_ours: bool = False
+    #: The service's id for the user, if the journal has it.
     id: str | int | None = None
-    #: If not, whether an interrupted attempt of this import may have created the person.
+    #: Whether an interrupted attempt of this import may have created the user, though the row has never succeeded.
     may_be_ours: bool = False
-    #: Whether there are digests to go by. If not, every cell is to be compared with the service.
+    #: Whether the journal can tell which cells were edited. If it cannot, every cell is compared with the service.
     has_digests: bool = False
-    #: The cells that have been edited, or that are in doubt.
+    #: The columns whose cells have been edited, or whose values at the service are in doubt.
     edited: list[str] = attrs.field(factory=list)
-    #: The cells that say "not active", though the reply to the person's creation said "active".
+    #: The columns that say "not active", although the reply to the user's creation said "active".
     contradicted: list[str] = attrs.field(factory=list)
-    #: The cells of the file that had a value, and have none.
+    #: The columns of the file whose cells had a value and are now empty.
     emptied: list[str] = attrs.field(factory=list)
-    #: Whether the request has changed, though no cell has.
+    #: Whether the request has changed although no cell has, for example because a constant in the profile was edited.
     has_other_changes: bool = False
 
-    def due(self, references: Iterable[Reference]) -> list[Reference]:
-        """Return the links that are not known to have been made."""
-        return [one for one in references if self.digests.get(one.part) != one.digest]
+    def unsynced(self, references: Iterable[Reference]) -> list[Reference]:
+        """Return those of the links that the journal does not know to exist at the service."""
+        return [reference for reference in references if self.digests.get(reference.part) != reference.digest]
 
-    def links_of(self, row: PersonRow) -> list[Reference]:
-        """Return the row's links. A cell with commas in it is one name, unless its pieces have all been linked."""
-        found: list[Reference] = []
-        for one in row.references:
-            found += one.pieces if one.pieces and self.due([one]) and not self.due(one.pieces) else [one]
-        return found
+    @functools.cached_property
+    def links(self) -> list[Reference]:
+        """The row's links. A cell such as "Sales, EMEA" counts as one name, unless all its pieces have been linked."""
+        links: list[Reference] = []
+        for reference in self.row.references:
+            was_split = reference.pieces and self.unsynced([reference]) and not self.unsynced(reference.pieces)
+            links += reference.pieces if was_split else [reference]
+        return links
 
-    def left_over(self, row: PersonRow, wanted: list[Reference]) -> list[str]:
-        """Return the parts of the links that may be there, and that the row no longer names."""
-        layout = row.layout
-        named = {one.part for one in wanted}
-        links = (part for part, digest in self.digests.items() if digest and part not in named)
-        return [part for part in links if layout.link_column(part) in layout.in_file]
+    @property
+    def due_links(self) -> list[Reference]:
+        """The row's links that the journal does not know to exist at the service."""
+        return self.unsynced(self.links)
 
-    def settles(self, row: PersonRow, digests: Digests, unsettled: Collection[str]) -> Digests:
-        """Return what to tell the journal so that it has these digests. The ``unsettled`` parts stay open in it."""
+    @property
+    def only_initial_links_due(self) -> bool:
+        """Whether no cell is edited, and some links are due in a column that an earlier request left unfinished."""
+        unfinished_columns = set(map(self.row.layout.link_column, self.stored.owed))
+        return not self.edited and any(link.column in unfinished_columns for link in self.due_links)
+
+    @property
+    def needs_update_option(self) -> bool:
+        """Whether the row has changes that are sent only with ``--update``.
+
+        A column's first links need only ``--links``. Changing a column that is already linked is an update.
+        """
+        column_of = self.row.layout.link_column
+        unfinished_columns = {*map(column_of, [*self.stored.owed, *self.stored.in_doubt])}
+        linked_columns = {*map(column_of, self.stored.digests)} - unfinished_columns
+        has_edited_links = any(link.column in linked_columns for link in self.due_links)
+        has_edited_cells = self.edited != self.contradicted or not self.has_digests
+        return has_edited_cells or has_edited_links or self.has_other_changes
+
+    def stale_links(self, wanted: list[Reference]) -> list[str]:
+        """Return the journal parts of the links that may exist at the service, but are not among ``wanted``.
+
+        A link is never stale if its whole column is missing from the file.
+        """
+        layout = self.row.layout
+        wanted_parts = {reference.part for reference in wanted}
+        return [
+            part
+            for part, digest in self.digests.items()
+            if digest and part not in wanted_parts and layout.link_column(part) in layout.columns_in_file
+        ]
+
+    def journal_changes(self, digests: Digests, unfinished: Collection[str] = ()) -> Digests:
+        """Return the parts that the journal must be told about, so that it ends up with ``digests``.
+
+        Telling the journal about a part that is pending or in doubt also marks that part as done. We do that unless
+        the part is in ``unfinished``, or its column is missing from the file.
+        """
         stored = self.stored
+        layout = self.row.layout
         changes = {part: digest for part, digest in digests.items() if digest != stored.digests.get(part)}
         for part in {*stored.owed, *stored.in_doubt}:
-            changes[part] = digests.get(part)
-            if part in unsettled or (row.layout.link_column(part) or part) not in row.layout.in_file:
-                del changes[part]
+            column = layout.link_column(part) or part
+            if part in unfinished or column not in layout.columns_in_file:
+                changes.pop(part, None)
+            else:
+                changes[part] = digests.get(part)
         return changes
 
+    def lasting_warnings(self, digests: Digests, stale_links: list[str]) -> list[str]:
+        """Return a warning for each difference from the service that this run leaves as it is.
 
-def baseline_of(row: PersonRow, known: Known | None, *, may_be_ours: bool = False) -> Baseline:
+        ``digests`` is what the journal will have after this run. ``stale_links`` names the links that stay although
+        the row no longer has them.
+        """
+        warnings = describe_notes(digests)
+        if emptied := list(filter(digests.get, self.emptied)):
+            warnings.append(f"an emptied cell is not sent: {', '.join(emptied)}")
+        if stale_links:
+            names = "; ".join(stale_links)
+            warnings.append(f"these links stay, though the row no longer names them: {names} ({_UNLINK_ADVICE})")
+        return warnings
+
+
+def make_baseline(row: PersonRow, known: KnownUser | None, *, may_be_ours: bool = False) -> Baseline:
+    """Compare a row with the journal. ``known`` is None if the row has never succeeded."""
     if known is None:
-        return Baseline(digests={**row.empty_switches}, may_be_ours=may_be_ours)
-    if known.parts is None and not known.is_same:
-        return Baseline(digests={**row.empty_switches}, is_ours=True, id=known.id)
+        return Baseline(row=row, digests={**row.empty_flags}, may_be_ours=may_be_ours)
+    if known.parts is None and not known.is_same_request:
+        # The row has changed, and the journal has no digests that could show which cells did.
+        return Baseline(row=row, digests={**row.empty_flags}, is_ours=True, id=known.id)
+
     stored = known.parts or Parts()
-    digests = _digests_in(stored, row, known)
+    digests = _infer_digests(stored, row, known)
     edited = [name for name, digest in row.digests.items() if digests.get(name) != digest]
-    gone = [name for name in digests.keys() - row.digests.keys() if digests[name] and _is_a_cell(row, name)]
-    is_as_it_was = stored.is_amended
+    missing = [name for name in digests.keys() - row.digests.keys() if digests[name] and _is_cell_part(row, name)]
     if REQUEST in digests:
-        is_as_it_was = known.is_same or digests[REQUEST] == row.request_digest
-    if edited:  # From now on the service has a mix of requests.
+        is_request_unchanged = known.is_same_request or digests[REQUEST] == row.request_digest
+    else:
+        is_request_unchanged = stored.is_amended
+    if edited:
+        # After an update, the user is a mix of several requests, so no single request's digest describes them.
         digests[REQUEST] = None
-    contradicted = [] if stored.is_amended else _note_the_creation(row, known, digests)
+    contradicted = [] if stored.is_amended else _check_creation_reply(row, known, digests)
     return Baseline(
+        row=row,
         stored=stored,
         digests=digests,
         is_ours=True,
@@ -122,51 +189,62 @@ def baseline_of(row: PersonRow, known: Known | None, *, may_be_ours: bool = Fals
         has_digests=True,
         edited=edited + contradicted,
         contradicted=contradicted,
-        emptied=sorted(row.layout.in_file.intersection(gone)),
-        has_other_changes=not (edited or gone or is_as_it_was),
+        emptied=sorted(row.layout.columns_in_file.intersection(missing)),
+        has_other_changes=not (edited or missing or is_request_unchanged),
     )
 
 
-def _digests_in(stored: Parts, row: PersonRow, known: Known) -> Digests:
-    digests: Digests = {**stored.digests, **known.restated, **dict.fromkeys(stored.in_doubt, NOT_KNOWN)}
-    if known.is_same and not (stored.is_amended or REQUEST in digests):
-        # The row is unchanged, and was sent with no digests, as by a profile that could not update.
+def _infer_digests(stored: Parts, row: PersonRow, known: KnownUser) -> Digests:
+    """Return the digests of what the service has, as far as the journal can tell."""
+    digests: Digests = {**stored.digests, **known.upgraded_digests, **dict.fromkeys(stored.in_doubt, NOT_KNOWN)}
+    if known.is_same_request and not (stored.is_amended or REQUEST in digests):
+        # The user was created without digests, for example by a profile that had no [update]. The row has not changed
+        # since then, so its cells are the ones that were sent.
         is_sent = row.layout.profile.is_sent_on_creation
         digests |= {name: digest for name, digest in row.digests.items() if is_sent(name)}
-        digests |= row.empty_switches | {REQUEST: row.request_digest}
+        digests |= row.empty_flags | {REQUEST: row.request_digest}
     return digests
 
 
-def _is_a_cell(row: PersonRow, part: str) -> bool:
+def _is_cell_part(row: PersonRow, part: str) -> bool:
+    """Return True if a journal part stands for a cell, and not for a link or for bookkeeping such as "(request)"."""
     return not (part.startswith("(") or row.layout.link_column(part))
 
 
-def _note_the_creation(row: PersonRow, known: Known, digests: Digests) -> list[str]:
-    """Put into the digests how the reply to a creation differs from its row. Return the switches that did not take.
+def _check_creation_reply(row: PersonRow, known: KnownUser, digests: Digests) -> list[str]:
+    """Compare the reply to a user's creation with the row, and add notes about any differences to ``digests``.
 
-    Every run looks at the switches, since the one that got the reply may have been killed before it could act on it.
+    Return the columns that say "not active" although the reply shows an active account. Every run checks those
+    columns, because the run that got the reply may have been killed before it could disable the account. The other
+    columns are checked only by the run that created the user.
     """
-    reply = PersonRecord(row, known.result, digests)
-    if note := note_on_the_account(row, reply):
-        digests[ACCOUNT] = note
+    reply = UserRecord(row, known.result, digests)
+    if note := account_note(row, reply):
+        digests[ACCOUNT_NOTE] = note
     contradicted = []
-    for name in filter(reply.contradicts, row.digests if known.is_new else row.disabling):
-        if name not in row.layout.switches:
-            digests[NOTE + name] = "tidied"
+    columns = row.digests if known.is_new else row.disabling
+    for name in filter(reply.contradicts, columns):
+        if name not in row.layout.active_flags:
+            digests[NOTE_PREFIX + name] = "tidied"
         elif name in row.disabling and digests.get(name) == row.digests[name] and not reply.is_not_activated:
             digests[name] = NOT_KNOWN
             contradicted.append(name)
     return contradicted
 
 
-def note_on_the_account(row: PersonRow, record: PersonRecord) -> str | None:
-    """Return the note for an account that nobody can sign in to, though the row does not ask for that."""
+def account_note(row: PersonRow, record: UserRecord) -> str | None:
+    """Return the note for an account that was never activated, or is disabled while its row says "active", or None."""
     if record.is_not_activated:
         return "staged leaver" if row.disabling else "staged"
-    return "disabled" if any(map(row.says_active, row.layout.switches)) and record.is_disabled else None
+    if any(map(row.says_active, row.layout.active_flags)) and record.is_disabled:
+        return "disabled"
+    return None
 
 
-def warnings_in(digests: Digests) -> list[str]:
-    """Return the notes among a row's parts, in words."""
-    notes = ((part, note) for part, note in digests.items() if note and part.startswith(NOTE))
-    return [_NOTES[note].format(part.removeprefix(NOTE)) for part, note in notes]
+def describe_notes(digests: Digests) -> list[str]:
+    """Return the warning for each note among a row's journal parts."""
+    return [
+        _NOTE_TEXTS[note].format(part.removeprefix(NOTE_PREFIX))
+        for part, note in digests.items()
+        if note and part.startswith(NOTE_PREFIX)
+    ]

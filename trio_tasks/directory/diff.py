@@ -1,7 +1,7 @@
-"""The decision of ``--update``: given the journal, a row and the service's record, what is sent, and why not.
+"""Deciding which cells ``--update`` sends, given the journal, a row and the service's user record. This does no I/O.
 
-Taking access away needs little, and granting it needs evidence. So a row that fails may still disable its account,
-unless that account is plainly someone else's.
+Taking access away needs little evidence, and granting it needs proof. So a row that fails may still disable its
+account, unless that account plainly belongs to someone else.
 """
 
 from __future__ import annotations
@@ -11,145 +11,188 @@ from collections.abc import Collection
 
 import attrs
 
-from .baseline import ACCOUNT, NOT_KNOWN, NOTE, Baseline, Digests, note_on_the_account
-from .records import Difference, PersonRecord
+from .baseline import ACCOUNT_NOTE, NOT_KNOWN, NOTE_PREFIX, Baseline, Digests, account_note
+from .failures import FORGET_ADVICE
+from .records import Difference, UserRecord
 from .rows import EMPTY, REQUEST, SUSPENDED_UNDER, PersonRow
 
-FORGET = "to import the row afresh, run `trio-tasks forget` with its key"
-_ANOTHER_PERSON = "give the row a key of its own or, if it is the same person, correct that at the service"
-_NOT_NOTED = "it has changed, and its fields were not noted when it was sent; undo the edit, run once, and redo it"
-_NAMES = {"given_name", "family_name"}
+_OTHER_PERSON_ADVICE = "give the row a key of its own or, if it is the same person, correct that at the service"
+_NO_DIGESTS = "it has changed, and its fields were not noted when it was sent; undo the edit, run once, and redo it"
+_NAME_COLUMNS = {"given_name", "family_name"}
 
 
 @attrs.frozen(kw_only=True)
 class Wishes:
-    """The options of ``import`` that concern people who are at the service already."""
+    """The options of the ``import`` command that concern existing users. Each attribute is named after its flag."""
 
+    #: Whether to look rows up, and to send edited cells to existing users.
     update: bool = False
+    #: Whether to overwrite users whom the journal does not know, and to accept a changed employee number.
     adopt: bool = False
+    #: Whether to read the columns that grant access, such as groups, and to make those links.
     links: bool = False
+    #: Whether to remove links that this journal made and that the row no longer names.
     unlink: bool = False
+    #: Whether to compare every cell with the service, and not only the edited cells.
     recheck: bool = False
 
 
 @attrs.define(kw_only=True)
 class Diff:
-    """What is to be done about the cells of a row."""
+    """What is to be done about the cells of one row."""
 
-    #: The cells to send, each with how it differs. Those that disable the account go first, and by themselves.
+    #: The differences of the columns that disable the account. These are sent first, in a request of their own.
     disabling: dict[str, list[Difference]] = attrs.field(factory=dict)
+    #: The differences of the other columns that are to be sent.
     changes: dict[str, list[Difference]] = attrs.field(factory=dict)
-    #: What the journal is to have before any of them is sent.
+    #: The digests that the journal should have before anything is sent.
     digests: Digests = attrs.field(factory=dict)
-    #: The cells that are not sent, since they are not known to be edited and the record cannot show them.
+    #: The columns that are not sent, because they are not known to be edited and the user record cannot show them.
     uncompared: list[str] = attrs.field(factory=list)
-    #: Why the row fails. Only ``disabling`` is then sent.
+    #: Why the row fails, if it does. In that case only ``disabling`` is sent.
     problem: str | None = None
 
 
-def diff(baseline: Baseline, row: PersonRow, record: PersonRecord, wishes: Wishes) -> Diff:
-    """Decide about a row that has succeeded, or whose key the service has. This changes none of its arguments."""
-    result = Diff(digests=baseline.digests | row.suspended_under)
-    compares_all = wishes.recheck or not baseline.has_digests
-    for name in row.digests:
-        is_due = compares_all or name in baseline.edited
-        if is_due or name in row.disabling:
-            _compare(name, baseline, row, record, result)
-    for name in baseline.emptied:
-        if record.can_show(name) and record.cell(name) is None:
-            result.digests |= {name: EMPTY, REQUEST: None}
-    if record.data is not None:
-        is_enabling = any(map(row.says_active, result.changes))
-        result.digests[ACCOUNT] = None if is_enabling else note_on_the_account(row, record)
-    if not (baseline.has_digests or wishes.adopt or (baseline.may_be_ours and not result.changes)):
-        # Someone who has not been adopted is not even disabled. The row fails later, naming every difference.
+def diff(baseline: Baseline, record: UserRecord, options: Wishes) -> Diff:
+    """Decide what to send for a row that has succeeded before, or whose key exists at the service.
+
+    The arguments are not modified.
+    """
+    row = baseline.row
+    conflicts = _identity_conflicts(baseline, record)
+    if problem := _why_not_this_account(baseline, record, conflicts):
+        return Diff(problem=problem)
+
+    result = _compare_cells(baseline, record, compares_all=options.recheck or not baseline.has_digests)
+    is_our_account = baseline.has_digests or options.adopt or (baseline.may_be_ours and not result.changes)
+    if not is_our_account:
+        # Without --adopt we do not even disable this user. The planner fails the row later, naming every difference.
         result.changes |= result.disabling
         result.disabling = {}
 
-    clashes = _clashes(baseline, row, record)
-    if problem := _why_not_theirs(baseline, row, record, clashes):
-        return Diff(problem=problem)
-    result.problem = _doubt_about_a_number(row, record, result.changes, clashes, wishes)
-    if result.problem and _NAMES.intersection(clashes):  # The row may be an old one of someone who had this key.
+    result.problem = _why_identifier_blocks(row, record, result.changes, conflicts, options)
+    if result.problem and _NAME_COLUMNS.intersection(conflicts):
+        # A name differs too, so this may be an old row for someone who had this key before the account's owner did.
         result.disabling = {}
     return result
 
 
-def _compare(name: str, baseline: Baseline, row: PersonRow, record: PersonRecord, result: Diff) -> None:
-    """Put one cell where it belongs in the result."""
+def _compare_cells(baseline: Baseline, record: UserRecord, *, compares_all: bool) -> Diff:
+    """Compare the edited cells, or all cells, with the user record. A cell that disables is always compared."""
+    row = baseline.row
+    result = Diff(digests=baseline.digests | row.suspended_under)
+    for name in row.digests:
+        if compares_all or name in baseline.edited or name in row.disabling:
+            _compare_cell(name, baseline, record, result)
+    for name in baseline.emptied:
+        if record.can_show(name) and record.cell(name) is None:
+            # The field is empty at the service too, so there is nothing left to warn about.
+            result.digests |= {name: EMPTY, REQUEST: None}
+    if record.data is not None:
+        is_enabling = any(map(row.says_active, result.changes))
+        result.digests[ACCOUNT_NOTE] = None if is_enabling else account_note(row, record)
+    return result
+
+
+def _compare_cell(name: str, baseline: Baseline, record: UserRecord, result: Diff) -> None:
+    """Compare one cell with the user record, and add to ``result`` either a change to send or the cell's digest."""
+    row = baseline.row
     is_edited = name in baseline.edited
     says_active = row.says_active(name)
     differences = record.differences(name, is_edited=is_edited)
-    is_held_back = says_active is not None and (
-        record.is_not_activated or (says_active and not _may_enable(name, baseline, row))
-    )
-    result.digests[NOTE + name] = None
-    if is_held_back or (differences == [] and not _may_yet_change(name, baseline, row)):
+    is_forbidden_enabling = says_active and not _may_enable(name, baseline)
+    is_withheld = is_forbidden_enabling or (says_active is not None and record.is_not_activated)
+    is_in_sync = differences == [] and not _may_still_change(name, baseline)
+
+    result.digests[NOTE_PREFIX + name] = None
+    if is_withheld or is_in_sync:
         result.digests[name] = row.digests[name]
     elif differences is None and not is_edited:
         result.digests[name] = row.digests[name]
-        result.uncompared += [] if baseline.has_digests else [name]
+        if not baseline.has_digests:
+            result.uncompared.append(name)
     else:
-        sent = Difference(name, row.layout.field_of(name), record.cell(name), row.item.columns[name])
-        (result.disabling if says_active is False else result.changes)[name] = differences or [sent]
-        if baseline.has_digests and not is_edited:  # If it is not sent after all, the next run must know.
+        if not differences:
+            differences = [Difference(name, row.layout.field_name(name), record.cell(name), row.item.columns[name])]
+        changes = result.disabling if says_active is False else result.changes
+        changes[name] = differences
+        if baseline.has_digests and not is_edited:
+            # The journal takes this cell to be in sync. If we are stopped before we send it, the next run must retry.
             result.digests[name] = NOT_KNOWN
 
 
-def _may_enable(name: str, baseline: Baseline, row: PersonRow) -> bool:
-    """An account is enabled only if that very cell was edited.
+def _may_enable(name: str, baseline: Baseline) -> bool:
+    """Return True if the cell in the active flag ``name`` was edited in a way that may enable the account.
 
-    It is no such edit if the file has only gained the column, or has lost a column that may have disabled the account.
+    A cell can also come to say "active" because the file has gained the column, or has lost a header that may have
+    disabled the account. Neither is a decision about this person, so neither enables them. The exception is a new
+    column whose default is "not active".
     """
-    if not set(json.loads(baseline.digests.get(SUSPENDED_UNDER) or "[]")) <= set(row.layout.switch_headers):
+    layout = baseline.row.layout
+    earlier_headers = json.loads(baseline.digests.get(SUSPENDED_UNDER) or "[]")
+    if not set(earlier_headers).issubset(layout.active_flag_headers):
         return False
-    switch = row.layout.switches[name]
-    began_disabled = switch.means_active(switch.column.default) is False
-    return name in baseline.edited and (name in baseline.digests or began_disabled)
+    flag = layout.active_flags[name]
+    is_disabled_by_default = flag.read_value(flag.column.default) is False
+    return name in baseline.edited and (name in baseline.digests or is_disabled_by_default)
 
 
-def _may_yet_change(name: str, baseline: Baseline, row: PersonRow) -> bool:
-    """An update that was left as a job may still be running, and would then set another value."""
-    is_a_job = row.layout.update.dialect != "immediate"
-    return is_a_job and baseline.stored.in_doubt.get(name) not in (None, row.digests[name])
+def _may_still_change(name: str, baseline: Baseline) -> bool:
+    """Return True if an earlier update with another value for this cell may still be running as a job."""
+    row = baseline.row
+    runs_as_job = row.layout.update.dialect != "immediate"
+    return runs_as_job and baseline.stored.in_doubt.get(name) not in (None, row.digests[name])
 
 
-def _clashes(baseline: Baseline, row: PersonRow, record: PersonRecord) -> dict[str, str]:
-    """Return the names and the numbers that the person had, and that the row has otherwise, each in words."""
-    found = {name: f"the row's {name} has been emptied" for name in baseline.emptied if name in row.layout.numbers}
-    for name in row.digests.keys() & {*_NAMES, *row.layout.numbers}:
+def _identity_conflicts(baseline: Baseline, record: UserRecord) -> dict[str, str]:
+    """Return, by column, a description of each name or identifier that the user had and that the row contradicts."""
+    row = baseline.row
+    identifiers = row.layout.identifiers
+    conflicts = {name: f"the row's {name} has been emptied" for name in baseline.emptied if name in identifiers}
+    for name in row.digests.keys() & {*_NAME_COLUMNS, *identifiers}:
         differences = record.differences(name, is_edited=True)
         if differences and record.cell(name) is not None:
-            found[name] = f"its {name} is {record.cell(name)!r}, and the row's {row.item.columns[name]!r}"
+            conflicts[name] = f"its {name} is {record.cell(name)!r}, and the row's {row.item.columns[name]!r}"
         elif differences != [] and name in baseline.edited and baseline.stored.digests.get(name):
-            found[name] = f"its {name} has been edited"
-    return found
+            conflicts[name] = f"its {name} has been edited"
+    return conflicts
 
 
-def _why_not_theirs(baseline: Baseline, row: PersonRow, record: PersonRecord, clashes: dict[str, str]) -> str | None:
-    """Say what shows the account to be another person's, or what keeps us from telling."""
+def _why_not_this_account(baseline: Baseline, record: UserRecord, conflicts: dict[str, str]) -> str | None:
+    """Return an error message if the account belongs to another person, or if we have nothing to compare the row with.
+
+    ``conflicts`` describes, by column, the names and identifiers that differ.
+    """
     if None not in (record.id, baseline.id) and str(record.id) != str(baseline.id):
-        return f"the service now has another user with this key, whose id is {record.id}; {FORGET}"
-    for name in filter(clashes.get, row.layout.numbers):
+        return f"the service now has another user with this key, whose id is {record.id}; {FORGET_ADVICE}"
+    for name in filter(conflicts.get, baseline.row.layout.identifiers):
         if baseline.id is None and record.data is not None:
-            return f"the service has another person with this key: {clashes[name]}; {_ANOTHER_PERSON}"
-        if _NAMES.issubset(clashes):  # As when a leaver's login goes to a newcomer.
-            both = f"both names differ, and {clashes[name]}"
-            return f"the service has another person with this key: {both}; {_ANOTHER_PERSON}"
-    return _NOT_NOTED if record.data is None and not baseline.has_digests else None
+            return f"the service has another person with this key: {conflicts[name]}; {_OTHER_PERSON_ADVICE}"
+        if _NAME_COLUMNS.issubset(conflicts):  # This happens when a leaver's login is given to a newcomer.
+            evidence = f"both names differ, and {conflicts[name]}"
+            return f"the service has another person with this key: {evidence}; {_OTHER_PERSON_ADVICE}"
+    if record.data is None and not baseline.has_digests:
+        return _NO_DIGESTS
+    return None
 
 
-def _doubt_about_a_number(
-    row: PersonRow, record: PersonRecord, changes: Collection[str], clashes: dict[str, str], wishes: Wishes
+def _why_identifier_blocks(
+    row: PersonRow, record: UserRecord, changes: Collection[str], conflicts: dict[str, str], options: Wishes
 ) -> str | None:
-    """A row with another number may be a namesake's, who must not be given a leaver's account."""
+    """Return an error message if a changed identifier, such as an employee number, makes the update unsafe.
+
+    A row with another number may be for a newcomer of the same name, who must not inherit a leaver's account.
+    ``changes`` has the columns that would be sent, and ``conflicts`` describes the names and identifiers that differ.
+    """
     is_enabling = any(map(row.says_active, changes))
-    for name in row.layout.numbers:
-        is_emptied_for_another_name = name not in row.digests and not _NAMES.isdisjoint(changes)
-        is_replaced = name in clashes and (name in changes or is_emptied_for_another_name)
-        if (is_replaced and record.is_disabled) or (is_enabling and (name in clashes or name in changes)):
-            why = clashes.get(name, f"it has no {name} to show that it is this person's")
-            return f"the account with this key is disabled, and may be a leaver's: {why}; {_ANOTHER_PERSON}"
-        if is_replaced and not wishes.adopt:
-            return f"this may be another person: {clashes[name]}; if it is the same person, add --adopt"
+    is_renaming = not _NAME_COLUMNS.isdisjoint(changes)
+    for name in row.layout.identifiers:
+        is_dropped_on_renaming = is_renaming and name not in row.digests
+        is_replaced = name in conflicts and (name in changes or is_dropped_on_renaming)
+        is_unconfirmed = name in conflicts or name in changes
+        if (is_replaced and record.is_disabled) or (is_enabling and is_unconfirmed):
+            why = conflicts.get(name, f"it has no {name} to show that it is this person's")
+            return f"the account with this key is disabled, and may be a leaver's: {why}; {_OTHER_PERSON_ADVICE}"
+        if is_replaced and not options.adopt:
+            return f"this may be another person: {conflicts[name]}; if it is the same person, add --adopt"
     return None

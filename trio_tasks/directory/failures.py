@@ -1,4 +1,4 @@
-"""The ways in which a row can fail though its person may be at the service."""
+"""The ways in which a row can fail even though its person may exist at the service."""
 
 from __future__ import annotations
 
@@ -7,26 +7,30 @@ import attrs
 from .. import OutcomeName
 from ..runner.failures import FailureKind
 
-_CORRECT = ("Correct the cause, in the file or at the service. Then {command} sends only what is missing.",)
+_CORRECT_AND_RERUN = ("Correct the cause, in the file or at the service. Then {command} sends only what is missing.",)
 
-#: Its error says why, and what to do.
+#: This kind has no advice for the summary, because each row's own error says what to do.
 NOT_UPDATED = FailureKind("not updated")
-UPDATE_REFUSED = FailureKind("update refused", _CORRECT, needs_correcting=True)
+UPDATE_REFUSED = FailureKind("update refused", _CORRECT_AND_RERUN, needs_correcting=True)
 UPDATE_IN_DOUBT = FailureKind("update in doubt", ("To settle an interrupted update, run the import with --update.",))
-NOT_LINKED = FailureKind("not linked", _CORRECT)
+NOT_LINKED = FailureKind("not linked", _CORRECT_AND_RERUN)
+
+# These are the phrases that several modules use in the errors of rows.
 NOT_SENT_YET = "its changes are not sent yet"
 UNLINKED = "it is at the service, but not linked"
+STILL_ACTIVE = "it was created, and the service answered that the account is active"
+FORGET_ADVICE = "to import the row afresh, run `trio-tasks forget` with its key"
 
 
 @attrs.define
-class Obstacle(Exception):
-    """Why a row cannot succeed in this run, and the outcome that it gets for that."""
+class RowError(Exception):
+    """The reason why a row cannot succeed in this run, and the outcome that the row gets instead."""
 
     message: str
     kind: FailureKind | None = NOT_UPDATED
     outcome: OutcomeName = "failed"
 
     @property
-    def is_lasting(self) -> bool:
-        """Whether trying again would give the same."""
+    def is_permanent(self) -> bool:
+        """Whether a retry would fail in the same way. That is not so after an outage, for example."""
         return self.outcome == "failed"

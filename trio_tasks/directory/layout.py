@@ -1,70 +1,94 @@
-"""Where a profile puts each cell of a person, and so where a record has it."""
+"""Where a profile puts each of a person's cells in a request, and therefore where a user record has that cell."""
 
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 from .. import Lookup, Mask
 from .._model import templates
 from ..files.rows import fold
-from .changes import Update
+from ..runner.profile.expressions import evaluated
+from .field_paths import FieldPath, Rank, no_preference, paths_in
 from .mapping import PeopleMapper
-from .places import Place, places_in
 from .profile import DirectoryProfile
+from .profile_tables import Update
 
-_NUMBERS = "externalid", "employeenumber", "employeeid"
-#: These have the default settings, for a profile that lacks the table. They are never sent.
-_NO_LOOKUP = Lookup("/")
-_NO_UPDATE = Update(path="/", body={})
+#: The folded names of the columns that identify a person, unless the profile states ``identifies``.
+_DEFAULT_IDENTIFIERS = "externalid", "employeenumber", "employeeid"
+#: Supplies the default settings for a profile that has no ``[request.lookup]``. This request is never sent.
+_DEFAULT_LOOKUP = Lookup("/")
+#: Supplies the default settings for a profile that has no ``[update]``. This request is never sent.
+_DEFAULT_UPDATE = Update(path="/", body={})
 
 
 class PersonLayout:
-    """A profile and the columns of one file, compiled for comparing rows with records."""
+    """What follows from a profile and the headers of one file, worked out once for comparing rows with user records."""
 
     def __init__(self, profile: DirectoryProfile, mapper: PeopleMapper, mask: Mask) -> None:
-        """``mask`` hides what must not go into a digest."""
         self.profile = profile
         self.mapper = mapper
+        #: Hides the secrets that must not go into a digest.
         self.mask = mask
+        #: The name of the key column, or "" if the profile has no key.
         self.key = profile.key or ""
-        self.switches = mapper.switches
-        mapped = mapper.headers.items()
-        #: The headers that go to those, folded.
-        self.switch_headers = sorted(fold(header) for header, one in mapped if one and one.name in self.switches)
-        self.in_file = mapper.columns_found
-        self.lookup = profile.asked.lookup or _NO_LOOKUP
-        self.update = profile.update or _NO_UPDATE
-        self.update_body = templates.JsonTemplate(self.update.body)
-        self.update_texts = {text for _, text in templates.strings(self.update.body)}
-        numbers = self.update.identifies
-        if numbers is None:
-            numbers = tuple(name for name in profile.columns if fold(name) in _NUMBERS)
-        #: The columns beside the key that tell one person from another, such as an employee number.
-        self.numbers = [name for name in numbers if name != self.key]
-        places = places_in(profile.body or profile.constants)
-        self._places = [one for one in places if one.steps[0] not in self.lookup.ignore]
-        self.place_of = functools.cache(self._own_place)
+        #: By name, the columns that say whether an account is active.
+        self.active_flags = mapper.active_flags
+        #: The file's headers that go to an active flag, folded.
+        self.active_flag_headers = sorted(
+            fold(header)
+            for header, destination in mapper.headers.items()
+            if destination and destination.name in self.active_flags
+        )
+        self.columns_in_file = mapper.columns_found
+        self.lookup = profile.asked.lookup or _DEFAULT_LOOKUP
+        self.update = profile.update or _DEFAULT_UPDATE
+        #: Every string in the update's body template.
+        self.update_strings = {text for _, text in templates.strings(self.update.body)}
 
-    def _own_place(self, column: str) -> Place | None:
-        """Return the field that is this cell alone."""
+        identifiers = self.update.identifies
+        if identifiers is None:
+            identifiers = tuple(name for name in profile.columns if fold(name) in _DEFAULT_IDENTIFIERS)
+        #: The columns besides the key that tell one person from another, such as an employee number.
+        self.identifiers = [name for name in identifiers if name != self.key]
+
+        paths = paths_in(profile.body or profile.constants)
+        self._paths = [path for path in paths if path.steps[0] not in self.lookup.ignore]
+        #: Returns the path to a column's own field, or None. It is cached because it is called for each cell.
+        self.path_of = functools.cache(self._find_path)
+
+    def _find_path(self, column: str) -> FieldPath | None:
+        """Return the field that holds exactly this column's cell, or None if there is none that can be compared."""
         if self.profile.body is not None:
-            return next((one for one in self._places if one.is_one_cell and one.columns == [column]), None)
+            return next((path for path in self._paths if path.is_one_cell and path.columns == [column]), None)
         steps = tuple(self.profile.field_of(column).split(".")) if column in self.profile.columns else (column,)
-        return None if steps[0] in self.lookup.ignore else Place(steps, f"{{{column}}}")
+        if steps[0] in self.lookup.ignore:
+            return None
+        return FieldPath(steps, f"{{{column}}}")
 
-    def field_of(self, column: str) -> str:
-        place = self.place_of(column)
-        return place.name if place else column
+    def field_name(self, column: str) -> str:
+        """Return the dotted name of the column's own field, or the column's name if it has no field of its own."""
+        path = self.path_of(column)
+        return path.name if path else column
 
-    def joint_places(self, column: str) -> list[Place]:
-        """Return the fields of which this cell is a part, as a name is of a display name."""
-        return [one for one in self._places if not one.is_one_cell and column in one.columns]
+    def composite_fields(self, column: str) -> list[FieldPath]:
+        """Return the fields that combine this column with other text, as a display name does with a given name."""
+        return [path for path in self._paths if not path.is_one_cell and column in path.columns]
 
-    def is_searched_by(self, column: str) -> bool:
+    def read_cell(self, user_record: object, column: str, rank: Rank = no_preference) -> Any:
+        """Return the value that a user record's JSON has for a column, or None if it has none."""
+        if user_record is not None and column in self.update.read:
+            return evaluated(self.update.read[column], user_record)
+        path = self.path_of(column)
+        value = path.read(user_record, rank) if path else None
+        return None if value == "" else value
+
+    def is_used_in_lookup(self, column: str) -> bool:
+        """Return True if a request that finds a person contains this column's value."""
         names = templates.names([[search.path, search.body] for search in self.profile.searches])
-        return column in names or self.field_of(column) in names
+        return column in names or self.field_name(column) in names
 
     def link_column(self, part: str) -> str | None:
-        """Return the column of one of the journal's parts, if that part is a link."""
+        """Return the column of a journal part that is a link, such as "groups" for "groups: sales", or else None."""
         column = part.partition(":")[0]
         return column if column in self.profile.links else None

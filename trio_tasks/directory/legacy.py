@@ -1,4 +1,4 @@
-"""The digests of cells as releases up to 0.3.0 made them. This runs only for a journal that one has written to."""
+"""Upgrading the digests of cells that releases up to 0.3.0 stored. This runs only for a journal that they wrote to."""
 
 from __future__ import annotations
 
@@ -9,29 +9,43 @@ from ..runner.profile.legacy import with_guesses_as_secrets
 from ..runner.run import Run
 from .baseline import NOT_KNOWN
 from .layout import PersonLayout
-from .linking import parts_sent
+from .linker import parts_sent
 from .rows import REQUEST, PersonRow
 
 
 class EarlierDigests:
-    """Those releases left out of a digest whatever looked secret."""
+    """Translates the digests of releases up to 0.3.0, which left out whatever merely looked like a secret.
+
+    Without this, an unchanged cell with such content would seem edited, and would be sent again.
+    """
 
     def __init__(self, run: Run, layout: PersonLayout) -> None:
         self._run = run
-        self._now = layout
-        guessing = with_guesses_as_secrets(layout.profile, layout.in_file)
-        self._then = PersonLayout(guessing, layout.mapper, Mask(run.operation.secrets | {looked_secret}, in_urls=False))
+        self._layout = layout
+        old_profile = with_guesses_as_secrets(layout.profile, layout.columns_in_file)
+        old_mask = Mask(run.operation.secrets | {looked_secret}, in_urls=False)
+        self._old_layout = PersonLayout(old_profile, layout.mapper, old_mask)
 
-    def restated(self, item: RowItem, parts: Parts) -> dict[str, str]:
-        """Take a cell as it is now for what the service has, if an earlier release kept no digest of all of it."""
-        row_then = PersonRow(self._then, item)
-        then = dict(row_then.first_parts.digests)
-        now = PersonRow(self._now, item).first_parts.digests
-        if parts.is_amended and REQUEST not in parts.digests:  # Release 0.2.0 kept none of a cell with a secret in it.
-            names = (now.keys() & item.columns.keys()) - parts.digests.keys()
-            then |= dict.fromkeys(filter(row_then.holds_a_secret, names), "")
-        found = {name: new for name, new in now.items() if parts.digests.get(name, "") == then.get(name, "") != new}
-        if self._now.mapper.reads_links and parts.is_amended:  # They also forgot a link once its cell had dropped it.
-            forgotten = filter(self._now.link_column, parts_sent(self._run, item) - parts.digests.keys())
-            found |= dict.fromkeys(forgotten, NOT_KNOWN)
-        return found
+    def upgrade(self, item: RowItem, stored: Parts) -> dict[str, str]:
+        """Return the digests that should replace some of a row's ``stored`` digests.
+
+        If a stored digest is what the earlier release would compute for the cell as it is today, we assume that the
+        cell is unchanged, although that release may have ignored some or all of the cell.
+        """
+        old_row = PersonRow(self._old_layout, item)
+        old_digests = dict(old_row.initial_parts.digests)
+        new_digests = PersonRow(self._layout, item).initial_parts.digests
+        if stored.is_amended and REQUEST not in stored.digests:
+            # Release 0.2.0 stored no digest at all for a cell that contained a secret.
+            without_digest = (new_digests.keys() & item.columns.keys()) - stored.digests.keys()
+            old_digests |= dict.fromkeys(filter(old_row.holds_a_secret, without_digest), "")
+        upgraded = {}
+        for part, new_digest in new_digests.items():
+            old_digest = old_digests.get(part, "")
+            if old_digest == stored.digests.get(part, "") and old_digest != new_digest:
+                upgraded[part] = new_digest
+        if self._layout.mapper.reads_links and stored.is_amended:
+            # The earlier releases forgot a link once its cell no longer named it, though the link may still exist.
+            forgotten = filter(self._layout.link_column, parts_sent(self._run, item) - stored.digests.keys())
+            upgraded |= dict.fromkeys(forgotten, NOT_KNOWN)
+        return upgraded

@@ -1,11 +1,11 @@
-"""Reading a sheet of people: who is a person at all, who is active, and which names a cell of links has."""
+"""Mapping a sheet of people: which rows are people, who is active, and which names a cell of links holds."""
 
 from __future__ import annotations
 
 import functools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import attrs
 
@@ -17,183 +17,245 @@ from ..runner.profile.handed_back import REASON
 from ..runner.profile.mapping import Mapper, without_padding
 from ..runner.profile.profile import Column
 from ..runner.shell import shell_word
+from .active_flag import ActiveFlag
+from .non_person_rows import filter_people
 from .profile import DirectoryProfile
-from .status import StatusWatch, sense_of_header, sense_of_words, yes_or_no
-from .strays import people_among
-from .switches import Switch
+from .status import IgnoredStatusDetector, sense_of_header, sense_of_words, yes_or_no
 
-#: How databases export an empty field.
+#: The ways in which databases export an empty field.
 _NULLS = "NULL", r"\N"
-#: As in ``--map 'Termd=not active'``, which says what a yes under that header means.
-_WITH_A_SENSE = re.compile("(is|not) (.+)")
+#: Matches the right side of ``--map 'Termd=not active'``, where "is" or "not" says what a yes under the header means.
+_COLUMN_WITH_SENSE = re.compile("(is|not) (.+)")
+#: A cell that goes to an active flag: its header, its value, the name of the flag's column, and the flag.
+_FlagCell: TypeAlias = tuple[str, object, str, ActiveFlag]
 
 
 class PeopleMapper(Mapper):
-    """Keeps the sense of a cell such as "Suspended: yes". The columns that grant access are not even read."""
+    """A mapper that preserves the meaning of cells such as "Suspended: yes", and drops rows that are not people.
+
+    It does not read the columns that grant access, such as groups. `LinkingMapper` does.
+    """
 
     reads_links: ClassVar[bool] = False
     _profile: DirectoryProfile
 
     def __init__(self, profile: DirectoryProfile, renames: Sequence[tuple[str, str]] = (), **options: Any) -> None:
+        #: The columns that grant access, if this mapper does not read them.
         self._unread_columns = [] if self.reads_links else [*profile.links, *profile.needs_links]
-        #: The same by folded header.
-        self._unread = {
+        #: For each folded header that would go to one of ``_unread_columns``, the name of that column.
+        self._unread_by_header = {
             fold(alias): name for name in self._unread_columns for alias in (name, *profile.columns[name].aliases)
         }
-        #: By folded header, whether ``--map`` says that a yes under it is a yes for its column.
-        self._agrees: dict[str, bool] = {}
-        super().__init__(profile, self._leave_out_unread(list(map(self._without_sense, renames))), **options)
-        switches = {
-            name: Switch.of(name, one.column.field or template.field_of(profile.body, name), one.column)
-            for name, one in self._columns.items()
-        }
-        #: The columns that say whether an account is active.
-        self.switches = {name: switch for name, switch in switches.items() if switch}
-        self._own_switch = next(iter(self.switches), None)
-        self._is_about_people = bool(self.switches) or profile.is_about_people
+        #: For each folded header that ``--map`` gives a sense: True for "is COLUMN", and False for "not COLUMN".
+        self._stated_senses: dict[str, bool] = {}
+        super().__init__(profile, self._prepare_renames(renames), **options)
+
+        #: By name, the profile's columns that say whether an account is active.
+        self.active_flags: dict[str, ActiveFlag] = {}
+        for name, destination in self._columns.items():
+            field = destination.column.field or template.field_of(profile.body, name)
+            if flag := ActiveFlag.detect(name, field, destination.column):
+                self.active_flags[name] = flag
+        self._is_about_people = bool(self.active_flags) or profile.is_about_people
+        #: Returns whether ``--map`` names a header. It is cached because it is called for the cells of every row.
         self._is_mapped = functools.lru_cache(maxsize=1024)(self.matcher.is_mapped)
-        self._watch = StatusWatch()
-        self._has_nulls = False
+        self._ignored_status = IgnoredStatusDetector()
+        self._has_seen_nulls = False
 
-    def _without_sense(self, rename: tuple[str, str]) -> tuple[str, str]:
-        header, column = rename
-        if found := _WITH_A_SENSE.fullmatch(column):
-            self._agrees[fold(header)] = found[1] == "is"
-            return header, found[2]
-        return rename
+    def _prepare_renames(self, renames: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Return the ``--map`` pairs of header and column in the form that the base class understands.
 
-    def _leave_out_unread(self, renames: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
-        """Return the renames, with a header that is mapped only to columns that are not read mapped to nowhere."""
-        kept = [(header, name) for header, name in renames if fold(name) not in self._unread]
-        mapped = {fold(header) for header, _ in kept}
-        unread = {fold(header): self._unread[fold(name)] for header, name in renames if fold(header) not in mapped}
-        self._unread |= unread
+        We note and remove the "is" or "not" of ``Termd=not active``. A header that is mapped only to columns which we
+        do not read is mapped to nowhere instead.
+        """
+        kept = []
+        unread = {}
+        for header, column in renames:
+            folded_header = fold(header)
+            if match := _COLUMN_WITH_SENSE.fullmatch(column):
+                self._stated_senses[folded_header] = match[1] == "is"
+                column = match[2]
+            if unread_column := self._unread_by_header.get(fold(column)):
+                unread[folded_header] = unread_column
+            else:
+                kept.append((header, column))
+        for header, _ in kept:
+            unread.pop(fold(header), None)
+        self._unread_by_header |= unread
         return kept + [(header, NOWHERE) for header in unread]
 
     @property
     def unread_links(self) -> dict[str, str]:
-        """The headers that would be read with ``--links``, and their columns."""
-        ignored = (header for header, target in self.headers.items() if target is None)
-        return {header: self._unread[name] for header in ignored for name in names_of(header) if name in self._unread}
+        """The file's headers that would be read with ``--links``, each with the column that it would go to."""
+        ignored = [header for header, destination in self.headers.items() if destination is None]
+        unread = self._unread_by_header
+        return {header: unread[name] for header in ignored for name in names_of(header) if name in unread}
 
     def _is_read(self, column: str) -> bool:
         return column not in self._unread_columns
 
     def _other(self, header: str) -> Destination | None:
-        return super()._other(header) if self._unread.keys().isdisjoint(names_of(header)) else None
+        """Return where an undeclared header goes. One such as "Groups" is not sent if its column is not read."""
+        if self._unread_by_header.keys().isdisjoint(names_of(header)):
+            return super()._other(header)
+        return None
 
-    def _may_share(self, target: Destination) -> Switch | None:
-        """Return how a column says whether an account is active. Any of several cells can then suspend it."""
-        return self.switches.get(target.name) if target.is_declared else _switch_named(target.name)
+    def _may_share(self, target: Destination) -> ActiveFlag | None:
+        """Return the column's active flag, or None if the column is about something else.
+
+        Several headers may share an active flag, and a cell under any of them can then suspend the account.
+        """
+        return self.active_flags.get(target.name) if target.is_declared else _undeclared_flag(target.name)
 
     def select(self, rows: Iterable[Row], on_note: Callable[[str], None]) -> Iterator[Row]:
-        """Yield the rows that are people. Once they are all mapped, raise if some may be meant not to be active."""
+        """Yield the rows that are people.
+
+        The caller maps each row before it takes the next. After the last row, raise `FileError` if a column that is
+        not sent seems to mark someone as not active.
+        """
         if self._is_table and self._is_about_people:
-            rows = people_among((self._without_nulls(row, on_note) for row in rows), self._key_in, on_note)
+            rows = filter_people((self._without_nulls(row, on_note) for row in rows), self._key_cell, on_note)
         yield from rows
-        doubt = self._watch.first_doubt(is_about_people=self._is_about_people)
-        if doubt and (self._is_about_people or not self._profile.is_work):
-            raise FileError(_explain_ignored(*doubt, self._own_switch))
+        suspect = self._ignored_status.first_suspect(is_about_people=self._is_about_people)
+        if suspect and (self._is_about_people or not self._profile.is_work):
+            raise self._ignored_status_error(*suspect)
+
+    def _ignored_status_error(self, header: str, row_number: int) -> FileError:
+        """Return the error for a cell that seems to mean "not active" and would have no effect."""
+        if column := next(iter(self.active_flags), None):
+            remedy = f"Add --map {shell_word(f'{header}={column}')}, which keeps its sense"
+        else:
+            remedy = (
+                "The profile has no column for that, so remove such rows, or add the column to a copy of the profile"
+            )
+        return FileError(
+            f"the column {header!r} seems to mark row {row_number} as not active, and yet it would be created active. "
+            f"{remedy}. If the column means something else, leave it out with --map {shell_word(f'{header}=-')}"
+        )
 
     def profile_as_in_0_3(self) -> DirectoryProfile | None:
-        """That release sent a database's NULL as text, and read groups without ``--links``.
+        """Return a profile for reading this file as release 0.3.0 did, or None if that release read it the same way.
 
-        Its profile for SCIM did not know the header "Employee ID".
+        Release 0.3.0 sent a database's NULL as text, and read groups without ``--links``. Its profile for SCIM did not
+        know the header "Employee ID".
         """
         profile = self._profile
         columns = dict(profile.columns)
         if "employee_number" in self.columns_found.intersection(columns):
             columns["employee_number"] = attrs.evolve(columns["employee_number"], aliases=())
         earlier = attrs.evolve(profile, needs_links=(), columns=columns)
-        return earlier if self._has_nulls or earlier != profile else None
+        return earlier if self._has_seen_nulls or earlier != profile else None
 
     def _without_nulls(self, row: Row, on_note: Callable[[str], None]) -> Row:
-        nulls = {header: "" for header, cell in row.cells.items() if cell in _NULLS}
-        if nulls and not self._has_nulls:
-            self._has_nulls = True
+        """Return the row with each ``NULL`` cell emptied. The user is told the first time that this happens."""
+        emptied = {header: "" for header, cell in row.cells.items() if cell in _NULLS}
+        if not emptied:
+            return row
+        if not self._has_seen_nulls:
+            self._has_seen_nulls = True
             on_note(f"A database's NULL counts as an empty cell, as in row {row.number}.")
-        return attrs.evolve(row, cells=row.cells | nulls) if nulls else row
+        return attrs.evolve(row, cells=row.cells | emptied)
 
-    def _key_in(self, row: Row) -> Any:
-        """Return the cell of a row's key, or its first cell if the profile has no key."""
+    def _key_cell(self, row: Row) -> object:
+        """Return the cell that holds the row's key, or the row's first cell if no header goes to a key."""
         cells = self._with_copies(row.cells)
         cells.pop(REASON, None)
-        targets = self._targets(tuple(cells)).items()
-        keys = (cells[header] for header, target in targets if target and target.name == self._profile.key)
-        return next(keys, next(iter(cells.values())))
+        for header, destination in self._targets(tuple(cells)).items():
+            if destination and destination.name == self._profile.key:
+                return cells[header]
+        return next(iter(cells.values()))
 
     def _apply_rules(self, row: Row, cells: dict[str, Any], targets: Targets) -> str | None:
-        """Put each cell that says whether the account is active into the sense of the column that it goes to."""
+        """Rewrite each cell that goes to an active flag in that flag's own terms. Return the row's problem, if any."""
         problem = row.problem
-        # Then a "no" or a date may be another column's, and only a word such as "Resigned" counts.
-        may_have_slipped = problem and not row.unreadable
-        unheeded = {}
-        suspending: set[str] = set()
-        for header, target in targets.items():
-            # Where the profile has a column for this, the service may not heed any other.
-            is_heeded = (target and (target.is_declared or not self._own_switch)) or self._is_mapped(header)
-            switch = target and self._may_share(target)
-            if is_heeded and not switch:
+        # In a malformed row, such as one with too many cells, a "no" or a date may belong to another column. We then
+        # trust only an unambiguous word such as "Resigned".
+        may_be_misaligned = problem and not row.unreadable
+        flag_cells, ignored_cells = self._find_status_cells(cells, targets)
+        # The flags that a cell has set to "not active". A later cell of this row cannot undo that.
+        suspended: set[str] = set()
+        for header, cell, column, flag in flag_cells:
+            cells[header] = ""
+            if column in suspended or (may_be_misaligned and sense_of_words(str(cell)) is not False):
+                continue
+            original_header = self._copies.get(header, header)
+            yes_means = self._sense_of(original_header, cell, column, flag)
+            try:
+                cells[header] = flag.translate(original_header, cell, yes_means)
+            except ValueError as error:
+                problem = problem or f"{header} {str(cell)[:60]!r} {error}"
+            if flag.read_cell(cells[header]) is False:
+                suspended.add(column)
+        self._ignored_status.add_row(row.number, ignored_cells, would_be_active=not (suspended or problem))
+        return problem
+
+    def _find_status_cells(self, cells: dict[str, Any], targets: Targets) -> tuple[list[_FlagCell], dict[str, object]]:
+        """Return the row's cells that go to an active flag, and, by header, the cells that we expect to be ignored.
+
+        Empty cells, lists and objects are in neither result.
+        """
+        flag_cells: list[_FlagCell] = []
+        ignored_cells = {}
+        for header, destination in targets.items():
+            # If the profile declares an active flag, the service may well ignore any field that is not declared.
+            has_effect = destination and (destination.is_declared or not self.active_flags)
+            is_accounted_for = has_effect or self._is_mapped(header)
+            flag = destination and self._may_share(destination)
+            if is_accounted_for and not flag:
                 continue
             cell = without_padding(cells[header])
             if cell in (None, "") or isinstance(cell, dict | list):
                 continue
-            if not (is_heeded and target and switch):
-                unheeded[header] = cell
-                continue
-            cells[header] = ""
-            if target.name in suspending or (may_have_slipped and sense_of_words(str(cell)) is not False):
-                continue
-            try:
-                cells[header] = self._translated(self._copies.get(header, header), cell, target.name, switch)
-            except ValueError as error:
-                problem = problem or f"{header} {str(cell)[:60]!r} {error}"
-            if switch.says_active(cells[header]) is False:
-                suspending.add(target.name)
-        self._watch.note_row(row.number, unheeded, would_be_active=not (suspending or problem))
-        return problem
+            if is_accounted_for and destination and flag:
+                flag_cells.append((header, cell, destination.name, flag))
+            else:
+                ignored_cells[header] = cell
+        return flag_cells, ignored_cells
 
-    def _translated(self, header: str, cell: Any, column: str, switch: Switch) -> Any:
+    def _sense_of(self, header: str, cell: object, column: str, flag: ActiveFlag) -> bool | None:
+        """Return True if a yes under ``header`` means "active", False if it means "not active", or None if unknown.
+
+        ``header`` goes to the active flag ``column``. Raise `FileError` if the answer is unknown and ``cell`` is a yes
+        or a no, since a wrong guess would enable exactly the people who should be disabled.
+        """
         yes_means = sense_of_header(header)
-        if self._agrees and fold(header) in self._agrees:
-            yes_means = self._agrees[fold(header)] == switch.yes_means
-        elif yes_means is None and not self._is_mapped(header):  # It is one of the profile's names for the column.
-            yes_means = switch.yes_means
-        if yes_means is None and switch.yes_means is not None and yes_or_no(cell) is not None:
-            same, opposite = (shell_word(f"{header}={word} {column}") for word in ("is", "not"))
+        if self._stated_senses and fold(header) in self._stated_senses:
+            yes_means = self._stated_senses[fold(header)] == flag.yes_means
+        elif yes_means is None and not self._is_mapped(header):
+            # The header is one of the profile's own aliases for the column, so it has the column's sense.
+            yes_means = flag.yes_means
+        if yes_means is None and flag.yes_means is not None and yes_or_no(cell) is not None:
+            same = shell_word(f"{header}=is {column}")
+            opposite = shell_word(f"{header}=not {column}")
             raise FileError(
                 f"the column {header!r} says yes or no, and its name does not show which of them means {column}. "
                 f"If a yes does, write --map {same}. If a no does, write --map {opposite}"
             )
-        return switch.translate(header, cell, yes_means)
+        return yes_means
 
 
 class LinkingMapper(PeopleMapper):
-    """The mapper of ``--links``, which reads those columns too."""
+    """The mapper for ``--links``, which also reads the columns that grant access, such as groups and the manager."""
 
     reads_links = True
 
     def _value_of(self, cell: Any, target: Destination, *, keeps: bool) -> Any:
-        """A comma may belong to a name. So a cell of links that has no other separator stays one text for now."""
+        """Convert a cell, but do not split a list of links at its commas.
+
+        "Sales, EMEA" may be one group or two, and only the service can tell. So a cell without a semicolon, a bar or a
+        line break stays one string until its name has been looked up.
+        """
         value = super()._value_of(cell, target, keeps=keeps)
-        is_typed = isinstance(cell, str) and not (cell.startswith('["') or target.column.separator)
-        if not (is_typed and isinstance(value, list) and target.name in self._profile.links):
+        is_list_of_links = isinstance(value, list) and target.name in self._profile.links
+        if not (is_list_of_links and isinstance(cell, str)):
+            return value
+        if cell.startswith('["') or target.column.separator:  # A JSON array or a stated separator is not ambiguous.
             return value
         names = [name.strip() for name in re.split("[;|\n]", cell)]
         return cell if len(names) == 1 else list(filter(None, names))
 
 
 @functools.lru_cache(maxsize=1024)
-def _switch_named(name: str) -> Switch | None:
-    return Switch.of(name, name, Column())
-
-
-def _explain_ignored(header: str, number: int, column: str | None) -> str:
-    """``column`` is the profile's own for whether an account is active, if it has one."""
-    remedy = "The profile has no column for that, so remove such rows, or add the column to a copy of the profile"
-    if column:
-        remedy = f"Add --map {shell_word(f'{header}={column}')}, which keeps its sense"
-    return (
-        f"the column {header!r} seems to mark row {number} as not active, and yet it would be created active. "
-        f"{remedy}. If the column means something else, leave it out with --map {shell_word(f'{header}=-')}"
-    )
+def _undeclared_flag(name: str) -> ActiveFlag | None:
+    """Return the active flag for a header that is sent under its own name, or None if it is about something else."""
+    return ActiveFlag.detect(name, name, Column())

@@ -1,4 +1,7 @@
-"""What a run has learned of each person, and the writes that are due. Both are kept in the run's database."""
+"""What a run has learned about each person, and the writes that are due.
+
+Both are kept in the run's temporary database, so that memory use does not grow with the size of the file.
+"""
 
 from __future__ import annotations
 
@@ -10,142 +13,162 @@ import attrs
 
 from ..runner.item import RowItem
 from ..runner.table import RowTable
-from .baseline import Known
-from .failures import Obstacle
+from .baseline import KnownUser
+from .failures import RowError
 from .records import Difference
-from .rows import PersonRow, folded
+from .rows import PersonRow, index_key
 from .writes import Write
 
-Action: TypeAlias = Literal["create", "disable", "update", "adopt", "link", "unchanged"]
-#: What a person waits for: to be found at the service, or to have the rest of the row decided.
+#: The word by which a plan or a summary says what is done about a row.
+PlannedAction: TypeAlias = Literal["create", "disable", "update", "adopt", "link", "unchanged"]
+#: The step that a person is waiting for: "lookup" is `Planner.find`, and "decision" is `Planner.decide`.
 Stage: TypeAlias = Literal["lookup", "decision"]
-_TABLES = """
-    DROP TABLE IF EXISTS people; DROP TABLE IF EXISTS writes; DROP TABLE IF EXISTS numbers;
+# The column ``place`` is a row's index, under the same name as in the runner's table ``rows``, which we join with.
+_SCHEMA = """
+    DROP TABLE IF EXISTS people; DROP TABLE IF EXISTS writes; DROP TABLE IF EXISTS identifiers;
     CREATE TABLE people (place INTEGER PRIMARY KEY, stage TEXT, id TEXT, action TEXT, person BLOB);
     CREATE TABLE writes (number INTEGER PRIMARY KEY, place INTEGER, request TEXT, is_counted INTEGER, write BLOB);
-    CREATE TABLE numbers (name TEXT, digest BLOB, place INTEGER, PRIMARY KEY (name, digest)) WITHOUT ROWID;
+    CREATE TABLE identifiers (name TEXT, value TEXT, place INTEGER, PRIMARY KEY (name, value)) WITHOUT ROWID;
     CREATE INDEX people_by_id ON people (id);
     CREATE INDEX writes_by_place ON writes (place);
 """
-_PAGE = 50
+_PAGE_SIZE = 50
 
 
-@attrs.define(kw_only=True, slots=False)  # Slots are slow to pickle.
+@attrs.define(kw_only=True, slots=False)  # Instances are pickled for each row, and slots make that slower.
 class Person:
-    """What a run knows of a row's person, what it is to do, and what the report says once that is done."""
+    """What a run knows about the person in one row, what it plans to do, and what it will report."""
 
-    known: Known | None = None
+    #: What the journal has about the user, or None if the row has never succeeded.
+    known: KnownUser | None = None
+    #: The service's id for the user, if we know it.
     id: str | int | None = None
-    #: Whether an interrupted attempt of this import may have created the person.
+    #: Whether an interrupted attempt of this import may have created the user.
     may_be_ours: bool = False
-    #: It is None if there is nobody, or if the service was not asked.
+    #: The JSON of the user record, or None if there is no such user or the service was not asked.
     record: Any = None
+    #: The planning step that comes next for this person, or None if planning is over.
     stage: Stage | None = None
 
-    action: Action = "unchanged"
-    #: Whether any request is planned.
-    is_written: bool = False
+    action: PlannedAction = "unchanged"
+    #: Whether any request to change the user has been planned.
+    has_planned_request: bool = False
     differences: list[Difference] = attrs.field(factory=list)
     warnings: list[str] = attrs.field(factory=list)
-    #: What keeps the row from succeeding.
-    obstacle: Obstacle | None = None
-    has_failed_to_write: bool = False
-    #: The links to rows that are still to be created.
-    awaited: list[Difference] = attrs.field(factory=list)
+    #: What keeps the row from succeeding, if anything does.
+    error: RowError | None = None
+    has_failed_write: bool = False
+    #: The links to people in the file who are yet to be created, such as a new manager.
+    awaited_links: list[Difference] = attrs.field(factory=list)
 
     @property
     def is_new(self) -> bool:
-        """Whether this run has created the person."""
+        """Whether this run has created the user."""
         return self.known is not None and self.known.is_new
 
     @property
     def warning(self) -> str | None:
-        return "; ".join([*(self.known.warnings if self.known else ()), *self.warnings]) or None
+        """The warnings from the user's creation and from this run, as one line, or None if there are none."""
+        from_creation = self.known.warnings if self.known else ()
+        return "; ".join([*from_creation, *self.warnings]) or None
 
 
-class People:
-    """The tables of people and of writes. Values are pickled, since nobody but this process can reach the database."""
+class PeopleTable:
+    """A run's people, their identifiers and their pending writes.
+
+    Values are pickled. That is safe because no other process can reach the database.
+    """
 
     def __init__(self, table: RowTable) -> None:
         self._table = table
         self._db = table.db
-        self._db.executescript(_TABLES)
+        self._db.executescript(_SCHEMA)
 
     def put(self, item: RowItem, person: Person) -> None:
+        """Store the state of a row's person, replacing any earlier state."""
         values = item.place, person.stage, str(person.id), person.action, pickle.dumps(person)
         self._db.execute("INSERT OR REPLACE INTO people VALUES (?, ?, ?, ?, ?)", values)
 
-    def at(self, item: RowItem) -> Person | None:
-        found = self._table.select_value("SELECT person FROM people WHERE place = ?", item.place)
-        return pickle.loads(found) if found else None
+    def get(self, item: RowItem) -> Person:
+        """Return a copy of the state of a row's person, or a blank state if none has been stored."""
+        pickled = self._table.select_value("SELECT person FROM people WHERE place = ?", item.place)
+        return pickle.loads(pickled) if pickled else Person()
 
-    def awaiting(self, stage: Stage) -> Iterator[tuple[RowItem, Person]]:
-        for place, person in self._paged("person FROM people", "stage = ?", stage):
-            yield self._table.at(place), pickle.loads(person)
+    def waiting_for(self, stage: Stage) -> Iterator[tuple[RowItem, Person]]:
+        """Yield each row whose person is waiting for this planning step, with that person's state."""
+        for row_index, pickled in self._select_in_pages("person FROM people", "stage = ?", stage):
+            yield self._table.at(row_index), pickle.loads(pickled)
 
-    def count(self, stage: Stage) -> int:
+    def count_waiting_for(self, stage: Stage) -> int:
         count: int = self._table.select_value("SELECT count(*) FROM people WHERE stage = ?", stage)
         return count
 
-    def count_done(self) -> dict[str, int]:
+    def count_actions(self) -> dict[str, int]:
+        """Return how many rows have succeeded with each action, such as "create" or "update"."""
         query = "SELECT action, count(*) FROM people JOIN rows USING (place) WHERE outcome = 'succeeded' GROUP BY 1"
         return dict(self._db.execute(query))
 
-    def key_with_id(self, id: str) -> Any:
-        """Return the id itself for someone who is not in the file."""
-        return self._table.select_value("SELECT key FROM people JOIN rows USING (place) WHERE id = ?", id) or id
+    def key_for_id(self, user_id: str) -> str:
+        """Return the key of the row whose user has this id, or the id itself if that user is not in the file."""
+        query = "SELECT key FROM people JOIN rows USING (place) WHERE id = ?"
+        return self._table.select_value(query, user_id) or user_id
 
-    def claim_numbers(self, row: PersonRow, *, is_known: bool) -> bool:
-        """Give a row its identifying numbers, and return whether it got all. They go to the first row that has them.
+    def claim_identifiers(self, row: PersonRow, *, has_account: bool) -> bool:
+        """Register a row as the owner of its identifiers, such as its employee number. Return whether it got them all.
 
-        A row that has an account comes first.
+        An identifier belongs to the first row that claims it, but a row that has an account takes it from any other.
         """
-        claims = [(name, _stored(number), row.item.place) for name, number in row.numbers.items()]
-        query = f"INSERT OR {'REPLACE' if is_known else 'IGNORE'} INTO numbers VALUES (?, ?, ?)"
-        return self._db.executemany(query, claims).rowcount == len(claims)
+        claims = [(name, index_key(value), row.item.place) for name, value in row.identifiers.items()]
+        on_conflict = "REPLACE" if has_account else "IGNORE"
+        cursor = self._db.executemany(f"INSERT OR {on_conflict} INTO identifiers VALUES (?, ?, ?)", claims)
+        return cursor.rowcount == len(claims)
 
-    def holder_of(self, row: PersonRow, name: str, number: object) -> Any:
-        """Return the key of another row that has claimed this number, or None."""
-        query = "SELECT key FROM numbers JOIN rows USING (place) WHERE name = ? AND digest = ? AND place != ?"
-        return self._table.select_value(query, name, _stored(number), row.item.place)
+    def other_owner_of(self, row: PersonRow, column: str) -> str | None:
+        """Return the key of another row that owns the identifier which this row has in ``column``, or None."""
+        query = "SELECT key FROM identifiers JOIN rows USING (place) WHERE name = ? AND value = ? AND place != ?"
+        key: str | None = self._table.select_value(query, column, index_key(row.identifiers[column]), row.item.place)
+        return key
 
     def add_writes(self, writes: Iterable[Write], *, is_counted: bool = False) -> None:
-        """``is_counted`` says whether their row counts towards ``--limit``."""
-        rows = ((one.place, one.request, is_counted, pickle.dumps(one)) for one in writes)
+        """Queue writes for sending. ``is_counted`` says whether their row counts towards ``--limit``."""
+        rows = ((write.row_index, write.request, is_counted, pickle.dumps(write)) for write in writes)
         self._db.executemany("INSERT INTO writes VALUES (NULL, ?, ?, ?, ?)", rows)
 
-    def keep_to(self, limit: int) -> int:
-        """Leave the rows beyond a limit for another run. Return how much of the limit is left."""
-        counted = "SELECT DISTINCT place FROM writes WHERE is_counted ORDER BY place LIMIT -1 OFFSET ?"
-        left: int = limit - self._table.select_value(f"SELECT count(*) FROM ({counted})", 0)
-        self._db.execute(f"UPDATE people SET stage = NULL WHERE place IN ({counted})", (limit,))
-        self._db.execute(f"DELETE FROM writes WHERE place IN ({counted})", (limit,))
-        return max(0, left)
+    def apply_limit(self, limit: int) -> int:
+        """Drop the writes of all but the first ``limit`` rows that count towards it. Return how much of it is unused.
+
+        The people in the dropped rows are not planned any further, and are left for another run.
+        """
+        total: int = self._table.select_value("SELECT count(DISTINCT place) FROM writes WHERE is_counted")
+        beyond_limit = "SELECT DISTINCT place FROM writes WHERE is_counted ORDER BY place LIMIT -1 OFFSET ?"
+        self._db.execute(f"UPDATE people SET stage = NULL WHERE place IN ({beyond_limit})", (limit,))
+        self._db.execute(f"DELETE FROM writes WHERE place IN ({beyond_limit})", (limit,))
+        return max(0, limit - total)
 
     def writes(self, request: str) -> Iterator[Write]:
-        for number, write in self._paged("write FROM writes", "request = ?", request):
-            yield attrs.evolve(pickle.loads(write), number=number)
+        """Yield the queued writes that use one of the profile's requests, such as "update" or "link groups"."""
+        for number, pickled in self._select_in_pages("write FROM writes", "request = ?", request):
+            yield attrs.evolve(pickle.loads(pickled), number=number)
 
     def count_writes(self, request: str) -> int:
         count: int = self._table.select_value("SELECT count(*) FROM writes WHERE request = ?", request)
         return count
 
     def has_writes(self, item: RowItem) -> bool:
-        return bool(self._table.select_value("SELECT 1 FROM writes WHERE place = ?", item.place))
+        return self._table.select_value("SELECT 1 FROM writes WHERE place = ?", item.place) is not None
 
-    def remove(self, write: Write, *, with_links: bool) -> None:
-        """Take a write that has been tried from those that are due, and perhaps the new links of its row too."""
+    def remove_write(self, write: Write, *, with_new_links: bool) -> None:
+        """Remove a write from the queue. If ``with_new_links``, also remove the writes that would link its user."""
         query = "DELETE FROM writes WHERE place = ? AND (number = ? OR (? AND request LIKE 'link %'))"
-        self._db.execute(query, (write.place, write.number, with_links))
+        self._db.execute(query, (write.row_index, write.number, with_new_links))
 
-    def _paged(self, source: str, condition: str, value: object) -> Iterator[Any]:
-        """Read a page at a time, since the table is written between one row and the next."""
-        query = f"SELECT rowid, {source} WHERE rowid > ? AND {condition} ORDER BY 1 LIMIT {_PAGE}"
-        last = -1
-        while page := self._db.execute(query, (last, value)).fetchall():
-            last = page[-1][0]
+    def _select_in_pages(self, source: str, condition: str, value: object) -> Iterator[tuple[int, bytes]]:
+        """Yield the rowid and the value for ``SELECT source WHERE condition``, where ``value`` fills the ``?``.
+
+        We fetch a page at a time and keep no cursor open, because the caller writes to the table as it iterates.
+        """
+        query = f"SELECT rowid, {source} WHERE rowid > ? AND {condition} ORDER BY 1 LIMIT {_PAGE_SIZE}"
+        last_rowid = -1
+        while page := self._db.execute(query, (last_rowid, value)).fetchall():
+            last_rowid = page[-1][0]
             yield from page
-
-
-def _stored(number: object) -> bytes:
-    return folded(number).encode(errors="backslashreplace")

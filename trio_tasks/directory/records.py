@@ -1,4 +1,4 @@
-"""What the service has of a person, read as the cells of that person's row."""
+"""A user record from the service, read as the cells of that person's row so that the two can be compared."""
 
 from __future__ import annotations
 
@@ -7,21 +7,18 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .._model import templates
 from .._model.expressions import holds
 from .._model.masking import HIDDEN
 from ..files.headers import kind_of
-from ..runner.profile.expressions import evaluated
-from .layout import PersonLayout
-from .places import Place, Rank
+from .equality import is_same
+from .field_paths import FieldPath, Rank
 from .rows import PersonRow
-from .sameness import is_same
 
 
 class Difference(NamedTuple):
-    """A line of the plan."""
+    """One field or link that differs between the service and a row. A dry run shows it as one line."""
 
-    #: The cell's column, which is None for a field that is made of several.
+    #: The column whose cell differs, or None for a composite field, such as a display name made from two cells.
     column: str | None
     field: str
     old: Any
@@ -29,120 +26,156 @@ class Difference(NamedTuple):
 
     @property
     def label(self) -> str:
+        """The name to show, such as "title", or "family_name (name.familyName)" if column and field are named apart."""
         if self.column is None:
             return self.field
-        return self.column if self.field.rpartition(".")[2] == self.column else f"{self.column} ({self.field})"
+        if self.field.rpartition(".")[2] == self.column:
+            return self.column
+        return f"{self.column} ({self.field})"
 
 
-def cell_in(layout: PersonLayout, data: Any, column: str, rank: Rank = lambda _: 0) -> Any:
-    """Return what a record has for a column, or None."""
-    if data is not None and column in layout.update.read:
-        return evaluated(layout.update.read[column], data)
-    place = layout.place_of(column)
-    value = place.read(data, rank) if place else None
-    return None if value == "" else value
-
-
-class PersonRecord:
-    """A record beside its row. If the service was not asked, its ``data`` is None, and it can tell nothing."""
+class UserRecord:
+    """The service's JSON for one user, together with the row that it is compared with."""
 
     def __init__(self, row: PersonRow, data: Any, digests: Mapping[str, str | None]) -> None:
-        """``digests`` are the journal's. They show which entry of a list, such as of addresses, is the row's."""
+        #: The JSON. It is None if the service was not asked or has no such user, and nothing can then be compared.
         self.data = data
         self._row = row
         self._layout = row.layout
+        #: The journal's digests of the row's cells. They show which element of a list, such as of addresses, is ours.
         self._digests = digests
 
     @property
     def id(self) -> str | int | None:
+        """The service's id for the user, or None if it is unknown."""
         return self._layout.profile.id_of(self.data, self.data)
 
     @property
     def is_not_activated(self) -> bool:
+        """Whether the account has never been activated, so that it can be neither enabled nor disabled."""
         return self.data is not None and holds(self._layout.update.not_activated, self.data)
 
     @property
+    def is_disabled(self) -> bool:
+        """Whether any active flag in the user record says that the account is not active."""
+        return any(flag.read_value(self.cell(name)) is False for name, flag in self._layout.active_flags.items())
+
+    @property
     def has_the_key(self) -> bool:
+        """Whether the user record has the row's key, either as it was typed or as it is normalised."""
         item = self._row.item
-        theirs = self.cell(self._layout.key)
+        their_key = self.cell(self._layout.key)
         ignore_case = not self._layout.profile.key_is_case_sensitive
-        keys = item.columns.get(self._layout.key, item.identity), item.identity
-        return any(is_same(one, theirs, ignore_case=ignore_case) for one in keys)
+        our_keys = item.columns.get(self._layout.key, item.identity), item.identity
+        return any(is_same(our_key, their_key, ignore_case=ignore_case) for our_key in our_keys)
 
     def rank(self, column: str) -> Rank:
-        """Of several entries, a cell's is the one that it was, or else the one that it equals."""
+        """Return a function that scores which value in a list, such as a user's addresses, belongs to this column.
 
-        def rank(value: Any) -> int:
+        The value that the cell had when it was last synced scores 2, and a value equal to the cell as it is scores 1.
+        """
+
+        def score(value: object) -> int:
             if self._row.digest_of(value) == self._digests.get(column):
                 return 2
-            return int(value is not None and is_same(self._row.item.columns.get(column, ()), value, ignore_case=True))
+            cell = self._row.item.columns.get(column, ())  # The default is not None, which would equal every value.
+            return value is not None and is_same(cell, value, ignore_case=True)
 
-        return rank
+        return score
 
     def cell(self, column: str) -> Any:
-        return cell_in(self._layout, self.data, column, self.rank(column))
+        """Return the user record's value for a column, or None if it has none."""
+        return self._layout.read_cell(self.data, column, self.rank(column))
 
     @functools.cached_property
     def cells(self) -> dict[str, Any]:
-        """The cells that it has a value for, except secret ones."""
+        """The user record's value for each column that it has, except for secret columns."""
         names = self._layout.mapper.without_secrets({**self._layout.profile.columns, **self._row.item.columns})
         return {name: value for name in names if name != "row_id" and (value := self.cell(name)) is not None}
 
-    @property
-    def is_disabled(self) -> bool:
-        return any(switch.means_active(self.cell(name)) is False for name, switch in self._layout.switches.items())
-
     def can_show(self, column: str) -> bool:
-        """A field that is not among those which a lookup is said to ``compare`` need not come back."""
-        place = self._layout.place_of(column)
+        """Return True if the user record tells us this column's value, so that a missing field means "empty".
+
+        If the profile's lookup lists the fields to ``compare``, the service may omit any other field even if it is set.
+        """
+        if self.data is None:
+            return False
+        if column in self._layout.update.read:
+            return True
+        path = self._layout.path_of(column)
+        if path is None:
+            return False
         compared = self._layout.lookup.compare
-        is_returned = place and (not compared or place.steps[0] in compared or self.cell(column) is not None)
-        return self.data is not None and bool(is_returned or column in self._layout.update.read)
+        return not compared or path.steps[0] in compared or self.cell(column) is not None
 
     def differences(self, column: str, *, is_edited: bool) -> list[Difference] | None:
-        """Return how it differs from a cell of the row, or None if that cannot be told."""
+        """Return how the user record differs from one cell of the row: [] if they agree, or None if we cannot tell.
+
+        ``is_edited`` makes the comparison stricter, so that an edit which changes only the letter case is sent.
+        """
         if self.data is None or self._row.holds_a_secret(column):
             return None
         if self.can_show(column):
-            found = Difference(column, self._layout.field_of(column), self.cell(column), self._row.item.columns[column])
-            return [] if self._is_equal(column, found.new, found.old, is_edited=is_edited) else [found]
+            ours = self._row.item.columns[column]
+            theirs = self.cell(column)
+            if self._is_equal(column, ours, theirs, is_edited=is_edited):
+                return []
+            return [Difference(column, self._layout.field_name(column), theirs, ours)]
+        # The cell cannot be read back by itself, but a field such as a display name may contain it.
         values = self.cells | self._row.item.columns
-        places = self._layout.joint_places(column)
-        if not places or any(self.would_be_spoilt(place, values) for place in places):
+        paths = self._layout.composite_fields(column)
+        if not paths or any(self.would_lose_words(path, values) for path in paths):
             return None
-        return [joint for place in places if (joint := self.joint_difference(place, values))]
+        return [difference for path in paths if (difference := self.composite_difference(path, values))]
 
     def contradicts(self, column: str) -> bool:
-        """Whether a reply has another value than was sent. It may leave out any field, and may have been masked."""
+        """Return True if this user record, which is the reply to a write, has another value than the row's cell.
+
+        A missing or masked value is no contradiction, because a reply may omit any field.
+        """
         value = self.cell(column)
         if value is None or value == self._row.item.columns[column] or HIDDEN in str(value):
             return False
         return bool(self.differences(column, is_edited=False))
 
-    def _is_equal(self, column: str, ours: Any, theirs: Any, *, is_edited: bool) -> bool:
-        """An edit is taken at its word, unless the record or the profile says that it changes nothing."""
-        ignoring = self._layout.update.ignore_case
+    def _is_equal(self, column: str, ours: object, theirs: object, *, is_edited: bool) -> bool:
+        """Return True if the service's value is as good as the row's.
+
+        An edited cell is compared strictly: its letter case matters unless the profile lists the column in
+        ``ignore_case``. For any other cell we also allow for what services commonly do to the values that they store.
+        """
+        case_insensitive = self._layout.update.ignore_case
         if is_edited:
-            return is_same(ours, theirs, ignore_case=column in (ignoring or ()))
-        if theirs is None:  # An account is active unless it says otherwise, and a flag is off.
-            return self._row.says_active(column) is True if column in self._layout.switches else ours is False
-        ignore_case = self._layout.lookup.ignore_case if ignoring is None else column in ignoring
+            return is_same(ours, theirs, ignore_case=column in (case_insensitive or ()))
+        if theirs is None:
+            # Services omit default values. By default an account is active, and any other boolean is false.
+            if column in self._layout.active_flags:
+                return self._row.says_active(column) is True
+            return ours is False
+        ignore_case = self._layout.lookup.ignore_case if case_insensitive is None else column in case_insensitive
         return is_same(ours, theirs, ignore_case=ignore_case or kind_of(ours) == "address")
 
-    def joint_difference(self, place: Place, values: Mapping[str, Any]) -> Difference | None:
-        old = place.read(self.data)
-        new = templates.fill_json(place.template, values)
-        return None if is_same(new, old) else Difference(None, place.name, old, new)
+    def composite_difference(self, path: FieldPath, values: Mapping[str, Any]) -> Difference | None:
+        """Return how a field such as a display name would change if it were made from ``values``, or None."""
+        old = path.read(self.data)
+        new = path.parsed_template.fill(values)
+        return None if is_same(new, old) else Difference(None, path.name, old, new)
 
-    def would_be_spoilt(self, place: Place, values: Mapping[str, Any]) -> bool:
-        """Whether a field that is made of several cells has words at the service that those cannot account for."""
-        theirs = _words(place.read(self.data))
-        if all(map(self._layout.place_of, place.columns)):  # Someone may have chosen a display name of their own.
-            cells = [one.get(name) for one in (self.cells, self._row.item.columns) for name in place.columns]
-            return not set(theirs) <= set(_words([place.template, *cells]))
-        ours = _words(templates.fill_json(place.template, values))
-        return not values.keys() >= set(place.columns) and len(theirs) > len(ours)
+    def would_lose_words(self, path: FieldPath, values: Mapping[str, Any]) -> bool:
+        """Return True if rebuilding a field such as a display name from ``values`` would lose words that it has."""
+        their_words = _words_in(path.read(self.data))
+        if all(map(self._layout.path_of, path.columns)):
+            # Each cell can be read back by itself. A word that is in none of the old or new cells, as "Dr" is in
+            # "Dr Ada King", shows that someone chose this value at the service.
+            sources = self.cells, self._row.item.columns
+            cells = [source.get(name) for source in sources for name in path.columns]
+            return not set(their_words).issubset(_words_in([path.template, *cells]))
+        # Some cell is stored only inside this field. If we lack a cell, the field's extra words may be its value.
+        our_words = _words_in(path.parsed_template.fill(values))
+        lacks_a_cell = not values.keys() >= set(path.columns)
+        return lacks_a_cell and len(their_words) > len(our_words)
 
 
-def _words(value: Any) -> list[str]:
+def _words_in(value: object) -> list[str]:
+    """Return the runs of letters and digits in a value's text, in lower case."""
     return re.findall(r"[^\W_]+", str(value or "").lower())

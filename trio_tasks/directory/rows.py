@@ -1,6 +1,7 @@
-"""A row of the sheet as the cells and the links that a journal keeps digests of.
+"""A row of the sheet, seen as the cells and links of which the journal keeps digests.
 
-A secret and a default have no digest, and so are never sent to someone who exists. Nor is the key.
+Only a cell that has a digest can be sent to an existing user. Secrets, defaults and the key have none, which is why an
+update never resets a password, never overwrites a value with a default, and never renames anybody.
 """
 
 from __future__ import annotations
@@ -17,116 +18,150 @@ from .._model.plain_data import as_list
 from ..runner.item import RowItem
 from .layout import PersonLayout
 
-#: The part that is the whole request without its secrets. It shows a change that is in no cell, such as a constant's.
+#: The journal part for the digest of the whole request, without its secrets. It reveals a change that is in no cell,
+#: such as an edited constant in the profile.
 REQUEST = "(request)"
-#: The part that lists the headers of which any may have disabled the account, if there were several.
+#: The journal part that lists the headers which may have disabled the account, if the file had several such headers.
 SUSPENDED_UNDER = "(suspended under)"
-#: In place of a digest: for a link that has been removed, and for an empty cell that is known to be so.
+#: Stored instead of a digest for a link that has been removed, and for a cell that is known to be empty.
 EMPTY = ""
+#: One encoder for all digests. `json.dumps` with options would build a new encoder for each cell.
 _encode = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
-def folded(name: object) -> str:
+def normalize_name(name: object) -> str:
+    """Return a key, an identifier or a group's name in the form in which it is compared: NFC, stripped, lower case."""
     return unicodedata.normalize("NFC", str(name)).strip().lower()
 
 
+def index_key(value: object) -> str:
+    """Return a key or an identifier as our tables index it. JSON escapes lone surrogates, which SQLite rejects."""
+    return json.dumps(normalize_name(value))
+
+
 class Reference(NamedTuple):
-    """One name in a column that refers to other records."""
+    """One name in a link column, such as one of the groups in a ``groups`` cell."""
 
     column: str
+    #: The name as it was typed.
     name: str
-    #: The name as it is compared.
+    #: The name in the form in which it is compared.
     identity: str
-    #: What the journal calls it. Each name of a list is a part, so that a group which was left is not joined again.
+    #: The link's name in the journal: "manager" for a single link, or "groups: sales" for a name in a list. Each name
+    #: in a list is a separate part, so that editing the cell does not rejoin a group that the user has left.
     part: str
     digest: str
-    #: If it is a whole cell with commas in it, the names between those. They count if no record has the whole name.
+    #: If the name is a whole cell with commas, such as "Sales, EMEA", the names between the commas. We link to those
+    #: instead if nothing at the service has the whole name.
     pieces: tuple[Reference, ...] = ()
 
 
 class PersonRow:
-    """One row, read as a person."""
+    """One mapped row, seen as a person. Its digests are computed when they are first needed, and then kept."""
 
     def __init__(self, layout: PersonLayout, item: RowItem) -> None:
         self.layout = layout
         self.item = item
 
-    def digest_of(self, value: Any) -> str:
+    def digest_of(self, value: object) -> str:
+        """Return the digest of a value. It is salted with the row's key, so equal cells of two rows look different."""
         text = _encode([self.item.identity, value])
         return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
 
     @functools.cached_property
-    def _public(self) -> dict[str, Any]:
+    def _masked_cells(self) -> dict[str, Any]:
+        """The values of the columns that are not secret, with any secret inside them masked."""
         is_secret = self.layout.profile.secrecy.is_secret
         return {name: self.layout.mask.data(value) for name, value in self.item.columns.items() if not is_secret(name)}
 
     @functools.cached_property
-    def _filled(self) -> list[str]:
-        """The filled cells that an update may send."""
-        unsent = {*self.item.defaulted, *self.layout.profile.links, self.layout.key, "row_id"}
+    def _updatable_columns(self) -> list[str]:
+        """The filled columns that an update may send. Listing them is much cheaper than computing their digests."""
+        excluded = {*self.item.defaulted, *self.layout.profile.links, self.layout.key, "row_id"}
         is_secret = self.layout.profile.secrecy.is_secret
-        return [name for name in self.item.columns if not (name in unsent or is_secret(name))]
+        return [name for name in self.item.columns if not (name in excluded or is_secret(name))]
 
     @functools.cached_property
     def digests(self) -> dict[str, str]:
-        """The digest of each filled cell. A cell of JSON that holds a secret is known by the rest of it."""
-        return {name: self.digest_of(self._public[name]) for name in self._filled}
+        """The digest of each cell that an update may send. A secret inside a JSON cell does not affect the digest."""
+        return {name: self.digest_of(self._masked_cells[name]) for name in self._updatable_columns}
 
     @functools.cached_property
     def request_digest(self) -> str:
-        return self.digest_of(self.layout.mapper.body_of(self._public | {self.layout.key: self.item.identity}))
+        """The digest of the request that would create this user, without its secrets."""
+        columns = self._masked_cells | {self.layout.key: self.item.identity}
+        return self.digest_of(self.layout.mapper.body_of(columns))
 
     def holds_a_secret(self, column: str) -> bool:
-        return bool(self._public.get(column) != self.item.columns[column])
+        """Return True if the cell is secret, or contains a secret such as a ``password`` field in its JSON."""
+        return bool(self._masked_cells.get(column) != self.item.columns[column])
 
     def says_active(self, column: str) -> bool | None:
-        """Return None unless the column is about that."""
-        switch = self.layout.switches.get(column)
-        return switch.means_active(self.item.columns.get(column)) if switch else None
+        """Return whether this column's cell says that the account is active, or None if it does not say."""
+        flag = self.layout.active_flags.get(column)
+        return flag.read_value(self.item.columns.get(column)) if flag else None
 
     @functools.cached_property
     def disabling(self) -> list[str]:
-        """The cells that say that the account is not to be active."""
-        return [name for name in self.layout.switches if self.says_active(name) is False and name in self.digests]
+        """The columns whose cells say that the account must not be active. A default value does not count."""
+        return [name for name in self.layout.active_flags if self.says_active(name) is False and name in self.digests]
 
     @property
     def suspended_under(self) -> dict[str, str]:
-        headers = self.layout.switch_headers
-        return {SUSPENDED_UNDER: json.dumps(headers if headers[1:] else [])} if self.disabling else {}
+        """The journal part that lists the headers which may have disabled the account, if this row disables it.
+
+        With it, a later file that merely lacks one of those headers does not enable the account again.
+        """
+        if not self.disabling:
+            return {}
+        headers = self.layout.active_flag_headers
+        return {SUSPENDED_UNDER: json.dumps(headers if len(headers) > 1 else [])}
 
     @functools.cached_property
-    def numbers(self) -> dict[str, Any]:
-        """Its identifying cells, without placeholders such as 0 or "TBD", which many people may have."""
+    def identifiers(self) -> dict[str, Any]:
+        """The identifying cells, such as an employee number, by column.
+
+        A value with no digit from 1 to 9, such as 0 or "TBD", is left out, because many people may share it.
+        """
         cells = self.item.columns
-        return {name: cells[name] for name in self.layout.numbers if re.search("[1-9]", str(cells.get(name)))}
+        return {name: cells[name] for name in self.layout.identifiers if re.search("[1-9]", str(cells.get(name)))}
 
     @property
-    def empty_switches(self) -> dict[str, str]:
-        """To fill such a cell is to edit it. To add the column to the file is not."""
-        return dict.fromkeys(self.layout.in_file.intersection(self.layout.switches).difference(self._filled), EMPTY)
+    def empty_flags(self) -> dict[str, str]:
+        """A journal part with the value `EMPTY` for each active flag that the file has and this row leaves empty.
+
+        These parts let us tell later whether the cell was filled in, which is an edit that may enable the account, or
+        the whole column was added to the file, which is not.
+        """
+        flags_in_file = self.layout.columns_in_file.intersection(self.layout.active_flags)
+        return dict.fromkeys(flags_in_file.difference(self._updatable_columns), EMPTY)
 
     @functools.cached_property
     def references(self) -> list[Reference]:
-        found = []
+        """The names in the row's link columns, such as each of its groups and its manager."""
+        references = []
         for column in self.layout.profile.links:
             cell = self.item.columns.get(column)
             for name in map(str, as_list(cell)):
-                reference = self._reference(column, name)
-                if reference.part != column and "," in name == cell:
+                reference = self._make_reference(column, name)
+                is_list_column = reference.part != column
+                if is_list_column and name == cell and "," in name:
                     names = filter(None, map(str.strip, name.split(",")))
-                    reference = reference._replace(pieces=tuple(self._reference(column, one) for one in names))
-                found.append(reference)
-        return found
+                    pieces = tuple(self._make_reference(column, piece) for piece in names)
+                    reference = reference._replace(pieces=pieces)
+                references.append(reference)
+        return references
 
-    def _reference(self, column: str, name: str) -> Reference:
+    def _make_reference(self, column: str, name: str) -> Reference:
+        """Describe one name in a link column. Its letter case matters only if it is a case-sensitive user key."""
         profile = self.layout.profile
         keeps_case = profile.links[column].lookup is None and profile.key_is_case_sensitive
-        identity = unicodedata.normalize("NFC", name) if keeps_case else folded(name)
+        identity = unicodedata.normalize("NFC", name) if keeps_case else normalize_name(name)
         part = f"{column}: {identity}" if profile.columns[column].type == "list" else column
         return Reference(column, name, identity, part, self.digest_of(identity))
 
     @functools.cached_property
-    def first_parts(self) -> Parts:
-        """What the journal stores when the person is created."""
-        digests = self.empty_switches | self.suspended_under | self.digests | {REQUEST: self.request_digest}
-        return Parts(digests=digests, owed={one.part: "" for one in self.references})
+    def initial_parts(self) -> Parts:
+        """What the journal stores when this user is created: the digests of the cells, and every link as still due."""
+        digests = self.empty_flags | self.suspended_under | self.digests | {REQUEST: self.request_digest}
+        return Parts(digests=digests, owed={reference.part: "" for reference in self.references})

@@ -1,13 +1,10 @@
-"""The steps that a directory adds to a run."""
+"""The hooks through which the runner calls this package."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
-
-import attrs
 
 from .. import ConfigError, Failed, Outcome, Parts, Preview, Succeeded
 from .._secrets.deciding import require_declared
@@ -17,22 +14,22 @@ from ..runner.loop import Loop
 from ..runner.rules import RowRules
 from ..runner.run import Run, result_of
 from ..runner.table import ReportLine
-from .baseline import Known
+from .baseline import KnownUser
 from .diff import Wishes
-from .failures import NOT_UPDATED
+from .failures import NOT_UPDATED, STILL_ACTIVE
 from .layout import PersonLayout
 from .mapping import LinkingMapper, PeopleMapper
 from .plan import PlannedRow, planned_rows
 from .profile import DirectoryProfile
-from .records import cell_in
 from .rows import PersonRow
-from .updating import STILL_ACTIVE, Updater
+from .updater import Updater
 
 if TYPE_CHECKING:
     from .legacy import EarlierDigests
 
-_IN_AN_UPDATE = "--update sends edited cells to people who exist, which it never does with a secret"
-_DONE = {
+_WHY_SECRETS_MATTER = "--update sends edited cells to people who exist, which it never does with a secret"
+#: For each action, the words that follow its count in the summary.
+_SUMMARY_WORDS = {
     "create": "created",
     "disable": "disabled",
     "update": "updated",
@@ -40,166 +37,217 @@ _DONE = {
     "link": "with links changed",
     "unchanged": "unchanged",
 }
-_TO_COMPARE = ("To compare those who exist with the file, add --update --dry-run.",)
-_TO_UPDATE = ("Add --update to send the edits. If this is someone else, give the row a key of its own.",)
+_COMPARE_ADVICE = ("To compare those who exist with the file, add --update --dry-run.",)
+_UPDATE_ADVICE = ("Add --update to send the edits. If this is someone else, give the row a key of its own.",)
 
 
 class DirectoryRules(RowRules):
-    """Any sheet gets these rules. Only a profile with ``[update]`` or ``[links]`` gets an `Updater` too."""
+    """The rules for importing any file of rows, since any rows may be people.
+
+    Every profile gets the checks of `PeopleMapper`. A profile with ``[update]`` or ``[links]`` also gets an `Updater`.
+    """
 
     _run: Run
     _layout: PersonLayout
 
-    def __init__(self, profile: DirectoryProfile, wishes: Wishes) -> None:
-        _check(profile, wishes)
+    def __init__(self, profile: DirectoryProfile, options: Wishes) -> None:
+        _check_options(profile, options)
         self._profile = profile
-        self._wishes = wishes
-        self.mapper_class = LinkingMapper if wishes.links else PeopleMapper
-        self._updating: Updater | None = None
-        #: What the journal has of the rows that were left open, by place, until their outcomes are known.
-        self._open_parts: dict[int, Parts | None] = {}
-        #: The rows that are being sent, by place. Their digests are needed again with their outcomes.
+        self._options = options
+        self.mapper_class = LinkingMapper if options.links else PeopleMapper
+        self._updater: Updater | None = None
+        #: By row index, the journal's digests for each edited row that an earlier run left pending or unknown. If such
+        #: a row succeeds, the service has the cells that were sent back then, and not the edited ones.
+        self._parts_of_open_rows: dict[int, Parts | None] = {}
+        #: By row index, the rows that are being sent. We keep them so that their digests are not computed twice.
         self._in_flight: dict[int, PersonRow] = {}
         #: Whether a dry run and a report say what is done about each row.
-        self.has_plan = wishes.update or wishes.links
+        self.has_plan = options.update or options.links
         self.has_lasting_warnings = profile.has_rules
-        if profile.update and not wishes.update:
-            to_compare = _TO_COMPARE if profile.searches else ()
-            self.advice = {failures.EDITED: _TO_UPDATE, failures.EXISTED: to_compare, failures.MAY_BE_OURS: to_compare}
+        if profile.update and not options.update:
+            compare_advice = _COMPARE_ADVICE if profile.searches else ()
+            self.advice = {
+                failures.EDITED: _UPDATE_ADVICE,
+                failures.EXISTED: compare_advice,
+                failures.MAY_BE_OURS: compare_advice,
+            }
 
     def begin(self, run: Run) -> None:
+        """Start afresh, once the rows have been read and before the journal is asked about them."""
         if run.output.saves and self.has_plan:
             raise ConfigError("--save cannot go with --update or --links")
         assert isinstance(run.mapper, PeopleMapper)
         self._run = run
-        self._open_parts = {}
+        self._parts_of_open_rows = {}
         self._layout = PersonLayout(self._profile, run.mapper, run.digest_mask)
         if self._profile.has_rules:
-            self._updating = Updater(run, self._layout, self._wishes)
+            self._updater = Updater(run, self._layout, self._options)
 
     def unread_columns(self) -> dict[str, str]:
+        """Return the headers that are ignored for lack of ``--links``, each with a sentence that says so."""
         return dict.fromkeys(self._layout.mapper.unread_links, "Without --links, these columns are not used")
 
     def take_new_row(self, preview: Preview[RowItem, Any]) -> str | None:
-        if self._wishes.update:
-            require_declared(preview.guesses, _IN_AN_UPDATE)
+        """Take a row that has never been sent. Return why its user cannot be created, or None."""
+        if self._options.update:
+            require_declared(preview.guesses, _WHY_SECRETS_MATTER)
         item = preview.outcome.item
-        is_surely_new = not (self._run.options.is_status or (self._updating and self._updating.looks_first))
-        if is_surely_new and (problem := self._profile.lacks_to_create(item.columns)):
+        updater = self._updater
+        # A row that is looked up first may turn out to have a user, and then needs none of the cells for creating one.
+        is_looked_up = updater and updater.looks_up_new_rows
+        will_be_created = not (self._run.options.is_status or is_looked_up)
+        if will_be_created and (problem := self._profile.why_not_creatable(item.columns)):
             return problem
-        if self._updating:
-            self._updating.enter_new(item)
+        if updater:
+            updater.add_new(item)
         return None
 
     def take_outcome(
         self, item: RowItem, outcome: Outcome[RowItem, Any], preview: Preview[RowItem, Any] | None = None
     ) -> bool:
-        if not (updating := self._updating):
-            return self._fail_if_active(item, outcome)
-        if preview and self._wishes.update:
-            require_declared(preview.guesses, _IN_AN_UPDATE)
+        """Take the outcome of creating a row's user. It has a ``preview`` if it is an earlier run's, from the journal.
+
+        Return True if we have recorded an outcome for the row, which the runner must then leave as it is.
+        """
+        updater = self._updater
+        if not updater:
+            return isinstance(outcome, Succeeded) and self._fail_if_created_active(item, outcome)
+        if preview and self._options.update:
+            require_declared(preview.guesses, _WHY_SECRETS_MATTER)
         kind = failures.kind_of(outcome)
         row = self._in_flight.pop(item.place, None) or PersonRow(self._layout, item)
         if isinstance(outcome, Succeeded) or kind is failures.EDITED:
-            parts = preview.parts if preview else self._open_parts.get(item.place, row.first_parts)
-            updating.enter_known(row, self._known(item, outcome, parts))
+            parts = preview.parts if preview else self._parts_of_open_rows.get(item.place, row.initial_parts)
+            updater.add_known(row, self._known_user(item, outcome, parts))
             return True
         if isinstance(outcome, Failed):
-            # A refusal that this run has met says nothing of who is there, unless it is "it exists".
-            if updating.looks_first and ((preview and preview.action == "nothing") or kind is not failures.REFUSED):
-                updating.enter_new(item, may_be_ours=kind in failures.PERHAPS_OURS)
+            # We look the user up after a conflict, or after a refusal that the journal merely remembers. A refusal
+            # that this run meets or retries, such as of a weak password, does not suggest that the user exists.
+            is_only_remembered = preview and preview.action == "nothing"
+            if updater.looks_up_new_rows and (is_only_remembered or kind is not failures.REFUSED):
+                updater.add_new(item, may_be_ours=kind in failures.PERHAPS_OURS)
         elif preview and item.is_edited:
-            self._open_parts[item.place] = preview.parts
+            self._parts_of_open_rows[item.place] = preview.parts
         return False
 
-    def _fail_if_active(self, item: RowItem, outcome: Outcome[RowItem, Any]) -> bool:
-        """With no ``[update]``, nothing can disable an account that the service has made active against the row."""
-        for name, switch in self._layout.switches.items() if isinstance(outcome, Succeeded) else ():
-            is_off = switch.means_active(cell_in(self._layout, item.body, name)) is False
-            if is_off and switch.means_active(cell_in(self._layout, result_of(outcome), name)):
+    def _fail_if_created_active(self, item: RowItem, outcome: Outcome[RowItem, Any]) -> bool:
+        """Fail a row that says "not active" if the service created its account active. Return whether we did.
+
+        This is for a profile without ``[update]``, which has no request that could disable the account.
+        """
+        layout = self._layout
+        for name, flag in layout.active_flags.items():
+            is_sent_inactive = flag.read_value(layout.read_cell(item.body, name)) is False
+            if is_sent_inactive and flag.read_value(layout.read_cell(result_of(outcome), name)):
                 self._run.table.fail(item, NOT_UPDATED, f"{STILL_ACTIVE}; disable it there")
                 return True
         return False
 
-    def _first_parts(self, item: RowItem) -> Parts:
-        row = self._in_flight[item.place] = PersonRow(self._layout, item)
-        return row.first_parts
-
-    def _known(self, item: RowItem, outcome: Outcome[RowItem, Any], parts: Parts | None) -> Known:
-        """Describe a row whose person is at the service, though perhaps not as the row now is."""
+    def _known_user(self, item: RowItem, outcome: Outcome[RowItem, Any], parts: Parts | None) -> KnownUser:
+        """Describe the user of a row that has succeeded, and that may have been edited since."""
         result = result_of(outcome)
+        user_id = parts.id if parts else None
+        if user_id is None:
+            user_id = self._profile.id_of(result, item.body)
+        upgraded_digests = {}
+        if parts and self._run.plan.is_of_an_earlier_release:
+            upgraded_digests = self._earlier_digests.upgrade(item, parts)
         success = outcome if isinstance(outcome, Succeeded) else None
-        return Known(
+        return KnownUser(
             parts=parts,
             result=result,
-            id=parts.id if parts and parts.id is not None else self._profile.id_of(result, item.body),
-            is_same=success is not None,
-            is_new=bool(success and not success.replayed),
+            id=user_id,
+            is_same_request=success is not None,
+            is_new=success is not None and not success.replayed,
             warnings=success.warnings if success else (),
-            restated=self._earlier.restated(item, parts) if parts and self._run.plan.is_of_an_earlier_release else {},
+            upgraded_digests=upgraded_digests,
         )
 
     @functools.cached_property
-    def _earlier(self) -> EarlierDigests:
-        from .legacy import EarlierDigests
+    def _earlier_digests(self) -> EarlierDigests:
+        from .legacy import EarlierDigests  # Few runs need this, so it is kept out of the command's start-up time.
 
         return EarlierDigests(self._run, self._layout)
 
     def batch_options(self) -> dict[str, Any]:
-        if not self._updating:
+        """Return the further arguments for the `Client.map` that creates users, so that the journal stores digests."""
+        if not self._updater:
             return {}
-        # The only failed rows that the batch is then given are those that were refused for a user who is not there.
-        retry_failed = self._run.options.retry_failed or self._updating.looks_first
-        return {"parts": self._first_parts, "retry_failed": retry_failed}
+        # When rows are looked up first, a failed row reaches the batch only if it failed because its user existed, and
+        # that user has since been deleted. Such a row must be sent again even without --retry-failed.
+        retry_failed = self._run.options.retry_failed or self._updater.looks_up_new_rows
+        return {"parts": self._initial_parts, "retry_failed": retry_failed}
+
+    def _initial_parts(self, item: RowItem) -> Parts:
+        """Return the digests that the journal stores for a row whose user is about to be created."""
+        row = PersonRow(self._layout, item)
+        self._in_flight[item.place] = row
+        return row.initial_parts
 
     async def before_sending(self, loop: Loop) -> None:
-        if self._updating:
-            await self._updating.before_sending(loop)
+        if self._updater:
+            await self._updater.before_sending(loop)
 
     async def after_sending(self, loop: Loop) -> None:
-        if self._updating:
-            await self._updating.after_sending(loop)
+        if self._updater:
+            await self._updater.after_sending(loop)
 
     def summary(self) -> str:
-        actions = self._updating.people.count_done() if self._updating and self.has_plan else {}
-        if actions.keys() <= {"create"}:
+        """Return a line such as "2 created, 1 disabled", or "" if the run did nothing but create users."""
+        counts = self._updater.people.count_actions() if self._updater and self.has_plan else {}
+        if counts.keys() <= {"create"}:
             return ""
-        return ", ".join(f"{actions[name]:,} {words}" for name, words in _DONE.items() if name in actions)
+        return ", ".join(f"{counts[action]:,} {words}" for action, words in _SUMMARY_WORDS.items() if action in counts)
 
     def planned_rows(self) -> Iterator[PlannedRow]:
-        assert self._updating
-        return planned_rows(self._run, self._updating.people)
+        """Yield what is done, or would be done, about each row. The profile must be able to update or link."""
+        assert self._updater
+        return planned_rows(self._run, self._updater.people)
 
     def report(self, run: Run, *, is_table: bool) -> tuple[list[str], Iterator[tuple[RowItem, list[Any]]]]:
-        """A plan in a table has a line for each change. Any other report has one for each row."""
-        if not self._updating:
+        """Return the names of the report's columns, and the row and the values for each line of the report.
+
+        A report has one line for each row, except that a dry run's plan has one for each change if it is a table.
+        """
+        if not self._updater:
             return run.report()
-        by_change = self.has_plan and is_table and not run.journal
-        names = [*ReportLine._fields, *["id"] * bool(run.profile.id)]
-        if self.has_plan:
-            names += ["action", "field", "old", "new"] if by_change else ["action", "changes"]
+        is_dry_run_plan = self.has_plan and not run.journal
+        has_line_per_change = is_dry_run_plan and is_table
+        names = [*ReportLine._fields]
+        if run.profile.id:
+            names += ["id"]
+        if has_line_per_change:
+            names += ["action", "field", "old", "new"]
+        elif self.has_plan:
+            names += ["action", "changes"]
 
-        def lines_of(row: PlannedRow) -> Iterator[tuple[RowItem, list[Any]]]:
-            values = row.line._asdict() | {"id": row.id, "action": row.action}
-            values["changes"] = [one._asdict() for one in row.differences] or None
-            if self.has_plan and not run.journal:
-                values["error"] = row.note
-            changes = [one._asdict() | {"field": one.label} for one in row.differences if by_change]
-            for change in changes or [{}]:
-                yield row.item, list(map((values | change).get, names))
+        def lines() -> Iterator[tuple[RowItem, list[Any]]]:
+            for row in self.planned_rows():
+                values = row.line._asdict() | {"id": row.id, "action": row.action}
+                if is_dry_run_plan:
+                    values["error"] = row.note
+                if has_line_per_change and row.differences:
+                    for difference in row.differences:
+                        values |= {"field": difference.label, "old": difference.old, "new": difference.new}
+                        yield row.item, list(map(values.get, names))
+                else:
+                    values["changes"] = [difference._asdict() for difference in row.differences] or None
+                    yield row.item, list(map(values.get, names))
 
-        return names, itertools.chain.from_iterable(map(lines_of, self.planned_rows()))
+        return names, lines()
 
 
-def _check(profile: DirectoryProfile, wishes: Wishes) -> None:
-    if wishes.update and not profile.update:
+def _check_options(profile: DirectoryProfile, options: Wishes) -> None:
+    """Raise `ConfigError` if a flag such as ``--adopt`` lacks another flag or a profile table that it needs."""
+    if options.update and not profile.update:
         raise ConfigError("--update needs a profile with an [update] table, and this one has none")
-    for option in filter(attrs.asdict(wishes).get, ("adopt", "recheck")):
-        if not wishes.update:
-            raise ConfigError(f"--{option} goes with --update; add --dry-run too, to see first what would change")
+    if options.adopt or options.recheck:
+        flag = "--adopt" if options.adopt else "--recheck"
+        if not options.update:
+            raise ConfigError(f"{flag} goes with --update; add --dry-run too, to see first what would change")
         if not profile.searches:
-            raise ConfigError(f"--{option} needs a profile with a [request.lookup], and this one has none")
-    if wishes.links and not (profile.links or profile.needs_links):
+            raise ConfigError(f"{flag} needs a profile with a [request.lookup], and this one has none")
+    if options.links and not (profile.links or profile.needs_links):
         raise ConfigError("--links needs a profile with [links], and this one has none")
-    if wishes.unlink and not (wishes.links and any(link.remove for link in profile.links.values())):
+    if options.unlink and not (options.links and any(link.remove for link in profile.links.values())):
         raise ConfigError("--unlink goes with --links, and needs a profile with a [links.COLUMN.remove]")

@@ -1,42 +1,41 @@
-"""The requests that change a person. Each is an amendment of the person's row in the journal."""
+"""The requests that change an existing user. The journal stores each of them as an amendment of the user's row."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import attrs
 
 from .. import Amendment
-from .._model import templates
 from .._model.items import ItemWithColumns
 from .baseline import Baseline, Digests
-from .bodies import UpdateBody
-from .failures import UNLINKED, Obstacle
-from .records import Difference, PersonRecord
-from .rows import EMPTY, PersonRow
-from .sameness import is_same
+from .equality import is_same
+from .failures import UNLINKED, RowError
+from .records import Difference, UserRecord
+from .rows import EMPTY
+from .update_body import UpdateBody
 
-#: The request of a write that only tells the journal something.
-NO_REQUEST = "note"
+#: The `Write.request` of a write that only updates the journal, and sends nothing to the service.
+JOURNAL_ONLY = "note"
 
 
 @attrs.frozen(kw_only=True)
 class Write(Amendment, ItemWithColumns):
-    """An amendment of a row, as the client is given it."""
+    """One change to a user, in the form in which `Client.amend` takes it."""
 
-    place: int
-    #: Its place among the run's writes.
+    #: The index of the user's row among the run's rows.
+    row_index: int
+    #: The write's own number in the run's table of writes. It is set when the write is read from that table.
     number: int = 0
-    #: Which of the profile's requests it is: a key of `DirectoryProfile.requests`, or `NO_REQUEST`.
-    request: str = NO_REQUEST
-    #: What its path is made from.
+    #: Which of the profile's requests to send: a key of `DirectoryProfile.requests`, or `JOURNAL_ONLY`.
+    request: str = JOURNAL_ONLY
+    #: The values for the placeholders in the request's path.
     columns: dict[str, Any] = attrs.field(factory=dict, repr=False)
     body: Any = attrs.field(default=None, repr=False)
-    #: Whether the body has some of the record, and is therefore made again just before it is sent.
-    has_the_record: bool = False
-    #: If it is about a link, which one, for an error.
+    #: Whether the body has values from the user record. Such a body is rebuilt from a fresh record before it is sent.
+    echoes_record: bool = False
+    #: The link that this write makes or removes, as an error message names it ("groups 'Sales'"), or "" for no link.
     link: str = ""
 
     def _to_json_(self) -> Any:
@@ -44,116 +43,135 @@ class Write(Amendment, ItemWithColumns):
 
 
 class LinkTarget(NamedTuple):
-    """The record that a name refers to."""
+    """The group or user that a name in a link column refers to."""
 
     id: str | int
-    #: What a link's request takes from it.
+    #: The values for placeholders such as ``{target.displayName}`` in the link's request.
     values: dict[str, Any] = {}  # noqa: RUF012
-    #: The ids of the people whom it is known to have.
+    #: The ids of the users who are known to be members.
     members: frozenset[str] = frozenset()
-    #: Whether it was asked for without those, so that it may have anyone.
+    #: Whether the target was fetched without its members, so that a user who is not in ``members`` may still be one.
     hides_members: bool = False
 
 
 class LinkChange(NamedTuple):
-    """A link that is to be made, or to be removed if its ``digest`` is `EMPTY`."""
+    """A link that is to be made or removed."""
 
+    #: The link's name in the journal, such as "groups: sales".
     part: str
+    #: The digest that the journal stores once the change is made. It is `EMPTY` if the link is to be removed.
     digest: str
     difference: Difference
-    #: It is None for a row of the file that is still to be created.
-    target: LinkTarget | Obstacle | None
+    #: What to link to, or why that cannot be found. It is None for a person in the file who is yet to be created.
+    target: LinkTarget | RowError | None
 
 
 class WriteBuilder:
-    """Gathers the writes that bring one record in step with its row."""
+    """Collects the writes that bring one user up to date with their row."""
 
-    def __init__(self, baseline: Baseline, row: PersonRow, record: PersonRecord) -> None:
+    def __init__(self, baseline: Baseline, record: UserRecord) -> None:
         self.baseline = baseline
-        self.row = row
-        self.record = record
-        self._update = row.layout.update
-        self.id = baseline.id if record.id is None else record.id
+        self._record = record
+        self._row = baseline.row
+        self._update = baseline.row.layout.update
+        self._user_id = baseline.id if record.id is None else record.id
         self.writes: list[Write] = []
-        #: What those change.
+        #: What the writes change, for the plan and the report.
         self.differences: list[Difference] = []
 
-    def _add(self, request: str, sends: dict[str, str], **more: Any) -> None:
-        self.writes.append(self._write(request=request, sends=sends, **more))
+    def _add(self, **fields: Any) -> None:
+        """Append a write for this user. ``fields`` are further arguments for `Write`."""
+        item = self._row.item
+        adopts = not self.baseline.is_ours
+        self.writes.append(
+            Write(key=item.identity or "", row_index=item.place, id=self._user_id, adopts=adopts, **fields)
+        )
 
-    def _write(self, **fields: Any) -> Write:
-        item = self.row.item
-        return Write(key=item.identity or "", place=item.place, id=self.id, adopts=not self.baseline.is_ours, **fields)
+    def add_cells(self, changes: dict[str, list[Difference]]) -> None:
+        """Add the requests that send these columns' cells.
 
-    def add_cells(self, cells: dict[str, list[Difference]]) -> None:
-        """Add the requests that send these cells. A cell that cannot be sent gets a write with a problem."""
-        row = self.row
-        columns = row.layout.mapper.without_secrets(row.item.columns) | {"id": self.id}
-        problems = {name: problem for name in cells if (problem := self._why_not(name))}
-        left = [name for name in cells if name not in problems]
+        A cell that cannot be sent gets a write with a ``problem``, so that the journal records why it is still due.
+        """
+        row = self._row
+        values = row.layout.mapper.without_secrets(row.item.columns) | {"id": self._user_id}
+        problems = {name: problem for name in changes if (problem := self._why_not_sendable(name))}
+        remaining = [name for name in changes if name not in problems]
         for number, action in enumerate(self._update.actions):
-            if action.column in left and is_same(action.value, columns[action.column]):
-                body = templates.fill_json(action.body, columns)
-                self._add(f"action {number}", self._digests_of([action.column]), columns=columns, body=body)
-                left.remove(action.column)
-        also = []
-        if left:
-            made = UpdateBody(row, self.record, self.baseline, left, self.id)
-            carried = list(filter(made.carries, left))
-            for name in itertools.filterfalse(made.carries, left):
-                problems[name] = f"the profile's update cannot send {name}; undo that edit, and make it at the service"
-            if carried:
-                sends = self._digests_of(carried)
-                self._add("update", sends, columns=columns, body=made.json, has_the_record=made.has_the_record)
-                also = made.side_effects()
+            name = action.column
+            if name in remaining and is_same(action.value, values[name]):
+                body = action.body_template.fill(values)
+                self._add(request=f"action {number}", sends={name: row.digests[name]}, columns=values, body=body)
+                remaining.remove(name)
+        side_effects = self._add_update(remaining, values, problems) if remaining else []
         for name, problem in problems.items():
-            self._add("update", self._digests_of([name]), problem=problem)
-        for one in *(one for name in cells if name not in problems for one in cells[name]), *also:
-            if one not in self.differences:
-                self.differences.append(one._replace(old=row.layout.mask.data(one.old)))
+            self._add(request="update", sends={name: row.digests[name]}, problem=problem)
 
-    def add_link(self, change: LinkChange) -> None:
-        column, _, old, new = change.difference
-        request = f"{'unlink' if change.digest == EMPTY else 'link'} {column}"
-        sends = {change.part: change.digest}
-        self.differences.append(change.difference)
-        if isinstance(change.target, Obstacle):
-            self._add(request, sends, problem=f"{UNLINKED}: {change.target.message}")
-        elif self.id is None:
-            self._add(request, sends, problem=f"{UNLINKED}: the service gave no id to link it by")
-        else:
-            target = change.target or LinkTarget("")  # That is only in a plan.
-            name = new or old
-            values = target.values | {"id": self.id, "target": target.id, "name": name}
-            body = templates.fill_json(self.row.layout.profile.requests[request].body, values)
-            self._add(request, sends, columns=values, body=body, link=f"{column} {name!r}")
+        differences = [difference for name in changes if name not in problems for difference in changes[name]]
+        for difference in differences + side_effects:
+            if difference not in self.differences:
+                self.differences.append(difference._replace(old=row.layout.mask.data(difference.old)))
 
-    def _digests_of(self, names: list[str]) -> dict[str, str]:
-        return {name: self.row.digests[name] for name in names}
+    def _add_update(self, columns: list[str], values: dict[str, Any], problems: dict[str, str]) -> list[Difference]:
+        """Add the ``[update]`` request for these columns, and return its side effects, such as a new display name.
 
-    def _why_not(self, name: str) -> str | None:
+        ``values`` fill the request's path. A column that the request cannot send is added to ``problems``.
+        """
+        body = UpdateBody(self.baseline, self._record, columns, self._user_id)
+        sends = {}
+        for name in columns:
+            if body.carries(name):
+                sends[name] = self._row.digests[name]
+            else:
+                problems[name] = f"the profile's update cannot send {name}; undo that edit, and make it at the service"
+        if not sends:
+            return []
+        self._add(request="update", sends=sends, columns=values, body=body.json, echoes_record=body.echoes_record)
+        return body.side_effects()
+
+    def _why_not_sendable(self, name: str) -> str | None:
+        """Return an error message if this column's cell cannot be sent safely, and otherwise None."""
         update = self._update
-        stored = self.baseline.stored
-        if self.id is None and any("id" in one.placeholders for one in (update, *update.actions)):
+        if self._user_id is None and any("id" in change.placeholders for change in (update, *update.actions)):
             return "it has changed, and the service gave no id to update it by"
-        is_added_blindly = self.record.data is None and f"{name}:new" in update.placeholders
-        if (
-            is_added_blindly
-            and name not in stored.digests
-            and stored.in_doubt.get(name) not in (None, "", self.row.digests[name])
-        ):
+        # An interrupted request may have added another value. With no user record to show that, we could add a second.
+        stored = self.baseline.stored
+        is_added_blindly = self._record.data is None and f"{name}:new" in update.placeholders
+        is_other_value_in_doubt = stored.in_doubt.get(name) not in (None, EMPTY, self._row.digests[name])
+        if is_added_blindly and is_other_value_in_doubt and name not in stored.digests:
             return f"another {name} may have been added; put that back, run again, then edit it"
         return None
 
-    def add_note(self, digests: Digests, *, later: Sequence[str] = (), earlier: Collection[str] = ()) -> None:
-        """Have the journal told, before anything is sent, of these digests and of what is still owed.
+    def add_link(self, change: LinkChange) -> None:
+        """Add the request that makes or removes a link, or a write with a ``problem`` if that is impossible."""
+        column, _, old, new = change.difference
+        request = f"unlink {column}" if change.digest == EMPTY else f"link {column}"
+        sends = {change.part: change.digest}
+        self.differences.append(change.difference)
+        if isinstance(change.target, RowError):
+            self._add(request=request, sends=sends, problem=f"{UNLINKED}: {change.target.message}")
+        elif self._user_id is None:
+            self._add(request=request, sends=sends, problem=f"{UNLINKED}: the service gave no id to link it by")
+        else:
+            # Only a dry run, which sends nothing, gets here with a target that is yet to be created.
+            target = change.target or LinkTarget("")
+            name = new or old
+            values = target.values | {"id": self._user_id, "target": target.id, "name": name}
+            body = self._row.layout.profile.requests[request].body_template.fill(values)
+            self._add(request=request, sends=sends, columns=values, body=body, link=f"{column} {name!r}")
 
-        The parts in ``later`` are not sent yet, and those in ``earlier`` have been since the baseline was read.
+    def add_journal_update(self, digests: Digests, *, later: Sequence[str] = (), earlier: Collection[str] = ()) -> None:
+        """Have the journal store ``digests``, and which parts are still due, before any of the writes is sent.
+
+        Call this last. ``later`` names the parts that a later step will send. ``earlier`` names the parts that this run
+        has sent already, whose digests in the journal are newer than ours and must not be overwritten.
         """
-        owes = [*(part for write in self.writes for part in write.sends), *later]
-        settles = self.baseline.settles(self.row, digests, owes)
-        settles = {part: digest for part, digest in settles.items() if part not in earlier}
+        baseline = self.baseline
+        due = [part for write in self.writes for part in write.sends]
+        due += later
+        changes = baseline.journal_changes(digests, due)
+        settles = {part: digest for part, digest in changes.items() if part not in earlier}
         if len(self.writes) == 1:
+            # A single write can carry the journal update itself, which saves an amendment.
             self.writes = [attrs.evolve(self.writes[0], settles=settles, owes=later)]
-        elif settles or not (self.baseline.is_ours and self.baseline.stored.owed.keys() >= set(owes)):
-            self.writes.append(self._write(settles=settles, owes=owes))
+        elif settles or not (baseline.is_ours and baseline.stored.owed.keys() >= set(due)):
+            self._add(settles=settles, owes=due)

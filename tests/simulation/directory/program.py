@@ -8,7 +8,7 @@ import attrs
 import trio
 
 from trio_tasks.cli import _run
-from trio_tasks.directory import finding
+from trio_tasks.directory import finder
 from trio_tasks.directory.diff import Wishes
 from trio_tasks.runner.inputs.sheet import RowFile
 
@@ -58,5 +58,5 @@ async def run_once(run, sheet, network, machine):
         quiet=True,
     )
     command = getattr(_run, "send" if run.command == "run" else run.command)
-    with mock.patch.object(finding, "_FEWEST_TO_LIST", run.fewest_to_list):
+    with mock.patch.object(finder, "_FEWEST_TO_LIST", run.fewest_to_list):
         return await run_command(command, options, run, network, machine)
