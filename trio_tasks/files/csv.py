@@ -1,11 +1,11 @@
-"""CSV, TSV and other delimited text, and the rows of it that an unquoted line break has cut in pieces."""
+"""Reading CSV, TSV and other delimited text, and noticing rows that an unquoted line break has cut into pieces."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
 import re
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 import attrs
@@ -16,68 +16,69 @@ from .headers import HEADER_SEARCH, find_header, kind_of, locate_header
 from .rows import Expected, FileError, Row
 from .table import Table
 
-#: An empty line, and the end of a Markdown block that the table was copied with.
-_NO_ROW: tuple[list[str], ...] = [], ["```"]
-#: A line's number and its cells.
-Line: TypeAlias = tuple[int, list[str]]
-MOST_CELLS = 20_000  # In a row. Excel has 16,384 columns.
-_SAMPLE = 200
-_MOST_PIECES = 20
+#: A row's number and its cells.
+_Line: TypeAlias = tuple[int, list[str]]
+#: The lines that we skip: an empty line, and the fence that closes a Markdown block which the table was copied from.
+_SKIPPED_LINES: tuple[list[str], ...] = [], ["```"]
+#: The most cells that a row may have. Excel has 16,384 columns.
+_MAX_CELLS = 20_000
+#: The number of rows from which we judge whether a file omits the empty cells at the end of a row.
+_SAMPLE_SIZE = 200
+#: The most lines that we will take for the pieces of one row.
+_MAX_PIECES = 20
 
 
 def read_csv(lines: Iterator[str], expected: Expected) -> Iterator[Row]:
-    known = expected.known
+    """Yield the rows of delimited text. The delimiter is the one that gives the most convincing header."""
     top = list(itertools.islice(lines, HEADER_SEARCH))
     if not top:
         return
-    if len(top[-1]) > LONGEST_RECORD:
+    if len(top[-1]) > LONGEST_RECORD:  # `read_lines` stops at a line that is too long, so only the last one can be.
         raise FileError(f"line {len(top)} {TOO_LONG}")
     delimiters = ",;\t|"
     if stated := re.fullmatch(r'"?sep=(.)"?[\s,;]*', top[0], re.IGNORECASE):
         delimiters = stated[1]
-        del top[0]  # A spreadsheet does not show or count this line.
+        del top[0]  # A spreadsheet neither shows the "sep=" line nor counts it as a row.
 
-    def sample(delimiter: str) -> list[list[str]]:
-        rows: list[list[str]] = []
-        with contextlib.suppress(Malformed, PastLimit):  # Reading in earnest will say what is wrong.
-            rows.extend(_trimmed(cells[:MOST_CELLS]) for cells in read_cells(top, delimiter))
-        return rows
+    def score(delimiter: str) -> tuple[int, int]:
+        header = find_header(_parse_sample(top, delimiter), expected.known)
+        return header.known_names, header.width
 
-    delimiter = max(delimiters, key=lambda delimiter: find_header(sample(delimiter), known)[:2])
-    # Only where the header is typed as "a, b" are such spaces padding. Elsewhere one may start a password.
-    rows = sample(delimiter)
-    names = [name for name in rows[find_header(rows, known)[2]][1:] if name] if rows else []
-    padded = bool(names) and all(name.startswith(" ") for name in names)
-    yield from _rows(_grid(itertools.chain(top, lines), delimiter, padded), expected)
+    delimiter = max(delimiters, key=score)
+    is_padded = _is_padded(_parse_sample(top, delimiter), expected.known)
+    parsed = _parse(itertools.chain(top, lines), delimiter, is_padded=is_padded)
+    yield from _rows_below_header(parsed, expected)
 
 
-def _rows(grid: Iterator[list[str]], expected: Expected) -> Iterator[Row]:
-    top = list(itertools.islice(grid, HEADER_SEARCH))
-    place = locate_header(list(map(_trimmed, top)), expected.known)
-    if place is None:
-        return
-    table = Table(_trimmed(top[place]), place + 1, expected.known)
-    expected.on_header(table.names)
-    lines = (line for line in enumerate(itertools.chain(top[place + 1 :], grid), place + 2) if line[1] not in _NO_ROW)
-    for (number, cells), problem in with_breaks(lines, len(table.names), len(top[place])):
-        if row := table.row(number, _trimmed(cells)):
-            is_short = len(cells) < len(table.names)  # Only such a line can be a piece of a row.
-            yield attrs.evolve(row, problem=problem or row.problem, is_short=True) if is_short else row
+def _parse_sample(lines: list[str], delimiter: str) -> list[list[str]]:
+    """Split the first lines of a file at a candidate delimiter. Errors are left for the real parse to report."""
+    rows = []
+    with contextlib.suppress(Malformed, PastLimit):
+        for cells in read_cells(lines, delimiter):
+            rows.append(_without_empty_tail(cells[:_MAX_CELLS]))
+    return rows
 
 
-def _trimmed(cells: list[str]) -> list[str]:
-    """Drop the empty cells at the end. A spreadsheet may write thousands, so this has no loop in Python."""
-    empty = next(itertools.compress(itertools.count(), reversed(cells)), len(cells))
-    return cells[: len(cells) - empty]
+def _is_padded(sample: list[list[str]], known: frozenset[str]) -> bool:
+    """Return True if the header has a space after each delimiter, as in "name, email".
+
+    Only then do we drop such spaces from the other rows. In any other file, a space may be the start of a password.
+    """
+    if not sample:
+        return False
+    header = sample[find_header(sample, known).row_index]
+    first_characters = {name[0] for name in header[1:] if name}
+    return first_characters == {" "}
 
 
-def _grid(lines: Iterator[str], delimiter: str, padded: bool) -> Generator[list[str]]:
+def _parse(lines: Iterator[str], delimiter: str, *, is_padded: bool) -> Iterator[_Line]:
+    """Yield the number and the cells of each row. Raise `FileError` if the text is malformed or past a limit."""
     number = 1
     try:
-        for cells in read_cells(lines, delimiter, skipinitialspace=padded, strict=True):
-            if len(cells) > MOST_CELLS:
-                raise FileError(f"row {number} has {len(cells):,} cells, past the limit of {MOST_CELLS:,}")
-            yield cells
+        for cells in read_cells(lines, delimiter, skipinitialspace=is_padded, strict=True):
+            if len(cells) > _MAX_CELLS:
+                raise FileError(f"row {number} has {len(cells):,} cells, past the limit of {_MAX_CELLS:,}")
+            yield number, cells
             number += 1
     except PastLimit as error:
         raise FileError(f"row {number} has an unclosed quote, or {error}") from None
@@ -85,20 +86,55 @@ def _grid(lines: Iterator[str], delimiter: str, padded: bool) -> Generator[list[
         raise FileError(f'row {number} has {error}; write a quote inside a cell as ""') from None
 
 
-def with_breaks(lines: Iterator[Line], named: int, written: int) -> Iterator[tuple[Line, str | None]]:
-    """Yield each line, with a problem if it is a piece.
+def _rows_below_header(lines: Iterator[_Line], expected: Expected) -> Iterator[Row]:
+    """Find the header among the first lines, and yield a row for each non-empty line below it."""
+    top = list(itertools.islice(lines, HEADER_SEARCH))
+    trimmed_top = [_without_empty_tail(cells) for _, cells in top]
+    index = locate_header(trimmed_top, expected.known)
+    if index is None:
+        return
+    header_number, header_cells = top[index]
+    table = Table(trimmed_top[index], header_number, expected.known)
+    expected.on_header(table.names)
+    width = len(table.names)
+    body = (line for line in itertools.chain(top[index + 1 :], lines) if line[1] not in _SKIPPED_LINES)
+    for (number, cells), problem in _flag_broken_rows(body, width, len(header_cells)):
+        row = table.row(number, _without_empty_tail(cells))
+        if row is None:
+            continue
+        if len(cells) < width:  # Only a short line can be a piece of a row.
+            row = attrs.evolve(row, problem=problem or row.problem, is_short=True)
+        yield row
 
-    The header has ``named`` cells up to its last name, and ``written`` with its trailing separators.
+
+def _without_empty_tail(cells: list[str]) -> list[str]:
+    """Return the cells without the empty ones at the end.
+
+    A spreadsheet may write thousands of empty cells in every row, so we count them without a loop in Python.
     """
-    sample = list(itertools.islice(lines, _SAMPLE))
-    full = [cells for _, cells in sample if named <= len(cells) <= written]
-    width = max(map(len, full), default=named)
-    writes_empty_cells = any(cells[-1] == "" for cells in full)
-    omits_empty_cells = any(len(group) == 1 and 1 < len(group[0][1]) < named for group in _groups(sample, width))
-    short_is_usual = not full or (omits_empty_cells and not writes_empty_cells)
-    for group in _groups(itertools.chain(sample, lines), width):
+    filled_positions_from_end = itertools.compress(itertools.count(), reversed(cells))
+    length = len(cells)
+    empty_count = next(filled_positions_from_end, length)
+    return cells[: length - empty_count]
+
+
+def _flag_broken_rows(lines: Iterator[_Line], min_width: int, max_width: int) -> Iterator[tuple[_Line, str | None]]:
+    """Yield each line, with a problem if it seems to be a piece of a row that has an unquoted line break.
+
+    ``min_width`` counts the header's cells up to its last name, and ``max_width`` includes its trailing separators.
+    Nothing is flagged if the first rows show that the file omits empty trailing cells, since short lines are then
+    normal.
+    """
+    sample = list(itertools.islice(lines, _SAMPLE_SIZE))
+    full_rows = [cells for _, cells in sample if min_width <= len(cells) <= max_width]
+    width = max(map(len, full_rows), default=min_width)
+    writes_empty_cells = any(cells[-1] == "" for cells in full_rows)
+    lone_lines = [group[0] for group in _group_pieces(sample, width) if len(group) == 1]
+    omits_empty_cells = any(1 < len(cells) < min_width for _, cells in lone_lines)
+    are_short_lines_normal = not full_rows or (omits_empty_cells and not writes_empty_cells)
+    for group in _group_pieces(itertools.chain(sample, lines), width):
         problem = None
-        if len(group) > 1 and not short_is_usual:
+        if len(group) > 1 and not are_short_lines_normal:
             problem = (
                 f"rows {group[0][0]} to {group[-1][0]} look like one row with a line break in a cell; "
                 "put that cell in quotes, or give each row all its separators"
@@ -107,31 +143,35 @@ def with_breaks(lines: Iterator[Line], named: int, written: int) -> Iterator[tup
             yield line, problem
 
 
-def _groups(lines: Iterable[Line], width: int) -> Iterator[list[Line]]:
-    """Yield lines one by one, but together the short ones that fill the width if each break is inside a cell."""
-    held: list[Line] = []
+def _group_pieces(lines: Iterable[_Line], width: int) -> Iterator[list[_Line]]:
+    """Group consecutive short lines that join into exactly ``width`` cells. Yield every other line alone."""
+    pending: list[_Line] = []
     for line in lines:
         if len(line[1]) >= width:
-            yield from ([one] for one in [*held, line])
-            held = []
+            for lone_line in *pending, line:
+                yield [lone_line]
+            pending = []
             continue
-        held.append(line)
-        while _joined_width(held) > width or len(held) > _MOST_PIECES or _are_whole_records(held):
-            yield [held.pop(0)]
-        if _joined_width(held) == width:
-            yield held
-            held = []
-    yield from ([one] for one in held)
+        pending.append(line)
+        while _joined_width(pending) > width or len(pending) > _MAX_PIECES or _are_separate_people(pending):
+            yield [pending.pop(0)]
+        if _joined_width(pending) == width:
+            yield pending
+            pending = []
+    for lone_line in pending:
+        yield [lone_line]
 
 
-def _joined_width(pieces: list[Line]) -> int:
+def _joined_width(pieces: list[_Line]) -> int:
+    """Return how many cells these lines have as one row, where each line break is in the middle of a cell."""
     return 1 + sum(len(cells) - 1 for _, cells in pieces)
 
 
-def _are_whole_records(lines: list[Line]) -> bool:
-    """Lines that each have an address in the same column are about different people."""
+def _are_separate_people(lines: list[_Line]) -> bool:
+    """Return True if the first and the last of several lines both have an email address in the same column."""
     if len(lines) < 2:
         return False
-    return any(
-        kind_of(one) == kind_of(other) == "address" for one, other in zip(lines[0][1], lines[-1][1], strict=False)
-    )
+    _, first_cells = lines[0]
+    _, last_cells = lines[-1]
+    pairs = zip(first_cells, last_cells, strict=False)
+    return any(kind_of(first) == kind_of(last) == "address" for first, last in pairs)

@@ -1,114 +1,162 @@
-"""Telling a header from a title and from data, and the names that a header goes by."""
+"""Finding a table's header among titles and data, and parsing the annotations that a header cell may have."""
 
 from __future__ import annotations
 
 import re
 import statistics
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal, NamedTuple, TypeAlias
 
 from .rows import FileError, fold
 
-#: How far down the header may be.
+#: The number of rows at the top of a table that we search for the header.
 HEADER_SEARCH = 50
+CellKind: TypeAlias = Literal["empty", "address", "number", "words"]
 
-_LONGEST = 10_000  # Characters. A longer cell is no name, and would be slow to fold.
-_NEED = "(?i:required|optional|mandatory)"
-# As templates write them: "Email [Required]", "Email (optional)", "User name [userPrincipalName] Required".
-_ANNOTATED = re.compile(rf"(?P<label>.*?\S) *(?:[\[(]{_NEED}[\])]| \[(?P<field>[a-z][\w.]*)\](?: +{_NEED})?)")
+#: A cell with this many characters is not a column name, and would be slow to fold.
+_MAX_NAME_LENGTH = 10_000
+#: We look for no annotations in a header with this many characters, because the patterns would be slow on it.
+_MAX_ANNOTATED_LENGTH = 200
+_REQUIREMENT = "(?i:required|optional|mandatory)"
+#: Matches the headers of import templates: "Email (optional)", or "User name [userPrincipalName] Required".
+_ANNOTATED = re.compile(
+    rf"(?P<label>.*?\S) *(?:[\[(]{_REQUIREMENT}[\])]| \[(?P<field>[a-z][\w.]*)\](?: +{_REQUIREMENT})?)"
+)
 _TYPED = re.compile(r"(?P<name>.*\S) *: *(?P<type>number|boolean|string)", re.IGNORECASE)
-_ADDRESS = re.compile(r"[^\s@]+@[^\s@]+")
-_NUMBER = re.compile(r"[^\w\s]? ?\d[\d\s.,:/%T()+-]*")
+_EMAIL_ADDRESS = re.compile(r"[^\s@]+@[^\s@]+")
+_NUMBER_OR_DATE = re.compile(r"[^\w\s]? ?\d[\d\s.,:/%T()+-]*")
 
 
-def _parts(header: str, pattern: re.Pattern[str]) -> re.Match[str] | None:
-    """A very long cell is no header, and would be slow to match."""
-    return pattern.fullmatch(header.strip()) if len(header) < 200 else None
+def _match_header(pattern: re.Pattern[str], header: str) -> re.Match[str] | None:
+    """Match a pattern against a whole header, unless the header is so long that matching would be slow."""
+    return pattern.fullmatch(header.strip()) if len(header) < _MAX_ANNOTATED_LENGTH else None
 
 
 def label_and_field(header: str) -> tuple[str | None, str | None]:
-    """Return the label and the field's name that a template's header has beside its notes."""
-    parts = _parts(header, _ANNOTATED)
-    return (parts["label"], parts["field"]) if parts else (None, None)
+    """Split a header such as ``User name [userPrincipalName] Required`` into its label and its field name.
+
+    The field name is None for a header such as ``Email (optional)``. Both are None if the header has no annotation.
+    """
+    match = _match_header(_ANNOTATED, header)
+    return (match["label"], match["field"]) if match else (None, None)
 
 
 def name_and_type(header: str) -> tuple[str, str] | None:
-    """Take apart a header that states its type, such as ``price:number``."""
-    parts = _parts(header, _TYPED)
-    return (parts["name"], parts["type"].lower()) if parts else None
+    """Split a header such as ``price:number`` into its name and its type. Return None if it states no type."""
+    match = _match_header(_TYPED, header)
+    return (match["name"], match["type"].lower()) if match else None
 
 
 def names_of(header: str) -> list[str]:
+    """Return the folded names under which a header can match a column: its whole text, its label and its field name."""
     return [fold(name) for name in (header, *label_and_field(header)) if name]
 
 
-def kind_of(cell: Any) -> Literal["empty", "address", "number", "words"]:
-    """Dates count as numbers."""
+def kind_of(cell: object) -> CellKind:
+    """Classify a cell by its text. An "address" is an email address, and a date counts as a "number"."""
     text = str(cell).strip()
     if not text:
         return "empty"
-    if _ADDRESS.fullmatch(text):
+    if _EMAIL_ADDRESS.fullmatch(text):
         return "address"
-    return "number" if _NUMBER.fullmatch(text) else "words"
+    return "number" if _NUMBER_OR_DATE.fullmatch(text) else "words"
 
 
-def filled(cells: Sequence[Any]) -> int:
-    return sum(bool(str(cell).strip()) for cell in cells)
+def count_filled(cells: Sequence[object]) -> int:
+    """Return how many of the cells hold more than white space."""
+    return sum(str(cell).strip() != "" for cell in cells)
 
 
-def count_known(cells: Sequence[Any], known: frozenset[str]) -> int:
-    headers = ((name_and_type(cell) or [cell])[0] for cell in cells if isinstance(cell, str) and len(cell) < _LONGEST)
-    found = (next((name for name in names_of(header) if name in known), None) for header in headers)
-    return len(set(found) - {None})
+def count_known(cells: Sequence[object], known: frozenset[str]) -> int:
+    """Return how many different ``known`` column names occur among a row's cells. A cell counts for one at most."""
+    found = set()
+    for cell in cells:
+        if isinstance(cell, str) and len(cell) < _MAX_NAME_LENGTH:
+            typed = name_and_type(cell)
+            for name in names_of(typed[0] if typed else cell):
+                if name in known:
+                    found.add(name)
+                    break
+    return len(found)
 
 
-def find_header(top: Sequence[Sequence[Any]], known: frozenset[str]) -> tuple[int, int, int]:
-    """Return how many known names the likeliest header has, how wide the table is, and the header's place.
+class HeaderCandidate(NamedTuple):
+    """The row that is most likely to be a table's header."""
 
-    The header is the first row with the most known names. With none, it is the first row that is as wide as most
-    are, which passes over a title.
+    #: How many known column names the row has.
+    known_names: int
+    #: How many columns the table seems to have. It is 0 if all rows are empty.
+    width: int
+    #: The row's index, counting from 0.
+    row_index: int
+
+
+def find_header(top: Sequence[Sequence[object]], known: frozenset[str]) -> HeaderCandidate:
+    """Return the likeliest header among the first rows of a table.
+
+    The header is the first row with the most ``known`` names, although a row with a single cell is taken only as a last
+    resort. If no row has a known name, it is the first row that is as wide as most rows are, which skips a title.
     """
     hits = [count_known(cells, known) for cells in top]
-    widths = [filled(cells) for cells in top]
+    widths = list(map(count_filled, top))
+
+    def score(index: int) -> tuple[int, int]:
+        hits_unless_title = hits[index] if widths[index] > 1 else 0
+        return hits_unless_title, hits[index]
+
     if any(hits):
-        place = max(range(len(top)), key=lambda at: (hits[at] * (widths[at] > 1), hits[at], -at))
-        return hits[place], widths[place], place
-    usual = max(statistics.multimode(filter(None, widths)), default=0)
-    return 0, usual, next((place for place, width in enumerate(widths) if width >= usual), 0)
+        best = max(range(len(top)), key=score)  # Of rows with equal scores, `max` returns the first.
+        return HeaderCandidate(hits[best], widths[best], best)
+    usual_width = max(statistics.multimode(filter(None, widths)), default=0)
+    first_as_wide = next((index for index, width in enumerate(widths) if width >= usual_width), 0)
+    return HeaderCandidate(0, usual_width, first_as_wide)
 
 
-def locate_header(top: Sequence[Sequence[Any]], known: frozenset[str]) -> int | None:
-    """Return the header's place, or None if there are no cells. Raise if the likeliest row is in doubt."""
-    hits, width, place = find_header(top, known)
+def locate_header(top: Sequence[Sequence[object]], known: frozenset[str]) -> int | None:
+    """Return the index of the header among the first rows of a table, or None if they are all empty.
+
+    Raise `FileError` if another row could just as well be the header, or if the likeliest row looks like data.
+    """
+    known_names, width, index = find_header(top, known)
     if not width:
         return None
-    kinds = [[kind_of(cell) for cell in cells] for cells in top]
-    if not hits and (rival := _rival(kinds, place)) is not None:
+    kinds = [list(map(kind_of, cells)) for cells in top]
+    if not known_names and (rival := _find_rival_header(kinds, index)) is not None:
         raise FileError(
-            f"row {place + 1} or row {rival + 1} could be the header; delete what is above the header, "
+            f"row {index + 1} or row {rival + 1} could be the header; delete what is above the header, "
             "or name one of its columns with --key NAME or --map NAME=NAME"
         )
-    if hits < 2 and "address" in kinds[place]:
-        raise FileError(f"row {place + 1} holds an address where a name should be; no header row was recognised")
-    return place
+    if known_names < 2 and "address" in kinds[index]:
+        raise FileError(f"row {index + 1} holds an address where a name should be; no header row was recognised")
+    return index
 
 
-def _rival(kinds: Sequence[Sequence[str]], place: int) -> int | None:
-    """Find a row of words, soon after this one, that is wider or is where a column's addresses or numbers start."""
-    below = [at for at in range(place + 1, len(kinds)) if set(kinds[at]) - {"empty"}]
-    for count, at in enumerate(below[:3]):
-        words = kinds[at].count("words")
-        if set(kinds[at]) - {"empty"} != {"words"} or words < kinds[place].count("words"):
+def _find_rival_header(kinds: Sequence[Sequence[CellKind]], header_index: int) -> int | None:
+    """Return the index of a row just below the supposed header that could be the real header, or None.
+
+    ``kinds`` has the kind of each cell, row by row. A rival is one of the next three non-empty rows, and has only
+    words, at least as many as the supposed header. Either it is the very next row and extends further to the right, or
+    it is where a column of email addresses or of numbers begins.
+    """
+    header = kinds[header_index]
+    header_width = max(column for column, kind in enumerate(header, 1) if kind != "empty")
+    below = [(index, row) for index, row in enumerate(kinds) if index > header_index and set(row) - {"empty"}]
+    rows = [row for _, row in below]
+    for position, (index, row) in enumerate(below[:3]):
+        if set(row) - {"empty"} != {"words"} or row.count("words") < header.count("words"):
             continue
-        if count == 0 and "words" in kinds[at][_extent(kinds[place]) :]:
-            return at
-        for column, kind in enumerate(kinds[at]):
-            before = {kind for other in below[:count] for kind in kinds[other][column : column + 1]}
-            after = {kind for other in below[count + 1 :] for kind in kinds[other][column : column + 1]} - {"empty"}
-            if kind == "words" and after in ({"address"}, {"number"}) and not after & before:
-                return at
+        if position == 0 and "words" in row[header_width:]:
+            return index
+        if _labels_a_column(row, above=rows[:position], below=rows[position + 1 :]):
+            return index
     return None
 
 
-def _extent(kinds: Sequence[str]) -> int:
-    return max(at for at, kind in enumerate(kinds, 1) if kind != "empty")
+def _labels_a_column(row: Sequence[CellKind], above: list[Sequence[CellKind]], below: list[Sequence[CellKind]]) -> bool:
+    """Return True if, under some word in ``row``, there are only email addresses or only numbers, and none above it."""
+    for column, kind in enumerate(row):
+        kinds_above = {other[column] for other in above if column < len(other)}
+        kinds_below = {other[column] for other in below if column < len(other)} - {"empty"}
+        if kind == "words" and kinds_below in ({"address"}, {"number"}) and not kinds_below & kinds_above:
+            return True
+    return False

@@ -1,4 +1,4 @@
-"""Reading a file of any supported format."""
+"""Choosing the reader for a file's format, and decoding the file's text for that reader."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .._files import os_errors_as
 from .._reader import DamagedGzip, NotText
 from .._reader.text import read_lines, read_text
 from .csv import read_csv
-from .json import find_wrapped, read_json_rows, read_json_rows_by_line
+from .json import find_rows_path, read_json_lines_rows, read_json_rows
 from .rows import Expected, FileError, Hidden, Row, fold
 
 
@@ -27,18 +27,21 @@ def read_rows(
     hidden: Hidden | None = None,
     on_note: Callable[[str], object] = lambda note: None,
 ) -> Iterator[Row]:
-    """Stream the rows of a CSV, TSV, xlsx, JSON or JSON Lines file. Its suffix gives the format. Text may be gzipped.
+    """Yield the rows of a CSV, TSV, xlsx, JSON or JSON Lines file, without holding the whole file in memory.
 
-    A fault of the whole file raises `FileError` when the iteration reaches it.
+    The file's suffix gives its format, and a text file may be gzipped. A fault in one row is reported in that row's
+    ``problem``. A fault in the file as a whole raises `FileError` when the iteration reaches it.
 
-    :param path: The file.
-    :param format: A suffix without its dot, such as ``csv``, to go by in place of the file's own.
-    :param sheet: The workbook's sheet, if more than one could hold the rows.
-    :param encoding: For text that is neither UTF-8 nor marked with a byte order mark.
-    :param columns: Names that you expect, which help to find the header under a title, and the rows in a JSON object.
-    :param hidden: ``"skip"`` or ``"include"``, for a workbook's hidden rows and columns. With neither, a sheet that has
-        any raises `FileError` before its first row.
-    :param on_note: Called with a sentence for the user about each choice made, such as the sheets that are not read.
+    :param path: The file to read.
+    :param format: The format as a suffix without its dot, such as ``csv``. It overrides the file's own suffix.
+    :param sheet: The name of the workbook's sheet to read. It is needed if more than one sheet could hold the rows.
+    :param encoding: The encoding of a text file that is neither UTF-8 nor marked with a byte order mark.
+    :param columns: The column names that you expect. They help to find a header below a title, and to find the rows
+        inside a JSON object.
+    :param hidden: Whether to ``"skip"`` or ``"include"`` a workbook's hidden rows and columns. By default, a sheet that
+        has any raises `FileError` before its first row.
+    :param on_note: A function that is called with a sentence for the user about each choice that the reader makes,
+        such as which sheets it leaves out.
     """
     expected = Expected(known=frozenset(map(fold, columns)), on_note=on_note)
     with os_errors_as(FileError, f"cannot read {path}"):
@@ -48,7 +51,7 @@ def read_rows(
 
 
 def format_of(path: Path) -> str:
-    """Return the suffix that says what a file holds, without its dot."""
+    """Return the suffix that gives a file's format, such as "csv" for ``Staff.CSV.gz``."""
     return Path(path.name.lower().removesuffix(".gz")).suffix[1:]
 
 
@@ -63,11 +66,15 @@ def read_file(
     hidden: Hidden | None,
     read_sheet: Callable[..., Iterator[Row]] | None = None,
 ) -> Iterator[Row]:
-    """Read an open file from its start. ``read_sheet`` reads a workbook's cells otherwise than they are shown."""
+    """Yield the rows of an open file, from its start. ``name`` gives the format, and is quoted in errors.
+
+    The options are those of `read_rows`. ``read_sheet`` replaces the usual way to read a workbook's sheet, so that a
+    caller can read it as an earlier release did.
+    """
     if hidden not in (None, "skip", "include"):
         raise ConfigError(f"hidden must be 'skip' or 'include', not {hidden!r}")
     is_gzipped = name.lower().endswith(".gz")
-    text = functools.partial(_text, file, encoding or "utf-8", is_gzipped=is_gzipped)
+    decode = functools.partial(_decode, file, encoding or "utf-8", is_gzipped=is_gzipped)
     with os_errors_as(FileError, f"cannot read {name}"):
         try:
             match format or format_of(Path(name)):
@@ -81,21 +88,22 @@ def read_file(
                     raise FileError(f".{suffix} files cannot be read; save it as .xlsx or .csv")
                 case _ if sheet is not None:
                     raise FileError("it is not a workbook, so --sheet does not apply")
-                case "json":  # Only an object's end shows whether it wraps the rows, so it is read twice.
-                    wrapped = find_wrapped(text(), expected) if file.seekable() else None
-                    yield from read_json_rows(text(), wrapped, expected)
+                case "json":
+                    # Whether an object wraps the rows shows only at its end, so we read the file twice if we can.
+                    rows_path = find_rows_path(decode(), expected) if file.seekable() else None
+                    yield from read_json_rows(decode(), rows_path, expected)
                 case "jsonl" | "ndjson":
-                    yield from read_json_rows_by_line(read_lines(text()))
+                    yield from read_json_lines_rows(read_lines(decode()))
                 case _:
-                    yield from read_csv(read_lines(text()), expected)
+                    yield from read_csv(read_lines(decode()), expected)
         except FileError as error:
             raise FileError(f"{name}: {error}") from None
 
 
-def _text(file: IO[bytes], encoding: str, *, is_gzipped: bool) -> Iterator[str]:
-    """Read from the start of the file. Nothing about its encoding is guessed."""
+def _decode(file: IO[bytes], encoding: str, *, is_gzipped: bool) -> Iterator[str]:
+    """Yield the file's text in pieces, from its start. Raise `FileError` if it is not text in ``encoding``."""
     try:
-        "".encode(encoding)  # Refuses the codecs that are not for text.
+        "".encode(encoding)  # This also rejects codecs that are not for text, such as "base64".
     except (LookupError, ValueError):
         raise FileError(f"{encoding!r} is not an encoding; try a name such as cp1252 or shift_jis") from None
     if file.seekable():

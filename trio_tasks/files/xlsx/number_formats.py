@@ -1,7 +1,12 @@
-"""What a spreadsheet's number format makes a cell show (ECMA-376, part 1, 18.8.31).
+"""Applying a spreadsheet's number format to a value (ECMA-376, part 1, section 18.8.31).
 
-Unlike a spreadsheet, this never drops a digit or a sign: decimals that the format has no place for are written too,
-and a format that only abbreviates (a fraction, an exponent, thousands) gives the plain number.
+A format code such as ``#,##0.00;(#,##0.00)`` has up to four *sections*, separated by semicolons: for positive numbers,
+negative numbers, zero and text. We split each section into *tokens*. The tokens ``0``, ``#`` and ``?`` are *digit
+placeholders*.
+
+Unlike a spreadsheet, we never drop a digit or a sign, since the result is imported as data. Decimals for which the
+format has no placeholder are written too, and a format that abbreviates (as a fraction, with an exponent, or in
+thousands) gives the plain number.
 """
 
 from __future__ import annotations
@@ -15,8 +20,9 @@ from decimal import Decimal
 import attrs
 
 _TOKEN = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]|general|e[+-]|.', re.IGNORECASE | re.DOTALL)
+#: Matches a token such as ``[>=100]``, which says to which numbers its section applies.
 _CONDITION = re.compile(r"\[(<=|>=|<>|<|>|=) *(-?\d+(?:\.\d+)?)\]")
-_COMPARE = {
+_COMPARISONS = {
     "<": operator.lt,
     "<=": operator.le,
     "=": operator.eq,
@@ -24,22 +30,26 @@ _COMPARE = {
     ">=": operator.ge,
     ">": operator.gt,
 }
-#: The places for a digit, and what each shows when there is none for it.
-_PLACES = {"0": "0", "#": "", "?": " "}
+#: Each digit placeholder, and what it shows when the number has no digit for it.
+_DIGIT_PLACEHOLDERS = {"0": "0", "#": "", "?": " "}
+#: The tokens that stand for the whole value.
 _WHOLE_VALUE = ("general", "@")
 
 
 @attrs.frozen
-class Display:
+class FormattedNumber:
+    """What a number format makes of a number."""
+
     text: str
-    #: Whether the format dresses a quantity, as in $1,234.50, or spells a code, as in +49 030.
+    #: True if the format shows a quantity, such as "$1,234.50", and False if it spells a code, such as "+49 030".
     is_amount: bool
-    #: False if the format puts words, or nothing, in the number's place.
+    #: False if the format shows words, or nothing, instead of the number.
     shows_number: bool = True
 
 
 @functools.lru_cache(maxsize=256)
-def _sections(code: str) -> list[list[str]]:
+def _parse_sections(code: str) -> list[list[str]]:
+    """Split a format code into sections, each a list of tokens. The result is cached, and must not be modified."""
     sections: list[list[str]] = [[]]
     for token in _TOKEN.findall(code):
         if token == ";":
@@ -50,7 +60,8 @@ def _sections(code: str) -> list[list[str]]:
     return sections
 
 
-def _literal(token: str) -> str:
+def _literal_text(token: str) -> str:
+    """Return the text that a token shows, for a token that does not stand for the value or one of its digits."""
     if len(token) == 1:
         return token
     match token[0]:
@@ -58,16 +69,16 @@ def _literal(token: str) -> str:
             return token[1:-1]
         case "\\":
             return token[1]
-        case "_":
+        case "_":  # This token is a space as wide as its second character.
             return " "
-        case "[" if token[1] == "$":
-            return token[2:-1].partition("-")[0]  # A currency, and then its locale.
-    return ""  # A colour, a condition, or a character that fills the cell's width.
+        case "[" if token[1] == "$":  # This token is a currency symbol followed by a locale, as in [$€-407].
+            return token[2:-1].partition("-")[0]
+    return ""  # The token is a colour, a condition, or a character that is repeated to fill the cell's width.
 
 
-def _spell(tokens: list[str], value: str) -> str:
-    """Show a section that takes the value whole, and has no places for its digits."""
-    return "".join(value if token in _WHOLE_VALUE else _literal(token) for token in tokens)
+def _insert_whole_value(tokens: list[str], value: str) -> str:
+    """Return the text of a section that has no digit placeholders, with ``value`` for each ``@`` or ``General``."""
+    return "".join(value if token in _WHOLE_VALUE else _literal_text(token) for token in tokens)
 
 
 def _symbols(tokens: list[str]) -> str:
@@ -75,83 +86,113 @@ def _symbols(tokens: list[str]) -> str:
     return "".join(token for token in tokens if len(token) == 1)
 
 
-def _digit_places(tokens: list[str]) -> list[int]:
-    return [at for at, token in enumerate(tokens) if token in _PLACES]
+def _placeholder_indexes(tokens: list[str]) -> list[int]:
+    """Return the indexes of the tokens that are digit placeholders."""
+    return [index for index, token in enumerate(tokens) if token in _DIGIT_PLACEHOLDERS]
 
 
 def show_text(text: str, code: str) -> str:
-    sections = _sections(code)
+    """Return a text value as the format ``code`` shows it. A format with no section for text leaves it alone."""
+    sections = _parse_sections(code)
     if len(sections) < 4 and "@" not in sections[-1]:
         return text
-    # The padding that aligns a cell must not become part of a password.
+    # A token such as "_)" adds a space only to align the cell. That space must not become part of a password.
     tokens = [token for token in sections[-1] if not token.startswith("_")]
-    return _spell(tokens, text)
+    return _insert_whole_value(tokens, text)
 
 
-def show_number(number: Decimal, code: str) -> Display:
+def show_number(number: Decimal, code: str) -> FormattedNumber:
+    """Return a number as the format ``code`` shows it, except that no digit or sign is ever dropped."""
     tokens = _section_for(number, code)
-    bare = _symbols(tokens)
-    is_abbreviated = "e+" in tokens or "e-" in tokens or "/" in bare or re.search("[0#?],+(?![0#?,])", bare)
-    if is_abbreviated or bare.count(".") > 1:
-        return Display(f"{number:f}", is_amount=True)
+    symbols = _symbols(tokens)
+    if _is_abbreviating(tokens, symbols):
+        return FormattedNumber(f"{number:f}", is_amount=True)
     magnitude = abs(number)
-    if _digit_places(tokens):
-        text = _fill(tokens, (magnitude * 100 ** bare.count("%")).normalize())
+    has_digit_placeholders = _placeholder_indexes(tokens) != []
+    if has_digit_placeholders:
+        scaled = magnitude * 100 ** symbols.count("%")
+        text = _insert_digits(tokens, scaled.normalize())
     else:
-        text = _spell(tokens, f"{magnitude:f}")
+        text = _insert_whole_value(tokens, f"{magnitude:f}")
     text = text.strip()
-    # Only a section of their own can mark negative numbers, and it may do so by colour alone.
-    is_marked = tokens is not _sections(code)[0] and re.search(r"^\D*[-\u2212(]|-$", text)
-    if number < 0 and text and not is_marked:
+    # We add a minus sign unless a later section, which is meant for negative numbers, has its own sign or parentheses.
+    # Such a section may instead mark the number only by its colour, which would be lost.
+    is_first_section = tokens is _parse_sections(code)[0]
+    shows_sign = not is_first_section and re.search(r"^\D*[-\u2212(]|-$", text)
+    if number < 0 and text and not shows_sign:
         text = "-" + text
-    has_currency = any(unicodedata.category(character) == "Sc" for character in text)
-    is_amount = has_currency or number % 1 != 0 or any(sign in bare for sign in ".,%")
-    has_place = any(token in _PLACES or token in _WHOLE_VALUE for token in tokens)
-    return Display(text, is_amount, shows_number=has_place and any(map(str.isdecimal, text)))
+    has_currency = "Sc" in map(unicodedata.category, text)
+    is_amount = has_currency or number % 1 != 0 or re.search("[.,%]", symbols) is not None
+    stands_for_value = has_digit_placeholders or any(token in _WHOLE_VALUE for token in tokens)
+    return FormattedNumber(text, is_amount, shows_number=stands_for_value and any(map(str.isdecimal, text)))
+
+
+def _is_abbreviating(tokens: list[str], symbols: str) -> bool:
+    """Return True if a section shows an exponent, a fraction or thousands (``0,``), or has several decimal points.
+
+    ``symbols`` are the section's characters that are not quoted or escaped.
+    """
+    has_exponent = "e+" in tokens or "e-" in tokens
+    counts_thousands = re.search("[0#?],+(?![0#?,])", symbols) is not None
+    return has_exponent or counts_thousands or "/" in symbols or symbols.count(".") > 1
 
 
 def _section_for(number: Decimal, code: str) -> list[str]:
-    sections = _sections(code)[:3]
+    """Return the tokens of the format's section that applies to this number."""
+    sections = _parse_sections(code)[:3]
     if len(sections) > 1 and "@" in sections[-1]:
-        sections.pop()
-    # With no conditions, the sections are for positive numbers, negative numbers and zero.
-    by_sign = [number > 0, number < 0, True] if len(sections) == 3 else [number >= 0, True]
-    for tokens, applies in zip(sections, by_sign, strict=False):
+        sections.pop()  # The last section is for text.
+    # Unless they state conditions, three sections are for positive numbers, negative numbers and zero. With two, zero
+    # belongs to the first.
+    match len(sections):
+        case 1:
+            applies_by_sign = [True]
+        case 2:
+            applies_by_sign = [number >= 0, True]
+        case _:
+            applies_by_sign = [number > 0, number < 0, True]
+    for tokens, applies in zip(sections, applies_by_sign, strict=True):
         if condition := next(filter(None, map(_CONDITION.fullmatch, tokens)), None):
-            if _COMPARE[condition[1]](number, Decimal(condition[2])):
-                return tokens
-        elif applies or len(sections) == 1:
+            applies = _COMPARISONS[condition[1]](number, Decimal(condition[2]))
+        if applies:
             return tokens
     return ["general"]
 
 
-def _fill(tokens: list[str], number: Decimal) -> str:
-    """Show a section that has places for digits, and at most one decimal point."""
+def _insert_digits(tokens: list[str], number: Decimal) -> str:
+    """Return a non-negative number as shown by a section that has digit placeholders and at most one decimal point."""
     whole, _, decimals = f"{number:f}".partition(".")
     if "." in tokens:
         point = tokens.index(".")
-        after = tokens[point + 1 :]
+        after_point = tokens[point + 1 :]
     else:
-        point = _digit_places(tokens)[-1] + 1
-        after = tokens[point:]
-    before = tokens[:point]
+        point = _placeholder_indexes(tokens)[-1] + 1
+        after_point = tokens[point:]
+    before_point = tokens[:point]
     whole = whole.lstrip("0")
-    if "," in _symbols(before).lstrip(","):
-        whole = re.sub(r"(?<=\d)(?=(\d{3})+$)", ",", whole.rjust(before.count("0"), "0"))
-        before = [token for token in before if token != ","]
-    left = "".join(reversed(_spread(whole[::-1], before[::-1], backwards=True)))
-    right = "".join(_spread(decimals, after, backwards=False))
-    return left + ("." if decimals or "0" in after else "") + right
+    if "," in _symbols(before_point).lstrip(","):
+        # A comma among the placeholders means that all the digits are grouped in threes, wherever the comma stands.
+        whole = whole.rjust(before_point.count("0"), "0")
+        whole = re.sub(r"(?<=\d)(?=(\d{3})+$)", ",", whole)
+        before_point = [token for token in before_point if token != ","]
+    left_pieces = _distribute_digits(whole[::-1], before_point[::-1], is_reversed=True)
+    right_pieces = _distribute_digits(decimals, after_point, is_reversed=False)
+    separator = "." if decimals or "0" in after_point else ""
+    return "".join([*left_pieces[::-1], separator, *right_pieces])
 
 
-def _spread(digits: str, tokens: list[str], *, backwards: bool) -> list[str]:
-    """Give a digit to each place, going away from the point. The last place takes all that are left."""
-    places = _digit_places(tokens)
-    if not places:
+def _distribute_digits(digits: str, tokens: list[str], *, is_reversed: bool) -> list[str]:
+    """Return the text for each token on one side of the decimal point, with one digit in each placeholder.
+
+    ``digits`` and ``tokens`` both start at the point, so for the left side they are reversed. The outermost placeholder
+    takes all the digits that remain.
+    """
+    indexes = _placeholder_indexes(tokens)
+    if not indexes:
         tokens = ["#", *tokens]
-        places = [0]
-    pieces = [_PLACES[token] if token in _PLACES else _literal(token) for token in tokens]
-    for count, at in enumerate(places[: len(digits)]):
-        taken = digits[count:] if at == places[-1] else digits[count]
-        pieces[at] = taken[::-1] if backwards else taken
+        indexes = [0]
+    pieces = [_DIGIT_PLACEHOLDERS[token] if token in _DIGIT_PLACEHOLDERS else _literal_text(token) for token in tokens]
+    for position, index in enumerate(indexes[: len(digits)]):
+        taken = digits[position:] if index == indexes[-1] else digits[position]
+        pieces[index] = taken[::-1] if is_reversed else taken
     return pieces
