@@ -1,4 +1,4 @@
-"""The parts of a gate, with no clock and no I/O."""
+"""The controllers of a throttle, with no clock and no I/O."""
 
 import itertools
 import math
@@ -6,9 +6,9 @@ import math
 import pytest
 
 from trio_tasks._limits import tuning
-from trio_tasks._limits.blame import Blame, Fault
+from trio_tasks._limits.blame import FailureHistory, Fault
 from trio_tasks._limits.breaker import Breaker, BreakerState
-from trio_tasks._limits.limit import Limit
+from trio_tasks._limits.limit import AdaptiveLimit
 from trio_tasks._limits.permits import Feedback, Kind, Permit
 
 
@@ -31,49 +31,49 @@ def go_on(limit, start, count, interval=0.1):
     return start + count * interval
 
 
-def shut(limit, now, retry_after=None):
+def pause(limit, now, retry_after=None):
     for _ in range(3):
         request(limit, now, is_served=False, retry_after=retry_after)
     return limit
 
 
 def test_refusals_far_apart_are_no_limit():
-    limit = Limit()
+    limit = AdaptiveLimit()
     for step in range(1000):
         request(limit, step, is_served=step % 25 > 0)
-    assert (limit.shut_at, limit.pace.rate) == (-math.inf, math.inf)
+    assert (limit.paused_at, limit.pace.rate) == (-math.inf, math.inf)
 
 
-def test_one_bare_503_shuts_a_limit():
-    request(limit := Limit(), 0, is_served=False, is_guess=True)
-    assert limit.shutting
+def test_one_bare_503_pauses_a_limit():
+    request(limit := AdaptiveLimit(), 0, is_served=False, is_bare_503=True)
+    assert limit.pause
 
 
 def test_a_limit_measures_what_was_served_and_keeps_to_the_published_formula():
-    limit = Limit()
-    shut(limit, go_on(limit, 0, 200) - 0.05, retry_after=2)
-    assert (limit.ready_at(20), limit.stated_until) == pytest.approx((22, 22))
+    limit = AdaptiveLimit()
+    pause(limit, go_on(limit, 0, 200) - 0.05, retry_after=2)
+    assert (limit.ready_at(20), limit.retry_after_ends) == pytest.approx((22, 22))
     request(limit, 22)
     pace = limit.pace
-    shares = [pace.share(22.05 + pace.cycle * cycles) for cycles in (0, 1, 2, 3.01)]
+    shares = [pace.scale(22.05 + pace.cycle * cycles) for cycles in (0, 1, 2, 3.01)]
     assert [pace.rate, *shares] == pytest.approx([200 / 22, 0.98, 0.98 * 1.1**2, 0.98 * 1.1**18, math.inf])
 
 
 @pytest.mark.parametrize(("seconds", "cycle"), [(1, 30), (10, 100), (200, 2000)])
 def test_the_longer_a_refusal_keeps_us_out_the_longer_the_next_cycle_is(seconds, cycle):
-    limit = Limit()
+    limit = AdaptiveLimit()
     now = go_on(limit, 0, 200)
-    shut(limit, now, retry_after=30)
+    pause(limit, now, retry_after=30)
     now = go_on(limit, now + 31, 200)
-    shut(limit, now, retry_after=seconds)
+    pause(limit, now, retry_after=seconds)
     request(limit, now + 1, is_served=False, retry_after=seconds - 1)
     request(limit, now + 0.05 + seconds)
     assert limit.pace.cycle == pytest.approx(cycle, rel=0.05)
 
 
-def test_a_shut_limit_sends_one_probe_at_a_time_and_ever_more_seldom():
-    limit, times = Limit(), [20]
-    shut(limit, go_on(limit, 0, 200) - 0.05)
+def test_a_paused_limit_sends_one_probe_at_a_time_and_ever_more_seldom():
+    limit, times = AdaptiveLimit(), [20]
+    pause(limit, go_on(limit, 0, 200) - 0.05)
     for _ in range(40):
         times.append(limit.ready_at(times[-1]))
         request(limit, times[-1], is_served=False)
@@ -83,14 +83,14 @@ def test_a_shut_limit_sends_one_probe_at_a_time_and_ever_more_seldom():
     assert limit.ready_at(times[-1] + 31) == times[-1] + 41  # The probe may be a long download.
 
 
-def test_a_limit_that_was_left_shut_is_forgotten():
-    limit = shut(Limit(), 0)
+def test_a_limit_that_was_left_paused_is_forgotten():
+    limit = pause(AdaptiveLimit(), 0)
     limit.begin(86400)
-    assert (limit.shutting, limit.ready_at(86400)) == (None, 86400)
+    assert (limit.pause, limit.ready_at(86400)) == (None, 86400)
 
 
 def test_refusals_that_come_at_once_show_how_many_were_let_in():
-    limit = Limit()
+    limit = AdaptiveLimit()
     for _ in range(8):
         limit.begin(0)
         limit.served(0, 1)
@@ -117,16 +117,16 @@ def submit(breaker, feedback, now=0.0, **options):
 
 
 def test_a_breaker_goes_through_each_of_its_states():
-    breaker, resend = Breaker(), {"is_retry": True, "is_risked": True}
+    breaker, resend = Breaker(), {"is_retry": True, "is_in_doubt": True}
     assert (breaker.state, submit(breaker, Feedback.SERVED)) == (BreakerState.UNTRIED, BreakerState.CLOSED)
     assert [submit(breaker, Feedback.DOUBT, **resend) for _ in range(3)] == [
         BreakerState.CLOSED,
         BreakerState.CLOSED,
         BreakerState.SUSPECT,
     ]
-    breaker.queried(1, Feedback.DOUBT, 1)
+    breaker.query_ended(1, Feedback.DOUBT, 1)
     assert (breaker.state, breaker.ready_at(Permit(Kind.SUBMIT))) == (BreakerState.OPEN, math.inf)
-    breaker.queried(2, Feedback.SERVED, 2)
+    breaker.query_ended(2, Feedback.SERVED, 2)
     assert breaker.ready_at(Permit(Kind.SUBMIT)) <= 2
     breaker.begin(trial := Permit(Kind.SUBMIT, began=2))
     assert (breaker.state, breaker.ready_at(Permit(Kind.SUBMIT))) == (BreakerState.OPEN, math.inf)
@@ -140,7 +140,7 @@ def test_neither_a_good_probe_nor_an_answer_from_before_the_outage_closes_an_ope
     breaker.begin(slow := Permit(Kind.SUBMIT, began=1))
     for _ in range(3):
         submit(breaker, Feedback.DOUBT, 2)
-    breaker.queried(3, Feedback.SERVED, 3)
+    breaker.query_ended(3, Feedback.SERVED, 3)
     breaker.end(slow, Feedback.SERVED, 201, 4)
     assert breaker.state is BreakerState.OPEN
 
@@ -150,16 +150,16 @@ def test_only_an_endpoint_that_has_never_answered_is_hopeless():
     for breaker in cold, warm:
         for _ in range(4):
             submit(breaker, Feedback.DOUBT)
-    assert (cold.hopeless_at(), warm.hopeless_at(), warm.state) == (4.5, math.inf, BreakerState.OPEN)
+    assert (cold.give_up_at(), warm.give_up_at(), warm.state) == (4.5, math.inf, BreakerState.OPEN)
 
 
-def test_blame_needs_a_control():
-    blame = Blame()
-    symptom = blame.note(None, 500, began=0.9, now=1)
-    symptom = blame.note(symptom, 500, began=1.9, now=2)
-    others = [blame.note(None, kind, began=2.9, now=3) for kind in (500, 500, 403)]
+def test_blame_needs_a_canary():
+    blame = FailureHistory()
+    symptom = blame.track(None, 500, began=0.9, now=1)
+    symptom = blame.track(symptom, 500, began=1.9, now=2)
+    others = [blame.track(None, kind, began=2.9, now=3) for kind in (500, 500, 403)]
     assert blame.fault(symptom) is Fault.UNCLEAR
-    blame.note(None, 500, began=2.9, now=3)
+    blame.track(None, 500, began=2.9, now=3)
     blame.got_through(began=0.5)  # It left before the trouble began.
     assert blame.fault(symptom) is Fault.ENDPOINT
     blame.got_through(began=4)

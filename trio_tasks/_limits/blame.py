@@ -1,9 +1,15 @@
-"""Whose fault a trouble is. One reply cannot tell, but a batch can, with its other items as the control.
+"""Telling whether an error is the fault of an item or of the endpoint.
 
-- It is an *item's* if that item meets it again while other items get through.
-- It is the *endpoint's* if different items meet it alike, and none gets through.
+One reply cannot show that, but a batch can, by comparing its items:
 
-Blame decides who waits and what is reported. It never permits a resend: only `decisions.next_step` does that.
+- The *item* is at fault if it gets the same error again while other items succeed.
+- The *endpoint* is at fault if several different items get the same error, and no item that was sent later succeeds.
+
+Requests are compared by when they were sent, not by when they were answered, because an error often comes back faster
+than an earlier request's success.
+
+The answer decides only who waits and what is reported. Whether an item may safely be sent again is decided by
+`decisions.next_step` alone.
 """
 
 from __future__ import annotations
@@ -20,7 +26,7 @@ from . import tuning
 
 
 class Fault(enum.Enum):
-    """Whose fault a trouble is."""
+    """Whose fault an error is."""
 
     ITEM = enum.auto()
     ENDPOINT = enum.auto()
@@ -29,59 +35,71 @@ class Fault(enum.Enum):
 
 @attrs.define
 class Symptom:
-    """What one job keeps meeting."""
+    """An error that one job has got one or more times in a row."""
 
+    #: A value that is equal for errors that count as the same.
     kind: Hashable
-    #: When it was first met, and last.
-    since: float
-    latest: float
+    #: When the job first got the error.
+    first_at: float
+    #: When the job last got the error.
+    last_at: float
+    #: How many times in a row the job has got the error.
     times: int = 1
 
 
-class Blame:
-    """The evidence about one step, such as submitting, at one endpoint."""
+class FailureHistory:
+    """The items that have failed one step at an endpoint, such as submitting, since an item last succeeded at it."""
 
     def __init__(self) -> None:
-        #: When the latest request that got through began.
+        #: When the latest request that succeeded was sent.
         self.through_at = -math.inf
-        # For each kind of trouble, when the last few items left that met it.
-        self._alike: dict[Hashable, list[float]] = {}
+        #: For each kind of error, the times at which the most recent items that got it were sent, in ascending order.
+        self._failures: dict[Hashable, list[float]] = {}
 
     def got_through(self, began: float) -> None:
-        """It says nothing of those that left after it, though their refusals may well have overtaken its reply."""
+        """Record the success of a request that was sent at ``began``, and forget the failures sent until then.
+
+        Failures of requests that were sent later are kept, since the endpoint may have broken in between.
+        """
         self.through_at = max(self.through_at, began)
-        if self._alike:
-            later = ((kind, [left for left in times if left > began]) for kind, times in self._alike.items())
-            self._alike = {kind: times for kind, times in later if times}
+        if self._failures:  # This runs for every request, and usually there are no failures.
+            earlier_failures = self._failures
+            self._failures = {}
+            for kind, times in earlier_failures.items():
+                if times[-1] > began:
+                    self._failures[kind] = [sent_at for sent_at in times if sent_at > began]
+
+    def add(self, kind: Hashable, began: float, items: int = 1) -> None:
+        """Count items that have got this kind of error for the first time, unless a later request has succeeded."""
+        if began >= self.through_at:
+            times = self._failures.get(kind, []) + [began] * items
+            self._failures[kind] = sorted(times)[-tuning.FAILURE_HISTORY_LENGTH :]
+
+    def track(self, previous: Symptom | None, kind: Hashable, began: float, now: float, items: int = 1) -> Symptom:
+        """Return a job's symptom after another error. Count the job's items only if this kind of error is new to it."""
+        if previous is None or previous.kind != kind:
+            self.add(kind, began, items)
+            return Symptom(kind, now, now)
+        return Symptom(kind, previous.first_at, now, previous.times + 1)
 
     def forget(self, kind: Hashable) -> None:
-        self._alike.pop(kind, None)
-
-    def met(self, kind: Hashable, began: float, items: int = 1) -> None:
-        """Count items that had not been in trouble."""
-        if began >= self.through_at:
-            self._alike[kind] = sorted(self._alike.get(kind, []) + [began] * items)[-tuning.ITEMS_REMEMBERED :]
-
-    def note(self, earlier: Symptom | None, kind: Hashable, began: float, now: float, items: int = 1) -> Symptom:
-        """Return a job's trouble, given the one that it had before."""
-        if earlier is None or earlier.kind != kind:
-            self.met(kind, began, items)
-            return Symptom(kind, now, now)
-        return Symptom(kind, earlier.since, now, earlier.times + 1)
+        """Reset the count for this kind of error."""
+        self._failures.pop(kind, None)
 
     def count(self, kind: Hashable) -> int:
-        """Return how many items have met a trouble, with none getting through that left after them."""
-        return len(self._alike.get(kind, ()))
-
-    def is_everyones(self, kind: Hashable, canaries: int = tuning.CANARIES) -> bool:
-        return self.count(kind) >= canaries
+        """Return how many items have got this kind of error without any later request succeeding."""
+        return len(self._failures.get(kind, ()))
 
     def fault(self, symptom: Symptom) -> Fault:
-        if symptom.times > 1 and self.through_at >= symptom.since:
+        """Return whose fault a job's error is, on the evidence so far."""
+        if symptom.times > 1 and self.through_at >= symptom.first_at:
             return Fault.ITEM
-        return Fault.ENDPOINT if self.is_everyones(symptom.kind) else Fault.UNCLEAR
+        return Fault.ENDPOINT if self.count(symptom.kind) >= tuning.CANARIES else Fault.UNCLEAR
 
 
-def likeness(error: Error) -> Hashable:
-    """Return what errors that are alike have in common. Numbers and very long words may be places or ids."""
+def error_signature(error: Error) -> Hashable:
+    """Return a value that is equal for errors that differ only in details, such as "bad row 3" and "bad row 17".
+
+    Words with a digit and very long words are dropped from the message, since they are probably positions or ids.
+    """
     return error.status, error.code, re.sub(r"\S*\d\S*|\S{20,}", "", error.message)

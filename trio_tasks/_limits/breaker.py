@@ -1,7 +1,18 @@
-"""A circuit breaker for one endpoint's submissions, each of which may cost an ``Unknown`` during an outage.
+"""A circuit breaker for one endpoint's submissions.
 
-A *probe* is a harmless request, which may mislead. A *trial* is a submission. A *control* is a trial with an item that
-has not been in trouble, and only its failure shows that the endpoint is at fault.
+During an outage, each submission that gets a 5xx or no reply may leave its item ``Unknown``. So the breaker stops
+submissions after a few failures, and then risks as few items as it can on finding out when the outage is over:
+
+- A *probe* is a harmless request such as a GET. It risks nothing, but it may succeed while submissions still fail.
+- A *trial* is a submission that is sent while the breaker is open. The breaker closes when the service answers one.
+- A *canary* is an item with no earlier error that is sent to test the endpoint. Only a canary's failure shows that the
+  endpoint is at fault, since an item that has failed before may simply be bad. An outage has a budget of four canaries.
+
+The breaker opens when ``n`` items in a row fail on their first try. Normally ``n`` is 3, or 4 before any submission has
+been answered. If a share ``p`` of the items fail even at a healthy endpoint, ``n`` rises until ``p ** n <= 0.0001``.
+
+While ``k`` canaries are left in the budget, the next one is sent ``720 / 8 ** (k - 1)`` seconds after the breaker
+tripped. A brief outage is thus soon over, and the last canary is kept for a long one.
 """
 
 from __future__ import annotations
@@ -10,172 +21,217 @@ import enum
 import math
 
 from . import tuning
-from .blame import Blame
-from .permits import CLEAR, COSTLY, REACHED, Feedback, Permit, doubling
+from .blame import FailureHistory
+from .permits import CLEAR, COSTLY, REACHED, Feedback, Permit, exponential_delay
+
+# The two kinds of failure that the breaker counts: all failed submissions, and only those that were a job's first.
+_ANY_TRY = "any try"
+_FIRST_TRY = "first try"
 
 
 class BreakerState(enum.Enum):
-    """Which submissions may go."""
+    """Which submissions the circuit breaker lets through."""
 
-    UNTRIED = "a few items may go, and more once one has had a clear answer"
-    CLOSED = "all may go; but after a trouble, those on their way are heard first"
-    SUSPECT = "none may go until a probe has been answered"
-    OPEN = "one at a time may go as a trial, when that is due"
+    #: No submission has had a clear reply yet, so only a few items may be sent.
+    UNTRIED = "untried"
+    #: All submissions may be sent. After a failure, though, new ones wait for the replies to those in flight.
+    CLOSED = "closed"
+    #: Several submissions have failed, but their items may be bad. None may be sent until a probe has been made.
+    SUSPECT = "suspect"
+    #: The endpoint is down. One submission at a time may be sent as a trial.
+    OPEN = "open"
 
 
 class Breaker:
-    """Holds submissions back while they keep going wrong. It counts in items, and a chunk counts as several."""
+    """Holds submissions back while they keep failing. All counts are in items, and a chunk counts as several."""
 
     def __init__(self, *, has_answered: bool = False) -> None:
         self.state = BreakerState.UNTRIED
-        #: Whether any request has had a clear answer. If none has, the URL may be wrong, and waiting is of no use.
+        #: True if the service itself has replied to any request. If not, the URL may be wrong and waiting is pointless.
         self.has_answered = has_answered
-        #: Whether the last trouble left its item in doubt.
-        self.is_costly = False
-        self.in_flight = 0
+        #: True if the latest failure left its item in doubt, as a 502 does and a refused connection does not.
+        self.failures_leave_doubt = False
         #: When a request last ended.
         self.active_at = -math.inf
-        #: Counts the submissions that have gone wrong, unless a later one was answered. The count "any" has them all,
-        #: and "first" has only those that were an item's first try.
-        self._blame = Blame()
-        #: The share of items that go wrong while others get through.
-        self._bad_share = 0.0
-        #: The controls that have been sent since the last answer.
-        self._risked = 0
-        self._troubled_at = -math.inf
-        #: Whether the last trouble was a 500, which comes from the application and not from a gateway.
-        self._is_the_applications = False
-        # These are about the time since it tripped.
+        self._in_flight = 0
+        #: The submissions that have failed without a later one being answered, under `_ANY_TRY` and `_FIRST_TRY`.
+        self._failures = FailureHistory()
+        #: The moving average of the share of items that fail while other items succeed.
+        self._bad_item_share = 0.0
+        #: How much of the budget of canaries has been used since a submission was last answered.
+        self._canaries_used = 0
+        #: When a submission last failed.
+        self._failed_at = -math.inf
+        #: True if the latest failure was a 500, which comes from the application and not from a gateway.
+        self._failed_with_500 = False
+
+        #: When the breaker last tripped. The remaining attributes describe the time since then.
         self._tripped_at = -math.inf
-        self._trials = 0
-        self._probe_at = -math.inf
-        self._probe_is_good = False
-        self._bad_probes = 0
+        self._failed_trials = 0
+        self._failed_probes = 0
+        self._next_probe_at = -math.inf
+        #: True if the latest probe succeeded, and no trial has failed since.
+        self._probe_succeeded = False
 
     @property
     def is_tripped(self) -> bool:
+        """True if submissions are being held back because of failures."""
         return self.state in (BreakerState.SUSPECT, BreakerState.OPEN)
 
     def ready_at(self, permit: Permit) -> float:
-        """Return when a submission may go. That is infinite until something else has happened."""
+        """Return when the submission may be sent, or infinity if it must wait for another request's outcome."""
         match self.state:
             case BreakerState.CLOSED:
-                must_wait = self._blame.count("first") and self.in_flight and not permit.is_risked
+                # After a failure, see what becomes of the submissions in flight before risking another item.
+                must_wait = self._failures.count(_FIRST_TRY) and self._in_flight and not permit.is_in_doubt
                 return math.inf if must_wait else -math.inf
             case BreakerState.UNTRIED:
-                has_room = permit.is_retry or not self._risked or self._risked + permit.weight <= tuning.CANARIES
-                return -math.inf if has_room else math.inf
-            case BreakerState.OPEN if not self.in_flight and (self._probe_is_good or not self.is_costly):
+                is_within_budget = self._canaries_used + permit.weight <= tuning.CANARIES
+                return -math.inf if permit.is_retry or is_within_budget else math.inf
+            case BreakerState.OPEN if not self._in_flight and (self._probe_succeeded or not self.failures_leave_doubt):
                 return self._trial_at(permit)
         return math.inf
 
     def _trial_at(self, permit: Permit) -> float:
-        """The more a trial can cost, the longer it waits."""
-        if not self.is_costly:
-            return self._troubled_at + doubling(tuning.FIRST_WAIT, self._trials, tuning.LONGEST_FREE_WAIT)
-        if permit.is_risked:  # An item in doubt has only a few resends.
-            return self._troubled_at + doubling(tuning.FIRST_WAIT, self._trials, tuning.LONG_PATIENCE)
-        if permit.can_be_looked_up and self._is_the_applications:  # A lookup will take it out of doubt.
-            return self._troubled_at + tuning.FIRST_WAIT
-        canaries_left = tuning.CANARIES - self._risked
-        if canaries_left < permit.weight:  # Only a deadline that is longer than the default lasts until then.
-            at = self._troubled_at + 2 * tuning.LAST_CANARY
+        """Return when the submission may be sent as a trial. The more its failure would cost, the longer it waits."""
+        if not self.failures_leave_doubt:  # A failed trial costs nothing.
+            return self._failed_at + exponential_delay(tuning.FIRST_WAIT, self._failed_trials, tuning.MAX_PROBE_DELAY)
+        if permit.is_in_doubt:  # A failed trial uses up one of the few resends that an item in doubt is allowed.
+            return self._failed_at + exponential_delay(tuning.FIRST_WAIT, self._failed_trials, tuning.LONG_PATIENCE)
+        if permit.can_be_looked_up and self._failed_with_500:  # The application is up, so a lookup can end the doubt.
+            return self._failed_at + tuning.FIRST_WAIT
+
+        canaries_left = tuning.CANARIES - self._canaries_used
+        if canaries_left < permit.weight:
+            # The budget is spent. Only a job with a longer deadline than the default will still be waiting by then.
+            trial_at = self._failed_at + 2 * tuning.LAST_CANARY_DELAY
         else:
-            wait = tuning.LAST_CANARY / math.pow(tuning.MANY, canaries_left - 1)
-            if not self._trials:  # Many outages are brief, so the first trial comes soon.
-                wait = min(wait, tuning.LONG_WAIT / 2)
-            at = self._tripped_at + wait
-        # Lone calls come and go, so they cannot all wait for a batch's last control.
-        return min(at, self._troubled_at + tuning.LONG_PATIENCE) if permit.is_lone else at
+            delay = tuning.LAST_CANARY_DELAY / math.pow(tuning.SAMPLE_SIZE, canaries_left - 1)
+            if not self._failed_trials:  # Many outages are brief, so the first trial comes soon.
+                delay = min(delay, tuning.TYPICAL_WINDOW / 2)
+            trial_at = self._tripped_at + delay
+        if permit.is_in_batch:
+            return trial_at
+        # Single-item calls come and go, so they cannot follow a schedule that is meant to last a whole batch.
+        return min(trial_at, self._failed_at + tuning.LONG_PATIENCE)
 
     def probe_at(self) -> float:
-        return self._probe_at if self.is_tripped and self.is_costly and not self._probe_is_good else math.inf
+        """Return when to send the next probe, or infinity if no probe is needed."""
+        needs_probe = self.is_tripped and self.failures_leave_doubt and not self._probe_succeeded
+        return self._next_probe_at if needs_probe else math.inf
 
-    def hopeless_at(self) -> float:
-        """Return when to give up on an endpoint that has never answered."""
-        is_cold = not self.has_answered and self._blame.count("any") and not self.in_flight
-        return self._troubled_at + tuning.COLD_PATIENCE if is_cold else math.inf
+    def give_up_at(self) -> float:
+        """Return when to give up on an endpoint that has never answered, or infinity if there is no reason to."""
+        has_only_failed = not self.has_answered and self._failures.count(_ANY_TRY) and not self._in_flight
+        return self._failed_at + tuning.QUIET_PERIOD if has_only_failed else math.inf
 
     def begin_probe(self, now: float) -> None:
-        self._probe_at = now + doubling(tuning.FIRST_WAIT, self._bad_probes + 1, tuning.LONGEST_FREE_WAIT)
+        """Schedule the probe after the one that is about to be sent."""
+        delay = exponential_delay(tuning.FIRST_WAIT, self._failed_probes + 1, tuning.MAX_PROBE_DELAY)
+        self._next_probe_at = now + delay
 
     def begin(self, permit: Permit) -> None:
-        self.in_flight += permit.weight
+        """Count a submission that is about to be sent, and note on its permit whether it is a trial or a canary."""
+        self._in_flight += permit.weight
         permit.is_trial = self.is_tripped
         if self.state is BreakerState.UNTRIED:
             permit.is_canary = not permit.is_retry
         else:
-            permit.is_canary = not permit.is_risked and (permit.is_trial or self._blame.count("first") > 0)
-        self._risked += permit.weight * permit.is_canary
+            permit.is_canary = not permit.is_in_doubt and (permit.is_trial or self._failures.count(_FIRST_TRY) > 0)
+        self._canaries_used += permit.weight * permit.is_canary
 
     def end(self, permit: Permit, feedback: Feedback | None, status: int | None, now: float) -> None:
-        """Learn from a submission. With no ``feedback``, it was cancelled or never made."""
-        self.in_flight -= permit.weight
+        """Learn from the end of a submission. ``feedback`` is None if the submission was cancelled or never made."""
+        self._in_flight -= permit.weight
         self.active_at = now
         if permit.is_canary and (feedback is None or (self.is_tripped and feedback not in COSTLY)):
-            self._risked = max(0, self._risked - permit.weight)
+            # The canary did not end in doubt, so give it back to the budget.
+            self._canaries_used = max(0, self._canaries_used - permit.weight)
+
+        # A 401 or 403 may come from a gateway at a wrong URL, so it counts only once the service is known to be there.
         if feedback in CLEAR or (feedback in REACHED and self.has_answered):
-            self.answered(permit.began)
+            self.submission_answered(permit.began)
+        # The failure of an item that is known to be bad must not trip the breaker.
         elif feedback is not None and (self.is_tripped or not permit.is_blamed):
-            self.is_costly = feedback in COSTLY
-            self._is_the_applications = status == 500
-            self._troubled_at = now
-            self._trials += permit.is_trial
-            self._probe_is_good = self._probe_is_good and not permit.is_trial
-            self._blame.met("any", permit.began, permit.weight)
+            self.failures_leave_doubt = feedback in COSTLY
+            self._failed_with_500 = status == 500
+            self._failed_at = now
+            if permit.is_trial:
+                self._failed_trials += 1
+                self._probe_succeeded = False
+            self._failures.add(_ANY_TRY, permit.began, permit.weight)
             if not permit.is_retry:
-                self._blame.met("first", permit.began, permit.weight)
-            self._trip_if_due(now)
+                self._failures.add(_FIRST_TRY, permit.began, permit.weight)
+            self._trip_if_needed(now)
 
-    def answered(self, began: float) -> None:
-        """Take in a clear answer to a submission. It says nothing of those that left after it."""
+    def submission_answered(self, began: float) -> None:
+        """Record that the service itself replied to a submission that was sent at ``began``.
+
+        The breaker closes, unless several submissions that were sent later than that have failed.
+        """
         self.has_answered = True
-        suspects = self._blame.count("first")
-        self._blame.got_through(began)
-        # Items that failed before this answer count as bad items, up to the number that would show an outage.
-        cleared = min(suspects - self._blame.count("first"), self._outage_size())
-        kept = 1 - 1 / tuning.ITEMS_REMEMBERED
-        self._bad_share = (1 - (1 - self._bad_share) * kept**cleared) * kept
-        if self._blame.count("any") < tuning.IN_A_ROW:
+        failed_before = self._failures.count(_FIRST_TRY)
+        self._failures.got_through(began)
+        # The endpoint works, so the items that failed before this submission were probably bad. But a streak long
+        # enough to be an outage must not inflate the share of bad items, so count no more than that.
+        bad_items = min(failed_before - self._failures.count(_FIRST_TRY), self._outage_threshold())
+        # Update the moving average with a 1 for each bad item, and then with a 0 for this good one.
+        decay = 1 - 1 / tuning.FAILURE_HISTORY_LENGTH
+        self._bad_item_share = (1 - (1 - self._bad_item_share) * decay**bad_items) * decay
+        if self._failures.count(_ANY_TRY) < tuning.IN_A_ROW:
             self.state = BreakerState.CLOSED
-            self._risked = 0
+            self._canaries_used = 0
 
-    def queried(self, began: float, feedback: Feedback, now: float) -> None:
-        """Learn from any other request, since each is as good as a probe."""
-        self.has_answered = self.has_answered or feedback in CLEAR
+    def query_ended(self, began: float, feedback: Feedback, now: float) -> None:
+        """Learn from a request other than a submission. Any such request, a poll for example, serves as a probe."""
+        self.has_answered |= feedback in CLEAR
         self.active_at = now
         if self.state is BreakerState.UNTRIED:
-            self._trip_if_due(now)
+            # If this is the service's first reply, the URL is right, and the failures so far may be an outage.
+            self._trip_if_needed(now)
         elif self.is_tripped and began >= self._tripped_at:
-            self._probe_is_good = feedback not in (*COSTLY, Feedback.UNREACHABLE)
-            if not self._probe_is_good:
-                self._bad_probes += 1
+            self._probe_succeeded = feedback not in (*COSTLY, Feedback.UNREACHABLE)
+            if not self._probe_succeeded:
+                self._failed_probes += 1
                 self.state = BreakerState.OPEN
             elif self.state is BreakerState.SUSPECT:
-                self._blame.forget("any")
+                self._failures.forget(_ANY_TRY)
                 self.state = BreakerState.CLOSED
-            elif self._bad_probes >= tuning.IN_A_ROW:  # Probes can see this outage, and they say that it is over.
-                self._count_from(began - tuning.COLD_PATIENCE, risked=0)
+            elif self._failed_probes >= tuning.IN_A_ROW:
+                # Probes failed during this outage and now succeed, so it is probably over. Renew the budget of
+                # canaries, and backdate the schedule so that the first trial need not wait.
+                self._restart_trials(began - tuning.QUIET_PERIOD, canaries_used=0)
 
-    def _trip_if_due(self, now: float) -> None:
-        is_suspect = self._blame.count("any") >= tuning.IN_A_ROW
-        is_outage = self._blame.count("first") >= self._outage_size() or (is_suspect and not self.is_costly)
-        if not self.has_answered or not (is_outage or (is_suspect and self.state is BreakerState.CLOSED)):
+    def _trip_if_needed(self, now: float) -> None:
+        """Move to `OPEN` if the failures show an outage, or from `CLOSED` to `SUSPECT` if they only suggest one."""
+        if not self.has_answered:
+            return
+        has_streak = self._failures.count(_ANY_TRY) >= tuning.IN_A_ROW
+        # A bad item can cause a 500, but not a refused connection, so for the latter a streak of retries is enough.
+        is_unreachable = has_streak and not self.failures_leave_doubt
+        if is_unreachable or self._failures.count(_FIRST_TRY) >= self._outage_threshold():
+            new_state = BreakerState.OPEN
+        elif has_streak and self.state is BreakerState.CLOSED:
+            new_state = BreakerState.SUSPECT
+        else:
             return
         if not self.is_tripped:
-            # The controls that showed the outage count towards its cost, but two are kept for finding its end.
-            self._count_from(now, 0 if self.state is BreakerState.UNTRIED else min(self._risked, tuning.CANARIES - 2))
-            self._probe_is_good = False
-        self.state = BreakerState.OPEN if is_outage else BreakerState.SUSPECT
+            # The canaries that revealed the outage come out of its budget, but two are kept for finding its end.
+            used = 0 if self.state is BreakerState.UNTRIED else min(self._canaries_used, tuning.CANARIES - 2)
+            self._restart_trials(now, canaries_used=used)
+            self._probe_succeeded = False
+        self.state = new_state
 
-    def _count_from(self, moment: float, risked: int) -> None:
-        self._tripped_at = self._troubled_at = self._probe_at = moment
-        self._risked = risked
-        self._trials = self._bad_probes = 0
+    def _restart_trials(self, start: float, *, canaries_used: int) -> None:
+        """Schedule probes and trials as if the breaker had tripped at ``start``."""
+        self._tripped_at = self._failed_at = self._next_probe_at = start
+        self._canaries_used = canaries_used
+        self._failed_trials = self._failed_probes = 0
 
-    def _outage_size(self) -> float:
-        """Return how many untroubled items in a row must go wrong, given the share that always does."""
+    def _outage_threshold(self) -> float:
+        """Return how many items in a row must fail on their first try before bad items cannot explain it."""
         if self.state is BreakerState.UNTRIED:
             return tuning.CANARIES
-        by_chance = math.log(tuning.UNLIKELY, self._bad_share) if self._bad_share else 0
-        return max(tuning.IN_A_ROW, by_chance)
+        if not self._bad_item_share:
+            return tuning.IN_A_ROW
+        return max(tuning.IN_A_ROW, math.log(tuning.OUTAGE_SIGNIFICANCE, self._bad_item_share))

@@ -1,4 +1,4 @@
-"""An endpoint's health: whether its requests get through, and since when they have not."""
+"""An endpoint's health: whether its requests are succeeding, and when they last did."""
 
 from __future__ import annotations
 
@@ -6,84 +6,91 @@ import math
 
 from .._model.errors import Error
 from . import tuning
-from .blame import Blame
+from .blame import FailureHistory
 from .breaker import Breaker
 from .permits import DEALT_WITH, REACHED, Feedback, Kind, Permit
 
 
 class Health:
-    """All that is known of whether one operation's requests get through."""
+    """One operation's circuit breaker, and the history of successes and failures that retry decisions are based on."""
 
-    #: Whose fault it is that a submission is turned away, that a request finds no route, and that `prepare` fails.
-    submitting: Blame
-    reaching: Blame
-    preparing: Blame
+    # `forget_failures` sets the attributes that are declared here.
     breaker: Breaker
-    #: The last error that may bear on the whole endpoint.
+    #: The submissions that were not accepted.
+    submitting: FailureHistory
+    #: The requests of any kind that got a 404 which seems to come from an ingress and not from the service.
+    reaching: FailureHistory
+    #: The failures of the operation's ``prepare`` function.
+    preparing: FailureHistory
+    #: The latest error that may concern the whole endpoint. Waiting requests report it as the reason for their wait.
     symptom: Error | None
-    #: When a 403 that every item met was last waited out, in case it was a limit's.
-    waited_for_403_at: float
+    #: When we last paused because every item got a 403, in case that came from a rate limit. Infinite if we never did.
+    paused_for_403_at: float
 
     def __init__(self) -> None:
-        self.start_afresh(has_answered=False)
-        #: The submissions in flight whose items have not been in trouble, oldest first.
+        self.forget_failures(has_answered=False)
+        #: The submissions in flight that are their job's first, as an ordered set with the oldest first.
         self.first_tries: dict[Permit, None] = {}
-        #: If so, the URL is right, and a 404 for every item is an outage even as this run begins.
+        #: True if the journal shows that the endpoint has worked before. The URL is then known to be right, so a 404
+        #: for every item is an outage even at the start of this run.
         self.worked_in_an_earlier_run = False
-        #: When a submission was last accepted, and when that or the end of a job was last seen.
+        #: When a submission was last accepted.
         self.accepted_at = -math.inf
+        #: When a submission was last accepted or a job was last seen to end.
         self.progress_at = -math.inf
-        #: When the last request that was served began.
+        #: When the latest request that the service processed was sent.
         self.served_from = -math.inf
 
     @property
     def has_worked(self) -> bool:
-        """Whether any submission has been accepted."""
+        """True if any submission has been accepted."""
         return self.accepted_at > -math.inf
 
     @property
     def has_no_routes(self) -> bool:
-        """Whether every request is getting a 404 that is not the service's own."""
-        return self.reaching.is_everyones(Feedback.NO_ROUTE, tuning.IN_A_ROW)
+        """True if several different requests in a row have got a 404 that seems to come from an ingress."""
+        return self.reaching.count(Feedback.NO_ROUTE) >= tuning.IN_A_ROW
 
     @property
     def is_out_of_reach(self) -> bool:
-        """Whether submissions are not getting as far as the service."""
-        return self.breaker.is_tripped and not self.breaker.is_costly
+        """True if the breaker has tripped because submissions do not get as far as the service."""
+        return self.breaker.is_tripped and not self.breaker.failures_leave_doubt
 
     @property
     def limits_with_403(self) -> bool:
-        """Whether waiting has put an end to a 403 that every item met. Such a reply then means that it is busy."""
-        return self.accepted_at > self.waited_for_403_at
+        """True if this service seems to throttle with 403: every item got one, and a pause put an end to that."""
+        return self.accepted_at > self.paused_for_403_at
 
-    def is_awaiting_a_canary(self, refused: Permit) -> bool:
-        """Whether a refusal has overtaken the reply for an untroubled item, as refusals often do."""
-        return next(iter(self.first_tries), refused).began < refused.began
+    def has_older_first_try(self, permit: Permit) -> bool:
+        """Return True if some job's first submission was sent before this request, and is still in flight."""
+        oldest = next(iter(self.first_tries), permit)
+        return oldest.began < permit.began
 
-    def start_afresh(self, *, has_answered: bool) -> None:
-        """Forget an outage, so that a later call tests the endpoint for itself."""
+    def forget_failures(self, *, has_answered: bool) -> None:
+        """Reset the breaker and all counts of failures, so that a later call tests the endpoint for itself."""
         self.breaker = Breaker(has_answered=has_answered)
+        self.submitting = FailureHistory()
+        self.reaching = FailureHistory()
+        self.preparing = FailureHistory()
         self.symptom = None
-        self.waited_for_403_at = math.inf
-        self.submitting = Blame()
-        self.reaching = Blame()
-        self.preparing = Blame()
+        self.paused_for_403_at = math.inf
 
     def begin(self, submission: Permit) -> None:
+        """Count a submission that is about to be sent."""
         self.breaker.begin(submission)
         if submission.kind is Kind.SUBMIT:
             self.first_tries[submission] = None
 
     def learn(self, permit: Permit, feedback: Feedback, status: int | None, now: float) -> None:
-        """Take in what any request has shown."""
+        """Record the feedback from a request of any kind."""
         if feedback in DEALT_WITH:
             self.served_from = max(self.served_from, permit.began)
         if feedback in REACHED:
             self.reaching.got_through(permit.began)
         elif feedback is Feedback.NO_ROUTE and not permit.is_retry:
-            self.reaching.met(feedback, permit.began)
+            self.reaching.add(feedback, permit.began)
         if not permit.is_submission:
-            self.breaker.queried(permit.began, feedback, now)
+            self.breaker.query_ended(permit.began, feedback, now)
             return
         self.breaker.end(permit, feedback, status, now)
         if feedback is Feedback.SERVED:
@@ -91,6 +98,8 @@ class Health:
             self.accepted_at = self.progress_at = now
 
     def end(self, submission: Permit, now: float) -> None:
+        """Count a submission as no longer in flight."""
         self.first_tries.pop(submission, None)
-        if submission.feedback is None:  # It was cancelled, or never made.
+        if submission.feedback is None:
+            # The submission was cancelled or never made, so `learn` has not told the breaker that it is over.
             self.breaker.end(submission, None, None, now)

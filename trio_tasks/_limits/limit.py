@@ -1,8 +1,26 @@
-"""A limit that the service has not announced, learned from its refusals.
+"""Learning a rate limit that the service does not announce, from its refusals.
 
-A few refusals *shut* the limit, and a probe that is served *opens* it again. A service that refuses has nothing left to
-give, so its rate is what it served from one opening to the next. By Little's law, that rate times the mean length of a
-request or a job is the limit's *width*. Keeping to both fits a bucket, a window and a cap alike.
+The limit starts out allowing everything, and then repeats these steps:
+
+1. **Pause.** Each refusal adds 1 to a score, and each success subtracts a little. When the score reaches 3, we stop
+   sending, except for one *probe* at a time: an ordinary request that tests whether the service accepts us again.
+
+2. **Measure.** When a probe is served, we resume. The service had no capacity left when it refused us, so what it
+   served between the last resumption and this one is all that it allows::
+
+       rate = requests served / seconds between the two resumptions
+       concurrency = rate * mean duration of a request        (Little's law)
+
+   Keeping to both figures works whether the service uses a token bucket, a fixed window or a cap on concurrency.
+
+3. **Grow.** The service may raise its limit, so we scale both figures up, slowly at first and then ever faster::
+
+       scale = 0.98 * 1.1 ** (x + x ** 4),  where x = seconds since resuming / cycle
+
+   The *cycle* is thus about how long we stay near the measured rate. After three cycles the limit is dropped.
+
+An operation has one such limit for its requests and one for its unfinished jobs. The comments here say "request" for
+either.
 """
 
 from __future__ import annotations
@@ -17,200 +35,270 @@ from . import tuning
 
 @attrs.frozen
 class Pace:
-    """What a limit allows from the time that it opened. The default allows anything."""
+    """The rate and concurrency that a limit has measured, and how fast they grow. The default allows everything."""
 
-    opened_at: float = -math.inf
-    #: How many may begin in a second, and how many may be in flight.
+    #: When sending resumed at this pace.
+    resumed_at: float = -math.inf
+    #: How many requests may begin each second, before scaling.
     rate: float = math.inf
-    width: float = math.inf
-    #: The seconds for which it keeps close to those figures, before it tries for more.
+    #: How many requests may be in flight at once, before scaling.
+    concurrency: float = math.inf
+    #: The seconds for which we stay near the rate and the concurrency before trying for much more.
     cycle: float = 1.0
 
-    def share(self, now: float) -> float:
-        """Return the share of the rate and the width that may be used now. It grows slowly, and then ever faster."""
-        cycles = (now - self.opened_at) / self.cycle
-        if cycles >= 3:  # The formula would allow thousands of times the rate.
+    def scale(self, now: float) -> float:
+        """Return the factor by which the rate and the concurrency are multiplied at this time."""
+        cycles = (now - self.resumed_at) / self.cycle
+        if cycles >= 3:  # By now the formula would allow thousands of times the rate, so drop the limit.
             return math.inf
-        return tuning.MARGIN * math.pow(tuning.GROWTH, cycles + cycles**4)
+        return tuning.RESUME_FRACTION * math.pow(tuning.GROWTH_FACTOR, cycles + cycles**4)
 
 
 @attrs.define
-class Shutting:
-    """What was so when a limit shut."""
+class _Pause:
+    """The circumstances in which a limit paused, from which its next pace is worked out."""
 
-    at: float
-    #: The share of its pace that was allowed. It is infinite if we were keeping to none.
-    share: float
-    #: Whether the refusal was a bare 503, which may be no limiter's and leaves a submission in doubt.
-    is_guess: bool
-    #: Whether we were trying for more, and the refusal came in far less time than it takes to be served.
-    may_be_a_cap: bool
-    #: How many were in flight, without those that have turned out to be refused.
-    let_in: int
-    #: The probes that have been sent before the end of a long ``Retry-After``.
+    #: `Pace.scale` when the pause began. It is infinite if no limit was in force.
+    scale: float
+    #: True if the refusal was a bare 503, which may not come from a rate limiter, and leaves a submission in doubt.
+    is_bare_503: bool
+    #: True if the refusal looks like a cap on concurrency: we were above the measured pace, and the refusal came back
+    #: much faster than a request is served.
+    may_be_concurrency_cap: bool
+    #: How many requests were in flight when the pause began, less those that have since been refused.
+    admitted: int
+    #: How many probes have been scheduled without waiting for the end of a long ``Retry-After``.
     early_probes: int = 0
 
 
-class Limit:
-    """A limit on requests, or on jobs. Each of them is begun, then served or refused, and then ended."""
+class AdaptiveLimit:
+    """A limit on the rate and the concurrency of requests, or of jobs, that is learned from refusals.
+
+    For each request, call `begin`, then `served` or `refused` if either applies, and finally `end`. Those methods take
+    ``began``, the time at which that request was passed to `begin`.
+    """
 
     def __init__(self) -> None:
         self.in_flight = 0
         self.pace = Pace()
-        self.shutting: Shutting | None = None
-        #: When it last shut, and the end of a ``Retry-After`` that holds for everyone.
-        self.shut_at = -math.inf
-        self.stated_until = -math.inf
+        #: The current pause, or None while requests are being sent normally.
+        self.pause: _Pause | None = None
+        #: When the current or the latest pause began.
+        self.paused_at = -math.inf
+        #: The end of a ``Retry-After`` that all requests are waiting for.
+        self.retry_after_ends = -math.inf
+        #: The earliest time at which the next request may begin.
         self._next_at = -math.inf
+        #: When the probe that is in flight began. It is infinite if there is none.
         self._probe_began = math.inf
-        self._mean_length = 0.0
-        self._strikes = 0.0
-        #: Where the service refuses by chance, it takes this many refusals to make a strike.
-        self._tolerance = 1
-        #: The last rate that it measured, how often in a row that has fallen, and the best rate that was steady.
+        #: The moving average of how long a request takes, or 0 before the first has completed.
+        self._mean_duration = 0.0
+        #: Rises with refusals and falls with successes. The limit pauses when this reaches `tuning.IN_A_ROW`.
+        self._refusal_score = 0.0
+        #: How many refusals add 1 to the score. It is above 1 while the service seems to refuse at random.
+        self._refusals_per_point = 1
+
+        #: The rate that the previous measurement gave.
         self._last_rate = 0.0
-        self._falls = 0
+        #: How many measurements in a row have each given a lower rate than the one before.
+        self._consecutive_drops = 0
+        #: The highest rate on which two measurements in a row have agreed.
         self._best_steady_rate = 0.0
-        #: When the measurement began, how many have been served since, and when the last few of those began.
+        #: When the current measurement started.
         self._measured_from = -math.inf
-        self._served = 0
-        self._recent: deque[float] = deque(maxlen=tuning.MANY)
-        #: The start and the end of the last long ``Retry-After``, and how many probes must confirm the next.
-        self._long_wait = (math.inf, -math.inf)
-        self._most_early_probes = 1
+        #: How many requests have been served during the current measurement.
+        self._served_count = 0
+        #: When each of the last few served requests began.
+        self._recent_starts: deque[float] = deque(maxlen=tuning.SAMPLE_SIZE)
+
+        #: When the request began that last got a ``Retry-After`` of over a minute.
+        self._long_wait_began = math.inf
+        #: When that long ``Retry-After`` ends.
+        self._long_wait_ends = -math.inf
+        #: How many probes must also be refused before all requests wait for a long ``Retry-After``.
+        self._max_early_probes = 1
 
     def ready_at(self, now: float) -> float:
-        """Return when the next may begin. That is infinite until another has ended."""
-        if self._probe_began < math.inf:  # A probe may be a long transfer, so it is not waited for to its end.
-            return self._probe_began + tuning.LONGEST_FREE_WAIT
-        is_full = not self.shutting and self.in_flight >= self.pace.width * self.pace.share(now)
-        return math.inf if is_full else self._next_at
+        """Return when the next request may begin, or infinity if another request must end first."""
+        if self._probe_began < math.inf:
+            # The probe may be a long download, so wait only a limited time for its end.
+            return self._probe_began + tuning.MAX_PROBE_DELAY
+        if not self.pause and self.in_flight >= self.pace.concurrency * self.pace.scale(now):
+            return math.inf
+        return self._next_at
 
     def begin(self, now: float) -> None:
-        if now - self._next_at > tuning.LONG_WAIT:  # Nobody has wanted a turn, so what was being measured is stale.
-            self._measure_afresh(now)
-        if self.shutting:
+        """Count a request that is about to be sent. During a pause, it is the probe."""
+        if now - self._next_at > tuning.TYPICAL_WINDOW:
+            # We have been idle, so the measurement and any pause are out of date.
+            self._start_measurement(now)
+        if self.pause:
             self._probe_began = now
         self.in_flight += 1
-        self._next_at = next_permit_at(self._next_at, now, self.pace.rate * self.pace.share(now))
+        self._next_at = next_send_time(self._next_at, now, self.pace.rate * self.pace.scale(now))
 
-    def served(self, began: float, now: float, *, clears_strikes: bool = False) -> None:
-        if self.shutting and began > self.shut_at:
-            if self._served or self.shutting.share < math.inf:  # Otherwise it was shut before we came.
-                self._set_pace(self.shutting, began, min(now, began + tuning.LONGEST_FREE_WAIT))
+    def served(self, began: float, now: float, *, resets_score: bool = False) -> None:
+        """Count a request that the service let through, and resume sending if it was a probe.
+
+        :param resets_score: True if the recent refusals have turned out not to come from a rate limit.
+        """
+        if self.pause and began > self.paused_at:
+            # If we were refused from the very first request, there is no rate to measure.
+            if self._served_count or self.pause.scale < math.inf:
+                self._set_pace(self.pause, began, min(now, began + tuning.MAX_PROBE_DELAY))
             self._next_at = began + 1 / self.pace.rate
-            self._measure_afresh(began)
-        self._served += 1
-        self._recent.append(began)
-        self._strikes = 0.0 if clears_strikes else max(0.0, self._strikes - tuning.FORGIVEN)
-        if self._long_wait[0] < began < self._long_wait[1]:  # That wait was only for some items, as the next may be.
-            self._most_early_probes = tuning.MANY
+            self._start_measurement(began)
+        self._served_count += 1
+        self._recent_starts.append(began)
+        self._refusal_score = 0.0 if resets_score else max(0.0, self._refusal_score - tuning.REFUSAL_DECAY)
+        if self._long_wait_began < began < self._long_wait_ends:
+            # This request was served during another's long Retry-After, so this service gives such waits to single
+            # items. Ask for more evidence before the next one holds back all requests.
+            self._max_early_probes = tuning.SAMPLE_SIZE
 
-    def refused(self, began: float, now: float, retry_after: float | None, *, is_guess: bool = False) -> None:
-        """``is_guess`` is for a bare 503. Each of those may cost an ``Unknown``, so one is enough."""
-        if retry_after and retry_after > tuning.LONG_WAIT and now >= self._long_wait[1]:
-            self._long_wait = (began, now + retry_after - tuning.ROUNDING)
-        if began <= self.shut_at:
-            if self.shutting:
-                self.shutting.let_in -= 1
+    def refused(self, began: float, now: float, retry_after: float | None, *, is_bare_503: bool = False) -> None:
+        """Count a request that was throttled, and pause if there have been enough of them.
+
+        :param is_bare_503: True for a 503 with no sign of throttling. Each of those may leave an item ``Unknown``, so
+            one counts as much as three other refusals.
+        """
+        if retry_after and retry_after > tuning.TYPICAL_WINDOW and now >= self._long_wait_ends:
+            self._long_wait_began = began
+            self._long_wait_ends = now + retry_after - tuning.RESET_PRECISION
+        if began <= self.paused_at:
+            # The request was already in flight when we paused, so its refusal is no reason to pause again.
+            if self.pause:
+                self.pause.admitted -= 1
             return
-        self._strikes += (tuning.IN_A_ROW if is_guess else 1) / self._tolerance
-        if self._strikes >= tuning.IN_A_ROW:
-            self._plan_probe(self._shut(began, now, is_guess=is_guess), now, retry_after)
+        points = tuning.IN_A_ROW if is_bare_503 else 1
+        self._refusal_score += points / self._refusals_per_point
+        if self._refusal_score >= tuning.IN_A_ROW:
+            pause = self._start_pause(began, now, is_bare_503=is_bare_503)
+            self._schedule_probe(pause, now, retry_after)
 
-    def pause(self, began: float, now: float, seconds: float) -> None:
-        """Shut for so long, on a refusal that did not say that it was a limit's."""
-        self._shut(began, now, is_guess=False)
+    def pause_for(self, seconds: float, began: float, now: float) -> None:
+        """Pause for a fixed time, after an error that may come from a rate limit although it does not say so."""
+        self._start_pause(began, now, is_bare_503=False)
         self._next_at = now + seconds
 
-    def _shut(self, began: float, now: float, *, is_guess: bool) -> Shutting:
-        if not self.shutting:
-            share = self.pace.share(now)
-            may_be_a_cap = share > 1 and not is_guess and now - began < tuning.AT_ONCE * self._mean_length
-            self.shutting = Shutting(now, share, is_guess, may_be_a_cap, let_in=self.in_flight - 1)
-            self.shut_at = now
-            self._strikes = tuning.IN_A_ROW
-        return self.shutting
-
-    def _plan_probe(self, shutting: Shutting, now: float, retry_after: float | None) -> None:
-        if not retry_after:
-            interval = (self.shut_at - self._measured_from) / max(self._served, 1)
-            wait = max(tuning.PROBE_SHARE * (now - self.shut_at), interval, tuning.TIMER_SLACK)
-            self._next_at = now + min(wait, tuning.LONG_WAIT / 2)
-        elif retry_after > tuning.LONG_WAIT and shutting.early_probes < self._most_early_probes:
-            shutting.early_probes += 1
-            self._next_at = now + tuning.FIRST_WAIT
-        else:
-            self._next_at = self.stated_until = now + retry_after
-
     def end(self, began: float, now: float, *, is_complete: bool) -> None:
-        """``is_complete`` says that it ran its whole course, so that its length counts."""
+        """Count a request as no longer in flight.
+
+        :param is_complete: True if the request ran its full course, so that its duration belongs in the average.
+        """
         self.in_flight -= 1
         if is_complete:
-            self._mean_length = running_mean(self._mean_length, now - began)
+            self._mean_duration = moving_average(self._mean_duration, now - began)
         if began >= self._probe_began:
             self._probe_began = math.inf
 
-    def _set_pace(self, shutting: Shutting, began: float, now: float) -> None:
-        """Set a new pace, now that a probe which began at this time has been served."""
-        seconds_shut = began - shutting.at
-        served = max(self._served, 1)
-        if shutting.share == math.inf:
-            # A burst shows how much the service gives at once, and not how often. So guess low, and grow soon.
-            rate = served / (shutting.at - self._measured_from + min(seconds_shut, tuning.LONG_WAIT))
-            cycle = min(now - shutting.at, tuning.LONG_WAIT)
+    def _start_pause(self, began: float, now: float, *, is_bare_503: bool) -> _Pause:
+        """Pause because of the refused request that began at ``began``, unless paused already. Return the pause."""
+        if not self.pause:
+            scale = self.pace.scale(now)
+            was_refused_fast = now - began < tuning.FAST_REFUSAL_FRACTION * self._mean_duration
+            may_be_concurrency_cap = scale > 1 and was_refused_fast and not is_bare_503
+            self.pause = _Pause(scale, is_bare_503, may_be_concurrency_cap, admitted=self.in_flight - 1)
+            self.paused_at = now
+            self._refusal_score = tuning.IN_A_ROW
+        return self.pause
+
+    def _schedule_probe(self, pause: _Pause, now: float, retry_after: float | None) -> None:
+        """Choose when to send the next probe, after a refusal that started or prolonged a pause."""
+        if not retry_after:
+            # Start at the interval at which requests were being served, and back off as the pause goes on.
+            interval = (self.paused_at - self._measured_from) / max(self._served_count, 1)
+            delay = max(tuning.PROBE_DELAY_FRACTION * (now - self.paused_at), interval, tuning.TIMER_SLACK)
+            self._next_at = now + min(delay, tuning.TYPICAL_WINDOW / 2)
+        elif retry_after > tuning.TYPICAL_WINDOW and pause.early_probes < self._max_early_probes:
+            # A long Retry-After may be meant for one item only. Try another item before making all of them wait.
+            pause.early_probes += 1
+            self._next_at = now + tuning.FIRST_WAIT
         else:
-            # A penalty, or a limit that has risen, makes the mean far lower than the rate that was refused.
-            rate = max(served / (began - self._measured_from), tuning.DECREASE * self._recent_rate())
-            cycle = self._cycle_for(shutting, rate, now)
-            self._allow_for_chance(rate)
+            self._next_at = self.retry_after_ends = now + retry_after
+
+    def _set_pace(self, pause: _Pause, probe_began: float, now: float) -> None:
+        """Work out a new pace from the measurement that a successful probe has just ended."""
+        seconds_paused = probe_began - self.paused_at
+        served = max(self._served_count, 1)
+        if pause.scale == math.inf:
+            # With no limit in force we sent a burst. That shows how much the service allows at once, but not how fast
+            # it refills. So estimate a low rate, and use a short cycle to grow from it soon.
+            rate = served / (self.paused_at - self._measured_from + min(seconds_paused, tuning.TYPICAL_WINDOW))
+            cycle = min(now - self.paused_at, tuning.TYPICAL_WINDOW)
+        else:
+            # If the service locked us out as a penalty, or has raised its limit, the average rate is far below the
+            # rate that it refused. So do not fall far below the most recent rate.
+            average_rate = served / (probe_began - self._measured_from)
+            rate = max(average_rate, tuning.MIN_RATE_FRACTION * self._recent_rate())
+            cycle = self._choose_cycle(pause, rate, now)
+            self._detect_random_refusals(rate)
         self._last_rate = rate
-        # A width is rounded up where it is used, so half a place is taken off a count.
-        width = max(rate * self._mean_length, shutting.let_in - 0.5) if self._mean_length else math.inf
-        if shutting.may_be_a_cap and seconds_shut < tuning.ROUNDING:  # Then only the width should hold us back.
-            rate = tuning.FULLER * width / self._mean_length
-        self.pace = Pace(now, rate, width, cycle)
+
+        concurrency = math.inf
+        if self._mean_duration:
+            # `ready_at` in effect rounds the concurrency up, so subtract a half to allow exactly `admitted`.
+            concurrency = max(rate * self._mean_duration, pause.admitted - 0.5)
+        if pause.may_be_concurrency_cap and seconds_paused < tuning.RESET_PRECISION:
+            # A pause this brief confirms a cap on concurrency. Raise the rate so that only the concurrency limits us.
+            rate = tuning.CONCURRENCY_HEADROOM * concurrency / self._mean_duration
+        self.pace = Pace(now, rate, concurrency, cycle)
 
     def _recent_rate(self) -> float:
-        if not self._recent:
+        """Return the rate at which the last few served requests were sent, or 0 if there were none."""
+        starts = self._recent_starts
+        if not starts:
             return 0.0
-        return (len(self._recent) - 1) / (max(self._recent) - min(self._recent) + tuning.TIMER_SLACK)
+        return (len(starts) - 1) / (max(starts) - min(starts) + tuning.TIMER_SLACK)
 
-    def _cycle_for(self, shutting: Shutting, rate: float, now: float) -> float:
-        """Return how long to keep close to a new rate."""
-        # Of several clients under one limit, the slower ones try for more sooner, and so catch up.
-        cycle = min(tuning.CYCLE * math.cbrt(rate), tuning.LONG_WAIT / 2)
-        if shutting.is_guess:
-            cycle = max(cycle, 2 * tuning.STEADY_REQUESTS / rate)
-        elif math.isclose(rate, self._last_rate, rel_tol=tuning.AGREEMENT):
+    def _choose_cycle(self, pause: _Pause, rate: float, now: float) -> float:
+        """Return the seconds for which to stay near a newly measured rate."""
+        # When several clients share a limit, the slower ones get shorter cycles. They grow sooner, and so catch up.
+        cycle = min(tuning.BASE_CYCLE * math.cbrt(rate), tuning.TYPICAL_WINDOW / 2)
+        if pause.is_bare_503:
+            # Each time that we hit this limit an item may be left in doubt, so hit it seldom.
+            cycle = max(cycle, 2 * tuning.STEADY_CYCLE_REQUESTS / rate)
+        elif math.isclose(rate, self._last_rate, rel_tol=tuning.RATE_TOLERANCE):
+            # The limit is steady, so test it less often. But one that is far below its best may well rise again.
             self._best_steady_rate = max(self._best_steady_rate, rate)
-            if rate > self._best_steady_rate / 2:  # A limit that has dipped may well come back.
-                cycle = max(cycle, min(tuning.STEADY_REQUESTS / rate, tuning.LONG_PATIENCE))
-        penalty = now - shutting.at - 2 / rate  # Under a slow limit, anyone waits for a turn or two.
-        measured_for = now - self._measured_from
-        return min(max(cycle, tuning.PATIENCE * penalty), tuning.PATIENCE * measured_for, tuning.LONGEST_STATED_WAIT)
+            if rate > self._best_steady_rate / 2:
+                cycle = max(cycle, min(tuning.STEADY_CYCLE_REQUESTS / rate, tuning.LONG_PATIENCE))
+        # The longer the service locked us out, the longer we stay below its limit. Waiting for two requests' worth of
+        # time is normal under a slow limit, and does not count as a penalty.
+        penalty = now - self.paused_at - 2 / rate
+        cycle = max(cycle, tuning.CYCLE_MULTIPLIER * penalty)
+        # A rate from a short measurement is not trusted for long.
+        seconds_measured = now - self._measured_from
+        return min(cycle, tuning.CYCLE_MULTIPLIER * seconds_measured, tuning.MAX_STATED_WAIT)
 
-    def _allow_for_chance(self, rate: float) -> None:
-        """If the refusals go on among many successes however far we slow down, they are not for our speed."""
-        has_fallen = rate < (1 - tuning.AGREEMENT) * self._last_rate and self._served > tuning.MANY
-        self._falls = self._falls + 1 if has_fallen else 0
-        self._tolerance = tuning.MANY if self._falls > tuning.IN_A_ROW else 1
+    def _detect_random_refusals(self, rate: float) -> None:
+        """Require more refusals for a pause if slowing down does not stop them.
 
-    def _measure_afresh(self, now: float) -> None:
-        self.shutting = None
-        self.stated_until = -math.inf
+        If the measured rate falls time after time although most requests succeed, the refusals are probably random and
+        have nothing to do with our speed.
+        """
+        has_dropped = rate < (1 - tuning.RATE_TOLERANCE) * self._last_rate and self._served_count > tuning.SAMPLE_SIZE
+        self._consecutive_drops = self._consecutive_drops + 1 if has_dropped else 0
+        self._refusals_per_point = tuning.SAMPLE_SIZE if self._consecutive_drops > tuning.IN_A_ROW else 1
+
+    def _start_measurement(self, now: float) -> None:
+        """End any pause, and start counting served requests from zero."""
+        self.pause = None
+        self.retry_after_ends = -math.inf
         self._probe_began = math.inf
-        self._strikes = 0.0
+        self._refusal_score = 0.0
         self._measured_from = now
-        self._served = 0
-        self._recent.clear()
+        self._served_count = 0
+        self._recent_starts.clear()
 
 
-def next_permit_at(due: float, now: float, rate: float) -> float:
-    """Return when the next turn is due, if one that was due at that time is taken now."""
-    return (due if 0 <= now - due < tuning.TIMER_SLACK else now) + 1 / rate
+def next_send_time(due: float, now: float, rate: float) -> float:
+    """Return when the next request may be sent at this rate, if the request that was due at ``due`` is sent now."""
+    # Timers fire slightly late. If we always counted from now, that lateness would add up and lower the rate.
+    start = due if 0 <= now - due < tuning.TIMER_SLACK else now
+    return start + 1 / rate
 
 
-def running_mean(mean: float, latest: float) -> float:
-    """Return a mean with one more value in it. A mean of 0 stands for none so far."""
-    return mean + tuning.LATEST_WEIGHT * (latest - mean) if mean else latest
+def moving_average(average: float, sample: float) -> float:
+    """Return an exponential moving average, updated with one sample. An average of 0 means no samples so far."""
+    return average + tuning.SMOOTHING * (sample - average) if average else sample

@@ -1,4 +1,4 @@
-"""A request as the governor sees it: what kind it is, and what its end showed about the service."""
+"""A request as the governor sees it: its `Permit`, and the `Feedback` that its reply gives about the service."""
 
 from __future__ import annotations
 
@@ -9,73 +9,101 @@ import random
 import attrs
 
 from . import tuning
-from .congestion import Outset
+from .congestion import LoadSnapshot
 
-_NOT_BEGUN = Outset()
+_NOT_BEGUN = LoadSnapshot()
 
 
 class Kind(enum.IntEnum):
-    """In order of precedence within one call."""
+    """What a request is for. Within one call, a lower value normally goes first."""
 
-    FINISH = 0  # A fetch, a lookup, or anything else that ends an item's wait.
+    #: A fetch of a result, a lookup, or any other request that is neither a poll nor a submission.
+    FINISH = 0
+    #: A request for a job's status.
     POLL = 1
+    #: A submission of a job whose earlier submission was not accepted.
     RESUBMIT = 2
+    #: A job's first submission.
     SUBMIT = 3
 
 
 class Feedback(enum.Enum):
-    """What the end of a request shows about the service."""
+    """What the outcome of a request shows about the service."""
 
-    SERVED = enum.auto()  # It was accepted or answered.
-    REFUSED = enum.auto()  # The service itself said no to this request, so it is there.
-    BUSY = enum.auto()  # The service asked for less traffic.
-    OVERLOADED = enum.auto()  # A bare 503: a rate limiter's, or a gateway's whose upstream is down.
-    DOUBT = enum.auto()  # No usable answer.
+    #: The request succeeded.
+    SERVED = enum.auto()
+    #: The service rejected this particular request, for example with a 400. That shows that the service is up.
+    REFUSED = enum.auto()
+    #: The service asked us to send less, for example with a 429.
+    BUSY = enum.auto()
+    #: A 503 with no sign of throttling. It may come from a rate limiter, or from a gateway whose upstream is down.
+    OVERLOADED = enum.auto()
+    #: The request may have arrived, but there was no usable reply: a timeout, say, or a 500.
+    DOUBT = enum.auto()
+    #: The request was never sent, for example because the connection was refused.
     UNREACHABLE = enum.auto()
-    NO_ROUTE = enum.auto()  # A 404 that is not in the service's own JSON, as an ingress gives during a deployment.
-    FORBIDDEN = enum.auto()  # Any other 4xx, such as 402 or 403. It may be about the account, or about one item.
+    #: A 404 whose body is not JSON, such as an ingress returns while the service is being deployed.
+    NO_ROUTE = enum.auto()
+    #: Any other 4xx, such as 402 or 403. It may be about the whole account or about one item.
+    FORBIDDEN = enum.auto()
+    #: A 401 or 407, or a redirect that we will not follow.
     UNAUTHORISED = enum.auto()
 
 
-#: The service has dealt with the request, whatever it said.
+#: The feedback which shows that the service processed the request, whether or not it succeeded.
 DEALT_WITH = Feedback.SERVED, Feedback.REFUSED
-#: The service itself has answered.
+#: The feedback which shows that the service itself replied.
 CLEAR = *DEALT_WITH, Feedback.BUSY
-#: Someone is there, though it may be a gateway that checks tokens.
+#: The feedback which shows that either the service replied, or a gateway that checks credentials for it.
 REACHED = *CLEAR, Feedback.FORBIDDEN, Feedback.UNAUTHORISED
-#: It leaves a submission in doubt.
+#: The feedback that leaves a submission in doubt, because the service may or may not have acted on it.
 COSTLY = Feedback.DOUBT, Feedback.OVERLOADED
 
 
 @attrs.define(eq=False)
 class Permit:
-    """Leave to make one request. Times are on Trio's clock."""
+    """Permission to make one request, with all that the controllers need to know about that request.
+
+    The caller creates the permit, passes it to `Governor.acquire`, makes the request, and calls `Governor.release`.
+    """
 
     kind: Kind
-    #: Whether its job's last request went wrong, whether one has left it in doubt, and whether that is its own fault.
+    #: True if the job's previous request failed.
     is_retry: bool = False
-    is_risked: bool = False
+    #: True if an earlier submission has already left the job in doubt, so that another failure loses nothing more.
+    is_in_doubt: bool = False
+    #: True if the job keeps failing while other jobs succeed, so that its failures say little about the endpoint.
     is_blamed: bool = False
+    #: True if the request submits a chunk of items.
     is_chunk: bool = False
+    #: True if the operation has a lookup, which can find out whether the service acted on an item in doubt.
     can_be_looked_up: bool = False
-    #: Whether it goes to another origin, and whether its reply goes to a file, which may take any time.
+    #: True if the request goes to an origin other than the service's, where the service's quota does not apply.
     is_elsewhere: bool = False
+    #: True if the reply is streamed to a file. A download may take any time, so its latency is ignored.
     is_download: bool = False
 
-    # The governor sets these.
-    #: The length of its job's deadline.
-    patience: float = math.inf
+    # The remaining attributes are filled in as the request proceeds.
+
+    #: The length of the job's deadline, in seconds.
+    time_limit: float = math.inf
+    #: When the permit was granted, on Trio's clock.
     began: float = math.inf
-    #: The load on the endpoint as this request began, counted in requests and in unfinished jobs.
-    among_requests: Outset = _NOT_BEGUN
-    among_jobs: Outset = _NOT_BEGUN
-    #: Whether its call is for one item.
-    is_lone: bool = False
-    #: Whether it goes while the breaker is open, and whether it is an untroubled item that tests the endpoint.
+    #: The load of requests on the endpoint when the permit was granted.
+    request_load: LoadSnapshot = _NOT_BEGUN
+    #: The load of unfinished jobs on the endpoint when the permit was granted. Only a submission has one.
+    job_load: LoadSnapshot = _NOT_BEGUN
+    #: True if the request belongs to a batch, and false if it belongs to a single-item call such as ``run``.
+    is_in_batch: bool = True
+    #: True for a submission that is sent while the circuit breaker is tripped.
     is_trial: bool = False
+    #: True if the circuit breaker has charged this submission to its budget of items that test the endpoint.
     is_canary: bool = False
+    #: What the request showed. It stays None if the request was cancelled or never made.
     feedback: Feedback | None = None
+    #: True once the submission has started a job at the service.
     has_a_job: bool = False
+    #: True for a first or repeated submission. It is stored because every request reads it many times.
     is_submission: bool = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
@@ -83,14 +111,15 @@ class Permit:
 
     @property
     def weight(self) -> int:
-        """How many items it counts as."""
+        """How many items the submission counts as when failures are counted."""
         return tuning.CANARIES if self.is_chunk else 1
 
 
 def backoff(failures: int) -> float:
-    """Seconds to wait after so many failures in a row: doubling, capped, and jittered to break up herds."""
-    return doubling(0.25, failures, 30.0) * random.uniform(0.5, 1.0)
+    """Return the seconds to wait after this many consecutive failures, with jitter to spread out the retries."""
+    return exponential_delay(0.25, failures, 30.0) * random.uniform(0.5, 1.0)
 
 
-def doubling(first: float, times: int, longest: float) -> float:
-    return min(first * 2.0 ** min(times, 20), longest)
+def exponential_delay(initial: float, doublings: int, maximum: float) -> float:
+    """Return ``initial * 2 ** doublings``, capped at ``maximum``. The exponent is capped too, to avoid an overflow."""
+    return min(initial * 2.0 ** min(doublings, 20), maximum)

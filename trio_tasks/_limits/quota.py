@@ -1,4 +1,16 @@
-"""A limit that the service announces in its replies. It is believed, but it is not taken to be ours alone."""
+"""Keeping to a quota that the service announces in its replies, while leaving enough for other users of that quota.
+
+Replies tell us how much remains and when it resets. If the count falls by more than our own requests explain, other
+callers have used the difference. Suppose that they have used ``others`` in the first ``t`` seconds of a window that
+lasts ``length``. We reserve twice what they would use at that rate in the rest of the window, so we may send when::
+
+    available >= 2 * others / t * (length - t),  that is, when  t >= length * 2 * others / (2 * others + available)
+
+We could use up the quota before another caller shows up at all. So early in a window, the same formula also reserves a
+few requests for an imagined caller. Whatever the formula says, the first half of a window's quota may be sent at once,
+and the second half at least at an even rate. Once a window has run low with other callers' help, the whole of the next
+window is spread evenly.
+"""
 
 from __future__ import annotations
 
@@ -7,159 +19,196 @@ import math
 import attrs
 
 from . import tuning
-from .announced import Announced
+from .announced import Announcement
 from .permits import Feedback, Permit
 
 
 @attrs.define(eq=False)
-class Window:
-    """A quota, from when we first heard of it until its reset.
+class QuotaWindow:
+    """One period of a quota, from the first reply that announced it until its reset.
 
-    A bucket that announces when it will be full looks like a series of windows, each of which comes before the last
-    one's reset, since that time keeps moving.
+    A token bucket announces when it will be full again, and that time keeps moving. So a bucket appears here as a
+    series of windows, each of which opens before the previous one's reset.
     """
 
+    #: When the first reply about this window arrived.
     opened_at: float
+    #: When the quota is reset.
     reset_at: float
-    #: Its whole size if that is announced, what remained when we first heard of it, and what remains now.
+    #: The size of the whole quota, if the service announces it.
     size: float | None
-    at_first: float
+    #: How much of the quota remained according to the first reply.
+    initial: float
+    #: The lowest remaining count that any reply has given.
     remaining: float
-    #: When the last reply came that told of it.
-    heard_at: float
-    #: Our requests that the service may have counted against the window, including those still in flight.
+    #: When the latest reply about this window arrived.
+    updated_at: float
+    #: How many of our requests the service may have charged to this window, including those still in flight.
     sent: float
-    #: Our requests that began after the window opened and have been answered. The service has surely counted these.
+    #: How many of our requests the service has certainly charged: they began after `opened_at`, and were answered.
     answered: int = 0
-    #: What one request takes from it. That may be several points, or tokens.
+    #: Our estimate of how much of the quota one request uses. That may be several points or tokens.
     cost: float = math.inf
-    #: The least that other callers have taken from it.
-    others: float = 0
-    #: For how long to look out for callers who have not been seen.
-    watch: float = tuning.LONG_WAIT / 2
-    #: Whether the window before this one ran low with other callers' help.
+    #: A lower bound on how much of this window other callers have used.
+    used_by_others: float = 0
+    #: For how many seconds after `opened_at` we reserve a little for callers that we have not seen.
+    lookout_seconds: float = tuning.TYPICAL_WINDOW / 2
+    #: True if the previous window ran low and other callers had used some of it.
     is_contended: bool = False
-    #: Whether it seems to refill all the time. A refusal puts an end to that guess.
-    is_a_bucket: bool = False
+    #: True if the quota seems to refill continuously. It is set to false if the service throttles us.
+    is_bucket: bool = False
 
     def ready_at(self, in_flight: int) -> float:
-        """Return when one more request will leave enough for other callers, which is less as the reset comes nearer."""
-        left = self.remaining - in_flight - (self.others > 0)  # Their next request may come at any time.
+        """Return when one more request may be sent, or infinity if we must first see the reply to one in flight."""
+        available = self.remaining - in_flight
+        if self.used_by_others > 0:
+            available -= 1  # Another caller's next request may arrive at any moment.
         length = self.reset_at - self.opened_at
-        if left < 1 and in_flight:
-            return math.inf  # A reply will say how much there is.
-        if left < 1:
-            return self.heard_at + length / (self.size or tuning.MANY) if self.is_a_bucket else self.reset_at
-        if self.is_contended:  # Spread it evenly, and so take only what the others leave.
-            at = self.reset_at - length * left / self.at_first
+        if available < 1:
+            if in_flight:
+                return math.inf
+            if self.is_bucket:  # Wait only until the bucket has refilled by one request.
+                return self.updated_at + length / (self.size or tuning.SAMPLE_SIZE)
+            return self.reset_at
+
+        if self.is_contended:
+            # Spread the quota evenly over the window, so that we take only what the other callers leave.
+            ready_at = self.reset_at - length * available / self.initial
         else:
-            # Keep back twice what others have been seen to use in such a time.
-            for_those_seen = length * 2 * self.others / (2 * self.others + left)
-            # A caller for whom nothing is left is never seen. So for a while, count a few requests for one.
-            watch = 0 if self.is_a_bucket else min(length / 2, self.watch)
-            for_the_unseen = watch * tuning.IN_A_ROW / (tuning.IN_A_ROW + left)
-            # But half of the window may go at once, and the other half evenly.
-            latest = self.reset_at - length * 2 * left / self.at_first
-            at = min(self.opened_at + max(for_those_seen, for_the_unseen), latest)
-        # What we know of other callers is rough, so one request a minute goes whatever they seem to need.
-        return at if in_flight else min(at, self.heard_at + tuning.LONG_WAIT)
+            # Wait until what is available covers twice what other callers would use in the rest of the window.
+            delay_for_others = length * 2 * self.used_by_others / (2 * self.used_by_others + available)
+            # We never see a caller for whom we leave nothing, so for a while assume one who has made a few requests.
+            lookout = 0 if self.is_bucket else min(length / 2, self.lookout_seconds)
+            delay_for_unseen = lookout * tuning.IN_A_ROW / (tuning.IN_A_ROW + available)
+            # Regardless of those delays, half of the quota may go at once, and the other half at an even rate.
+            latest = self.reset_at - length * 2 * available / self.initial
+            ready_at = min(self.opened_at + max(delay_for_others, delay_for_unseen), latest)
+        if in_flight:
+            return ready_at
+        # Our estimate of other callers is rough, so send one request a minute however much they seem to need.
+        return min(ready_at, self.updated_at + tuning.TYPICAL_WINDOW)
 
-    def is_meant_by(self, news: Announced, began: float, now: float) -> bool:
-        """Whether a reply to a request that began at this time tells of this window. Replies overtake each other."""
-        has_grown = news.remaining > self.remaining and began >= self.heard_at
-        is_alike = news.size == self.size and abs(now + news.reset - self.reset_at) < tuning.ROUNDING
-        return is_alike and now < self.reset_at and not has_grown
+    def matches(self, announcement: Announcement, began: float, now: float) -> bool:
+        """Return True if the announcement, in the reply to a request that began at ``began``, is about this window."""
+        # Replies can arrive out of order. So a higher count shows a refill only if its request was sent after our
+        # current count arrived.
+        has_refilled = announcement.remaining > self.remaining and began >= self.updated_at
+        has_same_reset = abs(now + announcement.reset - self.reset_at) < tuning.RESET_PRECISION
+        return announcement.size == self.size and has_same_reset and now < self.reset_at and not has_refilled
 
-    def hear(self, news: Announced, began: float, now: float, *, was_alone: bool) -> None:
-        self.remaining = min(self.remaining, news.remaining)
-        self.reset_at = min(self.reset_at, now + news.reset)  # Each was rounded up.
-        self.heard_at = now
+    def update(self, announcement: Announcement, began: float, now: float, *, was_alone: bool) -> None:
+        """Apply an announcement about this window, and estimate again how much other callers have used.
+
+        :param began: When the request began whose reply holds the announcement.
+        :param was_alone: True if none of our other requests is in flight.
+        """
+        self.remaining = min(self.remaining, announcement.remaining)
+        # Services round the reset up, so the earliest one that we have seen is the most accurate.
+        self.reset_at = min(self.reset_at, now + announcement.reset)
+        self.updated_at = now
         if began < self.opened_at:
             return
         self.answered += 1
-        used = self.at_first - self.remaining
+        used = self.initial - self.remaining
         self.cost = min(self.cost, used // self.answered or 1)
-        self.others = max(self.others, used - self.sent * self.cost)
-        if was_alone:  # With nothing else in flight, the count is exact.
-            self.sent = min(self.sent, (used - self.others) / self.cost)
+        self.used_by_others = max(self.used_by_others, used - self.sent * self.cost)
+        if was_alone:
+            # The count is exact, so we can drop from `sent` any requests that the service did not charge for.
+            self.sent = min(self.sent, (used - self.used_by_others) / self.cost)
 
-    def follow(self, before: Window) -> None:
-        """Take over what the window before this one has shown."""
-        self.cost = before.cost
-        self.is_a_bucket = self.opened_at < before.reset_at - tuning.ROUNDING
-        if self.opened_at < before.reset_at + tuning.LONG_WAIT and before.remaining < before.at_first / 2:
-            self.watch = tuning.LONG_PATIENCE  # Work that spans windows loses little by that.
-            self.is_contended = before.others > tuning.IN_A_ROW
+    def inherit_from(self, previous: QuotaWindow) -> None:
+        """Carry over what the previous window showed about the quota and about other callers."""
+        self.cost = previous.cost
+        self.is_bucket = self.opened_at < previous.reset_at - tuning.RESET_PRECISION
+        follows_directly = self.opened_at < previous.reset_at + tuning.TYPICAL_WINDOW
+        if follows_directly and previous.remaining < previous.initial / 2:
+            # Our work spans several windows anyway, so it loses little if we look out for other callers for longer.
+            self.lookout_seconds = tuning.LONG_PATIENCE
+            self.is_contended = previous.used_by_others > tuning.IN_A_ROW
 
 
 class Quota:
-    """One operation's windows. Its queries and its submissions share one only if their replies show that they do.
+    """The announced quota of one operation.
 
-    Each table is by whether the request is a submission.
+    A service may have one quota for submissions and another for queries (all other requests). So each has its own
+    window, and they share a window only if their replies show the same quota.
     """
 
     def __init__(self) -> None:
-        self._windows: dict[bool, Window | None] = {False: None, True: None}
+        #: The current windows, keyed by `Permit.is_submission`. Both keys may refer to the same window.
+        self._windows: dict[bool, QuotaWindow | None] = {False: None, True: None}
+        #: The numbers of requests in flight, keyed by `Permit.is_submission`.
         self._in_flight = {False: 0, True: 0}
 
     def ready_at(self, permit: Permit) -> tuple[float, bool]:
-        """Return when a request may go, and whether that is because nothing is left before then."""
-        window, in_flight = self._windows[permit.is_submission], self._in_flight[permit.is_submission]
+        """Return when the request may be sent, and whether it has to wait because our share of the quota is used up."""
+        window = self._windows[permit.is_submission]
         if window is None:
             return -math.inf, False
+        in_flight = self._in_flight[permit.is_submission]
         if window is self._windows[not permit.is_submission]:
             in_flight += self._in_flight[not permit.is_submission]
-        at = window.ready_at(in_flight)
-        return at, at >= window.reset_at
+        ready_at = window.ready_at(in_flight)
+        return ready_at, ready_at >= window.reset_at
 
     def query_rate(self, now: float) -> float:
-        """Return the queries a second that would last until the reset."""
+        """Return the queries per second at which the quota would last until its reset."""
         window = self._windows[False]
-        return (window.remaining + 1) / (window.reset_at - now) if window and window.reset_at > now else math.inf
+        if window and window.reset_at > now:
+            return (window.remaining + 1) / (window.reset_at - now)
+        return math.inf
 
     def begin(self, permit: Permit) -> None:
+        """Count a request that is about to be sent."""
         self._in_flight[permit.is_submission] += 1
-        if window := self._windows[permit.is_submission] or self._windows[not permit.is_submission]:
+        # Until this kind of request has a window of its own, assume that it may be charged to the other kind's.
+        window = self._windows[permit.is_submission] or self._windows[not permit.is_submission]
+        if window:
             window.sent += 1
 
     def end(self, permit: Permit) -> None:
+        """Count a request as no longer in flight."""
         self._in_flight[permit.is_submission] -= 1
 
-    def hear(self, permit: Permit, news: Announced | None, now: float) -> bool:
-        """Learn from a reply of the service itself. Return whether it says that a window has nothing left."""
-        own = self._windows[permit.is_submission]
-        window = self._window_with(news, permit, now) if news else None
+    def learn(self, permit: Permit, announcement: Announcement | None, now: float) -> bool:
+        """Update the quota after a request to the service. Return True if the reply shows that nothing remains."""
+        window = self._update_window(announcement, permit, now) if announcement else None
         if window:
             self._windows[permit.is_submission] = window
-            window.is_a_bucket &= permit.feedback is not Feedback.BUSY
+            window.is_bucket &= permit.feedback is not Feedback.BUSY
             return not window.remaining
-        if own and permit.began >= own.reset_at:
+        current = self._windows[permit.is_submission]
+        if current and permit.began >= current.reset_at:
+            # The window is over, and the service has not announced another.
             self._windows[permit.is_submission] = None
         return False
 
-    def _window_with(self, news: Announced, permit: Permit, now: float) -> Window | None:
-        """Return the window that the news is about, brought up to date. Return None if the news is of no use."""
+    def _update_window(self, announcement: Announcement, permit: Permit, now: float) -> QuotaWindow | None:
+        """Update or create the window that the announcement is about, and return it. Return None to ignore it."""
         own = self._windows[permit.is_submission]
         other = self._windows[not permit.is_submission]
         in_flight = self._in_flight[False] + self._in_flight[True]
-        is_near_other = other and abs(other.remaining - news.remaining) <= in_flight
-        for window in (other, own) if is_near_other else (own,):
-            if window and window.is_meant_by(news, permit.began, now):
-                window.hear(news, permit.began, now, was_alone=in_flight == 1)
+        # Submissions and queries may share a quota if their counts differ by no more than the requests in flight.
+        may_be_shared = other and abs(other.remaining - announcement.remaining) <= in_flight
+        candidates = (other, own) if may_be_shared else (own,)
+        for window in candidates:
+            if window and window.matches(announcement, permit.began, now):
+                window.update(announcement, permit.began, now, was_alone=in_flight == 1)
                 return window
+
         # Ignore a very near reset while no window is known: it may be a small bucket's, whose rate is better learned
-        # from refusals. Ignore it too in a late reply, which tells of the window before the present one.
-        if news.reset <= tuning.ROUNDING and (own is None or permit.began < own.opened_at):
+        # from refusals. Ignore it too in a late reply, which is about the window before the current one.
+        if announcement.reset <= tuning.RESET_PRECISION and (own is None or permit.began < own.opened_at):
             return None
-        window = Window(
+        window = QuotaWindow(
             opened_at=now,
-            reset_at=now + news.reset,
-            size=news.size,
-            at_first=news.remaining,
-            remaining=news.remaining,
-            heard_at=now,
+            reset_at=now + announcement.reset,
+            size=announcement.size,
+            initial=announcement.remaining,
+            remaining=announcement.remaining,
+            updated_at=now,
             sent=in_flight - 1,
         )
         if own:
-            window.follow(own)
+            window.inherit_from(own)
         return window

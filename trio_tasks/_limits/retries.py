@@ -1,4 +1,8 @@
-"""Whether to try again, believe a refusal, give up or stop the batch, once `blame` has said whose fault it is."""
+"""Deciding what a job does after an error: retry, fail its items, give up on them, or stop the whole batch.
+
+The decision mostly depends on whether the item or the endpoint is at fault (see `blame`). A 403 for one item among many
+successes fails that item. A 403 for every item stops the batch, and leaves the items unsent for a later run.
+"""
 
 from __future__ import annotations
 
@@ -11,78 +15,102 @@ from .._lifecycle.verdicts import blames_the_content
 from .._model.errors import Busy, Error, InvalidItem, NotFinished, QuotaSpent, ServiceError, WouldMissDeadline
 from .._model.operation import Operation
 from . import tuning
-from .blame import Blame, Fault, Symptom, likeness
+from .blame import FailureHistory, Fault, Symptom, error_signature
 from .permits import COSTLY, Feedback, Kind, Permit, backoff
 from .throttle import Throttle
 
+# The statuses with which a service may refuse one item: every 4xx, except those about credentials and timeouts.
+_POSSIBLE_ITEM_ERRORS = {*range(400, 500)} - {401, 407, 408}
+
 
 class Decision(enum.Enum):
-    """What to do about a submission, or a request of ``prepare``, that was turned away."""
+    """What to do after a submission, or a request made by ``prepare``, has failed."""
 
-    TRY_AGAIN = enum.auto()  # If that is safe.
-    BELIEVE = enum.auto()  # It is the item's refusal.
-    BELIEVE_FOR_NOW = enum.auto()  # The same, but nothing has shown that, so a journal does not keep it.
-    GIVE_UP = enum.auto()  # NotSent.
+    #: Send the request again, provided that the item's state makes that safe.
+    TRY_AGAIN = enum.auto()
+    #: The error is about the item, so the item has failed.
+    BELIEVE = enum.auto()
+    #: The item has failed in this run. But nothing proves that it is at fault, so a journal does not keep the failure.
+    BELIEVE_FOR_NOW = enum.auto()
+    #: Stop trying this job, and report its items as ``NotSent``.
+    GIVE_UP = enum.auto()
+    #: Every other item would get the same error, so stop the batch.
     STOP_THE_BATCH = enum.auto()
 
 
 class Tries:
-    """One job's submissions that were turned away."""
+    """The history of one job's submissions, and the decision on what to do after each one that is not accepted.
+
+    For each submission, call `next_permit_at` before it and `answered` after it. If it failed, then call `decide`.
+    """
 
     def __init__(self, throttle: Throttle) -> None:
         self._throttle = throttle
+        self._health = throttle.health
+        #: The error that the job's latest submissions have got, or None if none has failed.
         self._symptom: Symptom | None = None
-        #: When the job first sent a submission that met its present trouble, and when it last sent one.
+        #: When the first submission that got the current `_symptom` was sent.
         self._first_sent_at = math.inf
-        self._sent_at = -math.inf
-        self._count = 0
+        #: When the latest submission was sent.
+        self._last_sent_at = -math.inf
+        #: How many of the job's submissions have failed, with any error.
+        self._failure_count = 0
+        #: True once the job has got the same error twice in a row while other jobs were accepted.
         self._was_at_fault = False
-        #: Whether any submission has left the job in doubt.
-        self._is_risked = False
+        #: True if any submission has left the job in doubt.
+        self._is_in_doubt = False
+        #: The feedback from the latest submission.
         self.last_feedback: Feedback | None = None
-        #: A 5xx that has been shown to be the item's own.
+        #: The 5xx that the item got on all its allowed attempts, if other items' successes show that it is the cause.
         self.own_error: Error | None = None
-        #: Whether such an error may be its own, with no item sent late enough to show that.
+        #: True if the item got the same 5xx on all its allowed attempts, and some other item was accepted meanwhile.
+        #: That is weaker evidence than `own_error` needs, since the other item may have been sent before the first 5xx.
         self.is_suspected = False
 
     @property
-    def _fault(self) -> Fault | None:
-        return self._throttle.health.submitting.fault(self._symptom) if self._symptom else None
-
-    @property
     def has_been_passed(self) -> bool:
-        """Whether another item has got through that was sent after this one was last turned away.
+        """True if another item has been accepted that was sent after this job's latest failure.
 
-        If no limit has shut, one that merely left later will do, or the last items would have no control.
+        While no limit is paused, it is enough that the other item was sent after this job's latest submission.
+        Otherwise the last items of a batch would have no item to be compared with.
         """
         if self._symptom is None:
             return False
-        through_at = self._throttle.health.submitting.through_at
-        return (through_at > self._sent_at and not self._throttle.is_shut) or through_at >= self._symptom.latest
+        success_sent_at = self._health.submitting.through_at
+        if success_sent_at >= self._symptom.last_at:
+            return True
+        return success_sent_at > self._last_sent_at and not self._throttle.is_paused
 
     @property
     def seconds_in_trouble(self) -> float:
-        """For how long its submissions have been turned away as the last one was."""
-        return self._symptom.latest - self._symptom.since if self._symptom else 0.0
+        """The seconds between the first and the latest time that the job got its current error."""
+        return self._symptom.last_at - self._symptom.first_at if self._symptom else 0.0
 
     @property
     def least_delay(self) -> float:
-        """An item that is at fault backs off, however soon it is asked back, so that the others have the turns."""
-        return backoff(self._count) if self._was_at_fault else 0.0
+        """The minimum delay before the next submission.
+
+        An item that causes its own errors backs off even if ``Retry-After`` is short, to leave the permits to others.
+        """
+        return backoff(self._failure_count) if self._was_at_fault else 0.0
 
     def next_permit_at(self, operation: Operation[Any, Any]) -> Permit:
+        """Return a new permit that describes the job's next submission to the governor."""
         is_retry = self._symptom is not None
         return Permit(
             Kind.RESUBMIT if is_retry else Kind.SUBMIT,
             is_retry=is_retry,
-            is_risked=self._is_risked,
+            is_in_doubt=self._is_in_doubt,
             is_chunk=operation.chunks is not None,
             can_be_looked_up=operation.lookup is not None,
         )
 
     def answered(self, permit: Permit, feedback: Feedback) -> None:
-        self._sent_at, self.last_feedback = permit.began, feedback
-        # Under a real limit, any item may be turned away again after others have got through. A third time is telling.
+        """Record a submission's feedback, and set `Permit.is_blamed`. Call this before the throttle learns of it."""
+        self._last_sent_at = permit.began
+        self.last_feedback = feedback
+        # Under a real rate limit, any item may be refused twice while others succeed, so only its third refusal is
+        # blamed on the item. A 5xx or a lost reply is blamed on the item the second time.
         permit.is_blamed = self._was_at_fault or (feedback in COSTLY and self.has_been_passed)
 
     def decide(
@@ -90,134 +118,181 @@ class Tries:
         permit: Permit,
         error: Error,
         now: float,
-        patience: float | None,
+        not_found_timeout: float | None,
         *,
         is_in_the_way: bool,
         has_canaries: bool,
     ) -> Decision:
-        """Say what to do about a submission that was not accepted. The other arguments are those of `decide_on`."""
-        throttle, feedback, earlier = self._throttle, permit.feedback, self._symptom
-        kind = (feedback, error.status) if feedback in COSTLY else feedback
-        self._symptom = throttle.health.submitting.note(earlier, kind, permit.began, now, permit.weight)
-        self._count += 1
-        self._was_at_fault = self._was_at_fault or self._fault is Fault.ITEM
-        self._is_risked = self._is_risked or feedback in COSTLY
-        if self._symptom.times == 1:
-            self._first_sent_at = permit.began
-        is_always_a_5xx = feedback in COSTLY and (error.status or 0) >= 500 and self._symptom.times >= MOST_DOUBTS
-        may_be_its_own = is_always_a_5xx and not permit.is_chunk
-        is_its_own = may_be_its_own and self._fault is Fault.ITEM and not throttle.health.breaker.is_tripped
-        self.own_error = error if is_its_own else None
-        self.is_suspected = may_be_its_own and throttle.health.accepted_at >= self._first_sent_at
-        if isinstance(error, QuotaSpent | NotFinished):  # With the second, the dialect does not fit the service.
+        """Record a submission that was not accepted, and return what to do next.
+
+        :param not_found_timeout: For how long to retry a 404 that is not JSON, if the URL names the item, so that the
+            404 may well be about the item. None means for as long as a deployment takes.
+        :param is_in_the_way: True if the batch cannot take in another item until one of its current items is done.
+        :param has_canaries: True if other jobs' first submissions are in flight or waiting for a permit. Their
+            outcomes will help to show whose fault the error is.
+        """
+        symptom, fault = self._record_failure(permit, error, now)
+        # NotFinished here means that the dialect does not fit the service, so no other item would fare better.
+        if isinstance(error, QuotaSpent | NotFinished):
             return Decision.STOP_THE_BATCH
-        decision = decide_on(
-            permit, self._symptom, throttle, patience, is_in_the_way=is_in_the_way, has_canaries=has_canaries
-        )
-        was_well_just_now = now - throttle.health.accepted_at < tuning.LONG_WAIT
-        if decision is Decision.STOP_THE_BATCH and error.status == 403 and was_well_just_now:
-            throttle.jobs.pause(permit.began, now, tuning.LONG_WAIT)  # Some limits refuse with a 403, in any words.
-            throttle.health.waited_for_403_at = now
+
+        match permit.feedback:
+            case Feedback.REFUSED:
+                return Decision.BELIEVE
+            case Feedback.DOUBT | Feedback.OVERLOADED:
+                return Decision.TRY_AGAIN
+            case Feedback.BUSY:
+                # Give up on an item that alone keeps getting "busy", but only if another item needs its slot.
+                is_only_this_item = fault is Fault.ITEM and self._throttle.paused_at < symptom.first_at
+                gives_up = is_only_this_item and is_in_the_way and symptom.times >= tuning.SAMPLE_SIZE
+                return Decision.GIVE_UP if gives_up else Decision.TRY_AGAIN
+            case Feedback.NO_ROUTE:
+                return self._decide_on_no_route(symptom, now, not_found_timeout)
+            case Feedback.UNREACHABLE:
+                # If the service has never answered, its address is probably wrong.
+                is_worth_retrying = self._health.breaker.has_answered or symptom.times < tuning.CANARIES
+                decision = Decision.TRY_AGAIN if is_worth_retrying else Decision.STOP_THE_BATCH
+            case _:
+                decision = self._decide_on_denial(permit, symptom, fault, is_in_the_way, has_canaries)
+        if decision is Decision.STOP_THE_BATCH and self._pause_for_403(permit, error, now):
             return Decision.TRY_AGAIN
-        # Then it is the service's own answer after all.
-        if decision is Decision.BELIEVE_FOR_NOW and feedback is Feedback.NO_ROUTE:
-            throttle.health.reaching.forget(feedback)
-            throttle.health.breaker.answered(now)
         return decision
 
-    def was_kept_out(self, now: float, deadline: float) -> bool:
-        """Whether a deadline of so many seconds has passed with nobody getting in, and not through the job's fault."""
-        throttle = self._throttle
-        if self._fault is None:
-            return (
-                throttle.health.breaker.is_tripped or throttle.is_shut or now - throttle.health.progress_at >= deadline
-            )
-        if throttle.health.breaker.is_tripped:
-            return self._fault is not Fault.ITEM
-        return self._fault is Fault.ENDPOINT and not self._is_risked
+    def _record_failure(self, permit: Permit, error: Error, now: float) -> tuple[Symptom, Fault]:
+        """Record a failed submission for the job and the endpoint. Return its symptom, and whose fault it is."""
+        health = self._health
+        leaves_doubt = permit.feedback in COSTLY
+        kind = (permit.feedback, error.status) if leaves_doubt else permit.feedback
+        symptom = self._symptom = health.submitting.track(self._symptom, kind, permit.began, now, permit.weight)
+        fault = health.submitting.fault(symptom)
+        self._failure_count += 1
+        self._was_at_fault |= fault is Fault.ITEM
+        self._is_in_doubt |= leaves_doubt
+        if symptom.times == 1:
+            self._first_sent_at = permit.began
 
+        self.own_error = None
+        self.is_suspected = False
+        always_gets_5xx = leaves_doubt and (error.status or 0) >= 500 and symptom.times >= MOST_DOUBTS
+        if always_gets_5xx and not permit.is_chunk:
+            self.is_suspected = health.accepted_at >= self._first_sent_at
+            if fault is Fault.ITEM and not health.breaker.is_tripped:
+                self.own_error = error
+        return symptom, fault
 
-def decide_on(
-    permit: Permit,
-    symptom: Symptom,
-    throttle: Throttle,
-    patience: float | None,
-    *,
-    is_in_the_way: bool,
-    has_canaries: bool,
-) -> Decision:
-    """``patience`` is given if a 404 could well be about the item, because the item is named in the URL.
+    def _decide_on_no_route(self, symptom: Symptom, now: float, timeout: float | None) -> Decision:
+        """Decide on a 404 that is not JSON. It may come from an ingress during a deployment, or from the service."""
+        health = self._health
+        # Waiting for a deployment to end makes sense only at a URL that is known to have worked.
+        if health.has_worked or health.worked_in_an_earlier_run:
+            if timeout is None:
+                timeout = tuning.LONG_PATIENCE
+            # While other requests get the same 404, this is an outage, and only the job's deadline ends the retries.
+            has_timed_out = not health.has_no_routes and self.seconds_in_trouble >= timeout
+            if symptom.times < 2 or not (has_timed_out or health.reaching.fault(symptom) is Fault.ITEM):
+                return Decision.TRY_AGAIN
+        # We take the 404 for the service's own reply, so it must no longer count as a sign of an outage.
+        health.reaching.forget(Feedback.NO_ROUTE)
+        health.breaker.submission_answered(now)
+        return Decision.BELIEVE_FOR_NOW
 
-    ``is_in_the_way`` says that the batch has no room for another item. ``has_canaries`` says that untroubled items are
-    on their way, or waiting for a turn.
-    """
-    health = throttle.health
-    fault = health.submitting.fault(symptom)
-    seconds = symptom.latest - symptom.since
-    has_many_canaries = health.submitting.is_everyones(symptom.kind, tuning.MANY)
-    match permit.feedback:
-        case Feedback.REFUSED:
-            return Decision.BELIEVE
-        case Feedback.BUSY if fault is Fault.ITEM and is_in_the_way and throttle.shut_at < symptom.since:
-            return Decision.GIVE_UP if symptom.times >= tuning.MANY else Decision.TRY_AGAIN
-        case Feedback.BUSY | Feedback.DOUBT | Feedback.OVERLOADED:
+    def _decide_on_denial(
+        self, permit: Permit, symptom: Symptom, fault: Fault, is_in_the_way: bool, has_canaries: bool
+    ) -> Decision:
+        """Decide on a reply such as 401, 402 or 403, which may be about this item or about the whole account."""
+        health = self._health
+        # Refusals often come back faster than successes, so an older submission may yet show that the endpoint works.
+        if symptom.times < 2 or (fault is not Fault.ITEM and health.has_older_first_try(permit)):
             return Decision.TRY_AGAIN
-        case Feedback.UNREACHABLE:
-            is_worth_waiting = health.breaker.has_answered or symptom.times < tuning.CANARIES
-            return Decision.TRY_AGAIN if is_worth_waiting else Decision.STOP_THE_BATCH
-        case Feedback.NO_ROUTE if not (health.has_worked or health.worked_in_an_earlier_run):
-            return Decision.BELIEVE_FOR_NOW
-        case _ if symptom.times < 2:
-            return Decision.TRY_AGAIN
-        case Feedback.NO_ROUTE:
-            is_alone = not health.has_no_routes and seconds >= (tuning.LONG_PATIENCE if patience is None else patience)
-            is_its_own = is_alone or health.reaching.fault(symptom) is Fault.ITEM
-            return Decision.BELIEVE_FOR_NOW if is_its_own else Decision.TRY_AGAIN
-        case _ if fault is not Fault.ITEM and health.is_awaiting_a_canary(permit):
-            return Decision.TRY_AGAIN
-        case Feedback.UNAUTHORISED:  # That is never the item's content, and only others' success shows it to be less.
+        if permit.feedback is Feedback.UNAUTHORISED:
+            # A 401 is never about an item's content, so the item does not fail. The batch goes on only if other items
+            # are being accepted.
             return Decision.GIVE_UP if fault is Fault.ITEM else Decision.STOP_THE_BATCH
-        case _ if fault is Fault.ITEM:
+        if fault is Fault.ITEM:
             return Decision.BELIEVE
-        case _ if is_in_the_way and throttle.running_jobs and seconds < tuning.LONG_PATIENCE and not has_many_canaries:
-            return Decision.TRY_AGAIN  # A few bad items may fill the places that running jobs have left for controls.
-        case _ if fault is Fault.ENDPOINT:
-            return Decision.STOP_THE_BATCH
-        case _ if has_canaries:
+
+        # A few bad items may fill all the slots that running jobs leave free, so that no good item can be tried. Unless
+        # many items have failed already, wait a while for one of those jobs to end.
+        seconds = self.seconds_in_trouble
+        is_sample_small = health.submitting.count(symptom.kind) < tuning.SAMPLE_SIZE
+        if is_in_the_way and self._throttle.running_jobs and is_sample_small and seconds < tuning.LONG_PATIENCE:
             return Decision.TRY_AGAIN
-        case _ if health.has_worked:
-            return Decision.BELIEVE_FOR_NOW if seconds >= tuning.COLD_PATIENCE else Decision.TRY_AGAIN
-        case _:
+        if fault is Fault.ENDPOINT:
+            return Decision.STOP_THE_BATCH
+        if has_canaries:
+            return Decision.TRY_AGAIN
+        # There is no other item to compare with.
+        if not health.has_worked:
             return Decision.GIVE_UP
+        return Decision.BELIEVE_FOR_NOW if seconds >= tuning.QUIET_PERIOD else Decision.TRY_AGAIN
+
+    def _pause_for_403(self, permit: Permit, error: Error, now: float) -> bool:
+        """Pause submissions for a minute and return True, if the error is a 403 that follows recent successes.
+
+        Some rate limiters refuse with a 403 whose message does not mention a limit.
+        """
+        if error.status == 403 and now - self._health.accepted_at < tuning.TYPICAL_WINDOW:
+            self._throttle.jobs.pause_for(tuning.TYPICAL_WINDOW, permit.began, now)
+            self._health.paused_for_403_at = now
+            return True
+        return False
+
+    def was_kept_out(self, now: float, deadline: float) -> bool:
+        """Return True if the job ran out of time because the endpoint accepts nothing, so other jobs would too.
+
+        :param deadline: The length of the job's deadline, in seconds.
+        """
+        health = self._health
+        if self._symptom is None:  # None of the job's submissions failed, so it spent its time waiting.
+            return health.breaker.is_tripped or self._throttle.is_paused or now - health.progress_at >= deadline
+        fault = health.submitting.fault(self._symptom)
+        if health.breaker.is_tripped:
+            return fault is not Fault.ITEM
+        return fault is Fault.ENDPOINT and not self._is_in_doubt
 
 
 def decide_on_prepare(
-    error: Error, blame: Blame, troubled_since: float, now: float, *, is_lone: bool, is_chunk: bool
+    error: Error, failures: FailureHistory, failing_since: float, now: float, *, is_lone: bool, is_chunk: bool
 ) -> Decision:
-    """Judge an error from ``prepare``. To try again is to go on in halves."""
-    status = (error.status or 0) if isinstance(error, ServiceError) else 0
+    """Return what to do after the operation's ``prepare`` function raised. `TRY_AGAIN` means to split the chunk in two.
+
+    :param failures: The endpoint's history of errors from ``prepare``. This error may be added to it.
+    :param failing_since: When the job's requests began to fail.
+    :param is_lone: True if the job has exactly one item.
+    :param is_chunk: True if the operation sends its items in chunks.
+    """
+    status = error.status if isinstance(error, ServiceError) else None
     if status == 413 and not is_lone:
         return Decision.TRY_AGAIN
-    others_get_through = blame.through_at >= troubled_since
-    is_refusal = 400 <= status < 500 and status not in (401, 407, 408)
-    is_its_own = is_refusal and is_lone and (others_get_through or status == 409)
-    is_about_items = is_its_own or isinstance(error, InvalidItem) or blames_the_content(error)
+
+    others_succeed = failures.through_at >= failing_since
+    is_items_fault = is_lone and status in _POSSIBLE_ITEM_ERRORS and (others_succeed or status == 409)
+    is_about_items = is_items_fault or isinstance(error, InvalidItem) or blames_the_content(error)
     if is_about_items and not isinstance(error, Busy | QuotaSpent | WouldMissDeadline):
         return Decision.BELIEVE
-    kind = likeness(error)
-    if not others_get_through:
-        blame.met(kind, now, tuning.CANARIES if is_chunk else 1)
-    # A wrong URL, a bad token or a dead service would do the same to every job.
-    is_everyones = blame.is_everyones(kind) or isinstance(error, QuotaSpent | WouldMissDeadline)
-    return Decision.STOP_THE_BATCH if is_everyones else Decision.GIVE_UP
+
+    kind = error_signature(error)
+    if not others_succeed:
+        failures.add(kind, now, tuning.CANARIES if is_chunk else 1)
+    # If several items get the same error, the cause is probably a wrong URL, a bad token or a service that is down.
+    if isinstance(error, QuotaSpent | WouldMissDeadline) or failures.count(kind) >= tuning.CANARIES:
+        return Decision.STOP_THE_BATCH
+    return Decision.GIVE_UP
 
 
 def gives_up_before_submitting(
-    error: Error, tries: int, throttle: Throttle, troubled_since: float, *, has_body: bool
+    error: Error, tries: int, throttle: Throttle, failing_since: float, *, has_body: bool
 ) -> bool:
-    """Judge a harmless request that comes before a submission, and so may be the first to meet a wrong URL."""
+    """Return True to stop retrying a harmless request that comes before the job's submission, such as an upload.
+
+    Such a request may be the first to meet a wrong URL, so it should not always be retried until the deadline.
+
+    :param tries: How many times the request has been made.
+    :param failing_since: When the job's requests began to fail.
+    """
     if isinstance(error, Busy):
         return False
-    is_cold = tries >= tuning.CANARIES and not throttle.health.has_worked
-    is_passed = has_body and tries >= tuning.MANY and throttle.health.preparing.through_at >= troubled_since
-    return is_cold or is_passed or isinstance(error, QuotaSpent) or blames_the_content(error)
+    health = throttle.health
+    url_may_be_wrong = tries >= tuning.CANARIES and not health.has_worked
+    body_may_be_bad = has_body and tries >= tuning.SAMPLE_SIZE and health.preparing.through_at >= failing_since
+    return url_may_be_wrong or body_may_be_bad or isinstance(error, QuotaSpent) or blames_the_content(error)

@@ -1,10 +1,15 @@
-"""Whether to split, and into what: new jobs for the items that a job has left unfinished.
+"""Splitting a failed chunk into new jobs, to isolate its bad items.
 
-Halving is what isolates a bad item. But an error that every part meets alike is the endpoint's, and halving would
-fail each item for it. So the parts of a split wait while a few are tried as controls: two halves, and then lone items
-from all over the chunk. A part goes on when any job gets through that was sent after it was turned away.
+Halving a chunk again and again finds a bad item. But if the endpoint gives the same error to everything, halving would
+make about two requests per item and then fail every item. So a new error is first treated as a *suspicion* against the
+endpoint. The items that got it are held back, while a few are sent as *canaries*: first the chunk's two halves, and
+then single items from all over the chunk.
 
-This ends, since a part only ever gets smaller, and a lone item that has been cleared is believed when it goes alone.
+- If any job succeeds that was sent after the error, the endpoint works. The held items are *cleared* of that kind of
+  error, and from then on they are simply halved whenever they get it.
+- If eight single items all get the same error, the endpoint is at fault, and the batch stops.
+
+This always terminates: pieces only get smaller, and a cleared item that fails in a job of its own has failed for good.
 """
 
 from __future__ import annotations
@@ -13,7 +18,7 @@ import math
 import random
 from collections import Counter
 from collections.abc import Callable, Hashable
-from typing import Any, TypeAlias
+from typing import Generic, TypeVar
 
 import attrs
 
@@ -21,217 +26,311 @@ from .._lifecycle.verdicts import has_no_room
 from .._model.chunks import Chunks
 from .._model.errors import AlreadyExists, Busy, Error, reworded
 from . import tuning
-from .blame import Blame, likeness
+from .blame import FailureHistory, error_signature
 
-#: They are only passed on.
-Items: TypeAlias = list[Any]
+#: The engine's object for an item. This module only passes items on.
+ItemT = TypeVar("ItemT")
+
+# The kind of error that stands for all of `Chunks.queue_full`, with which the service says that its job queue is full.
+_QUEUE_FULL = "queue full"
 
 
 @attrs.frozen
 class JobOrigin:
-    """Why items that were in a job before are in this one."""
+    """How a job came about. The defaults describe a job of new items, and other values a job of resent items."""
 
-    #: The size of that job, or 0 if there was none.
+    #: The size of the job that the items were in before, or 0 if this is their first.
     after: int = 0
-    #: Whether it is sent with no other job beside it.
+    #: True if the job must run while none of the operation's other jobs does.
     goes_alone: bool = False
-    #: How often the service has been too busy for its items, and what it said.
+    #: How many times in a row the items' entries in a job's results have said "busy".
     busy_tries: int = 0
+    #: The latest of those "busy" errors.
     busy: Error | None = None
-    #: If it was too busy for all of their first job: how many of the batch's items had succeeded by then.
+    #: If every item of the first job was "busy", how many of the batch's items had succeeded by then.
     succeeded_before: int | None = None
-    #: Whether it tests if an error is the endpoint's. And the kinds of error that have been shown not to be.
+    #: True if the job is sent to test whether an error is the endpoint's fault.
     is_canary: bool = False
+    #: The kinds of error that these items have got, and that have been shown not to be the endpoint's fault.
     cleared_of: frozenset[Hashable] = frozenset()
 
     def can_split(self, size: int) -> bool:
-        """Whether an error that blames an item is still no verdict. A lone control may show it to be the endpoint's."""
+        """Return True if an error that points at an item should go to the `Regrouper`, and not fail the job's items.
+
+        That holds even for a single item if it is a canary, since the error may turn out to be the endpoint's fault.
+        """
         return size > 1 or self.is_canary
 
     def may_resend_busy_entries(self, deadline: float) -> bool:
-        waits = tuning.BUSY_ENTRY_WAITS
-        return self.busy_tries < len(waits) and sum(waits[: self.busy_tries + 1]) <= deadline
+        """Return True if "busy" items have a retry left, and all their delays together fit in ``deadline`` seconds."""
+        delays = tuning.BUSY_ENTRY_WAITS
+        return self.busy_tries < len(delays) and sum(delays[: self.busy_tries + 1]) <= deadline
 
 
 @attrs.define(eq=False)
 class JobReport:
-    """What the engine has seen of one job."""
+    """What the `Regrouper` needs to know about one job. The engine fills it in as the job proceeds."""
 
     origin: JobOrigin
-    #: When its last submission left.
+    #: When the job's latest submission was sent.
     sent_at: float = -math.inf
-    #: Whether polling has begun, and whether it is a chunk's job that has ended without failing.
+    #: True once the engine has begun to poll the job.
     was_watched: bool = False
+    #: True if the job is a chunk's, and has ended without failing as a whole.
     has_run: bool = False
-    #: Whether another of the operation's jobs has been at the service while this one was.
+    #: Returns True if another of the operation's jobs was at the service at the same time as this one.
     overlapped: Callable[[], bool] = bool
-    #: The error for which its items go on to other jobs, and the one for which they have had their last try.
+    #: The error because of which the job's unfinished items need new jobs.
     split_by: Error | None = None
+    #: The "busy" error of items that have used up their retries.
     busy_to_the_end: Error | None = None
 
 
 @attrs.frozen
 class _Suspicion:
-    """An error that may be the endpoint's."""
+    """An error that a chunk has got, and that may be the endpoint's fault."""
 
     error: Error
+    #: A value that is equal for errors that count as the same.
     kind: Hashable
+    #: When the items first got this kind of error.
     since: float
-    #: Whether it came as a job ran, so that another's being accepted shows nothing.
-    was_in_a_job: bool
-    #: The kinds of error that its items were cleared of before.
-    earlier: frozenset[Hashable]
+    #: True if the error came from a running job, and not in reply to the submission.
+    came_from_running_job: bool
+    #: The kinds of error that the items had already been cleared of.
+    cleared_before: frozenset[Hashable]
 
     @property
-    def all_kinds(self) -> frozenset[Hashable]:
-        return self.earlier | {self.kind}
+    def cleared_after(self) -> frozenset[Hashable]:
+        """The kinds of error that the items are cleared of once this suspicion has been refuted."""
+        return self.cleared_before | {self.kind}
 
-    def is_cleared_by(self, job: JobReport) -> bool:
-        return job.sent_at >= self.since and (job.has_run or not self.was_in_a_job)
+    def is_refuted_by(self, job: JobReport) -> bool:
+        """Return True if a job that was accepted shows that the endpoint works.
+
+        The job must have been sent after the error. If the error came from a running job, it must also have finished.
+        """
+        return job.sent_at >= self.since and (job.has_run or not self.came_from_running_job)
 
 
 @attrs.frozen(eq=False)
-class _Part:
-    """Items that wait until it is known whose fault their job's error was."""
+class _Piece(Generic[ItemT]):
+    """Items of a failed chunk that are held back until we know whose fault the error was."""
 
-    items: Items
-    #: The size of the job that they were in.
-    after: int
+    items: list[ItemT]
+    #: The size of the job that the items were in.
+    job_size: int
     suspicion: _Suspicion
 
 
-class Regrouper:
-    """Starts new jobs for the items that a batch's jobs have left, and holds back those that a suspicion is about."""
+class Regrouper(Generic[ItemT]):
+    """Starts new jobs for the items that a batch's jobs leave unfinished, or holds them back while canaries are tried.
+
+    :param start: Starts a job with these items, and returns its report.
+    :param give_up: Stops trying an item, because of this error.
+    :param abort: Stops the batch, because of this error.
+    """
 
     def __init__(
         self,
         chunks: Chunks | None,
-        start: Callable[[Items, JobOrigin], JobReport],
-        give_up: Callable[[Any, Error | None], None],
+        start: Callable[[list[ItemT], JobOrigin], JobReport],
+        give_up: Callable[[ItemT, Error | None], None],
         abort: Callable[[Error], None],
     ) -> None:
-        self._chunks, self._start, self._give_up_on, self._abort = chunks, start, give_up, abort
-        self._blame = Blame()
-        #: The parts that wait: those that controls may be taken from, and the lone controls that have failed.
-        self._held: list[_Part] = []
-        self._tried: list[_Part] = []
-        self._canaries: dict[JobReport, _Suspicion] = {}
-        self._last_tried: _Suspicion | None = None
+        self._chunks = chunks
+        self._start = start
+        self._give_up = give_up
+        self._abort = abort
+        #: How many of the batch's jobs have started and not ended. The scheduler keeps this count.
         self.open_jobs = 0
+        #: The held pieces from which further canaries may be taken.
+        self._held: list[_Piece[ItemT]] = []
+        #: The single items that were sent as canaries and failed. They are held back too.
+        self._failed_canaries: list[_Piece[ItemT]] = []
+        #: Counts the failures of single-item canaries, by kind of error.
+        self._failures = FailureHistory()
+        #: The suspicion of the single-item canary that failed most recently.
+        self._latest_suspicion: _Suspicion | None = None
+        #: The canary jobs in progress, each with the suspicion that it tests.
+        self._canaries: dict[JobReport, _Suspicion] = {}
 
-    def closed(self, job: JobReport, left: Items, size: int, succeeded: int, now: float) -> None:
-        """Take the items that a job of this size has left. So many of the batch's items have ``succeeded``."""
+    def accepted(self, job: JobReport) -> None:
+        """Record that the service has accepted a job's submission."""
+        self._record_success(job)
+        self._continue_testing()
+
+    def closed(self, job: JobReport, unfinished: list[ItemT], size: int, succeeded: int, now: float) -> None:
+        """Record that a job is over, and take charge of its unfinished items.
+
+        :param size: How many items the job had.
+        :param succeeded: How many of the batch's items have succeeded so far.
+        """
         tested = self._canaries.pop(job, None)
         if job.has_run:
-            self._got_through(job)
-        if job.busy_to_the_end and size >= tuning.MANY and job.origin.succeeded_before == succeeded:
-            self._abort(job.busy_to_the_end)  # Many items have met it alike, and none has got through.
-        if left:
-            self._regroup(job, left, size, tested, succeeded, now)
-        self._go_on_testing()
-
-    def conclude(self, *, has_room: bool) -> None:
-        """Say whose fault it is, once `is_at_an_end`. ``has_room`` says whether the batch could take another item."""
-        if self._is_everyones:
-            self._abort(self._give_up())
-        elif not has_room:  # They make room for other items, which may yet be tried.
-            self._give_up()
-        else:
-            self._release(lambda _: True)  # With no item left to try, each keeps its own error.
+            self._record_success(job)
+        if job.busy_to_the_end and size >= tuning.SAMPLE_SIZE and job.origin.succeeded_before == succeeded:
+            # Many items were "busy" on every retry, and nothing else succeeded meanwhile.
+            self._abort(job.busy_to_the_end)
+        if unfinished:
+            if isinstance(job.split_by, Busy):
+                self._resend_busy_items(job, unfinished, size, succeeded)
+            else:
+                self._split(job, unfinished, size, tested, now)
+        self._continue_testing()
 
     @property
     def is_at_an_end(self) -> bool:
-        """Whether parts wait, and no job is left that could get through. A stop would leave such a job `Pending`."""
-        return bool(self._tried) and not self.open_jobs
+        """True if canaries have failed, and no job is left whose success could clear them.
 
-    @property
-    def _is_everyones(self) -> bool:
-        return any(self._blame.is_everyones(part.suspicion.kind, tuning.MANY) for part in self._tried)
+        The caller should then call `conclude`. Stopping the batch any earlier would leave its open jobs ``Pending``.
+        """
+        return bool(self._failed_canaries) and not self.open_jobs
 
-    def accepted(self, job: JobReport) -> None:
-        self._got_through(job)
-        self._go_on_testing()
+    def conclude(self, *, has_room: bool) -> None:
+        """Decide what becomes of the held items, once `is_at_an_end` is true.
 
-    def _got_through(self, job: JobReport) -> None:
-        if self._last_tried and self._last_tried.is_cleared_by(job):
-            self._blame.got_through(job.sent_at)
+        :param has_room: True if the batch has free slots, which shows that it has no other item left to try.
+        """
+        is_endpoints_fault = self._is_endpoints_fault()
+        if has_room and not is_endpoints_fault:
+            # No more evidence will come, so let each item end with its own error.
+            self._release(lambda _: True)
+            return
+        # Give up on the held items. If the batch goes on, that frees their slots for items that may fare better.
+        cause = self._failed_canaries[-1].suspicion.error
+        error = reworded(cause, f"every part that was tried met the same error: {cause.message}")
+        for piece in self._held + self._failed_canaries:
+            for item in piece.items:
+                self._give_up(item, error)
+        self._held = []
+        self._failed_canaries = []
+        if is_endpoints_fault:
+            self._abort(error)
+
+    def _is_endpoints_fault(self) -> bool:
+        """Return True if enough single-item canaries have got the same error to blame the endpoint."""
+        return any(self._failures.count(piece.suspicion.kind) >= tuning.SAMPLE_SIZE for piece in self._failed_canaries)
+
+    def _record_success(self, job: JobReport) -> None:
+        """Drop each suspicion that is refuted by a job having been accepted, or having run."""
+        if self._latest_suspicion and self._latest_suspicion.is_refuted_by(job):
+            self._failures.got_through(job.sent_at)
         for canary, suspicion in list(self._canaries.items()):
-            if suspicion.is_cleared_by(job):
-                canary.origin = attrs.evolve(canary.origin, cleared_of=suspicion.all_kinds)
+            if suspicion.is_refuted_by(job):
+                canary.origin = attrs.evolve(canary.origin, cleared_of=suspicion.cleared_after)
                 del self._canaries[canary]
-        self._release(lambda part: part.suspicion.is_cleared_by(job))
+        self._release(lambda piece: piece.suspicion.is_refuted_by(job))
 
-    def _regroup(
-        self, job: JobReport, items: Items, size: int, tested: _Suspicion | None, succeeded: int, now: float
-    ) -> None:
-        cause, origin = job.split_by, job.origin
-        is_queue_full = cause is not None and has_no_room(cause, self._chunks)
-        kind = "queue full" if is_queue_full else cause and likeness(cause)
-        if isinstance(cause, Busy):
-            before = succeeded if not origin.busy_tries and len(items) == size else origin.succeeded_before
-            self._start(items, JobOrigin(size, busy_tries=origin.busy_tries + 1, busy=cause, succeeded_before=before))
-        elif is_queue_full and job.overlapped():
-            self._send(items, JobOrigin(size, goes_alone=True, cleared_of=origin.cleared_of), tested)
-        elif is_queue_full and size == 1 and kind in origin.cleared_of:
-            self._give_up_on(items[0], cause)
-        elif cause is None or cause.status == 413 or isinstance(cause, AlreadyExists) or kind in origin.cleared_of:
-            self._halve(items, size, origin.cleared_of)
+    def _resend_busy_items(self, job: JobReport, items: list[ItemT], size: int, succeeded: int) -> None:
+        """Start one new job for the items whose entries in a job's results said "busy"."""
+        origin = job.origin
+        is_whole_first_job = not origin.busy_tries and len(items) == size
+        succeeded_before = succeeded if is_whole_first_job else origin.succeeded_before
+        self._start(
+            items,
+            JobOrigin(size, busy_tries=origin.busy_tries + 1, busy=job.split_by, succeeded_before=succeeded_before),
+        )
+
+    def _split(self, job: JobReport, items: list[ItemT], size: int, tested: _Suspicion | None, now: float) -> None:
+        """Resend, halve or hold back the items of a job that failed.
+
+        :param size: How many items the job had.
+        :param tested: The suspicion that the job was testing, if it was a canary.
+        """
+        cause = job.split_by
+        cleared_of = job.origin.cleared_of
+        if cause is None:
+            self._halve(items, size, cleared_of)
+            return
+        kind = _QUEUE_FULL if has_no_room(cause, self._chunks) else error_signature(cause)
+        if kind == _QUEUE_FULL and job.overlapped():
+            # Our own other jobs may have filled the service's queue, so try the same items with no other job running.
+            self._start_job(items, size, cleared_of, goes_alone=True, tests=tested)
+        elif kind == _QUEUE_FULL and size == 1 and kind in cleared_of:
+            # The queue takes other jobs, but has no room for this single item even when it is sent alone.
+            self._give_up(items[0], cause)
+        elif cause.status == 413 or isinstance(cause, AlreadyExists) or kind in cleared_of:
+            # The error is known to be about the items, so there is nothing to test.
+            self._halve(items, size, cleared_of)
         else:
             since = tested.since if tested and tested.kind == kind else now
-            self._suspect(_Part(items, size, _Suspicion(cause, kind, since, job.was_watched, origin.cleared_of)), job)
+            suspicion = _Suspicion(cause, kind, since, job.was_watched, cleared_of)
+            self._hold_or_test(_Piece(items, size, suspicion), job)
 
-    def _suspect(self, part: _Part, job: JobReport) -> None:
-        if job.origin.is_canary and part.after == 1:
-            self._blame.met(part.suspicion.kind, job.sent_at)
-            self._tried.append(part)
-            self._last_tried = part.suspicion
-        elif self._held or self._tried or job.origin.is_canary or self._canaries:
-            self._held.append(part)
+    def _hold_or_test(self, piece: _Piece[ItemT], job: JobReport) -> None:
+        """Hold back a failed job's items. If no test is under way yet, send their two halves as canaries instead."""
+        suspicion = piece.suspicion
+        if job.origin.is_canary and piece.job_size == 1:
+            self._failures.add(suspicion.kind, job.sent_at)
+            self._failed_canaries.append(piece)
+            self._latest_suspicion = suspicion
+        elif job.origin.is_canary or self._held or self._failed_canaries or self._canaries:
+            self._held.append(piece)
         else:
-            for half in _halves(part.items):
-                self._send(half, JobOrigin(part.after, cleared_of=part.suspicion.earlier), part.suspicion)
+            for half in _halves(piece.items):
+                self._start_job(half, piece.job_size, suspicion.cleared_before, tests=suspicion)
 
-    def _go_on_testing(self) -> None:
-        if self._canaries or not (self._held or self._tried) or self._is_everyones:
+    def _continue_testing(self) -> None:
+        """Send the next canary if none is in progress, unless the canaries so far show whose fault the error is."""
+        if self._canaries or not (self._held or self._failed_canaries) or self._is_endpoints_fault():
             return
-        alike = max(Counter(part.suspicion.kind for part in self._tried).values(), default=0)
-        if len(self._tried) - alike >= tuning.CANARIES:  # The service has something else to say of each item.
+        kinds = Counter(piece.suspicion.kind for piece in self._failed_canaries)
+        with_other_errors = len(self._failed_canaries) - max(kinds.values(), default=0)
+        if with_other_errors >= tuning.CANARIES:
+            # Several canaries got errors unlike the most common one, so the service is judging each item on its own.
             self._release(lambda _: True)
         elif self._held:
-            self._try_a_lone_item()
+            self._send_single_canary()
 
-    def _try_a_lone_item(self) -> None:
-        """Near the middle of the largest part is far from the controls so far. Chance keeps it out of any pattern."""
-        part = max(self._held, key=lambda part: len(part.items))
-        place = random.randint(len(part.items) // 4, 3 * len(part.items) // 4)
-        self._held.remove(part)
-        self._held += [attrs.evolve(part, items=side) for side in (part.items[:place], part.items[place + 1 :]) if side]
-        self._send([part.items[place]], JobOrigin(part.after, cleared_of=part.suspicion.earlier), part.suspicion)
+    def _send_single_canary(self) -> None:
+        """Take one item out of the held pieces, and send it in a job of its own.
 
-    def _give_up(self) -> Error:
-        cause = self._tried[-1].suspicion.error
-        error = reworded(cause, f"every part that was tried met the same error: {cause.message}")
-        for part in self._held + self._tried:
-            for item in part.items:
-                self._give_up_on(item, error)
-        self._held, self._tried = [], []
-        return error
+        Bad items often lie together, so take it from near the middle of the largest piece, far from earlier canaries.
+        The exact position is random, so that we cannot fall in with a pattern such as every other row being bad.
+        """
+        piece = max(self._held, key=lambda piece: len(piece.items))
+        count = len(piece.items)
+        index = random.randint(count // 4, 3 * count // 4)
+        self._held.remove(piece)
+        for rest in piece.items[:index], piece.items[index + 1 :]:
+            if rest:
+                self._held.append(attrs.evolve(piece, items=rest))
+        self._start_job([piece.items[index]], piece.job_size, piece.suspicion.cleared_before, tests=piece.suspicion)
 
-    def _release(self, is_cleared: Callable[[_Part], bool]) -> None:
-        for part in filter(is_cleared, self._held + self._tried):
-            self._halve(part.items, part.after, part.suspicion.all_kinds)
-        self._held = [part for part in self._held if not is_cleared(part)]
-        self._tried = [part for part in self._tried if not is_cleared(part)]
+    def _release(self, is_cleared: Callable[[_Piece[ItemT]], bool]) -> None:
+        """Stop holding back the pieces for which ``is_cleared`` is true, and send each of them in halves."""
+        for pieces in self._held, self._failed_canaries:
+            still_held = []
+            for piece in pieces:
+                if is_cleared(piece):
+                    self._halve(piece.items, piece.job_size, piece.suspicion.cleared_after)
+                else:
+                    still_held.append(piece)
+            pieces[:] = still_held
 
-    def _halve(self, items: Items, after: int, cleared_of: frozenset[Hashable]) -> None:
+    def _halve(self, items: list[ItemT], job_size: int, cleared_of: frozenset[Hashable]) -> None:
+        """Start a job for each half. An item that failed in a job of its own is resent while no other job runs."""
         for half in _halves(items):
-            self._start(half, JobOrigin(after, goes_alone=after == 1, cleared_of=cleared_of))
+            self._start_job(half, job_size, cleared_of, goes_alone=job_size == 1)
 
-    def _send(self, items: Items, origin: JobOrigin, to_test: _Suspicion | None) -> None:
-        job = self._start(items, attrs.evolve(origin, is_canary=to_test is not None))
-        if to_test:
-            self._canaries[job] = to_test
+    def _start_job(
+        self,
+        items: list[ItemT],
+        job_size: int,
+        cleared_of: frozenset[Hashable],
+        *,
+        goes_alone: bool = False,
+        tests: _Suspicion | None = None,
+    ) -> None:
+        """Start a job for items from a job of ``job_size`` items. It is a canary if it ``tests`` a suspicion."""
+        origin = JobOrigin(job_size, goes_alone, is_canary=tests is not None, cleared_of=cleared_of)
+        job = self._start(items, origin)
+        if tests:
+            self._canaries[job] = tests
 
 
-def _halves(items: Items) -> list[Items]:
-    return [half for half in (items[: len(items) // 2], items[len(items) // 2 :]) if half]
+def _halves(items: list[ItemT]) -> list[list[ItemT]]:
+    """Split a list that is not empty in two. A single item gives just one half."""
+    middle = len(items) // 2
+    return [items[:middle], items[middle:]] if middle else [items]

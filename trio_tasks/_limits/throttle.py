@@ -1,4 +1,8 @@
-"""All that stands between one operation and the service. A request goes when everything here allows it."""
+"""Combining the controllers of one operation. A request may be sent only when all of them allow it.
+
+The throttle also decides which controller learns from a refusal. A 429 that the announced quota explains, for example,
+must not lower the learned rate as well.
+"""
 
 from __future__ import annotations
 
@@ -7,102 +11,134 @@ from typing import Literal, NamedTuple
 
 from .._model.errors import Error
 from . import tuning
-from .announced import Announced
-from .congestion import Congestion
+from .announced import Announcement
+from .congestion import ConcurrencyLimit
 from .health import Health
-from .limit import Limit, running_mean
+from .limit import AdaptiveLimit, moving_average
 from .permits import DEALT_WITH, Feedback, Permit
 from .quota import Quota
 
 
-class Hold(NamedTuple):
-    """What keeps a request waiting, and until when. That time is infinite if something else must happen first."""
+class Blocker(NamedTuple):
+    """The reason why a request may not be sent yet."""
 
+    #: When to ask again. It is infinite if the request is waiting for another request or job to end.
     until: float
+    #: What the request is waiting for:
+    #:
+    #: - "quota": the announced quota is used up.
+    #: - "sharing": the announced quota is low, and we are leaving the rest for other callers.
+    #: - "retry-after": the service has told all requests to wait.
+    #: - "learned": a limit that was learned from refusals.
+    #: - "outage": the circuit breaker has tripped.
+    #: - "first answer": the circuit breaker wants replies to earlier submissions before it risks more items.
+    #: - "queue": a limit on concurrency that was learned from latency.
     limit: Literal["quota", "sharing", "retry-after", "learned", "outage", "first answer", "queue"]
 
     @property
     def is_stated(self) -> bool:
-        """Whether the service itself has named that time."""
+        """True if the service itself stated when the wait ends."""
         return self.limit in ("quota", "retry-after") and self.until < math.inf
 
 
 class Throttle:
-    """One operation's limits and health, which all of a client's calls share."""
+    """The rate limits, concurrency limits and health of one operation, shared by all of a client's calls to it.
+
+    For each request, the order of calls is `blocker_for` until it returns None, `begin`, `learn` if the request had an
+    outcome, and `end`. If the request was a submission that started a job, `job_left` follows.
+    """
 
     def __init__(self) -> None:
         self.health = Health()
         self.quota = Quota()
-        #: The learned limits on all its requests, and on its jobs from their submission until they are seen to end.
-        self.requests = Limit()
-        self.jobs = Limit()
-        #: Those that a request must keep to, by whether it is a submission.
+        #: The limit on all of the operation's requests that is learned from refusals.
+        self.requests = AdaptiveLimit()
+        #: The limit on jobs that is learned from refusals. A job counts from its submission until we see it end.
+        self.jobs = AdaptiveLimit()
+        #: The learned limits that apply to a request, keyed by `Permit.is_submission`.
         self._limits = {False: (self.requests,), True: (self.requests, self.jobs)}
-        #: The queues that its requests and its jobs may be waiting in, at the service.
-        self.request_queue = Congestion(tuning.FIRST_ALLOWANCE)
-        self.job_queue = Congestion(math.inf)
-        #: How many jobs that were accepted are being waited for.
+        #: The limit on requests in flight that is learned from their latency.
+        self.request_concurrency = ConcurrencyLimit(tuning.INITIAL_CONCURRENCY)
+        #: The limit on unfinished jobs that is learned from how long they take.
+        self._job_concurrency = ConcurrencyLimit(math.inf)
+        #: How many accepted jobs we are waiting for.
         self.running_jobs = 0
-        #: The mean latency of its queries.
+        #: The moving average of the latency of requests other than submissions and downloads.
         self.query_latency = 0.0
-        #: The end of the last stated wait that counts against no default deadline.
+        #: The end of the latest excused wait, which is a wait that the service stated and that does not count against
+        #: the default deadlines of a batch's jobs.
         self.excused_until = -math.inf
-        self._stated_at = -math.inf
-        self._stated_until = -math.inf
-        self._shared_refusals = 0
-        #: Under a tight limit any item may be refused while others pass. One that gets through at last shows that.
-        self._blame_has_misled = False
+        #: When the current or latest series of overlapping excused waits began.
+        self._excuse_began = -math.inf
+        #: When the first wait of that series ends.
+        self._excuse_ends = -math.inf
+        #: How many more refused submissions to attribute to the limit on requests, and not to the limit on jobs.
+        self._refusals_for_request_limit = 0
+        #: True once an item that was blamed for its own refusals has been served after all. That happens under a tight
+        #: rate limit, where any item may be refused several times while others succeed.
+        self._has_blamed_wrongly = False
 
     @property
-    def is_shut(self) -> bool:
-        return self.jobs.shutting is not None or self.requests.shutting is not None
+    def is_paused(self) -> bool:
+        """True if either learned limit is paused after refusals."""
+        return self.jobs.pause is not None or self.requests.pause is not None
 
     @property
-    def shut_at(self) -> float:
-        """When a limit on it last shut."""
-        return max(self.jobs.shut_at, self.requests.shut_at)
+    def paused_at(self) -> float:
+        """When either learned limit last began a pause."""
+        return max(self.jobs.paused_at, self.requests.paused_at)
 
     def query_rate(self, now: float) -> float:
-        """Return the polls a second that the service is known to allow."""
+        """Return how many polls a second the service is known to allow, or infinity if no limit is known."""
         pace = self.requests.pace
-        learned = pace.rate if pace.share(now) < math.inf else math.inf
-        return min(learned, self.quota.query_rate(now))
+        learned_rate = pace.rate if pace.scale(now) < math.inf else math.inf
+        return min(learned_rate, self.quota.query_rate(now))
 
-    def hold_on(self, permit: Permit, now: float) -> Hold | None:
-        """Return what holds a request back, if anything does. It must ask again when that ends."""
-        holds = []
-        at, is_used_up = self.quota.ready_at(permit)
-        if at > now and not permit.is_elsewhere:
-            holds.append(Hold(at, "quota" if is_used_up else "sharing"))
+    def blocker_for(self, permit: Permit, now: float) -> Blocker | None:
+        """Return the main reason why the request must wait, or None if it may be sent now."""
+        blockers = []
+        ready_at, is_used_up = self.quota.ready_at(permit)
+        if ready_at > now and not permit.is_elsewhere:
+            blockers.append(Blocker(ready_at, "quota" if is_used_up else "sharing"))
         for limit in self._limits[permit.is_submission]:
-            if (at := limit.ready_at(now)) > now:
-                holds.append(Hold(at, "retry-after" if at == limit.stated_until else "learned"))
-        breaker = self.health.breaker
-        if permit.is_submission and (at := breaker.ready_at(permit)) > now:
-            holds.append(Hold(at, "outage" if breaker.is_tripped else "first answer"))
-        if (self.request_queue.is_full and not permit.is_download) or (self.job_queue.is_full and permit.is_submission):
-            holds.append(Hold(math.inf, "queue"))
-        return max(holds, key=_weight) if holds else None
+            ready_at = limit.ready_at(now)
+            if ready_at > now:
+                blockers.append(Blocker(ready_at, "retry-after" if ready_at == limit.retry_after_ends else "learned"))
+        is_congested = self.request_concurrency.is_full and not permit.is_download
+        if permit.is_submission:
+            is_congested |= self._job_concurrency.is_full
+            breaker = self.health.breaker
+            ready_at = breaker.ready_at(permit)
+            if ready_at > now:
+                blockers.append(Blocker(ready_at, "outage" if breaker.is_tripped else "first answer"))
+        if is_congested:
+            blockers.append(Blocker(math.inf, "queue"))
+        return max(blockers, key=_importance) if blockers else None
 
-    def may_excuse(self, until: float, now: float) -> bool:
-        """Whether to sit out a stated wait. Not if nothing was served after the last one, or that would never end."""
-        if now >= self._stated_until:
-            if self.health.served_from < self._stated_at:
+    def excuse_wait(self, until: float, now: float) -> bool:
+        """Exempt a wait that the service has stated from jobs' deadlines, and return True.
+
+        Return False if the service has processed nothing since the previous excused wait began. Otherwise a service
+        that always says "retry in an hour" would keep a batch waiting forever.
+        """
+        if now >= self._excuse_ends:
+            if self.health.served_from < self._excuse_began:
                 return False
-            self._stated_at = now
-            self._stated_until = until
+            self._excuse_began = now
+            self._excuse_ends = until
         self.excused_until = max(self.excused_until, until)
         return True
 
     def begin(self, permit: Permit) -> None:
+        """Tell each controller that applies to the request that it is about to be sent."""
         for limit in self._limits[permit.is_submission]:
             limit.begin(permit.began)
         if not permit.is_elsewhere:
             self.quota.begin(permit)
         if not permit.is_download:
-            permit.among_requests = self.request_queue.begin(permit.began)
+            permit.request_load = self.request_concurrency.begin(permit.began)
         if permit.is_submission:
-            permit.among_jobs = self.job_queue.begin(permit.began)
+            permit.job_load = self._job_concurrency.begin(permit.began)
             self.health.begin(permit)
 
     def learn(
@@ -110,91 +146,115 @@ class Throttle:
         permit: Permit,
         feedback: Feedback,
         error: Error | None,
-        news: Announced | None,
+        announcement: Announcement | None,
         latency: float | None,
         now: float,
     ) -> None:
-        """Take in what a request has shown. `end` must follow."""
+        """Pass the outcome of a request to the controllers that should learn from it."""
         permit.feedback = feedback
-        status, retry_after = (error.status, error.retry_after) if error else (None, None)
+        status = retry_after = None
+        if error:
+            status = error.status
+            retry_after = error.retry_after
         self.health.learn(permit, feedback, status, now)
         if latency is not None and not permit.is_download:
-            self._learn_of_the_queue(permit, status, latency)
-        is_the_quotas = not permit.is_elsewhere and self._learn_of_the_quota(permit, news, retry_after, now)
-        if permit.is_blamed and feedback is Feedback.SERVED:
-            self._blame_has_misled = True
-        # A refusal that is the item's own fault has had its turn like any other, and so may those before it have been.
-        is_its_own_fault = (
-            permit.is_blamed and feedback is Feedback.BUSY and not (self.is_shut or self._blame_has_misled)
-        )
-        if feedback in DEALT_WITH or is_its_own_fault:
+            self._learn_from_latency(permit, status, latency)
+        is_quota_exhausted = not permit.is_elsewhere and self._learn_quota(permit, announcement, retry_after, now)
+
+        # If one item keeps getting "busy" while others succeed, the service is refusing that item and not our rate. So
+        # count the request as served, and discount the recent refusals, which were probably for such items too.
+        is_items_fault = False
+        if permit.is_blamed:
+            self._has_blamed_wrongly |= feedback is Feedback.SERVED
+            is_items_fault = feedback is Feedback.BUSY and not (self.is_paused or self._has_blamed_wrongly)
+        if feedback in DEALT_WITH or is_items_fault:
             for limit in self._limits[permit.is_submission]:
-                limit.served(permit.began, now, clears_strikes=is_its_own_fault)
+                limit.served(permit.began, now, resets_score=is_items_fault)
             return
+
         self.health.symptom = error or self.health.symptom
-        if feedback in (Feedback.BUSY, Feedback.OVERLOADED) and not is_the_quotas:
-            limit = self._limit_that_refused(permit)
-            limit.refused(permit.began, now, retry_after, is_guess=feedback is Feedback.OVERLOADED)
+        if feedback in (Feedback.BUSY, Feedback.OVERLOADED) and not is_quota_exhausted:
+            limit = self._attribute_refusal(permit)
+            limit.refused(permit.began, now, retry_after, is_bare_503=feedback is Feedback.OVERLOADED)
 
     def end(self, permit: Permit, now: float) -> None:
-        """A request is over. If it has started a job, `job_left` must follow."""
-        is_served = permit.feedback in DEALT_WITH
-        self.requests.end(permit.began, now, is_complete=is_served)
+        """Count a request as over. If it started a job, that job counts against the job limits until `job_left`."""
+        is_complete = permit.feedback in DEALT_WITH
+        self.requests.end(permit.began, now, is_complete=is_complete)
         if not permit.is_elsewhere:
             self.quota.end(permit)
         if not permit.is_download:
-            self.request_queue.end()
+            self.request_concurrency.end()
         if permit.is_submission:
             self.health.end(permit, now)
-            self.running_jobs += permit.has_a_job
-            if not permit.has_a_job:
-                self.jobs.end(permit.began, now, is_complete=is_served)
-                self.job_queue.end()
+            if permit.has_a_job:
+                self.running_jobs += 1
+            else:
+                self.jobs.end(permit.began, now, is_complete=is_complete)
+                self._job_concurrency.end()
 
     def job_left(self, permit: Permit | None, now: float, *, has_ended: bool) -> None:
-        """We no longer wait for a job. ``permit`` is that of its submission, if that was made through this gate."""
+        """Record that we are no longer waiting for a job.
+
+        :param permit: The permit of the job's submission, or None if the job was not submitted through this throttle,
+            for example because it was resumed from a journal.
+        :param has_ended: True if we saw the job end, and false if we only stopped waiting for it.
+        """
         if has_ended:
             self.health.progress_at = now
         if permit is None:
             return
         if has_ended:
-            # A job may wait for a good part of its deadline, since waiting costs nothing but polls.
-            bearable = permit.patience * tuning.QUEUED_SHARE
-            self.job_queue.served(permit.among_jobs, now - permit.began, harmless=bearable, longest=bearable)
-        self.job_queue.end()
+            # A job that queues at the service costs only polls, so it may use a good part of its deadline.
+            acceptable = permit.time_limit * tuning.SLOW_JOB_FRACTION
+            self._job_concurrency.served(permit.job_load, now - permit.began, fast=acceptable, slow=acceptable)
+        self._job_concurrency.end()
         self.jobs.end(permit.began, now, is_complete=has_ended)
         self.running_jobs -= 1
 
-    def _learn_of_the_queue(self, permit: Permit, status: int | None, latency: float) -> None:
+    def _learn_from_latency(self, permit: Permit, status: int | None, latency: float) -> None:
+        """Adjust the limit on requests in flight, if the request was processed, got a 504 or got no reply."""
         if permit.feedback in DEALT_WITH:
-            self.request_queue.served(permit.among_requests, latency, harmless=tuning.QUEUED, longest=tuning.SLOW)
+            self.request_concurrency.served(permit.request_load, latency, fast=tuning.FAST_LATENCY, slow=tuning.SLOW)
             if not permit.is_submission:
-                self.query_latency = running_mean(self.query_latency, latency)
+                self.query_latency = moving_average(self.query_latency, latency)
         elif permit.feedback is Feedback.DOUBT and status in (504, None):
-            self.request_queue.timed_out(permit.among_requests, latency)
+            self.request_concurrency.timed_out(permit.request_load, latency)
 
-    def _learn_of_the_quota(
-        self, permit: Permit, news: Announced | None, retry_after: float | None, now: float
+    def _learn_quota(
+        self, permit: Permit, announcement: Announcement | None, retry_after: float | None, now: float
     ) -> bool:
-        """Return whether the quota explains a refusal."""
-        # ``Retry-After`` wins over the reset. But a long one that outlasts the reset may be for one item alone.
-        is_the_quotas = True
-        if news and retry_after and not news.remaining:
-            is_the_quotas = retry_after <= max(tuning.LONG_WAIT, news.reset + tuning.ROUNDING)
-            news = news._replace(reset=retry_after) if is_the_quotas else news
-        return self.quota.hear(permit, news, now) and is_the_quotas
+        """Update the announced quota. Return True if it is used up, and that explains a refusal of this request."""
+        explains_retry_after = True
+        if announcement and retry_after and not announcement.remaining:
+            # Retry-After overrides the announced reset. But a long one that outlasts the reset may be meant for this
+            # item alone, so it is left to the learned limits, which check that with another item.
+            longest = max(tuning.TYPICAL_WINDOW, announcement.reset + tuning.RESET_PRECISION)
+            explains_retry_after = retry_after <= longest
+            if explains_retry_after:
+                announcement = announcement._replace(reset=retry_after)
+        is_used_up = self.quota.learn(permit, announcement, now)
+        return is_used_up and explains_retry_after
 
-    def _limit_that_refused(self, permit: Permit) -> Limit:
-        """A refused query shows a limit on all requests, and the next few refused submissions are put down to it."""
+    def _attribute_refusal(self, permit: Permit) -> AdaptiveLimit:
+        """Return the learned limit that a throttled request most likely ran into.
+
+        A refused poll or other query can only be due to a limit on requests. A refused submission is attributed to
+        whichever limit is paused. If neither is, it is attributed to the limit on jobs, unless it is one of the first
+        few after a refused query.
+        """
         if not permit.is_submission:
-            self._shared_refusals = tuning.MANY
-        elif not self.requests.shutting:
-            if self.jobs.shutting or not self._shared_refusals:
+            self._refusals_for_request_limit = tuning.SAMPLE_SIZE
+        elif not self.requests.pause:
+            if self.jobs.pause or not self._refusals_for_request_limit:
                 return self.jobs
-            self._shared_refusals -= 1
+            self._refusals_for_request_limit -= 1
         return self.requests
 
 
-def _weight(hold: Hold) -> tuple[bool, bool, float]:
-    """A stated wait and the breaker each call for a decision, so no other hold may hide them."""
-    return hold.is_stated, hold.limit in ("outage", "first answer"), hold.until
+def _importance(blocker: Blocker) -> tuple[bool, bool, float]:
+    """Rank a wait that the service stated first, then the circuit breaker, and otherwise the longest wait.
+
+    The governor may have to give up or send a probe because of the first two, so a longer wait must not hide them.
+    """
+    return blocker.is_stated, blocker.limit in ("outage", "first answer"), blocker.until

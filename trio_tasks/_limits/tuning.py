@@ -1,84 +1,109 @@
-"""Every constant of the governor and of blame, with its reason. Times are in seconds.
+"""The constants of every controller in this package. Times are in seconds.
 
-`benchmarks/limits.py` shows what a change does. Tune on its seeds below 7000, and report on others.
+`benchmarks/limits.py` shows the effect of a change. Tune with its seeds below 7000, and report with other seeds.
 """
 
-# A limit that is learned from refusals.
+# Shared by several controllers.
 
-#: Each refusal is a strike, and each request that is served takes this much off. Healthy services refuse a request now
-#: and then, and one in twenty never adds up.
-FORGIVEN = 0.05
-#: A limit opens at this share of what it measured. After one cycle it has grown twice by this factor.
-MARGIN, GROWTH = 0.98, 1.1
-#: The cycle of a limit of one a second. It is short enough for a limit that rises to be noticed in a minute or two.
-CYCLE = 18.0
-#: A cycle lasts this many times as long as the last refusals kept us out. It never lasts more than this many times as
-#: long as the measurement that its rate came from.
-PATIENCE = 10
-#: A slow limit would be hit every few requests. Once two measurements agree within this share, its cycle is so many
-#: requests long.
-AGREEMENT, STEADY_REQUESTS = 0.08, 80
-#: A limit keeps at least this share of the rate at which it was refused.
-DECREASE = 0.75
-#: A refusal may be a cap's if it takes less than this share of the time that it takes to be served. Requests and jobs
-#: seldom end evenly, so they are then allowed this factor more than the rate that would just fill the cap.
-AT_ONCE, FULLER = 0.25, 1.3
-#: The wait for a probe is this share of the time shut, which is the most that is lost by noticing late.
-PROBE_SHARE = 0.25
-#: A minute, which is the window of most limits. A longer ``Retry-After`` is not taken for everyone's until another item
-#: has met it, and a longer pause says nothing of the service's rate.
-LONG_WAIT = 60.0
-#: Timers fire late. Counting from when a turn was due keeps a high rate reachable.
+#: How many similar events we take for a pattern rather than an accident. It applies to refusals, failed submissions,
+#: slow replies, unreadable replies, and requests made by other users of a quota.
+IN_A_ROW = 3
+#: How many samples we collect where samples are cheap: single items sent from a split chunk, retries of one item, or
+#: requests in a measurement of a rate.
+SAMPLE_SIZE = 8
+#: The window of most rate limits. Controllers use it as the line between a short wait and a long one. For example, a
+#: longer ``Retry-After`` holds back all items only after a second item has been refused too.
+TYPICAL_WINDOW = 60.0
+#: About how long a deployment of the service takes, and so how long a single item retries a 404 that may come from an
+#: ingress. It also caps other long waits, such as a single-item call's wait for the circuit breaker's next trial.
+LONG_PATIENCE = 120.0
+#: The possible error in the time of a quota's reset. The reset and the service's clock are each given in whole seconds.
+RESET_PRECISION = 2.0
+#: How late a timer may fire. Within this slack, the next request is scheduled from when the last one was due and not
+#: from when it was sent. Otherwise late timers would put high rates out of reach.
 TIMER_SLACK = 0.01
-#: The weight of the latest length or latency in a running mean.
-LATEST_WEIGHT = 0.2
+#: The weight of the newest sample in a moving average of durations.
+SMOOTHING = 0.2
 
-# A quota that is announced.
+# Learning a rate limit from refusals (limit.py).
 
-#: The longest stated wait that a batch sits out unasked: an hourly quota, with room to spare.
-LONGEST_STATED_WAIT = 2 * 3600.0
-#: A reset and the service's clock are each stated in whole seconds, so a reset is known only to within this.
-ROUNDING = 2.0
-#: When requests are scarce, a job's first poll waits until this share of jobs would have ended.
+#: Each refusal adds 1 to a limit's refusal score, and each success subtracts this much. Healthy services refuse a
+#: request now and then, and at one refusal in twenty the score never builds up.
+REFUSAL_DECAY = 0.05
+#: After a pause, sending resumes at this fraction of the measured rate.
+RESUME_FRACTION = 0.98
+#: The base of the formula by which the rate grows again after a pause. One cycle multiplies the rate by its square.
+GROWTH_FACTOR = 1.1
+#: The cycle (the time spent near a measured rate before trying for more) at a rate of one request a second. It is short
+#: enough that we notice within a minute or two when the service raises its limit.
+BASE_CYCLE = 18.0
+#: A cycle lasts at least this many times as long as the last pause, so that we rarely hit a limit that punishes us. But
+#: it lasts at most this many times as long as the measurement of its rate, since a short measurement is unreliable.
+CYCLE_MULTIPLIER = 10
+#: Two measured rates count as equal if they differ by no more than this fraction.
+RATE_TOLERANCE = 0.08
+#: When two measurements in a row give the same rate, the cycle is stretched to last this many requests. Otherwise we
+#: would hit a slow limit every few requests.
+STEADY_CYCLE_REQUESTS = 80
+#: A newly measured rate is at least this fraction of the rate at which requests were served just before the pause.
+MIN_RATE_FRACTION = 0.75
+#: A refusal that arrives within this fraction of the usual duration of a request or job may come from a cap on
+#: concurrency, and not from a limit on the rate.
+FAST_REFUSAL_FRACTION = 0.25
+#: Under a cap on concurrency, we allow this multiple of the rate that would just fill the cap, because requests and
+#: jobs seldom finish at even intervals.
+CONCURRENCY_HEADROOM = 1.3
+#: While a limit is paused, the delay before the next probe is this fraction of the pause so far. That bounds the time
+#: that we lose by noticing late that the service accepts requests again.
+PROBE_DELAY_FRACTION = 0.25
+
+# Keeping to an announced quota (quota.py).
+
+#: The longest ``Retry-After`` or wait for a quota's reset that a batch accepts by default. It covers an hourly quota.
+MAX_STATED_WAIT = 2 * 3600.0
+#: When the rate limit leaves few requests for polling, a job is first polled at the age by which this fraction of jobs
+#: have finished.
 THRIFTY_SHARE = 0.9
 
-# A queue at the service.
+# Detecting a queue at the service from latency (congestion.py).
 
-#: Requests at once, to begin with.
-FIRST_ALLOWANCE = 4
-#: A quick reply adds one to that. Where replies take long by themselves, each adds this many, to save whole rounds.
-LONG_STEP = 3
-#: A wait is never too long while it is within this factor of the time without load.
-SLOW_RATIO = 1.5
-#: Otherwise a reply is slow if it took this long. Gateways seldom give up in under 10 s.
+#: How many requests an operation may have in flight at first.
+INITIAL_CONCURRENCY = 4
+#: A timely reply normally raises the concurrency limit by 1. Where replies take long even without load, each raises it
+#: by this much, because ramping up one at a time would take many long round trips.
+LARGE_CONCURRENCY_STEP = 3
+#: A reply that takes up to this multiple of the latency without load is not slow.
+MIN_SLOWDOWN = 1.5
+#: A reply that takes more than this multiple of the latency without load is slow, since it spent most of that time in
+#: a queue. Replies within `FAST_LATENCY` are exempt.
+MAX_SLOWDOWN = 4.0
+#: A reply that arrives within this time is not slow, however much faster the service is without load.
+FAST_LATENCY = 0.5
+#: A reply that takes longer than this is slow, unless the service takes about as long without load. It is set well
+#: below 10 seconds, because few gateways time out sooner than that.
 SLOW = 6.0
-#: Or if it took this long and this many times the time without load, so that nearly all of it was waiting.
-QUEUED, QUEUED_RATIO = 0.5, 4.0
-#: A job is slow if it took this share of its deadline.
-QUEUED_SHARE = 1 / 3
+#: A job is slow if it takes more than this fraction of its deadline, unless jobs take about as long without load.
+SLOW_JOB_FRACTION = 1 / 3
 
-# An outage, and blame.
+# Detecting outages, and telling them from bad items (breaker.py, blame.py, retries.py).
 
-#: Untroubled items that must meet a trouble alike for it to be the endpoint's, and the most that an outage may cost.
-#: A chunk counts as this many.
+#: How many canaries (items with no earlier error) must fail in the same way before we blame the endpoint. It is also
+#: the budget of items that the circuit breaker may leave in doubt to test an outage. A chunk counts as this many.
 CANARIES = 4
-#: Enough samples, where they cost little: the lone items of a split, an item's tries, or the requests in a measurement.
-MANY = 8
-#: So many alike are no accident: strikes, troubles, slow replies, unreadable ones, or other callers' requests.
-IN_A_ROW = 3
-#: Where some items always go wrong, a run of troubles shows an outage only if it is less likely than this.
-UNLIKELY = 1e-4
-#: The items over which that share is averaged.
-ITEMS_REMEMBERED = 50
-#: Where probes cannot show the end of an outage, its last control goes this long after it began, within the default
-#: deadline. The wait for each control is `MANY` times that for the one before.
-LAST_CANARY = 720.0
-#: A probe, or a trial that can cost nothing, first waits this long. That doubles up to the longest.
-FIRST_WAIT, LONGEST_FREE_WAIT = 0.25, 10.0
-#: How long an endpoint that has never answered must be quiet to be given up on: longer than any wait for a resend.
-COLD_PATIENCE = 4.5
-#: About as long as a deployment takes. A lone item bears a 404 that may be an ingress's for so long. It is also the
-#: longest wait for a trial that a lone call or a resend can make, and the longest cycle of a slow limit.
-LONG_PATIENCE = 120.0
-#: The waits before an entry that its chunk's job was too busy for is sent again.
+#: Where some items always fail, a streak of failures counts as an outage only if the probability of getting that streak
+#: by chance is below this.
+OUTAGE_SIGNIFICANCE = 1e-4
+#: How many recent items the failure statistics cover: the average share of bad items, and each list of failures.
+FAILURE_HISTORY_LENGTH = 50
+#: Where probes cannot detect the end of an outage, the last canary is sent this long after the circuit breaker tripped,
+#: which is within the default deadline. Each earlier canary's delay is `SAMPLE_SIZE` times shorter than the next one's.
+LAST_CANARY_DELAY = 720.0
+#: The first delay before a probe, or before a trial submission that cannot leave an item in doubt.
+FIRST_WAIT = 0.25
+#: The delay between probes doubles up to this.
+MAX_PROBE_DELAY = 10.0
+#: A wait that is longer than any backoff before an item in doubt is resent. If nothing has happened for this long, no
+#: resend is still to come, so we can give up on an endpoint that has never answered, or forget an old outage.
+QUIET_PERIOD = 4.5
+#: The delays before the first, second and third resend of an item whose entry in a chunk's results says "busy".
 BUSY_ENTRY_WAITS = (5.0, 20.0, 60.0)
