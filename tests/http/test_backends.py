@@ -25,7 +25,7 @@ from trio_tasks import (
     Unknown,
     open_client,
 )
-from trio_tasks._http.addresses import locate
+from trio_tasks._http.addresses import parse_address
 from trio_tasks._http.bodies import Content
 from trio_tasks._http.evidence import Evidence
 from trio_tasks._http.httpx_client import make_httpx_client
@@ -70,9 +70,9 @@ def test_a_link_is_read_as_httpx_reads_it(origin, rest):
         url = httpx.URL()
     if not url.host:
         with pytest.raises(ProtocolError):
-            locate(origin + rest)
+            parse_address(origin + rest)
         return
-    address = locate(origin + rest)
+    address = parse_address(origin + rest)
     assert (address.url, address.origin.netloc, address.target) == (str(url), url.netloc, url.raw_path)
 
 

@@ -1,4 +1,4 @@
-"""Inflating a reply's body. httpx would inflate a bomb whole before anyone could count it, so we stop at a limit."""
+"""Decompressing a reply's body within a size limit. httpx would expand a bomb fully before we could check its size."""
 
 from __future__ import annotations
 
@@ -8,32 +8,37 @@ import zlib
 from .._model.errors import ProtocolError
 
 _GZIP_MAGIC = b"\x1f\x8b"
-_WITH_HEADER = zlib.MAX_WBITS | 32  # Either gzip's or zlib's.
-_BARE = -zlib.MAX_WBITS  # Some servers send this as "deflate".
-_STEP = 16 * 1024  # zlib copies whatever follows a member. Feeding it in steps keeps many small members linear.
+# zlib's ``wbits`` for data that starts with either a gzip or a zlib header.
+_WITH_HEADER = zlib.MAX_WBITS | 32
+# zlib's ``wbits`` for data with no header, which some servers send as "deflate".
+_WITHOUT_HEADER = -zlib.MAX_WBITS
+# How many bytes zlib is fed at a time. At the end of each gzip member, zlib copies the rest of its input. If we fed it
+# everything at once, a body of many small members would take quadratic time.
+_INPUT_SIZE = 16 * 1024
 
 
-def inflate(raw: bytes, limit: int) -> bytes:
-    """Inflate gzip or deflate. Return at most ``limit + 1`` bytes, so that the caller can see an excess."""
-    for window in _WITH_HEADER, _BARE:
+def inflate(compressed: bytes, limit: int) -> bytes:
+    """Decompress gzip or deflate. Return at most ``limit + 1`` bytes, so that the caller can detect an excess."""
+    for wbits in _WITH_HEADER, _WITHOUT_HEADER:
         with contextlib.suppress(zlib.error):
-            return _inflate_members(raw, limit, window)
+            return _inflate_members(compressed, limit, wbits)
     raise ProtocolError("the reply's compression is damaged")
 
 
-def _inflate_members(raw: bytes, limit: int, window: int) -> bytes:
+def _inflate_members(compressed: bytes, limit: int, wbits: int) -> bytes:
+    """Decompress one stream and any gzip members that follow it. Raise `zlib.error` if any is damaged or truncated."""
     content = bytearray()
     position = 0
     while True:
-        inflater = zlib.decompressobj(window)
-        while not inflater.eof:
-            step = raw[position : position + _STEP]
-            if not step:
+        decompressor = zlib.decompressobj(wbits)
+        while not decompressor.eof:
+            piece = compressed[position : position + _INPUT_SIZE]
+            if not piece:
                 raise zlib.error("cut off")
-            content += inflater.decompress(step, limit + 1 - len(content))
+            content += decompressor.decompress(piece, limit + 1 - len(content))
             if len(content) > limit:
                 return bytes(content)
-            position += len(step) - len(inflater.unused_data)
-        # gzip may have further members. Anything else after the end, such as a stray line break, is ignored.
-        if not raw.startswith(_GZIP_MAGIC, position):
+            position += len(piece) - len(decompressor.unused_data)
+        # Ignore anything after the end that is not another gzip member, such as an extra line break.
+        if not compressed.startswith(_GZIP_MAGIC, position):
             return bytes(content)

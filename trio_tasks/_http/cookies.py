@@ -1,7 +1,7 @@
-"""Taking cookies from an httpx client's jar, and putting them in.
+"""Reading and updating an httpx client's cookie jar, with caches in front of it.
 
-The standard library decides which cookie goes where. To ask it costs as much as the rest of a request, so it is asked
-only when its answer could be a new one.
+`http.cookiejar` decides which cookie goes to which URL. Asking it costs as much as all the rest of a request, so we ask
+only when its answer could have changed.
 """
 
 from __future__ import annotations
@@ -14,29 +14,32 @@ import httpx
 
 from .._transport.request import Headers, HttpRequest, Origin
 
-_STATES_ITS_PATH = re.compile(rb";\s*path=/", re.IGNORECASE)
+_HAS_PATH_ATTRIBUTE = re.compile(rb";\s*path=/", re.IGNORECASE)
 
 
 class Cookies:
-    """The cookies of one client."""
+    """Cached access to the cookies of one client."""
 
     def __init__(self, client: httpx.AsyncClient) -> None:
         self._client = client
-        self._header = functools.lru_cache(maxsize=32)(self._ask_the_jar)
+        self._cached_header = functools.lru_cache(maxsize=32)(self._header_from_jar)
+        #: Identifies what `store` last put in the jar, so that a repeat can be skipped.
         self._last_stored: object = None
 
     def header_for(self, origin: Origin, target: bytes) -> str | None:
-        """Return the value of a request's Cookie header, if it gets one."""
-        cookies = tuple([(cookie, cookie.value, cookie.is_expired()) for cookie in self._client.cookies.jar])
-        if not cookies:
+        """Return the value of the Cookie header for a request, or None if no cookie applies to it."""
+        jar_state = tuple([(cookie, cookie.value, cookie.is_expired()) for cookie in self._client.cookies.jar])
+        if not jar_state:
             return None
-        # Whether a cookie goes is decided by as much of the path as it names, and one more character. So the rest of
-        # the path is replaced, and all the links of a service get the same answer.
-        deciding = max([len(cookie.path) for cookie, _, _ in cookies]) + 1
-        return self._header(origin, target[:deciding] + b"_" if target[deciding:] else target, cookies)
+        # Whether a cookie applies depends only on as much of the request's path as the cookie's own path covers, and on
+        # one more character. Replace the rest, so that "/jobs/123" and "/jobs/456" can share an entry in the cache.
+        significant_length = max([len(cookie.path) for cookie, _, _ in jar_state]) + 1
+        if target[significant_length:]:
+            target = target[:significant_length] + b"_"
+        return self._cached_header(origin, target, jar_state)
 
-    def _ask_the_jar(self, origin: Origin, target: bytes, _cookies: object) -> str | None:
-        """The last argument is for the cache, whose answers hold only while the cookies are the same."""
+    def _header_from_jar(self, origin: Origin, target: bytes, _jar_state: object) -> str | None:
+        """Ask the jar for a Cookie header. ``_jar_state`` is only there to be part of the cache's key."""
         request = httpx.Request("GET", origin.url_of(target))
         request.headers.encoding = "utf-8"
         self._client.cookies.set_cookie_header(request)
@@ -44,13 +47,19 @@ class Cookies:
         return header
 
     def store(self, request: HttpRequest, reply_headers: Headers) -> None:
-        """Keep the cookies that a reply sets. Many servers repeat theirs in every reply, and once a second will do."""
+        """Put the cookies that a reply sets in the jar.
+
+        Many servers set the same cookies in every reply. Such a repeat can only renew their expiry, so it is stored at
+        most once a second.
+        """
         lines = [(name, value) for name, value in reply_headers if name.lower() == b"set-cookie"]
         if not lines:
             return
-        target = b"/" if all(_STATES_ITS_PATH.search(value) for _, value in lines) else request.target
-        news = request.origin, target, lines, int(time.time())
-        if news != self._last_stored:
-            self._last_stored = news
-            asked = httpx.Request("GET", request.origin.url_of(target))
-            self._client.cookies.extract_cookies(httpx.Response(200, headers=lines, request=asked))
+        # The request's path matters only to a cookie with no Path attribute. Otherwise leave it out of the comparison.
+        have_paths = all(_HAS_PATH_ATTRIBUTE.search(value) for _, value in lines)
+        target = b"/" if have_paths else request.target
+        update = request.origin, target, lines, int(time.time())
+        if update != self._last_stored:
+            self._last_stored = update
+            httpx_request = httpx.Request("GET", request.origin.url_of(target))
+            self._client.cookies.extract_cookies(httpx.Response(200, headers=lines, request=httpx_request))

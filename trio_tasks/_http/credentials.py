@@ -1,4 +1,4 @@
-"""The credentials that a client has sent, kept so that they can be hidden where a service echoes them."""
+"""Remembering the credentials that a client sends, so that they can be masked wherever a service echoes them."""
 
 from __future__ import annotations
 
@@ -17,69 +17,92 @@ from .._model.secret_names import looks_secret_in_http
 from .._model.templates import map_strings
 from .tokens import RenewedToken
 
-_SHORTEST_SESSION = 12  # Shorter cookies are settings, such as a language.
-_PAIR = re.compile(r"(?<=[?&])([^=&?#]+)=([^&#]+)")
-_KEPT = 16  # Of the first, which are the fixed ones, and again of the latest, which an auth flow renews.
+# A cookie whose value is shorter than this is taken for a setting, such as a language, and not for a session's secret.
+_MIN_SESSION_COOKIE_LENGTH = 12
+# To bound memory, we keep this many of the earliest credentials, which are the fixed ones, and this many of the latest,
+# which are the ones that an auth flow keeps renewing.
+_KEPT_AT_EACH_END = 16
+_QUERY_PARAMETER = re.compile(r"(?<=[?&])([^=&?#]+)=([^&#]+)")
 
 
 class Credentials:
+    """The secret values in one client's headers, query parameters, auth and cookies."""
+
     def __init__(self, client: httpx.AsyncClient) -> None:
         self._client = client
+        #: An ordered set of the values that have been noted, with the oldest first.
         self._values: dict[str, None] = {}
         self.note([*client.headers.items(), *client.params.items(), ("password", client.base_url.password)])
 
     def values(self) -> tuple[str, ...]:
+        """Return every value that must be masked, including the latest tokens and the current session cookies."""
         auth = self._client.auth
-        values = (*self._values, *auth.secrets()) if isinstance(auth, RenewedToken) else tuple(self._values)
-        if not (cookies := self._client.cookies):
-            return values
-        sessions = [cookie.value for cookie in cookies.jar if cookie.value and len(cookie.value) >= _SHORTEST_SESSION]
-        return *values, *sessions
+        auth_secrets = auth.secrets() if isinstance(auth, RenewedToken) else ()
+        sessions = [
+            cookie.value
+            for cookie in self._client.cookies.jar
+            if cookie.value and len(cookie.value) >= _MIN_SESSION_COOKIE_LENGTH
+        ]
+        return *self._values, *auth_secrets, *sessions
 
     def note(self, pairs: Iterable[tuple[str, str]]) -> None:
-        """Remember those of these headers or query parameters that are credentials."""
+        """Remember the values of those headers or query parameters whose names look secret."""
         for name, value in pairs:
             if value.strip() and looks_secret_in_http(name):
-                self._values[value.split(maxsplit=1)[-1]] = None  # Without its "Bearer".
-                if value.startswith("Basic "):
+                # Drop a scheme such as "Bearer", since the service may echo the token without it.
+                self._values[value.split(maxsplit=1)[-1]] = None
+                if value.startswith("Basic "):  # The service may also echo the decoded password.
                     with contextlib.suppress(ValueError):
-                        password = base64.b64decode(value.removeprefix("Basic ")).decode().partition(":")[2]
+                        user_and_password = base64.b64decode(value.removeprefix("Basic ")).decode()
+                        password = user_and_password.partition(":")[2]
                         self._values[password or value] = None
-        while len(self._values) > 2 * _KEPT:
-            del self._values[list(self._values)[_KEPT]]
+        for value in list(self._values)[_KEPT_AT_EACH_END:-_KEPT_AT_EACH_END]:
+            del self._values[value]
 
 
 class UrlCredentials:
-    """Those in a URL's query, which a ticket must not hold and its poll may need.
+    """Keeps credentials that are query parameters, such as ``?api_key=...``, out of tickets.
 
-    A dialect may poll the submission's own URL, and a service may echo the query in its links. A ticket has ``***``
-    there, and a request gets the credential that the caller has now. It does so only at a trusted origin, or where the
-    service itself has put the credential in a link during this call, since a stored ticket may have been altered.
+    A dialect may poll the submission's own URL, and a service may echo the query in its links, so a ticket's URL could
+    contain the credential. We store ``***`` in its place, and put the caller's current credential back when we poll.
+
+    Someone may have altered a stored ticket. So the credential is put back only for a trusted origin, or for an origin
+    to which the service itself has linked with that credential during this call.
     """
 
     def __init__(self, query: Iterable[tuple[str, str]], is_trusted: Callable[[str], bool]) -> None:
+        #: The credentials by parameter name. A value with a ``{placeholder}`` varies by item, and is left out.
         self._values = {name: value for name, value in query if looks_secret_in_http(name) and "{" not in value}
         self._is_trusted = is_trusted
-        self._given_to: set[str] = set()
+        #: The origins of the links in which we have found one of the credentials.
+        self._linked_origins: set[str] = set()
 
     def hidden(self, data: Any) -> Any:
-        """Take the credentials out of the URLs in JSON data."""
-        return map_strings(self._hidden_in, data) if self._values else data
-
-    def _hidden_in(self, url: str) -> str:
-        if (hidden := _PAIR.sub(self._hide, url)) != url:
-            self._given_to.add(origin_of(url))
-        return hidden
+        """Return JSON data with the credentials in its URLs replaced by ``***``."""
+        return map_strings(self._hide_in_url, data) if self._values else data
 
     def restored(self, url: str) -> str:
-        if self._values and HIDDEN in url and (self._is_trusted(url) or origin_of(url) in self._given_to):
-            return _PAIR.sub(self._restore, url)
+        """Return the URL with the credentials back in place of ``***``, if its origin may be sent them."""
+        if self._values and HIDDEN in url and (self._is_trusted(url) or origin_of(url) in self._linked_origins):
+            return _QUERY_PARAMETER.sub(self._restore_parameter, url)
         return url
 
-    def _hide(self, pair: re.Match[str]) -> str:
-        is_ours = self._values.get(unquote(pair[1])) in (unquote(pair[2]), unquote_plus(pair[2]))
-        return f"{pair[1]}={HIDDEN}" if is_ours else pair[0]
+    def _hide_in_url(self, url: str) -> str:
+        hidden = _QUERY_PARAMETER.sub(self._hide_parameter, url)
+        if hidden != url:
+            self._linked_origins.add(origin_of(url))
+        return hidden
 
-    def _restore(self, pair: re.Match[str]) -> str:
-        value = self._values.get(unquote(pair[1]))
-        return f"{pair[1]}={quote(value, safe='')}" if value and pair[2] == HIDDEN else pair[0]
+    def _hide_parameter(self, parameter: re.Match[str]) -> str:
+        """Return ``name=***`` if the parameter holds one of our credentials, and otherwise the parameter unchanged."""
+        name = parameter[1]
+        value = parameter[2]
+        # In a service's link, a "+" may stand either for a space or for itself.
+        is_credential = self._values.get(unquote(name)) in (unquote(value), unquote_plus(value))
+        return f"{name}={HIDDEN}" if is_credential else parameter[0]
+
+    def _restore_parameter(self, parameter: re.Match[str]) -> str:
+        """Return ``name=credential`` for ``name=***`` if we have that credential, and otherwise change nothing."""
+        name = parameter[1]
+        credential = self._values.get(unquote(name))
+        return f"{name}={quote(credential, safe='')}" if credential and parameter[2] == HIDDEN else parameter[0]

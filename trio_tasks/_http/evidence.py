@@ -1,18 +1,16 @@
-"""The one answer to "did the request leave?".
+"""Tracking whether the service may have received a request. Only this module answers that question.
 
-The evidence is about our request alone. httpx also runs the caller's hooks and auth flow inside ``send``, and the flow
-may make requests of its own, so an exception's class proves nothing: a ``ConnectError`` may come from the token
-endpoint before our request left, or from a hook after it was answered.
+The class of an exception proves nothing. httpx runs the caller's hooks and auth flow inside ``send``, and the flow may
+make requests of its own. So a ``ConnectError`` may come from the token endpoint before our request was sent, or from a
+hook after our request was answered. We therefore follow each step of our own request.
 
-Where there is no evidence, the request counts as having left. That costs an ``Unknown``; the opposite mistake would
-cost a duplicate.
+When in doubt, the request counts as sent. That mistake costs an ``Unknown``, while the opposite costs a duplicate.
 """
 
 from __future__ import annotations
 
-import enum
 import math
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import attrs
 import trio
@@ -20,122 +18,141 @@ import trio
 from .._model.errors import Error
 from .._model.reply import Reply
 from .._transport.pool import MAX_IDLE, MAX_IDLE_TO_SUBMIT
-from .._transport.stream import is_judged_late
+from .._transport.stream import may_reject_certificate_late
 
-# After these a request may be made again, by an auth flow or to follow a redirect, and the first pass did nothing.
-_TURNED_AWAY = (307, 308, 401, 403, 407)
+# These statuses show that the service did not act on the request. It may be sent again with new credentials or to a new
+# URL, and if that second attempt cannot connect, the request as a whole still counts as not sent.
+_NOT_ACTED_ON = (307, 308, 401, 403, 407)
 
 
 @attrs.frozen
 class NeverLeft:
-    """The service provably did not get the request."""
+    """The request failed, and the service certainly did not act on it."""
 
     error: Error
 
 
 @attrs.frozen
 class NoAnswer:
-    """The request may have reached the service, and no whole reply came."""
+    """The request may have reached the service, and no complete reply came."""
 
     error: Error
 
 
-#: The three things that can be known of a request once it is over.
+#: The three possible results of a request.
 Fact: TypeAlias = NeverLeft | NoAnswer | Reply
 
-
-class _Place(enum.Enum):
-    HERE = enum.auto()
-    CONNECTING = enum.auto()
-    OUT = enum.auto()
+_Stage: TypeAlias = Literal["unsent", "connecting", "sent"]
 
 
 class Evidence:
-    """Follows one request, and holds the cancel scope that it runs in.
+    """Follows the progress of one request, and owns the cancel scope that times it out.
 
-    If ``shielded``, cancellation is kept out for exactly as long as the request may have left. One that is still here
-    can be cancelled at no cost, and one that is out is worth waiting for.
+    :param seconds: The timeout. It starts now, and starts again at each call of `progress`.
+    :param shielded: True to shield the request from outside cancellation for exactly as long as it may have been sent.
+        Cancelling an unsent submission costs nothing, while cancelling a sent one would leave its items in doubt. A
+        shielded request does not time itself out: the caller must call `progress` just before sending it, and cancel
+        `scope` once `due` has passed.
+    :param ends_by: The time beyond which `progress` does not extend the timeout.
     """
 
     def __init__(self, seconds: float, *, shielded: bool = False, ends_by: float = math.inf) -> None:
-        """The request gets ``seconds`` from now, and again from each `progress`, but none after ``ends_by``.
-
-        Whoever shields a request must call `progress` as it is sent, and cancel it when it is due.
-        """
-        self._seconds, self._ends_by = seconds, ends_by
+        self._seconds = seconds
+        self._ends_by = ends_by
+        self._is_shielded = shielded
+        #: True if the scope's own deadline enforces `due`, and false if the caller does.
+        self._times_itself = not shielded
+        #: When the request times out.
         self.due = ends_by if shielded else trio.current_time() + seconds
         self.scope = trio.CancelScope(deadline=math.inf if shielded else self.due)
-        self._is_shielded, self._times_itself = shielded, not shielded
-        self._place, self._was_served = _Place.HERE, False
-        self._sent_at = -math.inf  # `leave` sets it, so it is a real time once the request may have left.
+        #: How far the current attempt has got. A redirect or a renewed token leads to another attempt.
+        self._stage: _Stage = "unsent"
+        #: True once any attempt has got a reply after which the service may have acted.
+        self._may_have_been_acted_on = False
+        #: When the request was handed to the transport, or last made progress.
+        self._sent_at = -math.inf
         self._latency: float | None = None
-        #: Whether httpcore has made a new connection for it, on which the server has still to judge our certificate.
-        self.awaits_acceptance = False
+        #: True if httpcore has opened a TLS connection for this request, and the server may yet reject our certificate.
+        self.is_certificate_unconfirmed = False
 
     def progress(self) -> None:
+        """Restart the timeout, because the request is about to be sent or some more of a body has been transferred."""
         self._sent_at = trio.current_time()
         self.due = min(self._ends_by, self._sent_at + self._seconds)
         if self._times_itself:
             self.scope.deadline = self.due
 
     def postpone(self, seconds: float) -> None:
+        """Give a request that the caller is timing this much longer, to make up for the process being suspended."""
         if not self._times_itself:
-            self.due, self._ends_by = self.due + seconds, self._ends_by + seconds
+            self.due += seconds
+            self._ends_by += seconds
 
     def time_itself(self, until: float) -> None:
-        """Let the scope's own deadline end the request from now on, at ``until`` if not before."""
-        self._times_itself, self._ends_by = True, min(self._ends_by, until)
+        """Let the scope's own deadline end the request from now on, at ``until`` at the latest."""
+        self._times_itself = True
+        self._ends_by = min(self._ends_by, until)
         self.scope.deadline = self.due = min(self.due, until)
 
     @property
     def may_have_left(self) -> bool:
-        return self._place is _Place.OUT or self._was_served
+        """True unless we know that the service has not acted on the request."""
+        return self._stage == "sent" or self._may_have_been_acted_on
 
     @property
     def latency(self) -> float | None:
-        """The seconds from the last byte sent to the first received, or else to now."""
+        """The seconds from sending the last byte until the reply began, or until now if no reply has come.
+
+        It is None if the request was never sent.
+        """
         if self._latency is None and self.may_have_left:
             return trio.current_time() - self._sent_at
         return self._latency
 
-    def ended_by(self, error: Error) -> NeverLeft | NoAnswer:
-        return NoAnswer(error) if self.may_have_left else NeverLeft(error)
+    async def about_to_send(self) -> None:
+        """Count the request as sent, just before it is handed to the transport or written to a new connection.
 
-    async def leave(self) -> None:
-        """The request is about to be handed to the transport, or written to a new connection."""
+        If a cancellation is pending, raise it instead, while cancelling still costs nothing.
+        """
         await trio.lowlevel.checkpoint_if_cancelled()
-        self._move(_Place.OUT)
+        self._set_stage("sent")
         self._sent_at = trio.current_time()
 
     def not_connected(self) -> None:
-        """The transport says that it had no connection to write the request to."""
-        self._move(_Place.HERE)
+        """Record that the transport failed before the server could read any of the request."""
+        self._set_stage("unsent")
 
     def answered(self, status: int) -> None:
+        """Record that the status and headers of a reply have arrived."""
         self._latency = trio.current_time() - self._sent_at
-        self.awaits_acceptance = False
-        if status in _TURNED_AWAY:
-            self._move(_Place.HERE)
+        self.is_certificate_unconfirmed = False
+        if status in _NOT_ACTED_ON:
+            self._set_stage("unsent")
         else:
-            self._was_served = True
+            self._may_have_been_acted_on = True
 
     def extensions(self, timeouts: dict[str, float | None]) -> dict[str, object]:
-        """Return what the transport is told with the request."""
+        """Return the httpx request extensions to pass to the transport."""
         extensions: dict[str, object] = {"timeout": timeouts, "trace": self._trace}
-        if self._is_shielded:
+        if self._is_shielded:  # A submission must not use a connection that the server may be about to close.
             extensions[MAX_IDLE] = MAX_IDLE_TO_SUBMIT
         return extensions
 
     async def _trace(self, event: str, details: dict[str, Any]) -> None:
-        """httpcore's ``trace`` extension. With a transport that does not call it, connecting counts as being out."""
-        if event == "connection.connect_tcp.started" and self._place is _Place.OUT:
-            self._move(_Place.CONNECTING)
-        elif event.endswith(".send_request_headers.started") and self._place is _Place.CONNECTING:
-            await self.leave()
-        elif event.endswith(".start_tls.complete"):
-            self.awaits_acceptance = is_judged_late(details["return_value"].get_extra_info("ssl_object"))
+        """Follow httpcore's ``trace`` events, so that the request counts as unsent while a connection is being opened.
 
-    def _move(self, place: _Place) -> None:
-        self._place = place
+        With a transport that sends no such events, the request counts as sent from the moment it is handed over.
+        """
+        if event == "connection.connect_tcp.started" and self._stage == "sent":
+            self._set_stage("connecting")
+        elif event.endswith(".send_request_headers.started") and self._stage == "connecting":
+            await self.about_to_send()
+        elif event.endswith(".start_tls.complete"):
+            tls = details["return_value"].get_extra_info("ssl_object")
+            self.is_certificate_unconfirmed = may_reject_certificate_late(tls)
+
+    def _set_stage(self, stage: _Stage) -> None:
+        """Move to a new stage, and raise or lower the shield to match."""
+        self._stage = stage
         if self._is_shielded:
             self.scope.shield = self.may_have_left

@@ -1,6 +1,6 @@
-"""Setting up the ``httpx.AsyncClient`` that ``open_client`` owns.
+"""Creating the ``httpx.AsyncClient`` that ``open_client`` owns, with its transport and proxies.
 
-A setting that keeps it from reaching the service, such as a proxy that cannot be used, raises `ConfigError` here,
+A setting that would keep the client from reaching the service, such as an unusable proxy, raises `ConfigError` here,
 before anything is sent.
 """
 
@@ -18,37 +18,42 @@ import httpx
 from .._model.errors import ConfigError
 from .._transport.pool import MAX_IDLE_TO_SUBMIT, Transport
 
-#: Cancel scopes bound the rest of a request.
-TIMEOUT = httpx.Timeout(None, connect=10)
+# httpx times only the connecting. Our cancel scopes limit the rest of a request.
+_TIMEOUT = httpx.Timeout(None, connect=10)
 Proxy: TypeAlias = str | httpx.URL | httpx.Proxy
 
 
 class OwnClient(httpx.AsyncClient):
-    """The client of ``open_client``. Nobody else has it, so its settings never change."""
+    """A client that ``open_client`` created. No other code has a reference to it, so its settings never change."""
 
     @property
     def bare_transport(self) -> Transport | None:
-        """Our own transport, if that is what it has and no hook is to see its requests."""
+        """The transport, if requests may skip httpx and go straight to it: it is ours and there are no hooks."""
         has_hooks = any(self.event_hooks.values())
         return self._transport if type(self._transport) is Transport and not has_hooks else None
 
 
-class _Router(httpx.AsyncBaseTransport):
+class _ProxyRouter(httpx.AsyncBaseTransport):
     """Sends each request through its scheme's proxy, or directly if there is none or NO_PROXY exempts its host.
 
-    httpx can read these variables itself, but it fails on a NO_PROXY with ``[::1]`` or an IPv6 range, and on a proxy
-    that it cannot use even if no request would go there.
+    httpx can read the proxy variables itself. But it fails on a NO_PROXY that has ``[::1]`` or an IPv6 range, and it
+    fails on an unusable proxy even if no request would go through that proxy.
+
+    :param proxies: The proxy for each scheme or for "all", and NO_PROXY under "no", as `urllib.request.getproxies` has.
+    :param obeys_no_proxy: False if the caller chose the proxy explicitly, so that no host is exempt.
     """
 
-    def __init__(self, verify: ssl.SSLContext | bool, proxies: Mapping[str, Proxy], *, may_bypass: bool) -> None:
+    def __init__(self, verify: ssl.SSLContext | bool, proxies: Mapping[str, Proxy], *, obeys_no_proxy: bool) -> None:
         self._verify = verify
         self._proxies = proxies
-        self._may_bypass = may_bypass
+        self._obeys_no_proxy = obeys_no_proxy
+        #: The transport for each proxy that has been used so far. The key None is for direct connections.
         self._transports: dict[Proxy | None, httpx.AsyncBaseTransport] = {None: Transport(verify)}
 
     def transport_for(self, url: httpx.URL) -> httpx.AsyncBaseTransport:
+        """Return the transport for a URL, creating it on first use. Raise ``httpx.ProxyError`` for a bad proxy."""
         proxy = self._proxies.get(url.scheme) or self._proxies.get("all")
-        if self._may_bypass and _is_exempt(url, str(self._proxies.get("no", ""))):
+        if self._obeys_no_proxy and _is_exempt(url, str(self._proxies.get("no", ""))):
             proxy = None
         if proxy is not None and proxy not in self._transports:
             self._transports[proxy] = _proxy_transport(proxy, self._verify)
@@ -64,23 +69,27 @@ class _Router(httpx.AsyncBaseTransport):
 
 
 def _is_exempt(url: httpx.URL, no_proxy: str) -> bool:
-    """Match NO_PROXY as urllib does, and also its entries that are an origin or a range of addresses."""
+    """Return True if NO_PROXY exempts the URL from going through a proxy.
+
+    urllib matches host names. We also match entries that are an origin (``https://host``) or a range (``10.0.0.0/8``).
+    """
     netloc = url.netloc.decode()
     for entry in map(str.strip, no_proxy.split(",")):
         if entry in ("*", f"{url.scheme}://{url.host}", f"{url.scheme}://{netloc}"):
             return True
-        with contextlib.suppress(ValueError):  # One of the two is a name.
+        with contextlib.suppress(ValueError):  # The host or the entry is a name, and not an IP address.
             if ipaddress.ip_address(url.host) in ipaddress.ip_network(entry.strip("[]"), strict=False):
                 return True
     return bool(urllib.request.proxy_bypass(netloc))
 
 
 def _proxy_transport(proxy: Proxy, verify: ssl.SSLContext | bool) -> httpx.AsyncHTTPTransport:
+    """Return httpx's own transport for a proxy, since ours cannot use one."""
     if isinstance(proxy, str) and "://" not in proxy:
         proxy = f"http://{proxy}"
-    # These messages leave out the proxy's URL, which may hold a password.
+    limits = httpx.Limits(max_connections=None, keepalive_expiry=MAX_IDLE_TO_SUBMIT)
+    # The error messages below leave out the proxy's URL, which may contain a password.
     try:
-        limits = httpx.Limits(max_connections=None, keepalive_expiry=MAX_IDLE_TO_SUBMIT)
         return httpx.AsyncHTTPTransport(verify=verify, proxy=proxy, limits=limits)
     except ImportError:
         raise httpx.ProxyError("a SOCKS proxy needs another package: pip install 'httpx[socks]'") from None
@@ -89,16 +98,18 @@ def _proxy_transport(proxy: Proxy, verify: ssl.SSLContext | bool) -> httpx.Async
 
 
 def _make_transport(url: httpx.URL, verify: ssl.SSLContext | bool, proxy: Proxy | None) -> httpx.AsyncBaseTransport:
+    """Return a transport that uses ``proxy`` or the environment's proxies. Raise `ConfigError` for a bad setting."""
     proxies: Mapping[str, Proxy] = {"all": proxy} if proxy else urllib.request.getproxies()
     has_proxy = not proxies.keys().isdisjoint({"http", "https", "all"})
-    if url.scheme == "https" or has_proxy:  # Otherwise TLS is seldom needed, and the certificates are slow to load.
+    # Certificates are slow to load. A plain HTTP service seldom needs them, so then the transport loads them on demand.
+    if url.scheme == "https" or has_proxy:
         try:
             verify = httpx.create_ssl_context(verify)
         except OSError as error:
             raise ConfigError(f"cannot load the certificates to trust; check SSL_CERT_FILE: {error}") from None
     if not has_proxy:
         return Transport(verify)
-    router = _Router(verify, proxies, may_bypass=not proxy)
+    router = _ProxyRouter(verify, proxies, obeys_no_proxy=not proxy)
     try:
         router.transport_for(url)
     except httpx.ProxyError as error:
@@ -107,17 +118,22 @@ def _make_transport(url: httpx.URL, verify: ssl.SSLContext | bool, proxy: Proxy 
     return router
 
 
-def require_httpx(**given: object) -> None:
-    """httpx2's classes have httpx's names, and fail obscurely among httpx's own, perhaps after a request has left."""
-    for name, value in given.items():
-        if any(kind.__module__.partition(".")[0] == "httpx2" for kind in type(value).__mro__):
+def require_httpx(**arguments: object) -> None:
+    """Raise TypeError if any argument is an object of the package httpx2.
+
+    httpx2's classes have the same names as httpx's. Mixing the two fails obscurely, perhaps after a request was sent.
+    """
+    for name, value in arguments.items():
+        value_type = type(value)
+        if any(cls.__module__.partition(".")[0] == "httpx2" for cls in value_type.__mro__):
             raise TypeError(
-                f"{name} is {type(value).__name__} of httpx2, and trio_tasks works with httpx; "
+                f"{name} is {value_type.__name__} of httpx2, and trio_tasks works with httpx; "
                 "make it with httpx, or give open_client the URL and the headers"
             )
 
 
 def parse_base_url(text: str | httpx.URL) -> httpx.URL:
+    """Parse a URL from the caller's settings. Raise `ConfigError` unless it is HTTP or HTTPS with a valid port."""
     try:
         url = httpx.URL(text)
         if url.scheme in ("http", "https") and url.host and 0 < (url.port or 1) < 65536:
@@ -128,7 +144,7 @@ def parse_base_url(text: str | httpx.URL) -> httpx.URL:
 
 
 def plain_base(url: httpx.URL) -> str:
-    """Spell a base URL one way, with no credentials, query or closing slash."""
+    """Return a base URL in canonical form, without credentials, query, fragment or trailing slash."""
     return str(url.copy_with(userinfo=b"", query=None, fragment=None)).rstrip("/")
 
 
@@ -140,6 +156,7 @@ def make_httpx_client(
     transport: httpx.AsyncBaseTransport | None,
     **options: Any,
 ) -> httpx.AsyncClient:
+    """Return the client for ``open_client``. The ``options`` are passed on to ``httpx.AsyncClient``."""
     require_httpx(base_url=base_url, transport=transport, proxy=proxy, **options)
     if proxy and transport:
         raise ConfigError(
@@ -153,6 +170,6 @@ def make_httpx_client(
         base_url=url.copy_with(query=None, fragment=None),
         params=url.params,
         transport=transport,
-        timeout=TIMEOUT,
+        timeout=_TIMEOUT,
         **options,
     )

@@ -1,7 +1,8 @@
-"""One request and its whole reply, under the rules for links, credentials, time and size.
+"""Sending one request and reading its whole reply, under our rules for redirects, credentials, time and size.
 
-The client's auth, headers, cookies and query parameters go to trusted origins only. httpx would send them to any
-absolute URL, and a service's links are absolute URLs, so each request is built here. A backend then carries it.
+The client's auth, headers, cookies and query parameters go only to trusted origins. httpx would send them to any
+absolute URL, and the links that a service returns are absolute URLs. So we build each request here, and then hand it to
+a backend.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from .._model.errors import BadLink, Error, NetworkError, ProtocolError, TooLarg
 from .._model.masking import bare_urls
 from .._model.reply import Reply
 from .._transport.request import Headers, HttpRequest, Origin
-from .addresses import Address, locate
+from .addresses import Address, parse_address
 from .backends import HttpxBackend, Incoming, OwnBackend, hiding_urls
 from .bodies import PIECE, Content, UploadStream
 from .compression import inflate
@@ -26,36 +27,48 @@ from .credentials import Credentials
 from .downloads import Download
 from .evidence import Evidence, Fact, NeverLeft, NoAnswer
 from .httpx_client import OwnClient, parse_base_url, plain_base
-from .tokens import BearerToken, ClientCredentials, RenewedToken, Token, no_token, refuses_the_token
+from .tokens import BearerToken, ClientCredentials, RenewedToken, Token, explain_token_failure, is_token_rejected
 
+#: The error message for a request that is made after the client was closed.
 CLOSED = "the client has been closed; use it only inside its block"
 _MAX_REDIRECTS = 5
-_BROKEN = (httpx.TransportError, httpx.DecodingError, httpx.InvalidURL, UnicodeError)
+# The exceptions, besides our own `Error`, that `Sender.send` reports as a failed request instead of raising them.
+_REQUEST_ERRORS = (httpx.TransportError, httpx.DecodingError, httpx.InvalidURL, UnicodeError)
 _COMPRESSIONS = ("gzip", "x-gzip", "deflate")
-_FORMS = ("multipart/", "application/x-www-form-urlencoded")  # A client's own Content-Type cannot be meant for these.
-_LISTS = ("link", "content-encoding")  # Each of these headers may come on several lines.
-# The auth classes below only add a header, so the sender adds it. httpx runs any other auth, even a subclass of one.
-_TOKENS = (BearerToken, ClientCredentials)
-_ONLY_A_HEADER = (*_TOKENS, httpx.BasicAuth, type(None))
+# A body of one of these types keeps its Content-Type even if the client sets another for all requests.
+_FORM_TYPES = ("multipart/", "application/x-www-form-urlencoded")
+# The reply headers that we read whose value is a list, which a server may spread over several lines.
+_LIST_HEADERS = ("link", "content-encoding")
+_TOKEN_AUTHS = (BearerToken, ClientCredentials)
+# These kinds of auth only add a header, so the sender adds it and saves the cost of running an auth flow. httpx runs
+# any other auth, even a subclass of one of these, since a subclass may do more.
+_HEADER_ONLY_AUTHS = (*_TOKEN_AUTHS, httpx.BasicAuth, type(None))
 _Header: TypeAlias = tuple[str, str]
 
 
 @attrs.define(repr=False)
 class _Outgoing:
-    """What is to be sent to one URL. Each redirect gets an `_Outgoing` of its own."""
+    """The arguments of `Sender.send`, as they apply to one URL. Each redirect gets a new `_Outgoing`."""
 
     method: str
     address: Address
+    #: True if the request gets the client's auth, headers, cookies and query parameters.
     is_trusted: bool
     content: Content | None
     headers: Mapping[str, str] | None
     evidence: Evidence
-    into: Download | None
+    #: Where the body of a successful reply goes, if it is not to be read into memory.
+    download: Download | None
+    #: What a submission sends, as JSON without its secrets. It is only passed on to the `Reply`.
     sent: object
 
 
 class Sender:
-    """Makes requests with the settings of an httpx client."""
+    """Makes requests with the settings of an httpx client.
+
+    :param trusted_origins: The origins other than the client's base URL that may be sent the client's credentials.
+    :param max_reply_bytes: The largest body that is read into memory, both before and after decompression.
+    """
 
     def __init__(self, client: httpx.AsyncClient, trusted_origins: Iterable[str], max_reply_bytes: int) -> None:
         self.client = client
@@ -64,30 +77,35 @@ class Sender:
         self.base_url = plain_base(base)
         self.base_query = client.params.multi_items()
         self.credentials = Credentials(client)
-        #: The cookies that the caller gave. Those that the service sets later say nothing of who is calling.
+        #: The cookies that the caller supplied. Unlike those that the service sets later, they may identify the caller.
         self.first_cookies = sorted(f"{cookie.name}={cookie.value}" for cookie in client.cookies.jar)
         self._origin = Origin.of(base)
         self._trusted = {self._origin, *(Origin.of(parse_base_url(origin)) for origin in trusted_origins)}
-        self._url_auth = locate(str(base)).auth
+        #: The user name and password in the base URL, which are used if the client has no auth.
+        self._url_auth = parse_address(str(base)).auth
         self._cookies = Cookies(client)
+        # Building headers is slow, and most requests repeat those of a recent one.
         self._merge_headers = functools.lru_cache(maxsize=256)(_merge_headers)
         self._basic_header = functools.lru_cache(maxsize=16)(self._make_basic_header)
         self._backend: OwnBackend | HttpxBackend = HttpxBackend(client, self.credentials)
-        if isinstance(client, OwnClient) and client.bare_transport and type(client.auth) in _ONLY_A_HEADER:
+        if isinstance(client, OwnClient) and client.bare_transport and type(client.auth) in _HEADER_ONLY_AUTHS:
             self._backend = OwnBackend(client.bare_transport, self._cookies)
 
     def caller_headers(self) -> list[_Header]:
-        """Return the headers that go with every request, as far as they can be known beforehand."""
+        """Return the headers that every request has, as far as they are known in advance. They identify the caller."""
         headers = self.client.headers.multi_items()
-        if isinstance(auth := self.client.auth or self._url_auth, httpx.BasicAuth):
-            headers.append(("authorization", _signed_by(auth)[1]))
+        auth = self.client.auth or self._url_auth
+        if isinstance(auth, httpx.BasicAuth):
+            headers.append(("authorization", _basic_authorization(auth)))
         elif isinstance(auth, RenewedToken) and auth.caller:
-            headers.append(("(account)", auth.caller))  # Unlike a token it does not rotate, so it is no credential.
+            # A token keeps changing, so list its account instead, under a name that is not taken for a credential.
+            headers.append(("(account)", auth.caller))
         return headers
 
     def is_trusted(self, url: str) -> bool:
+        """Return True if a request to this URL gets the client's credentials."""
         try:
-            return locate(url, self._origin).origin in self._trusted
+            return parse_address(url, self._origin).origin in self._trusted
         except ProtocolError:
             return False
 
@@ -105,119 +123,155 @@ class Sender:
         is_upload: bool = False,
         is_public: bool = False,
     ) -> Fact:
-        """Make the request, and say what became of it.
+        """Make a request, and return the reply, or else what went wrong and whether the request was sent.
 
-        Only a cancellation or an exception from the caller's own hook is raised. ``evidence`` then still tells
-        whether the request left. The body of a 2xx reply goes ``into`` a download if one is given, which may raise
-        OSError. A link that ``is_public`` is treated as one to another origin.
+        This raises only a cancellation, an exception from the caller's own hook, or an OSError from writing a download.
+        Even then, ``evidence`` tells whether the request was sent.
+
+        :param headers: More headers. They are dropped for an origin that is not trusted.
+        :param follow: The statuses of the redirects to follow. Only a GET follows a redirect to another origin.
+        :param sent: What a submission sends, as JSON without its secrets. It is only passed on to the `Reply`.
+        :param into: Where to write the body of a 2xx reply other than 202, instead of reading it into memory.
+        :param is_upload: True to send ``headers`` to ``url`` even if it is not trusted. A signed upload link often
+            comes with headers that must be sent to it.
+        :param is_public: True to send no credentials, even to a trusted origin.
         """
         if self.client.is_closed:
             return NeverLeft(Unreachable(CLOSED))
         try:
-            address = locate(url, self._origin, BadLink)
+            address = parse_address(url, self._origin, BadLink)
             with evidence.scope:
                 for redirects in range(_MAX_REDIRECTS + 1):
                     is_trusted = address.origin in self._trusted and not is_public
-                    # A signed link to upload to may come with headers that are meant for it.
-                    own = headers if is_trusted or (is_upload and not redirects) else None
-                    reply = await self._authorized(
-                        _Outgoing(method, address, is_trusted, content, own, evidence, into, sent)
-                    )
+                    allowed_headers = headers if is_trusted or (is_upload and not redirects) else None
+                    outgoing = _Outgoing(method, address, is_trusted, content, allowed_headers, evidence, into, sent)
+                    reply = await self._send_with_auth(outgoing)
                     if reply.status not in follow or "location" not in reply.headers:
                         break
-                    following = locate(reply.link(reply.headers["location"]), self._origin)
-                    if method != "GET" and following.origin != address.origin:
+                    next_address = parse_address(reply.link(reply.headers["location"]), self._origin)
+                    if method != "GET" and next_address.origin != address.origin:
                         break
-                    address = following
+                    address = next_address
                 return reply
         except Error as error:
-            return evidence.ended_by(error.with_traceback(None))
-        except _BROKEN as error:
+            failure = error.with_traceback(None)
+            return NoAnswer(failure) if evidence.may_have_left else NeverLeft(failure)
+        except _REQUEST_ERRORS as error:
             reason = str(error) or type(error).__name__
-            complaint = f"no complete reply to {method} {bare_urls(url)}: {reason}"
-        else:
+            message = f"no complete reply to {method} {bare_urls(url)}: {reason}"
+        else:  # The evidence's cancel scope ended the request.
             reason = "timed out"
-            complaint = f"stopped waiting for the reply to {method} {bare_urls(url)}"
+            message = f"stopped waiting for the reply to {method} {bare_urls(url)}"
         if evidence.may_have_left:
-            return NoAnswer(NetworkError(complaint))
+            return NoAnswer(NetworkError(message))
         return NeverLeft(Unreachable(f"cannot reach {address.origin.netloc.decode()}: {reason}"))
 
-    async def _authorized(self, outgoing: _Outgoing) -> Reply:
-        """Make a request with the auth that its origin may have. If a token is refused, try once with a new one."""
-        auth = (self.client.auth or self._url_auth) if outgoing.is_trusted else None
+    async def _send_with_auth(self, outgoing: _Outgoing) -> Reply:
+        """Make a request, with the client's auth if its origin is trusted."""
+        auth = None
+        if outgoing.is_trusted:
+            auth = self.client.auth or self._url_auth
         if type(auth) is httpx.BasicAuth:
             return await self._round_trip(outgoing, self._basic_header(auth))
-        if not (type(auth) in _TOKENS and isinstance(auth, RenewedToken)):
-            return await self._round_trip(outgoing, flow=auth)
-        token = auth.fresh(None) or await self._renew(auth, None)
-        reply = await self._round_trip(outgoing, token.header)
-        if not refuses_the_token(reply.status, reply.headers, reply.content):
-            return reply
-        renewed = auth.fresh(token) or await self._renew(auth, token)
-        return reply if renewed.header == token.header else await self._round_trip(outgoing, renewed.header)
+        if not (type(auth) in _TOKEN_AUTHS and isinstance(auth, RenewedToken)):
+            return await self._round_trip(outgoing, auth_flow=auth)
 
-    async def _renew(self, auth: RenewedToken, refused: Token | None) -> Token:
+        # If the service rejects the token, try once more with a new one. `RenewedToken.async_auth_flow` does the same
+        # for httpx, but an async generator like that would slow down every request that has a valid token.
+        token = auth.fresh(None) or await self._renew_token(auth, None)
+        reply = await self._round_trip(outgoing, token.header)
+        if not is_token_rejected(reply.status, reply.headers, reply.content):
+            return reply
+        new_token = auth.fresh(token) or await self._renew_token(auth, token)
+        if new_token.header == token.header:
+            return reply
+        return await self._round_trip(outgoing, new_token.header)
+
+    async def _renew_token(self, auth: RenewedToken, refused: Token | None) -> Token:
+        """Get a new token, or raise `Busy` or `Unreachable` with the reason why there is none."""
         request = None
         try:
             async with auth.renewing(refused) as fetch:
-                if request := fetch.request:
+                request = fetch.request
+                if request:
                     with hiding_urls():
                         fetch.response = await self.client.send(request, auth=None, follow_redirects=False)
         except Exception as error:
-            raise no_token(error, request) from None
+            raise explain_token_failure(error, request) from None
         return fetch.token
 
     def _make_basic_header(self, auth: httpx.BasicAuth) -> _Header:
-        header = _signed_by(auth)
+        """Return the header for HTTP Basic auth, and remember it and its password as values to mask."""
+        header = "Authorization", _basic_authorization(auth)
         self.credentials.note([header])
         return header
 
     async def _round_trip(
-        self, outgoing: _Outgoing, credential: _Header | None = None, flow: httpx.Auth | None = None
+        self, outgoing: _Outgoing, auth_header: _Header | None = None, auth_flow: httpx.Auth | None = None
     ) -> Reply:
-        incoming = await self._backend.send(self._build(outgoing, credential), outgoing.evidence, flow)
+        """Send the request once, without following a redirect, and read the whole reply."""
+        incoming = await self._backend.send(self._build_request(outgoing, auth_header), outgoing.evidence, auth_flow)
         try:
             status = incoming.status
-            headers = _by_name(incoming.headers)
-            if outgoing.into and 200 <= status < 300 and status != 202:
-                body = await outgoing.into.receive(incoming, headers, outgoing.evidence.progress)
+            headers = _decode_headers(incoming.headers)
+            download = outgoing.download
+            if download and 200 <= status < 300 and status != 202:
+                body = await download.receive(incoming, headers, outgoing.evidence.progress)
             else:
-                if outgoing.into and status == 416:
-                    outgoing.into.close()
-                body = await self._read(incoming, headers)
+                if download and status == 416:  # The server cannot resume the download, so the next try starts over.
+                    download.close()
+                body = await self._read_body(incoming, headers)
         finally:
             await incoming.aclose()
         return Reply(status, headers, body, outgoing.method, outgoing.address.url, self.base_url, sent=outgoing.sent)
 
-    def _build(self, outgoing: _Outgoing, credential: _Header | None) -> HttpRequest:
-        """Make the request. Only a trusted origin gets the client's headers, cookies and query parameters."""
-        client, content = self.client, outgoing.content
-        origin, target = outgoing.address.origin, outgoing.address.target
-        if outgoing.is_trusted and client.params:
-            target = _with_parameters(target, client.params)
-        length = content.length if content else 0
-        headers = self._merge_headers(
-            origin.netloc,
-            tuple(client.headers.raw) if outgoing.is_trusted else (),
-            length if content or outgoing.method in ("POST", "PUT", "PATCH") else None,
-            content.type if content else None,
-            tuple(outgoing.headers.items()) if outgoing.headers else (),
-            tuple(outgoing.into.headers().items()) if outgoing.into else (),
-            credential,
-            outgoing.address.auth and self._basic_header(outgoing.address.auth),
-            self._cookies.header_for(origin, target) if outgoing.is_trusted else None,
-        )
-        body = _body_of(content, outgoing.evidence)
-        return HttpRequest(
-            outgoing.method, origin, target, headers, body, outgoing.evidence.extensions(client.timeout.as_dict())
-        )
+    def _build_request(self, outgoing: _Outgoing, auth_header: _Header | None) -> HttpRequest:
+        """Return the full request. Only a trusted origin gets the client's headers, cookies and query parameters."""
+        client = self.client
+        address = outgoing.address
+        target = address.target
+        client_headers: Headers = ()
+        cookie = None
+        if outgoing.is_trusted:
+            if client.params:
+                target = _add_missing_parameters(target, client.params)
+            client_headers = tuple(client.headers.raw)
+            cookie = self._cookies.header_for(address.origin, target)
 
-    async def _read(self, incoming: Incoming, headers: Mapping[str, str]) -> bytes:
-        content = bytearray()
-        while part := await incoming.read():
-            content += part
-            self._check_size(content)
-        body = bytes(content)
+        content = outgoing.content
+        body: bytes | UploadStream = b""
+        content_type = None
+        # Some servers refuse these methods without a Content-Length, even if there is no body.
+        length = 0 if outgoing.method in ("POST", "PUT", "PATCH") else None
+        if content:
+            content_type = content.type
+            length = content.length
+            if isinstance(content.data, bytes) and length <= PIECE:
+                body = content.data
+            else:  # Stream a large body, so that each piece that is sent restarts the timeout.
+                body = UploadStream(content, outgoing.evidence.progress)
+
+        headers = self._merge_headers(
+            address.origin.netloc,
+            client_headers,
+            length,
+            content_type,
+            tuple(outgoing.headers.items()) if outgoing.headers else (),
+            outgoing.download.headers() if outgoing.download else (),
+            auth_header,
+            self._basic_header(address.auth) if address.auth else None,
+            cookie,
+        )
+        extensions = outgoing.evidence.extensions(client.timeout.as_dict())
+        return HttpRequest(outgoing.method, address.origin, target, headers, body, extensions)
+
+    async def _read_body(self, incoming: Incoming, headers: Mapping[str, str]) -> bytes:
+        """Read the reply's body into memory and decompress it. Raise `TooLarge` as soon as it exceeds the limit."""
+        received = bytearray()
+        while piece := await incoming.read():
+            received += piece
+            self._check_size(received)
+        body = bytes(received)
         if body and headers.get("content-encoding", "").lower() in _COMPRESSIONS and not incoming.is_decoded:
             body = inflate(body, self.max_reply_bytes)
             self._check_size(body)
@@ -228,65 +282,67 @@ class Sender:
             raise TooLarge(f"the reply is larger than {self.max_reply_bytes:,} bytes; max_reply_bytes sets that limit")
 
 
-def _body_of(content: Content | None, evidence: Evidence) -> bytes | UploadStream:
-    """Return small content as bytes, and any other as a stream that reports its progress to the evidence."""
-    if content is None:
-        return b""
-    if isinstance(content.data, bytes) and content.length <= PIECE:
-        return content.data
-    return UploadStream(content, evidence.progress)
-
-
-def _signed_by(auth: httpx.BasicAuth) -> _Header:
+def _basic_authorization(auth: httpx.BasicAuth) -> str:
+    """Return the value of the Authorization header that this auth adds. httpx reveals it only by signing a request."""
     request = next(auth.auth_flow(httpx.Request("GET", "")))
-    return "Authorization", request.headers["authorization"]
+    return request.headers["authorization"]
 
 
-def _with_parameters(target: bytes, parameters: httpx.QueryParams) -> bytes:
-    """Add the parameters that the query does not have."""
+def _add_missing_parameters(target: bytes, parameters: httpx.QueryParams) -> bytes:
+    """Append the parameters that a request target's query lacks. The existing query is kept byte for byte."""
     path, _, query = target.partition(b"?")
-    given = httpx.QueryParams(query)
-    missing = httpx.QueryParams([pair for pair in parameters.multi_items() if pair[0] not in given])
+    existing = httpx.QueryParams(query)
+    missing = httpx.QueryParams([(name, value) for name, value in parameters.multi_items() if name not in existing])
     return path + b"?" + b"&".join(filter(None, [query, str(missing).encode()]))
 
 
-def _by_name(lines: Headers) -> dict[str, str]:
-    """Return a reply's headers by their names in lower case. The lines of a header in `_LISTS` are joined."""
+def _decode_headers(lines: Headers) -> dict[str, str]:
+    """Return a reply's headers by their lower-case names.
+
+    If a header is repeated, the last value wins, except that the distinct values of the `_LIST_HEADERS` are joined.
+    """
     headers = {name.decode("utf-8", "replace").lower(): value.decode("utf-8", "replace") for name, value in lines}
     if len(headers) < len(lines):
-        for repeated in headers.keys() & _LISTS:
-            values = {value: None for name, value in lines if name.lower() == repeated.encode()}
-            headers[repeated] = b", ".join(values).decode(errors="replace")
+        for list_header in headers.keys() & _LIST_HEADERS:
+            values = {value: None for name, value in lines if name.lower() == list_header.encode()}
+            headers[list_header] = b", ".join(values).decode(errors="replace")
     return headers
 
 
 def _merge_headers(
     host: bytes,
-    of_client: Headers,
+    client_headers: Headers,
     length: int | None,
     content_type: str | None,
-    of_call: tuple[_Header, ...],
-    of_download: tuple[_Header, ...],
-    credential: _Header | None,
-    login_in_url: _Header | None,
+    call_headers: tuple[_Header, ...],
+    download_headers: tuple[_Header, ...],
+    auth_header: _Header | None,
+    url_auth_header: _Header | None,
     cookie: str | None,
 ) -> tuple[tuple[bytes, bytes], ...]:
-    """Return all of a request's headers. A URL's login and the jar's cookie replace no header that is there."""
+    """Return all of a request's headers. The arguments are hashable, so that the result can be cached.
+
+    In general each argument overrides the ones before it. But ``url_auth_header``, which comes from a user name in the
+    URL, and ``cookie``, which comes from the jar, are added only if the request has no such header yet.
+    """
     headers = httpx.Headers([(b"Host", host)])
-    headers.update(of_client)
+    headers.update(client_headers)
     if headers.get("Accept", "*/*") == "*/*":
         headers["Accept"] = "application/json, */*;q=0.5"
-    headers["Accept-Encoding"] = "gzip, deflate"  # What we can inflate within a limit.
-    if content_type and ("Content-Type" not in headers or content_type.startswith(_FORMS)):
+    headers["Accept-Encoding"] = "gzip, deflate"  # These are the encodings that we can decompress within a size limit.
+    if content_type and ("Content-Type" not in headers or content_type.startswith(_FORM_TYPES)):
         headers["Content-Type"] = content_type
     if length is not None:
         headers["Content-Length"] = str(length)
-    headers.update(of_call)
+    headers.update(call_headers)
+    # The call may have set a bare "multipart/form-data", but the server cannot parse the body without our boundary.
     if content_type and content_type.startswith("multipart/") and "boundary=" not in headers["Content-Type"]:
         headers["Content-Type"] = content_type
-    headers.update(of_download)
-    if header := credential or ("Authorization" not in headers and login_in_url):
-        headers.update([header])
+    headers.update(download_headers)
+    if auth_header is None and "Authorization" not in headers:
+        auth_header = url_auth_header
+    if auth_header:
+        headers.update([auth_header])
     if cookie and "Cookie" not in headers:
         headers.update([(b"Cookie", cookie.encode())])
     return tuple(headers.raw)

@@ -1,8 +1,8 @@
-"""The bytes of one connection: a TCP socket, with `trio.SSLStream` on top for HTTPS.
+"""The byte stream of one connection: a TCP socket, with `trio.SSLStream` on top for HTTPS.
 
-A stream can still be read after sending has failed or been stopped. A server that refuses a request often says why
-and hangs up while we are still sending, and we want its reason. `trio.SSLStream` is unusable once a write under it
-has raised, so our socket notes a failed write instead of raising.
+A stream can still be read after sending has failed or been stopped. That matters because a server that refuses a
+request often sends its reply and hangs up while we are still uploading. `trio.SSLStream` becomes unusable once a write
+to the underlying stream has raised, so our socket records a failed write instead of raising.
 """
 
 from __future__ import annotations
@@ -14,9 +14,11 @@ from typing import Any, Self
 import httpx
 import trio
 
-READ_SIZE = 64 * 1024  # More than a TLS record holds, so a read leaves nothing behind that is decrypted.
+# How many bytes we read at a time. A TLS record is smaller, so a read never leaves decrypted bytes behind in OpenSSL,
+# where `Stream.has_nothing_to_read` could not see them.
+_READ_SIZE = 64 * 1024
 
-# OpenSSL's names for the alerts with which a server refuses a client's certificate, or the lack of one.
+# OpenSSL's names for the alerts with which a server rejects a client's certificate, or the lack of one.
 _CERTIFICATE_ALERTS = (
     "ALERT_ACCESS_DENIED",
     "ALERT_BAD_CERTIFICATE",
@@ -30,17 +32,17 @@ _CERTIFICATE_ALERTS = (
 )
 
 
-def is_judged_late(tls: ssl.SSLObject | trio.SSLStream[Any]) -> bool:
-    """Whether a refusal of our certificate would come in place of the first reply, with none of the request read.
+def may_reject_certificate_late(tls: ssl.SSLObject | trio.SSLStream[Any]) -> bool:
+    """Return True if a rejection of our certificate could arrive instead of the first reply, with the request unread.
 
-    In TLS 1.3 our side of the handshake ends before the server has judged our certificate. The server reads nothing
-    before it judges, unless we let it ask later.
+    In TLS 1.3, our side of the handshake finishes before the server has checked our certificate. The server reads no
+    request until it has done so, unless we allow post-handshake authentication, which lets it ask for one later.
     """
     return tls.version() == "TLSv1.3" and not tls.context.post_handshake_auth
 
 
-def certificate_refusal(error: BaseException | None) -> str | None:
-    """Say why, if a read failed because the server refused our certificate."""
+def describe_certificate_rejection(error: BaseException | None) -> str | None:
+    """Return an error message if the exception or one of its causes shows that the server rejected our certificate."""
     while error and not isinstance(error, ssl.SSLError):
         error = error.__cause__ or error.__context__
     alert = getattr(error, "reason", None) or ""
@@ -50,14 +52,18 @@ def certificate_refusal(error: BaseException | None) -> str | None:
 
 
 class _Socket(trio.abc.Stream):
-    """Like `trio.SocketStream`, but it visits the scheduler only to wait, and a failed write does not raise."""
+    """A TCP stream that takes over the socket of a `trio.SocketStream`, and differs from that class in two ways.
+
+    For speed, it has a checkpoint only when it must wait. And a failed write clears `is_sending` instead of raising.
+    """
 
     def __init__(self, stream: trio.SocketStream) -> None:
         self._socket = socket.socket(fileno=stream.socket.detach())
         self._socket.setblocking(False)
+        #: The scope of the latest wait for the socket to become writable, so that `stop_sending` can end that wait.
         self._waiting_to_send: trio.CancelScope | None = None
         self.bytes_sent = 0
-        #: Once this is false, whatever is written is dropped.
+        #: False once a write has failed or `stop_sending` has been called. All later writes are silently dropped.
         self.is_sending = True
 
     async def send_all(self, data: bytes | bytearray | memoryview) -> None:
@@ -77,7 +83,7 @@ class _Socket(trio.abc.Stream):
             await trio.lowlevel.wait_writable(self._socket)
 
     def stop_sending(self) -> None:
-        """Make a send that is under way return, and drop all later ones."""
+        """Make any `send_all` that is in progress return without an error, and drop all later writes."""
         self.is_sending = False
         if self._waiting_to_send is not None:
             self._waiting_to_send.cancel()
@@ -85,14 +91,15 @@ class _Socket(trio.abc.Stream):
     async def receive_some(self, max_bytes: int | None = None) -> bytes:
         while True:
             try:
-                return self._socket.recv(max_bytes or READ_SIZE)
+                return self._socket.recv(max_bytes or _READ_SIZE)
             except BlockingIOError:
                 pass
             except OSError as error:
                 raise trio.BrokenResourceError from error
             await trio.lowlevel.wait_readable(self._socket)
 
-    def is_quiet(self) -> bool:
+    def has_nothing_to_read(self) -> bool:
+        """Return True if the connection is open and no data has arrived. If data has arrived, this consumes a byte."""
         try:
             self._socket.recv(1)
         except OSError as error:
@@ -108,8 +115,11 @@ class _Socket(trio.abc.Stream):
         self.close()
 
 
-class _TlsContext:
-    """Stands for an `ssl.SSLContext`, to keep hold of the buffer that `trio.SSLStream` puts received bytes in."""
+class _BufferCapturingContext:
+    """Wraps an `ssl.SSLContext` to get at the buffer in which `trio.SSLStream` keeps received, undecrypted bytes.
+
+    `trio.SSLStream` does not tell us whether it holds unread data, but it passes that buffer to `wrap_bio`.
+    """
 
     def __init__(self, context: ssl.SSLContext) -> None:
         self._context = context
@@ -120,17 +130,20 @@ class _TlsContext:
 
 
 class Stream:
-    """One task may send while another receives. Errors are httpx's."""
+    """An open connection, with or without TLS. One task may send while another receives. It raises httpx's errors."""
 
     def __init__(self, tcp: trio.SocketStream) -> None:
         self.socket = _Socket(tcp)
+        #: The stream that we read and write: the socket itself, or a `trio.SSLStream` on top of it.
         self._stream: trio.abc.Stream = self.socket
-        self._awaits_acceptance = False
-        # TLS records that have left the socket, and have not been read.
+        #: True from a TLS 1.3 handshake until the first successful read, while the server may reject our certificate.
+        self._is_certificate_unconfirmed = False
+        #: The TLS records that have been read from the socket but not yet decrypted. It is None without TLS.
         self._undecrypted: ssl.MemoryBIO | None = None
 
     @classmethod
     async def open(cls, host: str, port: int, tls: ssl.SSLContext | None, server_name: str) -> Self:
+        """Connect, and do the TLS handshake if ``tls`` is given. Raise ``httpx.ConnectError`` if either fails."""
         try:
             stream = cls(await trio.open_tcp_stream(host, port))
             if tls is not None:
@@ -138,43 +151,49 @@ class Stream:
             return stream
         except (OSError, ValueError, OverflowError, trio.BrokenResourceError) as error:
             cause = error.__cause__ or error
-            while isinstance(cause, BaseExceptionGroup):  # One for each address that was tried.
+            while isinstance(cause, BaseExceptionGroup):  # Trio reports an error for each address that it tried.
                 cause = cause.exceptions[0]
             raise httpx.ConnectError(str(cause)) from error
 
     async def _start_tls(self, context: ssl.SSLContext, server_name: str) -> None:
-        watched: Any = _TlsContext(context)
+        """Do the TLS handshake. Close the socket if that fails or is cancelled."""
+        capturing: Any = _BufferCapturingContext(context)
         try:
-            # Web servers seldom end TLS properly. HTTP's own framing shows if a reply was cut off.
-            secure = trio.SSLStream(self.socket, watched, server_hostname=server_name, https_compatible=True)
+            # Web servers seldom shut TLS down properly, so tolerate that. HTTP's own framing reveals a truncated reply.
+            secure = trio.SSLStream(self.socket, capturing, server_hostname=server_name, https_compatible=True)
             await secure.do_handshake()
         except BaseException:
             self.socket.close()
             raise
         self._stream = secure
-        self._undecrypted = watched.incoming
-        self._awaits_acceptance = is_judged_late(secure)
+        self._undecrypted = capturing.incoming
+        self._is_certificate_unconfirmed = may_reject_certificate_late(secure)
 
     async def send(self, data: bytes) -> None:
-        """Send all of it, or end the socket's ``is_sending``. After a cancellation the stream can only be closed."""
+        """Send all of the data. On failure, clear the socket's ``is_sending`` instead of raising.
+
+        If this is cancelled, the stream is unusable and must be closed.
+        """
         try:
             await self._stream.send_all(data)
         except (trio.BrokenResourceError, trio.ClosedResourceError):
             self.socket.stop_sending()
 
     async def receive(self) -> bytes:
-        """Return the next bytes, which are empty at the end. A cancellation loses nothing."""
-        if self._stream is self.socket:  # `trio.SSLStream` has a checkpoint of its own.
+        """Return the next bytes, or ``b""`` if the server has closed the connection. Cancelling this loses no data."""
+        if self._stream is self.socket:  # Our socket may not checkpoint, whereas `trio.SSLStream` always does.
             await trio.lowlevel.checkpoint()
         try:
-            data = await self._stream.receive_some(READ_SIZE)
+            data = await self._stream.receive_some(_READ_SIZE)
         except (trio.BrokenResourceError, trio.ClosedResourceError) as error:
-            if self._awaits_acceptance and (refusal := certificate_refusal(error)):
-                raise httpx.ConnectError(refusal) from error
+            if self._is_certificate_unconfirmed and (reason := describe_certificate_rejection(error)):
+                raise httpx.ConnectError(reason) from error
             raise httpx.ReadError(str(error.__cause__ or error)) from error
-        self._awaits_acceptance = False
+        self._is_certificate_unconfirmed = False
         return bytes(data)
 
-    def is_quiet(self) -> bool:
-        """Whether there is nothing to read, not even the end. If there is, the stream can only be closed."""
-        return not (self._undecrypted and self._undecrypted.pending) and self.socket.is_quiet()
+    def has_nothing_to_read(self) -> bool:
+        """Return True if the connection is open and no data has arrived. Otherwise the stream must be closed."""
+        if self._undecrypted and self._undecrypted.pending:
+            return False
+        return self.socket.has_nothing_to_read()
