@@ -75,7 +75,7 @@ def docs(session):
 
 @nox.session
 def conformance(session):
-    """Install the real servers and vendors' SDKs, and test on them. docs/contributing.rst says what it needs."""
+    """Install the real servers and vendors' SDKs, and test on them. The manual says what it needs."""
     install(session, "conformance")
     servers = session.cache_dir.resolve() / "servers"
     if not (servers / "node_modules").exists():

@@ -1,10 +1,6 @@
 project = "trio_tasks"
-extensions = ["sphinx.ext.autodoc"]
 html_theme = "furo"
 html_title = "trio_tasks"
 exclude_patterns = ["_build"]
 default_role = "py:obj"
-autodoc_member_order = "bysource"
-autodoc_typehints = "description"
-autodoc_typehints_description_target = "documented_params"
 toc_object_entries_show_parents = "hide"

@@ -23,12 +23,16 @@ OUTPUTS = {
     "key_in_the_body": "",  # tests/engine/job/test_submission.py runs its operation.
     "own_description": "cloud-foundry\n",
     "own_operation": "Account(id=1, username='ada')\nfailed: mail is not a valid address\n",
-    "paged_result": "",  # tests/engine/job/results/test_whole_results.py runs its operation.
+    "paged_result": "",  # tests/results/test_whole_results.py runs its operation.
     "pipeline": "every account has a mailbox: True\n",
     "progress_page": "submit {'pending': 2}\ncollect {'failed': 1, 'succeeded': 1}\n"
     "  bob, in run 2: mail is not a valid address\n",
     "resumed_batch": "100 outcomes, 100 users\n",
-    "shared_client": "accepted, created ada\naccepted, created bob\naccepted, the name is reserved\n",
+    "upload_and_save": "saved letter.pdf\n",
+    "renewing_token": "{'words': 3}\n",
+    "own_service": "Count(words=3)\n",
+    "large_export": "total: 313750\n",
+    "bulk_api": "nowhere was not added: bad address\n250 added\n",
     "stream_of_outcomes": "user7 failed: mail is not a valid address\n199 created\n",
     "traced_jobs": "job mail is not a valid address ['POST', 'GET']\njob ok ['POST', 'GET', 'GET']\n",
     "two_processes": ADA,
@@ -38,8 +42,8 @@ OUTPUTS = {
 }
 
 
-# tests/test_web_service.py and tests/conformance/test_celery.py run these two under their servers.
-SERVED = "web_service", "celery_worker"
+# tests/test_web_service.py and tests/conformance/test_celery.py run the first two. The examples run the third.
+SERVED = "web_service", "celery_worker", "practice_service"
 SCRIPTS = [path for path in sorted(EXAMPLES.glob("*.py")) if not path.match("test_*") and path.stem not in SERVED]
 
 

@@ -3,6 +3,8 @@
 import importlib
 import inspect
 import re
+import runpy
+from pathlib import Path
 
 import pytest
 
@@ -46,3 +48,11 @@ def parameters_of(thing):
 def test_each_parameter_is_explained(thing):
     assert thing.__doc__
     assert sorted(re.findall(r":param (\w+): \S", thing.__doc__)) == sorted(parameters_of(thing))
+
+
+def test_the_api_reference_is_up_to_date_and_lacks_no_public_name():
+    script = runpy.run_path(str(Path(__file__).parents[1] / "docs/write_api.py"))
+    page = script["PAGE"].read_text(encoding="utf-8")
+    assert page == script["page"](), "run `python docs/write_api.py`"
+    package = importlib.import_module("trio_tasks")
+    assert set(script["public_names"](package)) <= set(re.findall(r"py:(?:class|function|exception):: (\w+)", page))

@@ -331,7 +331,7 @@ async def test_a_401_from_another_origin_says_that_it_got_no_credentials(autojum
 
 
 async def test_pages_by_an_offset_as_the_manual_has_them(autojump_clock):
-    manual = (Path(__file__).parents[2] / "docs/results.rst").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/profiles.rst").read_text()
     cursor = next(line.strip() for line in manual.splitlines() if "to_number" in line)
     text = (
         'status.result_url = "/r?offset=0"\n[dialect.result]\nrecords = "body.items"\nnext_url = "/r?offset={cursor}"\n'
