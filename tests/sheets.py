@@ -5,7 +5,7 @@ import zipfile
 import openpyxl
 import trio
 
-from trio_tasks.directory.diff import Wishes
+from trio_tasks.directory.diff import UpdateOptions
 from trio_tasks.directory.profile import DirectoryProfile
 from trio_tasks.directory.rules import DirectoryRules
 from trio_tasks.runner.inputs.sheet import RowFile
@@ -28,7 +28,7 @@ def check(path, profile="users", sheet=None, encoding=None, key=None, hidden=Non
 
     async def main():
         async with connect(FakeDirectory()) as client:
-            run = Run(file, loaded, Output(), DirectoryRules(loaded, Wishes()), client, RunOptions())
+            run = Run(file, loaded, Output(), DirectoryRules(loaded, UpdateOptions()), client, RunOptions())
             with contextlib.closing(run.table) as table:
                 await run.check(print)
                 return {item.number: item.body for item in table.to_send()}, dict(table.problems())

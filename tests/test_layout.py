@@ -7,9 +7,21 @@ from pathlib import Path
 import trio_tasks
 
 
+def nodes_of_the_package(kind):
+    for path in Path(trio_tasks.__file__).parent.rglob("*.py"):
+        tree = ast.parse(path.read_bytes())
+        yield from ((path, node) for node in ast.walk(tree) if isinstance(node, kind))
+
+
+def test_every_module_and_class_has_a_docstring():
+    """ruff checks only the public ones, and most of the package is private."""
+    nodes = list(nodes_of_the_package(ast.Module | ast.ClassDef))
+    assert nodes
+    assert [(path, getattr(node, "name", "")) for path, node in nodes if not ast.get_docstring(node)] == []
+
+
 def test_no_two_classes_have_one_name():
-    trees = [ast.parse(path.read_text()) for path in Path(trio_tasks.__file__).parent.rglob("*.py")]
-    names = Counter(node.name for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    names = Counter(node.name for _, node in nodes_of_the_package(ast.ClassDef))
     assert names["Client"] == 1
     assert [name for name, count in names.items() if count > 1] == []
 

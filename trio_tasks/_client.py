@@ -47,11 +47,11 @@ from ._model.amendments import Amendment, Parts
 from ._model.errors import ConfigError, Error, GaveUp, Unsupported
 from ._model.events import AroundJob, Event, Status
 from ._model.masking import Mask
-from ._model.operation import Operation, check_content_type, with_key_among_chunks
-from ._model.policy import Policy, overridden
+from ._model.operation import Operation, check_content_type, with_idempotency_placeholder
+from ._model.policy import Policy, merge_policies
 from ._model.reply import Reply
 from ._model.secret_names import is_among
-from ._model.settings import require_positive, several
+from ._model.settings import as_tuple, require_positive
 from ._model.ticket import Ticket
 from ._model.types.conversion import STRICT, require_hooks, with_class_methods
 from ._secrets.operation import OperationSecrets
@@ -94,7 +94,7 @@ def _credential_candidates(header_value: str) -> list[str]:
     A plain value is returned whole. In a template such as ``Bearer {token}``, only literal runs of eight characters or
     more count, since a short word such as ``Bearer`` is not a secret.
     """
-    if not templates.has_a_name(header_value):
+    if not templates.is_header_template(header_value):
         return [header_value]
     literal_text = re.sub(r"\{[^{}]*\}", " ", header_value)
     return re.findall(r"[\w+/.=-]{8,}", literal_text)
@@ -172,7 +172,7 @@ class Client:
         require_httpx(http=http, transport=getattr(http, "_transport", None))
         self._run = OwningRun("client")
         self._policy = policy or Policy()
-        self._sender = Sender(http, several(trusted_origins), max_reply_bytes)
+        self._sender = Sender(http, as_tuple(trusted_origins), max_reply_bytes)
         self._governor = Governor(max_requests, rate)
         self._dialect = _checked_dialect(dialect or Tasks())
         self._converter = with_class_methods(converter.copy()) if converter else STRICT
@@ -429,7 +429,7 @@ class Client:
                 step = dialect.confirm(reply)
             else:
                 raise reply.unexpected("the result")
-            return status_of(step, self.mask(operation).hearing(reply.data))
+            return status_of(step, self.mask(operation).with_secrets_of_reply(reply.data))
 
         call = Call("GET", unconfirmed_link) if unconfirmed_link else dialect.poll(ticket)
         return await self._request_once(endpoint, policy, call, read)
@@ -680,7 +680,7 @@ class Client:
         """
         journal_options = JournalOptions(journal=journal, callers=callers, label="cancel", takes_any_key=True)
         return await cancel_all(
-            self._endpoint(operation), overridden(self._policy, policy), journal_options, dry_run=dry_run
+            self._endpoint(operation), merge_policies(self._policy, policy), journal_options, dry_run=dry_run
         )
 
     def wake(self, job: Ticket | str | int) -> None:
@@ -829,7 +829,7 @@ class Client:
         if not isinstance(operation, Operation):
             raise TypeError(f"the first argument must be an Operation, not {type(operation).__name__}")
         sender = self._sender
-        operation = with_key_among_chunks(operation)
+        operation = with_idempotency_placeholder(operation)
         secrets = OperationSecrets(operation, sender.base_query)
         result_type: Any = operation.returns
         # Except for chunks, ``retrieve`` returns the finished result, so the converter never has to build one.
@@ -898,7 +898,7 @@ class Client:
             raise ConfigError("an open journal is one run, so give the label to open_journal")
         return BatchOptions(
             endpoint=endpoint,
-            policy=overridden(self._policy, policy),
+            policy=merge_policies(self._policy, policy),
             hooks=self._hooks + _hook_list(on_event),
             around_job=self._around_job,
             journal_options=journal_options,
@@ -910,7 +910,7 @@ class Client:
     ) -> T:
         """Make one request outside any batch, and return ``read(reply)``. Secrets are masked in any `Error`."""
         call_queue = self._governor.open_call_queue(endpoint.throttle, lambda _: None)
-        requests = Requests(CallContext(endpoint, overridden(self._policy, policy), call_queue))
+        requests = Requests(CallContext(endpoint, merge_policies(self._policy, policy), call_queue))
         try:
             with requests.deadline.scope:
                 return read(await requests.ask(call))

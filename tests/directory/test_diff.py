@@ -7,7 +7,7 @@ import pytest
 
 from trio_tasks import Mask, Parts
 from trio_tasks.directory.baseline import KnownUser, describe_notes, make_baseline
-from trio_tasks.directory.diff import Wishes, diff
+from trio_tasks.directory.diff import UpdateOptions, diff
 from trio_tasks.directory.layout import PersonLayout
 from trio_tasks.directory.mapping import PeopleMapper
 from trio_tasks.directory.records import UserRecord
@@ -36,8 +36,8 @@ def decide(journal, row, record, options="", *, id="u1", in_doubt=(), may_be_our
     baseline = make_baseline(now, known, may_be_ours=may_be_ours)
     data = None if record is NOBODY else items[2].body | {"id": id}
     before = copy.deepcopy([attrs.evolve(baseline, row=None), data])
-    wishes = Wishes(update=True, **dict.fromkeys(options.split(), True))
-    found = diff(baseline, UserRecord(now, data, baseline.digests), wishes)
+    update_options = UpdateOptions(update=True, **dict.fromkeys(options.split(), True))
+    found = diff(baseline, UserRecord(now, data, baseline.digests), update_options)
     assert [baseline, data] == before
     later = [] if found.problem else list(found.changes)
     return list(found.disabling), later, found.problem or "; ".join(describe_notes(found.digests))

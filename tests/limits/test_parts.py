@@ -160,7 +160,7 @@ def test_blame_needs_a_canary():
     others = [blame.track(None, kind, began=2.9, now=3) for kind in (500, 500, 403)]
     assert blame.fault(symptom) is Fault.UNCLEAR
     blame.track(None, 500, began=2.9, now=3)
-    blame.got_through(began=0.5)  # It left before the trouble began.
+    blame.record_success(began=0.5)  # It left before the trouble began.
     assert blame.fault(symptom) is Fault.ENDPOINT
-    blame.got_through(began=4)
+    blame.record_success(began=4)
     assert (blame.fault(symptom), blame.fault(others[0])) == (Fault.ITEM, Fault.UNCLEAR)

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from trio_tasks import Fixed, JobPending, Policy
-from trio_tasks._model.policy import overridden
+from trio_tasks._model.policy import merge_policies
 
 from ..bulk import DIALECT, ONE, Bulk
 from ..support import connect
@@ -35,7 +35,7 @@ CLIENTS = Policy(give_up_after=3600, max_polls=5, grace=1, schedule=Fixed(2), ca
     ],
 )
 def test_a_calls_policy_overrides_only_what_it_states(calls, changes):
-    assert overridden(CLIENTS, calls) == attrs.evolve(CLIENTS, **changes)
+    assert merge_policies(CLIENTS, calls) == attrs.evolve(CLIENTS, **changes)
 
 
 async def test_the_clients_deadline_and_cancel_remote_outlive_a_calls_policy(autojump_clock):

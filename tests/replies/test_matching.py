@@ -1,7 +1,7 @@
 import pytest
 
 from trio_tasks import Matching, ServiceError
-from trio_tasks._replies.matching import Result, judged, read_entries
+from trio_tasks._replies.matching import Result, overrule_by_entry, read_entries
 
 SIGNS = {Result: "+", ServiceError: "-", type(None): "?"}
 OK, BAD = {"id": 1}, {"error": "no"}
@@ -57,7 +57,7 @@ def test_a_key_that_two_items_share_settles_neither():
 )
 def test_an_entry_is_held_to_its_own_words(matching, entry, sign):
     [finding] = read_entries(matching, ["a"], None, [entry])
-    assert SIGNS[type(judged(matching, finding, sent={"status": "pending"}))] == sign
+    assert SIGNS[type(overrule_by_entry(matching, finding, sent={"status": "pending"}))] == sign
 
 
 def test_an_exact_key_comes_before_one_in_another_case():

@@ -21,7 +21,7 @@ import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from .._journal.history import UNSETTLED, History
+from .._journal.history import UNSETTLED, TargetRecords
 from .._journal.section import Section
 from .._model.errors import BatchAborted, Error, GaveUp, recast
 from .._model.events import AroundJob, Event, Waiting
@@ -64,7 +64,7 @@ class BatchOptions:
     resumes: bool = False
 
 
-def _admission_for(options: BatchOptions, history: History | None) -> Admission:
+def _admission_for(options: BatchOptions, history: TargetRecords | None) -> Admission:
     """Create the kind of `Admission` that suits the call's input: a ticket, journal records, amendments or items."""
     if options.ticket:
         return TicketAdmission(options.endpoint, options.journal_options, history, options.ticket)
@@ -87,7 +87,7 @@ class Batch(trio.abc.ReceiveChannel[Outcome[In, Out]], Generic[In, Out]):
     :param unsettled: Internal. A snapshot of the journal's unsettled records, if the call needs them.
     """
 
-    def __init__(self, options: BatchOptions, journal: Section | None, unsettled: History | None) -> None:
+    def __init__(self, options: BatchOptions, journal: Section | None, unsettled: TargetRecords | None) -> None:
         endpoint = options.endpoint
         history = journal.history if journal else None
         self._options = options
@@ -234,7 +234,7 @@ class Batch(trio.abc.ReceiveChannel[Outcome[In, Out]], Generic[In, Out]):
     async def _run_ledger(self) -> None:
         """Commit the ledger's writes until it is closed, which is the last thing that a batch does."""
         try:
-            await self._ledger.keep(on_error=self._abort)
+            await self._ledger.run_commits(on_error=self._abort)
         finally:
             self._finished.set()
 
@@ -245,7 +245,7 @@ class Batch(trio.abc.ReceiveChannel[Outcome[In, Out]], Generic[In, Out]):
         A submission that has been sent is shielded, so it cannot notice a cancellation itself. This task is not.
         """
         try:
-            await self._grace.keep_time(until=self._finished)
+            await self._grace.enforce_timeouts(until=self._finished)
         finally:
             self.stop()
 
@@ -280,7 +280,9 @@ def _is_cancellation(error: BaseException) -> bool:
     return isinstance(error, trio.Cancelled)
 
 
-def _open_unsettled(options: BatchOptions, journal: Section | None) -> AbstractAsyncContextManager[History | None]:
+def _open_unsettled(
+    options: BatchOptions, journal: Section | None
+) -> AbstractAsyncContextManager[TargetRecords | None]:
     """Open a snapshot of the journal's unsettled records if the call needs one, and otherwise yield None.
 
     ``resume`` takes these records as its input. A call with ``wait=False`` needs them to count the chunks that earlier

@@ -33,7 +33,7 @@ from .endpoint import Endpoint
 from .intake.journal_options import JournalOptions
 from .job.grace import Grace
 from .job.job import BatchContext, Job
-from .job.overdue import jobs_left_in, keep_unread
+from .job.overdue import jobs_left_in, store_poll
 from .ledger import Clock, Ledger
 from .requests import CallContext
 
@@ -76,7 +76,7 @@ async def cancel_all(
             cancellation = await _poll_and_cancel(job, started_at, dry_run=dry_run)
             cancellations.append(cancellation)
             # If several jobs have been tried and no request has been served, the service is down. Stop early.
-            is_down = endpoint.throttle.health.served_from < started_at and len(cancellations) >= tuning.CANARIES
+            is_down = endpoint.throttle.health.processed_sent_at < started_at and len(cancellations) >= tuning.CANARIES
             error = cancellation.error
             if is_down and cancellation.state == "error" and error:
                 raise recast(error, BatchAborted, f"no job could be polled: {error.message}")
@@ -97,7 +97,7 @@ async def cancel_all(
         try:
             async with trio.open_nursery() as nursery:
                 # A failed commit needs no handler, because each job gets the error from `Ledger.on_disk`.
-                nursery.start_soon(ledger.keep, _ignore)
+                nursery.start_soon(ledger.run_commits, _ignore)
                 try:
                     async with trio.open_nursery() as workers:
                         for _ in range(_CONCURRENT_JOBS):
@@ -132,10 +132,10 @@ async def _poll_and_cancel(job: Job, started_at: float, *, dry_run: bool) -> Can
     try:
         with job.requests.deadline.scope:
             step, reply = await job.request(dialect.poll(ticket), read, may_be_first=True, follow_303=False)
-            await keep_unread(job, job.requests, step, reply)
+            await store_poll(job, job.requests, step, reply)
             if not isinstance(step, Poll):
                 return Cancellation(ticket, keys, "ended")
-            ticket = job.endpoint.polled_at(ticket, step)
+            ticket = job.endpoint.ticket_for_next_poll(ticket, step)
             call = dialect.cancel(ticket)  # This raises if the dialect cannot cancel, which a dry run must report too.
             if dry_run:
                 return Cancellation(ticket, keys, "running")
@@ -156,7 +156,8 @@ async def _poll_and_cancel(job: Job, started_at: float, *, dry_run: bool) -> Can
         # A 404 that is not in the service's own JSON may come from a proxy that cannot reach the service. We only take
         # it to mean that the job is gone if the service has answered some other request.
         may_be_from_a_proxy = (
-            job.requests.last_feedback is Feedback.NO_ROUTE and job.endpoint.throttle.health.served_from < started_at
+            job.requests.last_feedback is Feedback.NO_ROUTE
+            and job.endpoint.throttle.health.processed_sent_at < started_at
         )
         is_gone = verdicts.is_forgotten(error) and not may_be_from_a_proxy
         return Cancellation(ticket, keys, "gone" if is_gone else "error", error)

@@ -72,7 +72,7 @@ class JobDurations:
     def may_queue_behind_last_ended(self, began: float) -> bool:
         """Return True if the service may have queued a job that started at ``began`` behind the job that ended last."""
         # Allow a margin, because submissions that are in flight together can arrive in any order.
-        return self._last_ended_began < began + tuning.SLOW
+        return self._last_ended_began < began + tuning.SLOW_LATENCY
 
     def oldest_begun_by(self, moment: float) -> float | None:
         """Return the start time of the oldest job that is being polled, or None if none had started by ``moment``."""

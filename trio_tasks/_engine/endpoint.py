@@ -73,7 +73,7 @@ class Endpoint:
     throttle: Throttle
     durations: JobDurations
     #: The results of the last few chunks, so that a ``wait`` for each item of a chunk fetches them only once.
-    kept_findings: FindingsCache
+    findings_cache: FindingsCache
     #: Limits the number of unfinished jobs at the service. It is None unless the operation takes chunks.
     max_jobs: JobLimiter | None
 
@@ -129,20 +129,22 @@ class Endpoint:
     def header_templates(self) -> dict[str, str]:
         """The headers of a submission that have placeholders. The operation's override the dialect's."""
         own_headers = self.operation.headers
-        overridden = set(map(str.lower, own_headers))
+        merge_policies = set(map(str.lower, own_headers))
         from_dialect = {
             name: text
             for name, text in self.dialect.submit_headers.items()
-            if name.lower() not in overridden and is_template(text)
+            if name.lower() not in merge_policies and is_template(text)
         }
-        from_operation = {name: text for name, text in own_headers.items() if templates.has_a_name(text)}
+        from_operation = {name: text for name, text in own_headers.items() if templates.is_header_template(text)}
         return from_dialect | from_operation
 
     def own_headers(self, given: Any, fields: Any, key: str) -> dict[str, str]:
         """Return the operation's headers filled in for an item and its idempotency key, or raise `InvalidItem`."""
-        return _fill_headers(self.operation.headers, templates.has_a_name, _placeholder_values(given, fields, key))
+        return _fill_headers(
+            self.operation.headers, templates.is_header_template, _placeholder_values(given, fields, key)
+        )
 
-    def dialects_headers(self, given: Any, fields: Any, key: str, sent: Any) -> dict[str, str]:
+    def dialect_headers(self, given: Any, fields: Any, key: str, sent: Any) -> dict[str, str]:
         """Return the dialect's headers filled in for a submission whose JSON is ``sent``, or raise `InvalidItem`."""
         values = _placeholder_values(given, fields, key)
         scope = {"sent": sent, idempotency.KEY: values(idempotency.KEY)}
@@ -172,20 +174,22 @@ class Endpoint:
             texts.append(f"{operation.idempotency_header.lower()}: {idempotency.PLACEHOLDER}")
         positions = [text for text in texts if idempotency.KEY in templates.names(text)]
         if chunks := operation.chunks:
-            positions += idempotency.places_in(functools.partial(idempotency.with_key, [chunks.beside, chunks.form]))
+            positions += idempotency.describe_key_fields(
+                functools.partial(idempotency.with_key, [chunks.beside, chunks.form])
+            )
         return positions
 
-    def key_places(self, given: Any) -> list[str]:
+    def key_positions(self, given: Any) -> list[str]:
         """Describe each position of the idempotency key in an item's submission, such as a header or a field.
 
         A resend is only safe if these are unchanged, since the service would not recognise the key anywhere else.
         """
         field = self.operation.idempotency_field
-        in_fields = idempotency.places_in(functools.partial(field, given)) if callable(field) else field
+        in_fields = idempotency.describe_key_fields(functools.partial(field, given)) if callable(field) else field
         return [*self._fixed_key_positions, *in_fields]
 
     @functools.cached_property
-    def names_the_key(self) -> bool:
+    def has_key_placeholder(self) -> bool:
         """True if the operation's path, query or headers have an ``{idempotency_key}`` placeholder."""
         return idempotency.KEY in templates.names([self.operation.path_and_query, self.header_templates])
 
@@ -224,7 +228,7 @@ class Endpoint:
             raise InvalidItem(f"the item is {type(given).__name__} and would be sent as JSON; {USE_A_BODY}")
         return self._unstructure(given, item_type)
 
-    def plain(self, body: Body) -> Body:
+    def with_plain_json(self, body: Body) -> Body:
         """Return the body with its ``json`` converted to plain JSON data, or raise `InvalidItem`."""
         if not isinstance(body, Body):
             raise ConfigError(f"expected a Body, not {type(body).__name__}")
@@ -246,7 +250,7 @@ class Endpoint:
         operation = self.operation
         upload = None
         if operation.body:
-            upload = self.plain(operation.body(given))
+            upload = self.with_plain_json(operation.body(given))
             if upload.json is not None and not operation.prepare:
                 check_content_type(operation.headers, operation, is_json=True)
         elif self._would_drop_the_item and fields:
@@ -333,7 +337,7 @@ class Endpoint:
         expressions = self.operation.busy, self.dialect.busy
         classify.check_busy(reply, expressions, lists_entries=bool(chunks and chunks.matching))
 
-    def recognised(self, error: Error, scope: dict[str, Any]) -> Error:
+    def as_already_exists(self, error: Error, scope: dict[str, Any]) -> Error:
         """Return the error as `AlreadyExists` if the operation's ``exists`` expression matches, or else unchanged."""
         if holds(self.operation.exists, scope | {"error": {"message": error.message, "code": error.code}}):
             return recast(error, AlreadyExists)
@@ -349,7 +353,7 @@ class Endpoint:
         if bool(ticket.keys) != bool(self.operation.chunks) and not is_settled:
             raise TicketError("this ticket is for another operation: only one of the two takes chunks")
 
-    def polled_at(self, ticket: Ticket, step: Poll) -> Ticket:
+    def ticket_for_next_poll(self, ticket: Ticket, step: Poll) -> Ticket:
         """Return the ticket with the URL and memory for the next poll. If neither changed, return the same object."""
         url = self.url_credentials.hidden(step.url)
         memory = self.url_credentials.hidden(step.memory)
@@ -420,7 +424,7 @@ class Endpoint:
             return None
         if not isinstance(step, Rejected):
             return self.ending_of(step, reply)
-        if not verdicts.must_ask_for_entries(self.recognised(step.error, reply.scope), self.operation.chunks):
+        if not verdicts.must_ask_for_entries(self.as_already_exists(step.error, reply.scope), self.operation.chunks):
             return None
         try:
             ending = self.ending_of(step.result or Done(), reply)
@@ -433,7 +437,7 @@ class Endpoint:
         result_type = self.operation.returns
         return None if result_type is None else structure(self.converter, data, result_type)
 
-    def is_spoilt(self, value: object) -> bool:
+    def still_shows_masking(self, value: object) -> bool:
         """Return True if a result that was converted from masked JSON still has ``***`` in it.
 
         Masked JSON is not always a problem, since the result type may not have the fields that were masked.
@@ -449,7 +453,7 @@ def target_of(sender: Sender, dialect: Dialect, operation: Operation[Any, Any], 
     all_headers = [*sender.caller_headers(), *dialect.submit_headers.items()]
     for name, text in operation.headers.items():
         # A template whose braces are all escaped, such as "{{id}}", is a constant. It counts as it is sent: "{id}".
-        if templates.has_a_name(text) and not templates.names(text):
+        if templates.is_header_template(text) and not templates.names(text):
             text = templates.fill_json(text, {})
         all_headers.append((name, text))
     headers = sorted((name.lower(), text) for name, text in all_headers if name.lower() not in _GENERIC_HEADERS)

@@ -62,7 +62,7 @@ class Clock:
     def now(self) -> states.Moment:
         return states.Moment(self._offset + trio.current_time(), time.time())
 
-    def on_trios(self, moment: states.Moment) -> float:
+    def to_trio_time(self, moment: states.Moment) -> float:
         """Convert a moment to a time that can be compared with `trio.current_time`."""
         return moment.steady - self._offset
 
@@ -118,7 +118,7 @@ def outcome_of(item: Item, endpoint: Endpoint, mask: Mask, reason: Error | None 
     reachable = item.secrets.own
     if isinstance(state, states.SucceededState) and mask.echoed_in(state.data or state.value):
         reachable += mask.echoed_in(endpoint.converter.unstructure(state.value))
-    outcome_mask = mask.with_values(reachable).but(suspects=())
+    outcome_mask = mask.with_values(reachable).copy_with(suspects=())
     outcome = decisions.outcome_of(
         state, item.content, reason, mask, item=item.given, index=item.index, key=item.key, mask=outcome_mask
     )
@@ -130,7 +130,7 @@ def outcome_of(item: Item, endpoint: Endpoint, mask: Mask, reason: Error | None 
 class Ledger:
     """Holds the state of a batch's items, writes each change to the journal, and delivers the outcomes.
 
-    Writes are buffered. Some task must run `keep`, which commits them.
+    Writes are buffered. Some task must run `run_commits`, which commits them.
     """
 
     def __init__(
@@ -169,7 +169,7 @@ class Ledger:
         self._awaiting_commit: list[Item] = []
         # The claims that `_hold_key` took only for one write, and that are released after the next commit.
         self._claims_to_release: list[KeyClaim] = []
-        # The task that runs `keep` parks here while it has nothing to commit.
+        # The task that runs `run_commits` parks here while it has nothing to commit.
         self._writer = trio.lowlevel.ParkingLot()
 
     def take(self, given: object) -> Item:
@@ -302,7 +302,8 @@ class Ledger:
 
     def close(self, reason: Error) -> None:
         """Give up on every item that has no outcome yet. The channel is closed once those outcomes are on disk."""
-        # Tell `keep` first. It cannot be cancelled, so it would run for ever if the loop below raised before this.
+        # Tell `run_commits` first. It cannot be cancelled, so it would run for ever if the loop below raised before
+        # this.
         self._is_closed = True
         self._writer.unpark()
         for item in list(self._items.values()):
@@ -379,7 +380,7 @@ class Ledger:
         return True
 
     def _commit_soon(self) -> None:
-        """Ask `keep` for a commit, unless one has been asked for and has not started yet."""
+        """Ask `run_commits` for a commit, unless one has been asked for and has not started yet."""
         if self._next_commit is None:
             self._next_commit = self._last_commit = []
             self._writer.unpark()
@@ -388,7 +389,7 @@ class Ledger:
         """Wait until everything recorded so far is on disk, or raise `JournalError`. This cannot be cancelled."""
         if self._last_commit is not None:
             # This runs for every submission. A shielded scope and a `trio.Event` would cost more than the write itself,
-            # so we suspend the task directly, and `keep` reschedules it.
+            # so we suspend the task directly, and `run_commits` reschedules it.
             self._last_commit.append(trio.lowlevel.current_task())
             await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
         if self.journal_error:
@@ -396,7 +397,7 @@ class Ledger:
 
     # A `KeyboardInterrupt` here would leave the tasks in `on_disk` asleep for ever, since nothing else wakes them.
     @trio.lowlevel.enable_ki_protection
-    async def keep(self, on_error: Callable[[Error], None]) -> None:
+    async def run_commits(self, on_error: Callable[[Error], None]) -> None:
         """Commit buffered writes until the ledger is closed, then close the channel. This cannot be cancelled.
 
         All the writes that are made during one commit share the next, so a busy batch needs few syncs. If a commit

@@ -35,7 +35,7 @@ def own_key_of(endpoint: Endpoint, item: Item, given_by: Key) -> str | None:
         if not endpoint.takes_key_for(item.given):
             raise InvalidItem("the operation's idempotency_field leaves this item's idempotency key out")
     if not operation.chunks:
-        if endpoint.names_the_key:
+        if endpoint.has_key_placeholder:
             candidates.append(value_of(idempotency.KEY, item.fields, item.given))
         if not operation.prepare:
             candidates += _values_in_key_fields(operation, item.request.upload or Body(json=item.fields))
@@ -53,7 +53,7 @@ def own_key_in(
 
     ``items_key`` is the idempotency key that the caller chose for the item itself, if any.
     """
-    bare_key = idempotency.bare(items_key or "")
+    bare_key = idempotency.unquoted(items_key or "")
     return _agreed_key(operation, headers, [bare_key, *_values_in_key_fields(operation, body)])
 
 
@@ -87,7 +87,7 @@ def _agreed_key(operation: Operation[Any, Any], headers: Mapping[str, str], cand
     keys += [idempotency.quoted(key, operation.idempotency_quoted) for key in _real_keys(candidates)]
     if not keys:
         return None
-    if len(set(map(idempotency.bare, keys))) > 1:
+    if len(set(map(idempotency.unquoted, keys))) > 1:
         raise InvalidItem("the item has two different idempotency keys")
     key = keys[0]
     if header_name and not (fits_a_header(key) and key == key.strip()):

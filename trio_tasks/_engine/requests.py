@@ -24,7 +24,7 @@ from .._limits import classify, tuning
 from .._limits.announced import announced_by
 from .._limits.deadline import Deadline
 from .._limits.governor import Answer, CallQueue, too_long_to_wait
-from .._limits.permits import CLEAR, DEALT_WITH, Feedback, Kind, Permit, backoff
+from .._limits.permits import CLEAR, PROCESSED, Feedback, Kind, Permit, backoff
 from .._model.body import Body
 from .._model.errors import BadLink, Busy, Error, QuotaSpent, TooLarge, WouldMissDeadline, recast, reworded
 from .._model.masking import Mask
@@ -71,7 +71,7 @@ class Requests:
         #: When the current run of consecutive failures began, or infinity if there is none.
         self.failing_since = math.inf
         #: When the last request that the service served began.
-        self.served_from = -math.inf
+        self.processed_sent_at = -math.inf
         #: The number of consecutive failures.
         self._failures = 0
         #: The JSON of the reply that ``last_error`` may quote, kept for masking.
@@ -101,7 +101,7 @@ class Requests:
         context = self.context
         sender = context.endpoint.sender
         permit = Permit(kind, is_retry=self._failures > 0, is_download=into is not None)
-        permit.is_elsewhere = not (call.url.startswith(sender.base_url) or sender.is_trusted(call.url))
+        permit.is_other_origin = not (call.url.startswith(sender.base_url) or sender.is_trusted(call.url))
         follow: tuple[int, ...] = _METHOD_PRESERVING_REDIRECTS
         if call.method == "GET":
             follow = (303, *_GET_REDIRECTS) if follow_303 else _GET_REDIRECTS
@@ -113,7 +113,7 @@ class Requests:
                 fact = await sender.send(
                     evidence,
                     call.method,
-                    context.endpoint.url_credentials.restored(call.url),
+                    context.endpoint.url_credentials.restore_guesses(call.url),
                     content=content,
                     headers=call.headers,
                     follow=follow,
@@ -124,13 +124,13 @@ class Requests:
             feedback, error = self.judge(fact)
             if isinstance(error, TooLarge):  # The size limit is ours. The service itself answered properly.
                 feedback = Feedback.SERVED
-            self.report(permit, evidence, fact, feedback, None if feedback in DEALT_WITH else error)
+            self.report(permit, evidence, fact, feedback, None if feedback in PROCESSED else error)
         finally:
             context.governor.release(permit, context.throttle)
         if feedback is Feedback.BUSY or not isinstance(fact, Reply):
             assert error
             raise error
-        if fact.status == 401 and permit.is_elsewhere and kind is Kind.FINISH:
+        if fact.status == 401 and permit.is_other_origin and kind is Kind.FINISH:
             refusal = fact.error()
             host = httpx.URL(call.url).netloc.decode()
             advice = f"{host} got no credentials, since it is not among the trusted origins"
@@ -171,7 +171,7 @@ class Requests:
 
     def mask(self, mask: Mask) -> Mask:
         """Return ``mask``, extended to hide the secrets in the replies that this job's messages may quote."""
-        return mask.hearing(self.last_body).hearing(self._failed_body)
+        return mask.with_secrets_of_reply(self.last_body).with_secrets_of_reply(self._failed_body)
 
     def masked(self, error: Error) -> Error:
         """Return a copy of the error with secrets hidden. It knows no item's secrets; `Job.masked` does."""
@@ -203,10 +203,10 @@ class Requests:
         context = self.context
         self.last_feedback = feedback
         if feedback is Feedback.SERVED:
-            self.served_from = permit.began
+            self.processed_sent_at = permit.began
         if not permit.is_submission:
             # A query that keeps failing while others are served is probably at fault itself.
-            permit.is_blamed = self._failures > 1 and context.health.served_from >= self.failing_since
+            permit.is_blamed = self._failures > 1 and context.health.processed_sent_at >= self.failing_since
         if feedback in CLEAR:
             context.governor.has_answered = True
         elif feedback is Feedback.UNREACHABLE and context.governor.has_answered:
@@ -252,7 +252,7 @@ class Requests:
             shortest = 0.05  # A busy service has said how long to wait, so no backoff is added.
         else:
             shortest = backoff(self._failures)
-        self.deadline.keep_to_time()
+        self.deadline.charge_for_pauses()
         return max(retry_after, shortest)
 
     async def delay_after_query(self, error: Error, *, is_patient: bool = True) -> float | None:
@@ -283,15 +283,15 @@ class Requests:
         """
         health = self.context.health
         if self.last_feedback is Feedback.NO_ROUTE and health.breaker.has_answered and not self._others_got_through:
-            return not health.has_no_routes and seconds >= max(self.policy.patience, tuning.LONG_PATIENCE)
+            return not health.has_no_routes and seconds >= max(self.policy.patience, tuning.DEPLOYMENT_TIME)
         return seconds >= self.policy.patience
 
     async def _check_others_get_through(self, since: float) -> None:
         """Note whether any request has reached the service ``since`` that time. If none has, send a probe first."""
         health = self.context.health
-        if health.breaker.has_answered and health.reaching.through_at < since:
+        if health.breaker.has_answered and health.reaching.success_sent_at < since:
             await self.probe()
-        self._others_got_through = health.reaching.through_at >= since
+        self._others_got_through = health.reaching.success_sent_at >= since
 
 
 async def _read_data_link(url: str, into: Download | None) -> Reply:

@@ -13,7 +13,7 @@ import attrs
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from .._journal.history import History
+from .._journal.history import TargetRecords
 from .._lifecycle.states import Accepted
 from .._limits import tuning
 from .._limits.splits import JobOrigin, Regrouper
@@ -79,7 +79,7 @@ class JobScheduler:
         nursery: trio.Nursery,
         helpers: trio.Nursery,
         goal: Goal,
-        unsettled: History | None,
+        unsettled: TargetRecords | None,
     ) -> None:
         """Run jobs in ``nursery`` and their background tasks in ``helpers``.
 
@@ -145,7 +145,7 @@ class JobScheduler:
             if isinstance(job.state, Accepted) and self.goal != "ticket":  # The job is still running at the service.
                 if interruption is None:
                     not_waited_for = GaveUp(LEFT_TO_RUN)
-                    job.endpoint.durations.note_left_running(job.ledger.clock.on_trios(job.state.attempt.sent_by))
+                    job.endpoint.durations.note_left_running(job.ledger.clock.to_trio_time(job.state.attempt.sent_by))
                 if unfinished:
                     waited = job.requests.deadline.limit if interruption else 0.0
                     self._helpers.start_soon(hold_slots, self._batch, set_aside(job), unfinished, waited)
@@ -211,9 +211,9 @@ class JobScheduler:
         regrouper.closed(job.report, leftovers, size, ledger.statistics().succeeded, trio.current_time())
         # Before the regrouper concludes that no job can get through, let the caller receive the waiting outcomes. That
         # frees slots for new items, whose jobs may succeed.
-        while regrouper.is_at_an_end and ledger.has_outcomes_waiting:  # noqa: ASYNC110
-            await trio.sleep(tuning.FIRST_WAIT)
-        if regrouper.is_at_an_end:
+        while regrouper.is_stalled and ledger.has_outcomes_waiting:  # noqa: ASYNC110
+            await trio.sleep(tuning.MIN_PROBE_DELAY)
+        if regrouper.is_stalled:
             regrouper.conclude(has_room=ledger.slots.value > 0)
 
     async def _acquire_slots(self, limiters: Sequence[JobLimiter], held: HeldSlots, job: Job) -> None:

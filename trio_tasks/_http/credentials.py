@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote, unquote_plus
 import httpx
 
 from .._model.masking import HIDDEN
-from .._model.reply import origin_of
+from .._model.reply import url_origin
 from .._model.secret_names import looks_secret_in_http
 from .._model.templates import map_strings
 from .tokens import RenewedToken
@@ -81,16 +81,16 @@ class UrlCredentials:
         """Return JSON data with the credentials in its URLs replaced by ``***``."""
         return map_strings(self._hide_in_url, data) if self._values else data
 
-    def restored(self, url: str) -> str:
+    def restore_guesses(self, url: str) -> str:
         """Return the URL with the credentials back in place of ``***``, if its origin may be sent them."""
-        if self._values and HIDDEN in url and (self._is_trusted(url) or origin_of(url) in self._linked_origins):
+        if self._values and HIDDEN in url and (self._is_trusted(url) or url_origin(url) in self._linked_origins):
             return _QUERY_PARAMETER.sub(self._restore_parameter, url)
         return url
 
     def _hide_in_url(self, url: str) -> str:
         hidden = _QUERY_PARAMETER.sub(self._hide_parameter, url)
         if hidden != url:
-            self._linked_origins.add(origin_of(url))
+            self._linked_origins.add(url_origin(url))
         return hidden
 
     def _hide_parameter(self, parameter: re.Match[str]) -> str:

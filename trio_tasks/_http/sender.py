@@ -15,7 +15,7 @@ import attrs
 import httpx
 
 from .._model.errors import BadLink, Error, NetworkError, ProtocolError, TooLarge, Unreachable
-from .._model.masking import bare_urls
+from .._model.masking import strip_url_secrets
 from .._model.reply import Reply
 from .._transport.request import Headers, HttpRequest, Origin
 from .addresses import Address, parse_address
@@ -158,10 +158,10 @@ class Sender:
             return NoAnswer(failure) if evidence.may_have_left else NeverLeft(failure)
         except _REQUEST_ERRORS as error:
             reason = str(error) or type(error).__name__
-            message = f"no complete reply to {method} {bare_urls(url)}: {reason}"
+            message = f"no complete reply to {method} {strip_url_secrets(url)}: {reason}"
         else:  # The evidence's cancel scope ended the request.
             reason = "timed out"
-            message = f"stopped waiting for the reply to {method} {bare_urls(url)}"
+            message = f"stopped waiting for the reply to {method} {strip_url_secrets(url)}"
         if evidence.may_have_left:
             return NoAnswer(NetworkError(message))
         return NeverLeft(Unreachable(f"cannot reach {address.origin.netloc.decode()}: {reason}"))

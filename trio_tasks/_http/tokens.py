@@ -28,7 +28,7 @@ import httpx
 import trio
 
 from .._model.errors import Busy, ConfigError, Error, Unreachable
-from .._model.masking import Mask, bare_urls
+from .._model.masking import Mask, strip_url_secrets
 from .._model.plain_data import as_object
 from .._model.reply import Reply, positive_seconds
 from .._model.secret_names import is_credential, looks_secret_in_http
@@ -61,7 +61,7 @@ def explain_token_failure(error: Exception, request: httpx.Request | None = None
     if request is None and isinstance(error, httpx.HTTPError):
         with contextlib.suppress(RuntimeError):  # httpx raises this if the error has no request.
             request = error.request
-    prefix = f"cannot get a token from {bare_urls(str(request.url))}" if request else "cannot get a token"
+    prefix = f"cannot get a token from {strip_url_secrets(str(request.url))}" if request else "cannot get a token"
     if isinstance(error, httpx.HTTPStatusError):  # The caller's code has called ``raise_for_status``.
         status = error.response.status_code
     if isinstance(error, TokenError):

@@ -1,6 +1,6 @@
 """The journal: a SQLite file with each item's state and history, from which an interrupted batch can resume.
 
-docs/journal.rst describes the file's format. These words are used throughout this package:
+docs/contributing/formats.rst describes the file's format. These words are used throughout this package:
 
 * A *record* is one row of the ``items`` table, which is the stored form of one item's state.
 * A *target* is the service and endpoint that items were sent to. One journal can hold records for several targets.

@@ -14,8 +14,8 @@ from .._model.amendments import Amendment, Parts
 from .._model.errors import Error
 from .._model.masking import Mask
 from .claims import KeyClaim
-from .history import History
-from .records import ADOPTED, EventName, Record, fields_of, is_at_the_service, parts_of, stored_error, to_record
+from .history import TargetRecords
+from .records import ADOPTED, EventName, Record, decode_parts, encode_parts, is_at_the_service, stored_error, to_record
 from .section import Section
 
 
@@ -26,7 +26,7 @@ def with_fields(record: Record, fields: str | None) -> Record:
     amended record instead. That says that the service has the item, but that the item has not succeeded.
     """
     record = record._replace(fields=fields)
-    parts = parts_of(record) if record.state == "succeeded" else None
+    parts = decode_parts(record) if record.state == "succeeded" else None
     if parts and parts.owed:
         return _as_amended(record, parts, None)
     return record
@@ -44,7 +44,7 @@ def _as_amended(record: Record, parts: Parts, error: Error | None) -> Record:
         names = ", ".join(parts.owed or parts.in_doubt)
         message = next(filter(None, parts.owed.values()), f"still to be sent: {names}")
         reason = stored_error(error or Error(message))
-    return Record(outcome, record.content, record.detail | {"amended": True, "error": reason}, fields_of(parts))
+    return Record(outcome, record.content, record.detail | {"amended": True, "error": reason}, encode_parts(parts))
 
 
 class AmendedItem:
@@ -63,7 +63,7 @@ class AmendedItem:
         # The claims of the amendments that have called `read` and may still hold the item's key.
         self._claims: list[KeyClaim] = []
 
-    def read(self, history: History, claim: KeyClaim) -> None:
+    def read(self, history: TargetRecords, claim: KeyClaim) -> None:
         """Bring the record up to date for an amendment that has just acquired the item's key with ``claim``.
 
         The journal is not read while an earlier amendment still holds the key, because the copy in memory is newer.
@@ -84,7 +84,7 @@ class AmendedItem:
     @property
     def _parts(self) -> Parts:
         """The item's stored parts. They are empty unless the service has the item."""
-        stored = parts_of(self._record) if self.is_at_the_service else None
+        stored = decode_parts(self._record) if self.is_at_the_service else None
         return stored or Parts()
 
     def write(self, journal: Section, amendment: Amendment, state: State, mask: Mask, error: Error | None) -> None:

@@ -23,7 +23,7 @@ from .records import SENT, Record, load_record, load_shared_ticket
 
 #: How many rows one query copies. Queries are kept short because a running writer may have to wait for each.
 _ROWS_COPIED = 100
-#: The size of `History._written_hashes`.
+#: The size of `TargetRecords._written_hashes`.
 _HASH_SLOTS = 1 << 20
 _COPYING = "copy into the temporary folder"
 _TABLES_OF_A_COPY = """
@@ -36,7 +36,7 @@ _OLDEST_RULE = "SELECT oldest_rule FROM targets WHERE id = ?"
 UNSETTLED = """state IN ('pending', 'unknown', 'not_sent') AND instr(detail, '"amended":true') = 0"""
 
 
-class History:
+class TargetRecords:
     """Read access to the records that a journal has for one target. Create one with `live` or `copied`."""
 
     def __init__(
@@ -147,10 +147,10 @@ class History:
             for _, rows in itertools.groupby(self._db.execute(query), lambda row: row[0]):
                 yield [(identity, load_record(self._shared_ticket, *columns)) for _, identity, *columns in rows]
 
-    def unmet_identity_with(self, contents: list[str], has_met: Callable[[str], bool]) -> str | None:
+    def find_unseen_key(self, contents: list[str], has_seen: Callable[[str], bool]) -> str | None:
         """Return the key under which an earlier run sent an item with one of these content digests, or None.
 
-        Keys for which ``has_met`` returns True have occurred in the current call's input. They are skipped, and are
+        Keys for which ``has_seen`` returns True have occurred in the current call's input. They are skipped, and are
         never returned again.
         """
         placeholders = ",".join("?" * len(contents))
@@ -158,7 +158,7 @@ class History:
         with as_journal_errors("read", self.path):
             while row := self._content_index.execute(query, contents).fetchone():
                 identity: str = row[1]
-                if not has_met(identity):
+                if not has_seen(identity):
                     return identity
                 self._content_index.execute("DELETE FROM sent WHERE rowid = ?", (row[0],))
         return None

@@ -156,7 +156,7 @@ def fingerprint(identity: str, secrets: Iterable[str]) -> int | None:
     return int(digest(identity + text), 16) % (1 << bits)
 
 
-def parts_of_body(body: Body) -> dict[str, Any]:
+def body_as_json(body: Body) -> dict[str, Any]:
     """Return a request body as JSON data for a digest, leaving out its files' contents and their paths on disk."""
     # A file is either a bare source, or a tuple of an upload name, a source and perhaps a content type.
     files = {field: [file[0], *file[2:]] if isinstance(file, tuple) else None for field, file in body.files.items()}
@@ -175,7 +175,7 @@ def _digest_of_source(source: Source) -> str:
         return sha256_of_file(source)
 
 
-def describe(key: Key) -> str:
+def describe_key(key: Key) -> str:
     """Describe a call's ``key`` in words. A journal stores the description, and refuses a call with a different one.
 
     A function is described by the names and constants in its code, so ``lambda user: user.mail`` becomes
@@ -203,7 +203,7 @@ def is_surely_another_key(key: Key, fields: Any, stored_identity: str, *, is_lon
     sent: two items can then be equal. It counts as a changed key function in two cases:
 
     * The stored key is one of the item's own values.
-    * The function has a closure or default arguments, whose values `describe` cannot see. A call for a single item
+    * The function has a closure or default arguments, whose values `describe_key` cannot see. A call for a single item
       (``is_lone``) is exempt, since ``key=lambda _: request_id`` is normal there.
     """
     has_hidden_values = getattr(key, "__closure__", None) or getattr(key, "__defaults__", None)

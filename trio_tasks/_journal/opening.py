@@ -13,7 +13,7 @@ from .._model.plain_data import storable
 from .._threads import off_thread
 from .._trio_run import OwningRun, require_trio
 from . import targets
-from .history import History
+from .history import TargetRecords
 from .identity import Callers, Key, Target, canonical
 from .section import Section
 from .storage import JournalWriter, stored_path
@@ -62,9 +62,9 @@ class Journal:
         self._writer.files.append((stored_path(path, self._writer.path), storable(owner), sha256))
         await self._writer.commit()
 
-    def _lock(self, path: str, label: str, goes_on: bool) -> None:
+    def _lock(self, path: str, label: str, continues_last_run: bool) -> None:
         """Take the journal's writer lock, which `_close` releases. This blocks."""
-        self._writer = JournalWriter(path, label, goes_on=goes_on)
+        self._writer = JournalWriter(path, label, continues_last_run=continues_last_run)
         self._closing.callback(self._writer.close)
 
     def _begin_run(self) -> None:
@@ -75,9 +75,9 @@ class Journal:
     async def _section(self, target: Target, key: Key, described: str | None, callers: Callers) -> Section | None:
         """Return the target's section. Raise `JournalError` if its records have another kind of key or another caller.
 
-        ``described`` is the description of the key that the journal stores (see `identity.describe`). A call with no
-        items of its own, such as ``resume``, passes None to accept any key. Such a call gets None if the journal has no
-        records for the target.
+        ``described`` is the description of the key that the journal stores (see `identity.describe_key`). A call with
+        no items of its own, such as ``resume``, passes None to accept any key. Such a call gets None if the journal has
+        no records for the target.
         """
         self._run.check()
         self._writer.check()
@@ -117,7 +117,7 @@ class Journal:
             # Now that our run has begun, no earlier run can write, even if its lock file was deleted. Such a run may
             # have written since the first `find`, though, so look again.
             has_records = targets.find(writer.path, target, described, callers, in_use) is not None
-            history = History.live(writer.path, number, writer.run, self._closing, has_records=has_records)
+            history = TargetRecords.live(writer.path, number, writer.run, self._closing, has_records=has_records)
             self._sections[number] = Section(writer, number, history)
         return self._sections[number]
 
@@ -132,14 +132,16 @@ class Journal:
 
 
 @contextlib.asynccontextmanager
-async def lock_journal(path: str | os.PathLike[str], label: str, *, goes_on: bool = False) -> AsyncIterator[Journal]:
+async def lock_journal(
+    path: str | os.PathLike[str], label: str, *, continues_last_run: bool = False
+) -> AsyncIterator[Journal]:
     """Become a journal's only writer. The file is not created or changed until a call has been allowed to use it.
 
-    ``label`` names the run. With ``goes_on``, the journal's last run is continued if it has the same label.
+    ``label`` names the run. With ``continues_last_run``, the journal's last run is continued if it has the same label.
     """
     journal = Journal()
     try:
-        await off_thread(lambda: journal._lock(os.fspath(path), label, goes_on))
+        await off_thread(lambda: journal._lock(os.fspath(path), label, continues_last_run))
         yield journal
     finally:
         await journal._close()

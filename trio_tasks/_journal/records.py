@@ -1,6 +1,7 @@
 """Converting between an item's state and its journal record.
 
-docs/journal.rst describes the stored form. Every later release must be able to read what this module writes.
+docs/contributing/formats.rst describes the stored form. Every later release must be able to read what this module
+writes.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ from .._lifecycle.states import (
     SucceededState,
     Unsent,
     Vanished,
-    following,
+    state_from_ticket,
 )
 from .._model.amendments import Parts
 from .._model.errors import AlreadyExists, Error, ServiceError
@@ -73,14 +74,14 @@ class Record(NamedTuple):
         return self.state in ("pending", "unknown")
 
 
-def fields_of(parts: Parts) -> str:
+def encode_parts(parts: Parts) -> str:
     """Encode an item's parts for a record's ``fields`` column, omitting the attributes that are empty."""
     # An id of 0 must be kept, and 0 == False, so False is tested by identity.
     attributes = attrs.asdict(parts, filter=lambda _, value: value is not False and value not in (None, {}))
     return json.dumps(attributes, separators=(",", ":"))
 
 
-def parts_of(record: Record | None) -> Parts | None:
+def decode_parts(record: Record | None) -> Parts | None:
     """Decode a record's ``fields`` column. Return None if there is no record, or if it has no parts."""
     return Parts(**json.loads(record.fields)) if record and record.fields else None
 
@@ -106,7 +107,7 @@ def to_record(state: State, mask: Mask, error: Error | None = None, *, keeps_tic
             detail = _detail_of_attempt(state.attempt, error) | {"ticket": state.ticket, "position": state.position}
             return Record("pending", state.attempt.content, detail)
         case SucceededState():
-            result = mask.but(in_urls=False, refers=True).data(state.data)
+            result = mask.copy_with(in_urls=False, uses_references=True).data(state.data)
             warnings = [mask.line(warning) for warning in state.warnings]
             detail = {"result": result, "warnings": warnings or None}
             if result != state.data or state.is_masked:
@@ -202,7 +203,7 @@ def from_record(record: Record, now: Moment, *, is_inherited: bool = True) -> St
     if ticket is None or record.state == "unknown":
         attempt = attrs.evolve(attempt, locator=ticket, position=position)
         return InDoubt(attempt, Error(message, status=status, code=code))
-    return following(ticket, position, attempt)
+    return state_from_ticket(ticket, position, attempt)
 
 
 def _attempt_in(record: Record, now: Moment, is_inherited: bool) -> Attempt:

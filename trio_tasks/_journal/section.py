@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 
 from .claims import KeyLocks
-from .history import History
+from .history import TargetRecords
 from .records import EventName, Record
 from .storage import JournalWriter
 
@@ -14,7 +14,7 @@ from .storage import JournalWriter
 class Section:
     """Reads, writes and locks the journal records of one target. All calls that send to that target share it."""
 
-    def __init__(self, writer: JournalWriter, target: int, history: History) -> None:
+    def __init__(self, writer: JournalWriter, target: int, history: TargetRecords) -> None:
         self.writer = writer
         #: The target's number in the journal's ``targets`` table.
         self.target = target

@@ -1,4 +1,4 @@
-"""Writing one run's changes to a journal. docs/journal.rst describes the format.
+"""Writing one run's changes to a journal. docs/contributing/formats.rst describes the format.
 
 Changes are queued in memory and committed in groups. The writer has no task of its own: a call that needs its records
 on disk commits everything that is queued, including other calls' records. Everything that is queued during that sync
@@ -68,8 +68,8 @@ class JournalWriter:
     """The one writer of a journal's file.
 
     Creating a writer takes the journal's lock, which is held until `close`, but does not touch the journal. The run
-    begins with the first `transaction`. If ``goes_on`` is set and the journal's last run has the same ``label``, that
-    run is continued instead.
+    begins with the first `transaction`. If ``continues_last_run`` is set and the journal's last run has the same
+    ``label``, that run is continued instead.
 
     The constructor, `transaction`, `forget` and `close` block, so async code must run them in a thread.
     """
@@ -79,11 +79,11 @@ class JournalWriter:
     # The size of the -wal file beyond which a commit is followed by a checkpoint.
     _checkpoint_at: int
 
-    def __init__(self, path: str, label: str, *, goes_on: bool = False) -> None:
+    def __init__(self, path: str, label: str, *, continues_last_run: bool = False) -> None:
         self.path = path
         self._real_path = os.path.realpath(path)
         self._label = storable(label)
-        self._continues_last_run = goes_on
+        self._continues_last_run = continues_last_run
         #: The run's number, or None until the run has begun.
         self.run: int | None = None
         #: How many items this run has changed, by the outcome that it has left them with.

@@ -27,7 +27,7 @@ class Tally:
         """The database, which is opened on first use because most calls count nothing."""
         return temporary_database("CREATE TABLE seen (name PRIMARY KEY, first, count) WITHOUT ROWID", self._closing)
 
-    def meet(self, name: str, number: int) -> tuple[int, int]:
+    def count_occurrence(self, name: str, number: int) -> tuple[int, int]:
         """Count one more occurrence of ``name``.
 
         Return the ``number`` that was passed with its first occurrence, such as an item's index, and how many times it
@@ -41,8 +41,8 @@ class Tally:
             [(first, count)] = self._db.execute("SELECT first, count FROM seen WHERE name = ?", (name,))
             return first, count
 
-    def has_met(self, name: str) -> bool:
-        """Return True if `meet` has been called with this name."""
+    def has_seen(self, name: str) -> bool:
+        """Return True if `count_occurrence` has been called with this name."""
         with as_journal_errors(_CHECKING, self._journal_path):
             return select_value(self._db, "SELECT 1 FROM seen WHERE name = ?", name) is not None
 

@@ -39,7 +39,7 @@ def find(path: str, target: Target, key: str | None, callers: Callers, in_use: C
         for number, stored_key in _matching_targets(db, target):
             if number in in_use or select_value(db, any_sent, number):
                 if key not in (None, stored_key):
-                    raise another_key(path, f"{stored_key}, not by {key}")
+                    raise wrong_key_error(path, f"{stored_key}, not by {key}")
                 _check_declared_secrets(db, path, number, target, has_a_key=stored_key != BY_CONTENT)
                 _check_caller(db, path, number, target, callers)
                 return number
@@ -60,7 +60,7 @@ def _matching_targets(db: sqlite3.Connection, target: Target) -> list[tuple[int,
     return matches + db.execute(query, (target.digest, RULE + 1)).fetchall()
 
 
-def another_key(path: str, key: str) -> JournalError:
+def wrong_key_error(path: str, key: str) -> JournalError:
     """Return the error for a call whose key differs from the journal's. ``key`` describes the journal's key."""
     return JournalError(
         f"the journal {path} knows items by {key}, so it would not recognise them; "

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias, assert_never
 import attrs
 
 from .._model import outcomes
-from .._model.errors import AlreadyExists, Error, GaveUp, ItemChanged, followed_by
+from .._model.errors import AlreadyExists, Error, GaveUp, ItemChanged, combine_errors
 from .._model.masking import Mask, without_references
 from .._model.ticket import Ticket
 from .states import (
@@ -33,7 +33,7 @@ from .states import (
 )
 
 #: How many times one item may be in doubt in one run. After that it is not resent, even where resending is safe.
-MOST_DOUBTS = 5
+MAX_DOUBTS = 5
 #: An idempotency key is reused only within this share of its lifetime, so that the request arrives before it expires.
 _KEY_MARGIN = 0.9
 
@@ -116,7 +116,7 @@ def next_step(state: State, content: str | None, rules: Rules, now: Moment) -> N
     ``content`` is the digest of the item as it is now, or None if there is nothing that could be sent for it.
     """
     match state:
-        case Unsent(doubts, passed_over=None) if content is not None and doubts < MOST_DOUBTS:
+        case Unsent(doubts, passed_over=None) if content is not None and doubts < MAX_DOUBTS:
             return _FIRST_SEND
         case InDoubt() if key := _reusable_key(state, content, rules, now):
             return Send(key)
@@ -133,7 +133,7 @@ def next_step(state: State, content: str | None, rules: Rules, now: Moment) -> N
 
 def has_resends_left(state: InDoubt | Vanished) -> bool:
     """Return True unless this run has given up on resending the item. This does not say that a resend is safe."""
-    return state.may_resend and state.doubts < MOST_DOUBTS
+    return state.may_resend and state.doubts < MAX_DOUBTS
 
 
 def _reusable_key(state: InDoubt, content: str | None, rules: Rules, now: Moment) -> IdempotencyKey | None:
@@ -209,7 +209,7 @@ def _error_of(state: State, reason: Error | None) -> Error:
         case Sending(prior=prior):
             return _error_of(prior, reason)
         case InDoubt(error=error) | Vanished(error=error):
-            return followed_by(error, reason) if reason else error
+            return combine_errors(error, reason) if reason else error
         case (
             FailedState(error=error)
             | Conflicted(error=error)
@@ -217,7 +217,7 @@ def _error_of(state: State, reason: Error | None) -> Error:
             | Unsent(passed_over=Error() as error)
         ):
             return error
-        case Unsent(doubts) if doubts >= MOST_DOUBTS:
+        case Unsent(doubts) if doubts >= MAX_DOUBTS:
             return GaveUp(f"sent {doubts} times with no usable answer, and a lookup shows that none arrived")
         case Unsent():
             return reason or GaveUp("not sent yet")

@@ -206,7 +206,7 @@ State: TypeAlias = (
 )
 
 
-def following(ticket: Ticket, position: int | None, attempt: Attempt, doubts: int = 0) -> Accepted | Finished:
+def state_from_ticket(ticket: Ticket, position: int | None, attempt: Attempt, doubts: int = 0) -> Accepted | Finished:
     """Return the state of an item whose job is known only by its ticket."""
     prior = without_attempt(attempt, doubts)
     if ticket.ending:

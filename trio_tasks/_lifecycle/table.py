@@ -29,9 +29,9 @@ from typing import Any
 
 from attrs import evolve
 
-from .._model.errors import AlreadyExists, Error, GaveUp, ServiceError, followed_by, recast
+from .._model.errors import AlreadyExists, Error, GaveUp, ServiceError, combine_errors, recast
 from . import events
-from .decisions import MOST_DOUBTS, Rules, Send, has_resends_left, next_step
+from .decisions import MAX_DOUBTS, Rules, Send, has_resends_left, next_step
 from .states import (
     Accepted,
     Attempt,
@@ -45,8 +45,8 @@ from .states import (
     SucceededState,
     Unsent,
     Vanished,
-    following,
     has_job,
+    state_from_ticket,
     without_attempt,
 )
 
@@ -183,12 +183,12 @@ def _from_in_doubt(state: InDoubt, event: events.Event, rules: Rules) -> State |
         case events.JobFound(ticket):
             locator = attempt.locator if attempt.locator and has_job(attempt.locator) else None
             found = evolve(attempt, idempotency_key=None, locator=locator)
-            return following(ticket, attempt.position, found, doubts=max(0, state.doubts - 1))
+            return state_from_ticket(ticket, attempt.position, found, doubts=max(0, state.doubts - 1))
         case events.JobAbsent():
             return without_attempt(attempt, state.doubts)
         case events.SearchFailed(error):
-            return evolve(state, error=followed_by(state.error, error), may_find=False)
-        case events.Absent(its_own_error) if state.doubts >= MOST_DOUBTS:
+            return evolve(state, error=combine_errors(state.error, error), may_find=False)
+        case events.Absent(its_own_error) if state.doubts >= MAX_DOUBTS:
             if its_own_error:
                 return FailedState(attempt.content, its_own_error)
             message = f"sent {state.doubts} times with no usable answer, and a lookup shows that none arrived; last: "
@@ -213,7 +213,7 @@ def _from_in_doubt_or_vanished(state: InDoubt | Vanished, event: events.Event, r
         case events.KeyFound(content, error) if rules.refuses_duplicates or rules.looks_first:
             return FailedState(content, _already_exists(error, may_be_ours=True, is_confirmed=True))
         case events.LookupFailed(error) | events.KeyFound(_, error):
-            return evolve(state, error=followed_by(state.error, error), may_look_up=False)
+            return evolve(state, error=combine_errors(state.error, error), may_look_up=False)
     return None
 
 
@@ -224,7 +224,7 @@ def _from_succeeded_or_failed(state: SucceededState | FailedState, event: events
             attempt = Attempt(content, Moment(0.0, 0.0), is_inherited=True)
             if ticket is None or (state.is_masked and not ticket.url):
                 return InDoubt(attempt, error, may_resend=False, may_look_up=False)
-            return following(ticket, position, attempt)
+            return state_from_ticket(ticket, position, attempt)
     return None
 
 
@@ -274,7 +274,7 @@ def _remembering(previous: Attempt, resend: Attempt) -> Attempt:
 
 def _still_in_doubt(prior: InDoubt | Vanished, error: Error) -> InDoubt | Vanished:
     """Return to the earlier doubt after a resend failed with ``error``, and allow no more resends in this run."""
-    return evolve(prior, error=followed_by(prior.error, error), may_resend=False)
+    return evolve(prior, error=combine_errors(prior.error, error), may_resend=False)
 
 
 def _already_exists(error: Error, *, may_be_ours: bool, is_confirmed: bool = False) -> AlreadyExists:

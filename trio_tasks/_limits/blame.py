@@ -52,16 +52,16 @@ class FailureHistory:
 
     def __init__(self) -> None:
         #: When the latest request that succeeded was sent.
-        self.through_at = -math.inf
+        self.success_sent_at = -math.inf
         #: For each kind of error, the times at which the most recent items that got it were sent, in ascending order.
         self._failures: dict[Hashable, list[float]] = {}
 
-    def got_through(self, began: float) -> None:
+    def record_success(self, began: float) -> None:
         """Record the success of a request that was sent at ``began``, and forget the failures sent until then.
 
         Failures of requests that were sent later are kept, since the endpoint may have broken in between.
         """
-        self.through_at = max(self.through_at, began)
+        self.success_sent_at = max(self.success_sent_at, began)
         if self._failures:  # This runs for every request, and usually there are no failures.
             earlier_failures = self._failures
             self._failures = {}
@@ -71,7 +71,7 @@ class FailureHistory:
 
     def add(self, kind: Hashable, began: float, items: int = 1) -> None:
         """Count items that have got this kind of error for the first time, unless a later request has succeeded."""
-        if began >= self.through_at:
+        if began >= self.success_sent_at:
             times = self._failures.get(kind, []) + [began] * items
             self._failures[kind] = sorted(times)[-tuning.FAILURE_HISTORY_LENGTH :]
 
@@ -92,7 +92,7 @@ class FailureHistory:
 
     def fault(self, symptom: Symptom) -> Fault:
         """Return whose fault a job's error is, on the evidence so far."""
-        if symptom.times > 1 and self.through_at >= symptom.first_at:
+        if symptom.times > 1 and self.success_sent_at >= symptom.first_at:
             return Fault.ITEM
         return Fault.ENDPOINT if self.count(symptom.kind) >= tuning.CANARIES else Fault.UNCLEAR
 

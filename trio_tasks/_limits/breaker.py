@@ -22,7 +22,7 @@ import math
 
 from . import tuning
 from .blame import FailureHistory
-from .permits import CLEAR, COSTLY, REACHED, Feedback, Permit, exponential_delay
+from .permits import CLEAR, LEAVES_DOUBT, REACHED, Feedback, Permit, exponential_delay
 
 # The two kinds of failure that the breaker counts: all failed submissions, and only those that were a job's first.
 _ANY_TRY = "any try"
@@ -95,11 +95,15 @@ class Breaker:
     def _trial_at(self, permit: Permit) -> float:
         """Return when the submission may be sent as a trial. The more its failure would cost, the longer it waits."""
         if not self.failures_leave_doubt:  # A failed trial costs nothing.
-            return self._failed_at + exponential_delay(tuning.FIRST_WAIT, self._failed_trials, tuning.MAX_PROBE_DELAY)
+            return self._failed_at + exponential_delay(
+                tuning.MIN_PROBE_DELAY, self._failed_trials, tuning.MAX_PROBE_DELAY
+            )
         if permit.is_in_doubt:  # A failed trial uses up one of the few resends that an item in doubt is allowed.
-            return self._failed_at + exponential_delay(tuning.FIRST_WAIT, self._failed_trials, tuning.LONG_PATIENCE)
+            return self._failed_at + exponential_delay(
+                tuning.MIN_PROBE_DELAY, self._failed_trials, tuning.DEPLOYMENT_TIME
+            )
         if permit.can_be_looked_up and self._failed_with_500:  # The application is up, so a lookup can end the doubt.
-            return self._failed_at + tuning.FIRST_WAIT
+            return self._failed_at + tuning.MIN_PROBE_DELAY
 
         canaries_left = tuning.CANARIES - self._canaries_used
         if canaries_left < permit.weight:
@@ -113,7 +117,7 @@ class Breaker:
         if permit.is_in_batch:
             return trial_at
         # Single-item calls come and go, so they cannot follow a schedule that is meant to last a whole batch.
-        return min(trial_at, self._failed_at + tuning.LONG_PATIENCE)
+        return min(trial_at, self._failed_at + tuning.DEPLOYMENT_TIME)
 
     def probe_at(self) -> float:
         """Return when to send the next probe, or infinity if no probe is needed."""
@@ -127,7 +131,7 @@ class Breaker:
 
     def begin_probe(self, now: float) -> None:
         """Schedule the probe after the one that is about to be sent."""
-        delay = exponential_delay(tuning.FIRST_WAIT, self._failed_probes + 1, tuning.MAX_PROBE_DELAY)
+        delay = exponential_delay(tuning.MIN_PROBE_DELAY, self._failed_probes + 1, tuning.MAX_PROBE_DELAY)
         self._next_probe_at = now + delay
 
     def begin(self, permit: Permit) -> None:
@@ -144,7 +148,7 @@ class Breaker:
         """Learn from the end of a submission. ``feedback`` is None if the submission was cancelled or never made."""
         self._in_flight -= permit.weight
         self.active_at = now
-        if permit.is_canary and (feedback is None or (self.is_tripped and feedback not in COSTLY)):
+        if permit.is_canary and (feedback is None or (self.is_tripped and feedback not in LEAVES_DOUBT)):
             # The canary did not end in doubt, so give it back to the budget.
             self._canaries_used = max(0, self._canaries_used - permit.weight)
 
@@ -153,7 +157,7 @@ class Breaker:
             self.submission_answered(permit.began)
         # The failure of an item that is known to be bad must not trip the breaker.
         elif feedback is not None and (self.is_tripped or not permit.is_blamed):
-            self.failures_leave_doubt = feedback in COSTLY
+            self.failures_leave_doubt = feedback in LEAVES_DOUBT
             self._failed_with_500 = status == 500
             self._failed_at = now
             if permit.is_trial:
@@ -171,14 +175,14 @@ class Breaker:
         """
         self.has_answered = True
         failed_before = self._failures.count(_FIRST_TRY)
-        self._failures.got_through(began)
+        self._failures.record_success(began)
         # The endpoint works, so the items that failed before this submission were probably bad. But a streak long
         # enough to be an outage must not inflate the share of bad items, so count no more than that.
         bad_items = min(failed_before - self._failures.count(_FIRST_TRY), self._outage_threshold())
         # Update the moving average with a 1 for each bad item, and then with a 0 for this good one.
         decay = 1 - 1 / tuning.FAILURE_HISTORY_LENGTH
         self._bad_item_share = (1 - (1 - self._bad_item_share) * decay**bad_items) * decay
-        if self._failures.count(_ANY_TRY) < tuning.IN_A_ROW:
+        if self._failures.count(_ANY_TRY) < tuning.STREAK_LENGTH:
             self.state = BreakerState.CLOSED
             self._canaries_used = 0
 
@@ -190,14 +194,14 @@ class Breaker:
             # If this is the service's first reply, the URL is right, and the failures so far may be an outage.
             self._trip_if_needed(now)
         elif self.is_tripped and began >= self._tripped_at:
-            self._probe_succeeded = feedback not in (*COSTLY, Feedback.UNREACHABLE)
+            self._probe_succeeded = feedback not in (*LEAVES_DOUBT, Feedback.UNREACHABLE)
             if not self._probe_succeeded:
                 self._failed_probes += 1
                 self.state = BreakerState.OPEN
             elif self.state is BreakerState.SUSPECT:
                 self._failures.forget(_ANY_TRY)
                 self.state = BreakerState.CLOSED
-            elif self._failed_probes >= tuning.IN_A_ROW:
+            elif self._failed_probes >= tuning.STREAK_LENGTH:
                 # Probes failed during this outage and now succeed, so it is probably over. Renew the budget of
                 # canaries, and backdate the schedule so that the first trial need not wait.
                 self._restart_trials(began - tuning.QUIET_PERIOD, canaries_used=0)
@@ -206,7 +210,7 @@ class Breaker:
         """Move to `OPEN` if the failures show an outage, or from `CLOSED` to `SUSPECT` if they only suggest one."""
         if not self.has_answered:
             return
-        has_streak = self._failures.count(_ANY_TRY) >= tuning.IN_A_ROW
+        has_streak = self._failures.count(_ANY_TRY) >= tuning.STREAK_LENGTH
         # A bad item can cause a 500, but not a refused connection, so for the latter a streak of retries is enough.
         is_unreachable = has_streak and not self.failures_leave_doubt
         if is_unreachable or self._failures.count(_FIRST_TRY) >= self._outage_threshold():
@@ -233,5 +237,5 @@ class Breaker:
         if self.state is BreakerState.UNTRIED:
             return tuning.CANARIES
         if not self._bad_item_share:
-            return tuning.IN_A_ROW
-        return max(tuning.IN_A_ROW, math.log(tuning.OUTAGE_SIGNIFICANCE, self._bad_item_share))
+            return tuning.STREAK_LENGTH
+        return max(tuning.STREAK_LENGTH, math.log(tuning.OUTAGE_SIGNIFICANCE, self._bad_item_share))

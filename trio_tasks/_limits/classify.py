@@ -14,8 +14,8 @@ from .announced import is_quota_exhausted
 from .permits import Feedback
 
 # The error codes with which AWS, Google, Firebase, Zendesk, Shopify and GitHub throttle a caller, normalised by
-# `words.word`. A request that gets one is sent again, so never add a code that can mean "the work is in progress".
-_THROTTLING_CODES = words.listed(
+# `words.normalise`. A request that gets one is sent again, so never add a code that can mean "the work is in progress".
+_THROTTLING_CODES = words.split_words(
     "throttling throttlingexception throttledexception requestthrottled requestthrottledexception "
     "ec2throttledexception toomanyrequests toomanyrequestsexception provisionedthroughputexceededexception "
     "requestlimitexceeded limitexceededexception bandwidthlimitexceeded slowdown "
@@ -23,7 +23,7 @@ _THROTTLING_CODES = words.listed(
     "resourceexhausted toomanyjobs throttled ratelimited toomanyattemptstrylater"
 )
 # The error codes for a quota that will not refill in any time that is worth waiting.
-_SPENT_CODES = words.listed("insufficientquota billinghardlimitreached dailylimitexceeded dailylimitexceededunreg")
+_SPENT_CODES = words.split_words("insufficientquota billinghardlimitreached dailylimitexceeded dailylimitexceededunreg")
 # The JSON fields whose value may be an error code.
 _CODE_FIELDS = ("code", "errorcode", "error", "type", "errortype", "reason", "status")
 # The JSON fields that may hold further error objects.
@@ -94,7 +94,7 @@ def _error_codes(reply: Reply) -> set[str]:
     if in_xml := re.search(rb"<Code>(\w+)</Code>", reply.content[:2000]):
         codes.append(in_xml[1].decode())
     # AWS may put a namespace in front, as in "com.amazonaws.dynamodb#ThrottlingException".
-    return {words.word(code.rpartition("#")[2]) for code in codes}
+    return {words.normalise(code.rpartition("#")[2]) for code in codes}
 
 
 def _codes_in_json(data: object, depth: int) -> Iterator[str]:
@@ -106,7 +106,7 @@ def _codes_in_json(data: object, depth: int) -> Iterator[str]:
             yield from _codes_in_json(value, depth + 1)
     elif isinstance(data, dict):
         for field, value in data.items():
-            name = words.word(field)
+            name = words.normalise(field)
             if not isinstance(value, str):
                 if name in _ERROR_FIELDS:
                     yield from _codes_in_json(value, depth + 1)

@@ -93,7 +93,7 @@ class ConcurrencyLimit:
         if self._limit < safe_load and was_limit_reached:
             step = tuning.LARGE_CONCURRENCY_STEP if latency > fast else 1
             self._limit = min(self._limit + step, safe_load)
-        elif self._limit > safe_load and self._consecutive_slow >= tuning.IN_A_ROW:
+        elif self._limit > safe_load and self._consecutive_slow >= tuning.STREAK_LENGTH:
             self._limit = max(min(self._limit, self.in_flight) - 1, safe_load, 1)
             self._slow_at_peak = max(self._slow_at_peak, (start.in_flight, latency, start.began + latency))
 

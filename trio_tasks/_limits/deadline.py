@@ -17,8 +17,8 @@ class Deadline:
     """Cancels a job that has run out of time. The clock starts when the job gets its first permit to make a request.
 
     The clock is `paused` while the client itself keeps the job waiting, so that the job always gets to make the request
-    that it waited for. If that request does not finish the job, `keep_to_time` charges the job for the pause after all.
-    A healthy job thus survives a queue of any length, and a stuck job overruns its deadline by one wait at most.
+    that it waited for. If that request does not finish the job, `charge_for_pauses` charges the job for the pause after
+    all. A healthy job thus survives a queue of any length, and a stuck job overruns its deadline by one wait at most.
 
     `extend` moves the deadline permanently. It is for waits that the service imposes on healthy jobs too.
     """
@@ -32,7 +32,7 @@ class Deadline:
         self.ends = math.inf
         #: When the job last got a permit to make a request.
         self.permit_at = -math.inf
-        #: When `keep_to_time` last moved the scope's deadline, possibly into the past.
+        #: When `charge_for_pauses` last moved the scope's deadline, possibly into the past.
         self._pauses_charged_at = -math.inf
         #: The limit that ended the job, such as ``"5 polls"``, if that was not the time limit.
         self._exceeded: str | None = None
@@ -56,7 +56,7 @@ class Deadline:
         yield
         self.scope.deadline = trio.current_time() + remaining
 
-    def keep_to_time(self) -> None:
+    def charge_for_pauses(self) -> None:
         """Take back the time that pauses have added. If the job is then overdue, it is cancelled."""
         if self.scope.deadline != self.ends:
             self.scope.deadline = self.ends

@@ -8,7 +8,7 @@ from .._model.errors import Error
 from . import tuning
 from .blame import FailureHistory
 from .breaker import Breaker
-from .permits import DEALT_WITH, REACHED, Feedback, Kind, Permit
+from .permits import PROCESSED, REACHED, Feedback, Kind, Permit
 
 
 class Health:
@@ -39,7 +39,7 @@ class Health:
         #: When a submission was last accepted or a job was last seen to end.
         self.progress_at = -math.inf
         #: When the latest request that the service processed was sent.
-        self.served_from = -math.inf
+        self.processed_sent_at = -math.inf
 
     @property
     def has_worked(self) -> bool:
@@ -49,7 +49,7 @@ class Health:
     @property
     def has_no_routes(self) -> bool:
         """True if several different requests in a row have got a 404 that seems to come from an ingress."""
-        return self.reaching.count(Feedback.NO_ROUTE) >= tuning.IN_A_ROW
+        return self.reaching.count(Feedback.NO_ROUTE) >= tuning.STREAK_LENGTH
 
     @property
     def is_out_of_reach(self) -> bool:
@@ -83,10 +83,10 @@ class Health:
 
     def learn(self, permit: Permit, feedback: Feedback, status: int | None, now: float) -> None:
         """Record the feedback from a request of any kind."""
-        if feedback in DEALT_WITH:
-            self.served_from = max(self.served_from, permit.began)
+        if feedback in PROCESSED:
+            self.processed_sent_at = max(self.processed_sent_at, permit.began)
         if feedback in REACHED:
-            self.reaching.got_through(permit.began)
+            self.reaching.record_success(permit.began)
         elif feedback is Feedback.NO_ROUTE and not permit.is_retry:
             self.reaching.add(feedback, permit.began)
         if not permit.is_submission:
@@ -94,7 +94,7 @@ class Health:
             return
         self.breaker.end(permit, feedback, status, now)
         if feedback is Feedback.SERVED:
-            self.submitting.got_through(permit.began)
+            self.submitting.record_success(permit.began)
             self.accepted_at = self.progress_at = now
 
     def end(self, submission: Permit, now: float) -> None:

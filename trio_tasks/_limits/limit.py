@@ -93,7 +93,7 @@ class AdaptiveLimit:
         self._probe_began = math.inf
         #: The moving average of how long a request takes, or 0 before the first has completed.
         self._mean_duration = 0.0
-        #: Rises with refusals and falls with successes. The limit pauses when this reaches `tuning.IN_A_ROW`.
+        #: Rises with refusals and falls with successes. The limit pauses when this reaches `tuning.STREAK_LENGTH`.
         self._refusal_score = 0.0
         #: How many refusals add 1 to the score. It is above 1 while the service seems to refuse at random.
         self._refusals_per_point = 1
@@ -170,9 +170,9 @@ class AdaptiveLimit:
             if self.pause:
                 self.pause.admitted -= 1
             return
-        points = tuning.IN_A_ROW if is_bare_503 else 1
+        points = tuning.STREAK_LENGTH if is_bare_503 else 1
         self._refusal_score += points / self._refusals_per_point
-        if self._refusal_score >= tuning.IN_A_ROW:
+        if self._refusal_score >= tuning.STREAK_LENGTH:
             pause = self._start_pause(began, now, is_bare_503=is_bare_503)
             self._schedule_probe(pause, now, retry_after)
 
@@ -200,7 +200,7 @@ class AdaptiveLimit:
             may_be_concurrency_cap = scale > 1 and was_refused_fast and not is_bare_503
             self.pause = _Pause(scale, is_bare_503, may_be_concurrency_cap, admitted=self.in_flight - 1)
             self.paused_at = now
-            self._refusal_score = tuning.IN_A_ROW
+            self._refusal_score = tuning.STREAK_LENGTH
         return self.pause
 
     def _schedule_probe(self, pause: _Pause, now: float, retry_after: float | None) -> None:
@@ -213,7 +213,7 @@ class AdaptiveLimit:
         elif retry_after > tuning.TYPICAL_WINDOW and pause.early_probes < self._max_early_probes:
             # A long Retry-After may be meant for one item only. Try another item before making all of them wait.
             pause.early_probes += 1
-            self._next_at = now + tuning.FIRST_WAIT
+            self._next_at = now + tuning.MIN_PROBE_DELAY
         else:
             self._next_at = self.retry_after_ends = now + retry_after
 
@@ -262,7 +262,7 @@ class AdaptiveLimit:
             # The limit is steady, so test it less often. But one that is far below its best may well rise again.
             self._best_steady_rate = max(self._best_steady_rate, rate)
             if rate > self._best_steady_rate / 2:
-                cycle = max(cycle, min(tuning.STEADY_CYCLE_REQUESTS / rate, tuning.LONG_PATIENCE))
+                cycle = max(cycle, min(tuning.STEADY_CYCLE_REQUESTS / rate, tuning.DEPLOYMENT_TIME))
         # The longer the service locked us out, the longer we stay below its limit. Waiting for two requests' worth of
         # time is normal under a slow limit, and does not count as a penalty.
         penalty = now - self.paused_at - 2 / rate
@@ -279,7 +279,7 @@ class AdaptiveLimit:
         """
         has_dropped = rate < (1 - tuning.RATE_TOLERANCE) * self._last_rate and self._served_count > tuning.SAMPLE_SIZE
         self._consecutive_drops = self._consecutive_drops + 1 if has_dropped else 0
-        self._refusals_per_point = tuning.SAMPLE_SIZE if self._consecutive_drops > tuning.IN_A_ROW else 1
+        self._refusals_per_point = tuning.SAMPLE_SIZE if self._consecutive_drops > tuning.STREAK_LENGTH else 1
 
     def _start_measurement(self, now: float) -> None:
         """End any pause, and start counting served requests from zero."""

@@ -51,13 +51,13 @@ class Feedback(enum.Enum):
 
 
 #: The feedback which shows that the service processed the request, whether or not it succeeded.
-DEALT_WITH = Feedback.SERVED, Feedback.REFUSED
+PROCESSED = Feedback.SERVED, Feedback.REFUSED
 #: The feedback which shows that the service itself replied.
-CLEAR = *DEALT_WITH, Feedback.BUSY
+CLEAR = *PROCESSED, Feedback.BUSY
 #: The feedback which shows that either the service replied, or a gateway that checks credentials for it.
 REACHED = *CLEAR, Feedback.FORBIDDEN, Feedback.UNAUTHORISED
 #: The feedback that leaves a submission in doubt, because the service may or may not have acted on it.
-COSTLY = Feedback.DOUBT, Feedback.OVERLOADED
+LEAVES_DOUBT = Feedback.DOUBT, Feedback.OVERLOADED
 
 
 @attrs.define(eq=False)
@@ -79,7 +79,7 @@ class Permit:
     #: True if the operation has a lookup, which can find out whether the service acted on an item in doubt.
     can_be_looked_up: bool = False
     #: True if the request goes to an origin other than the service's, where the service's quota does not apply.
-    is_elsewhere: bool = False
+    is_other_origin: bool = False
     #: True if the reply is streamed to a file. A download may take any time, so its latency is ignored.
     is_download: bool = False
 

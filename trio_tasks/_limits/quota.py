@@ -79,7 +79,7 @@ class QuotaWindow:
             delay_for_others = length * 2 * self.used_by_others / (2 * self.used_by_others + available)
             # We never see a caller for whom we leave nothing, so for a while assume one who has made a few requests.
             lookout = 0 if self.is_bucket else min(length / 2, self.lookout_seconds)
-            delay_for_unseen = lookout * tuning.IN_A_ROW / (tuning.IN_A_ROW + available)
+            delay_for_unseen = lookout * tuning.STREAK_LENGTH / (tuning.STREAK_LENGTH + available)
             # Regardless of those delays, half of the quota may go at once, and the other half at an even rate.
             latest = self.reset_at - length * 2 * available / self.initial
             ready_at = min(self.opened_at + max(delay_for_others, delay_for_unseen), latest)
@@ -123,8 +123,8 @@ class QuotaWindow:
         follows_directly = self.opened_at < previous.reset_at + tuning.TYPICAL_WINDOW
         if follows_directly and previous.remaining < previous.initial / 2:
             # Our work spans several windows anyway, so it loses little if we look out for other callers for longer.
-            self.lookout_seconds = tuning.LONG_PATIENCE
-            self.is_contended = previous.used_by_others > tuning.IN_A_ROW
+            self.lookout_seconds = tuning.DEPLOYMENT_TIME
+            self.is_contended = previous.used_by_others > tuning.STREAK_LENGTH
 
 
 class Quota:

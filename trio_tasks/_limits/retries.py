@@ -10,13 +10,13 @@ import enum
 import math
 from typing import Any
 
-from .._lifecycle.decisions import MOST_DOUBTS
+from .._lifecycle.decisions import MAX_DOUBTS
 from .._lifecycle.verdicts import blames_the_content
 from .._model.errors import Busy, Error, InvalidItem, NotFinished, QuotaSpent, ServiceError, WouldMissDeadline
 from .._model.operation import Operation
 from . import tuning
 from .blame import FailureHistory, Fault, Symptom, error_signature
-from .permits import COSTLY, Feedback, Kind, Permit, backoff
+from .permits import LEAVES_DOUBT, Feedback, Kind, Permit, backoff
 from .throttle import Throttle
 
 # The statuses with which a service may refuse one item: every 4xx, except those about credentials and timeouts.
@@ -41,7 +41,7 @@ class Decision(enum.Enum):
 class Tries:
     """The history of one job's submissions, and the decision on what to do after each one that is not accepted.
 
-    For each submission, call `next_permit_at` before it and `answered` after it. If it failed, then call `decide`.
+    For each submission, call `new_permit` before it and `answered` after it. If it failed, then call `decide`.
     """
 
     def __init__(self, throttle: Throttle) -> None:
@@ -76,13 +76,13 @@ class Tries:
         """
         if self._symptom is None:
             return False
-        success_sent_at = self._health.submitting.through_at
+        success_sent_at = self._health.submitting.success_sent_at
         if success_sent_at >= self._symptom.last_at:
             return True
         return success_sent_at > self._last_sent_at and not self._throttle.is_paused
 
     @property
-    def seconds_in_trouble(self) -> float:
+    def seconds_failing(self) -> float:
         """The seconds between the first and the latest time that the job got its current error."""
         return self._symptom.last_at - self._symptom.first_at if self._symptom else 0.0
 
@@ -94,7 +94,7 @@ class Tries:
         """
         return backoff(self._failure_count) if self._was_at_fault else 0.0
 
-    def next_permit_at(self, operation: Operation[Any, Any]) -> Permit:
+    def new_permit(self, operation: Operation[Any, Any]) -> Permit:
         """Return a new permit that describes the job's next submission to the governor."""
         is_retry = self._symptom is not None
         return Permit(
@@ -111,7 +111,7 @@ class Tries:
         self.last_feedback = feedback
         # Under a real rate limit, any item may be refused twice while others succeed, so only its third refusal is
         # blamed on the item. A 5xx or a lost reply is blamed on the item the second time.
-        permit.is_blamed = self._was_at_fault or (feedback in COSTLY and self.has_been_passed)
+        permit.is_blamed = self._was_at_fault or (feedback in LEAVES_DOUBT and self.has_been_passed)
 
     def decide(
         self,
@@ -120,7 +120,7 @@ class Tries:
         now: float,
         not_found_timeout: float | None,
         *,
-        is_in_the_way: bool,
+        is_batch_full: bool,
         has_canaries: bool,
     ) -> Decision:
         """Record a submission that was not accepted, and return what to do next.
@@ -144,7 +144,7 @@ class Tries:
             case Feedback.BUSY:
                 # Give up on an item that alone keeps getting "busy", but only if another item needs its slot.
                 is_only_this_item = fault is Fault.ITEM and self._throttle.paused_at < symptom.first_at
-                gives_up = is_only_this_item and is_in_the_way and symptom.times >= tuning.SAMPLE_SIZE
+                gives_up = is_only_this_item and is_batch_full and symptom.times >= tuning.SAMPLE_SIZE
                 return Decision.GIVE_UP if gives_up else Decision.TRY_AGAIN
             case Feedback.NO_ROUTE:
                 return self._decide_on_no_route(symptom, now, not_found_timeout)
@@ -153,7 +153,7 @@ class Tries:
                 is_worth_retrying = self._health.breaker.has_answered or symptom.times < tuning.CANARIES
                 decision = Decision.TRY_AGAIN if is_worth_retrying else Decision.STOP_THE_BATCH
             case _:
-                decision = self._decide_on_denial(permit, symptom, fault, is_in_the_way, has_canaries)
+                decision = self._decide_on_denial(permit, symptom, fault, is_batch_full, has_canaries)
         if decision is Decision.STOP_THE_BATCH and self._pause_for_403(permit, error, now):
             return Decision.TRY_AGAIN
         return decision
@@ -161,7 +161,7 @@ class Tries:
     def _record_failure(self, permit: Permit, error: Error, now: float) -> tuple[Symptom, Fault]:
         """Record a failed submission for the job and the endpoint. Return its symptom, and whose fault it is."""
         health = self._health
-        leaves_doubt = permit.feedback in COSTLY
+        leaves_doubt = permit.feedback in LEAVES_DOUBT
         kind = (permit.feedback, error.status) if leaves_doubt else permit.feedback
         symptom = self._symptom = health.submitting.track(self._symptom, kind, permit.began, now, permit.weight)
         fault = health.submitting.fault(symptom)
@@ -173,7 +173,7 @@ class Tries:
 
         self.own_error = None
         self.is_suspected = False
-        always_gets_5xx = leaves_doubt and (error.status or 0) >= 500 and symptom.times >= MOST_DOUBTS
+        always_gets_5xx = leaves_doubt and (error.status or 0) >= 500 and symptom.times >= MAX_DOUBTS
         if always_gets_5xx and not permit.is_chunk:
             self.is_suspected = health.accepted_at >= self._first_sent_at
             if fault is Fault.ITEM and not health.breaker.is_tripped:
@@ -186,9 +186,9 @@ class Tries:
         # Waiting for a deployment to end makes sense only at a URL that is known to have worked.
         if health.has_worked or health.worked_in_an_earlier_run:
             if timeout is None:
-                timeout = tuning.LONG_PATIENCE
+                timeout = tuning.DEPLOYMENT_TIME
             # While other requests get the same 404, this is an outage, and only the job's deadline ends the retries.
-            has_timed_out = not health.has_no_routes and self.seconds_in_trouble >= timeout
+            has_timed_out = not health.has_no_routes and self.seconds_failing >= timeout
             if symptom.times < 2 or not (has_timed_out or health.reaching.fault(symptom) is Fault.ITEM):
                 return Decision.TRY_AGAIN
         # We take the 404 for the service's own reply, so it must no longer count as a sign of an outage.
@@ -197,7 +197,7 @@ class Tries:
         return Decision.BELIEVE_FOR_NOW
 
     def _decide_on_denial(
-        self, permit: Permit, symptom: Symptom, fault: Fault, is_in_the_way: bool, has_canaries: bool
+        self, permit: Permit, symptom: Symptom, fault: Fault, is_batch_full: bool, has_canaries: bool
     ) -> Decision:
         """Decide on a reply such as 401, 402 or 403, which may be about this item or about the whole account."""
         health = self._health
@@ -213,9 +213,9 @@ class Tries:
 
         # A few bad items may fill all the slots that running jobs leave free, so that no good item can be tried. Unless
         # many items have failed already, wait a while for one of those jobs to end.
-        seconds = self.seconds_in_trouble
+        seconds = self.seconds_failing
         is_sample_small = health.submitting.count(symptom.kind) < tuning.SAMPLE_SIZE
-        if is_in_the_way and self._throttle.running_jobs and is_sample_small and seconds < tuning.LONG_PATIENCE:
+        if is_batch_full and self._throttle.running_jobs and is_sample_small and seconds < tuning.DEPLOYMENT_TIME:
             return Decision.TRY_AGAIN
         if fault is Fault.ENDPOINT:
             return Decision.STOP_THE_BATCH
@@ -265,7 +265,7 @@ def decide_on_prepare(
     if status == 413 and not is_lone:
         return Decision.TRY_AGAIN
 
-    others_succeed = failures.through_at >= failing_since
+    others_succeed = failures.success_sent_at >= failing_since
     is_items_fault = is_lone and status in _POSSIBLE_ITEM_ERRORS and (others_succeed or status == 409)
     is_about_items = is_items_fault or isinstance(error, InvalidItem) or blames_the_content(error)
     if is_about_items and not isinstance(error, Busy | QuotaSpent | WouldMissDeadline):
@@ -294,5 +294,5 @@ def gives_up_before_submitting(
         return False
     health = throttle.health
     url_may_be_wrong = tries >= tuning.CANARIES and not health.has_worked
-    body_may_be_bad = has_body and tries >= tuning.SAMPLE_SIZE and health.preparing.through_at >= failing_since
+    body_may_be_bad = has_body and tries >= tuning.SAMPLE_SIZE and health.preparing.success_sent_at >= failing_since
     return url_may_be_wrong or body_may_be_bad or isinstance(error, QuotaSpent) or blames_the_content(error)

@@ -180,7 +180,7 @@ class Regrouper(Generic[ItemT]):
         self._continue_testing()
 
     @property
-    def is_at_an_end(self) -> bool:
+    def is_stalled(self) -> bool:
         """True if canaries have failed, and no job is left whose success could clear them.
 
         The caller should then call `conclude`. Stopping the batch any earlier would leave its open jobs ``Pending``.
@@ -188,7 +188,7 @@ class Regrouper(Generic[ItemT]):
         return bool(self._failed_canaries) and not self.open_jobs
 
     def conclude(self, *, has_room: bool) -> None:
-        """Decide what becomes of the held items, once `is_at_an_end` is true.
+        """Decide what becomes of the held items, once `is_stalled` is true.
 
         :param has_room: True if the batch has free slots, which shows that it has no other item left to try.
         """
@@ -215,7 +215,7 @@ class Regrouper(Generic[ItemT]):
     def _record_success(self, job: JobReport) -> None:
         """Drop each suspicion that is refuted by a job having been accepted, or having run."""
         if self._latest_suspicion and self._latest_suspicion.is_refuted_by(job):
-            self._failures.got_through(job.sent_at)
+            self._failures.record_success(job.sent_at)
         for canary, suspicion in list(self._canaries.items()):
             if suspicion.is_refuted_by(job):
                 canary.origin = attrs.evolve(canary.origin, cleared_of=suspicion.cleared_after)

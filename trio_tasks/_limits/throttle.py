@@ -15,7 +15,7 @@ from .announced import Announcement
 from .congestion import ConcurrencyLimit
 from .health import Health
 from .limit import AdaptiveLimit, moving_average
-from .permits import DEALT_WITH, Feedback, Permit
+from .permits import PROCESSED, Feedback, Permit
 from .quota import Quota
 
 
@@ -98,7 +98,7 @@ class Throttle:
         """Return the main reason why the request must wait, or None if it may be sent now."""
         blockers = []
         ready_at, is_used_up = self.quota.ready_at(permit)
-        if ready_at > now and not permit.is_elsewhere:
+        if ready_at > now and not permit.is_other_origin:
             blockers.append(Blocker(ready_at, "quota" if is_used_up else "sharing"))
         for limit in self._limits[permit.is_submission]:
             ready_at = limit.ready_at(now)
@@ -122,7 +122,7 @@ class Throttle:
         that always says "retry in an hour" would keep a batch waiting forever.
         """
         if now >= self._excuse_ends:
-            if self.health.served_from < self._excuse_began:
+            if self.health.processed_sent_at < self._excuse_began:
                 return False
             self._excuse_began = now
             self._excuse_ends = until
@@ -133,7 +133,7 @@ class Throttle:
         """Tell each controller that applies to the request that it is about to be sent."""
         for limit in self._limits[permit.is_submission]:
             limit.begin(permit.began)
-        if not permit.is_elsewhere:
+        if not permit.is_other_origin:
             self.quota.begin(permit)
         if not permit.is_download:
             permit.request_load = self.request_concurrency.begin(permit.began)
@@ -159,7 +159,7 @@ class Throttle:
         self.health.learn(permit, feedback, status, now)
         if latency is not None and not permit.is_download:
             self._learn_from_latency(permit, status, latency)
-        is_quota_exhausted = not permit.is_elsewhere and self._learn_quota(permit, announcement, retry_after, now)
+        is_quota_exhausted = not permit.is_other_origin and self._learn_quota(permit, announcement, retry_after, now)
 
         # If one item keeps getting "busy" while others succeed, the service is refusing that item and not our rate. So
         # count the request as served, and discount the recent refusals, which were probably for such items too.
@@ -167,7 +167,7 @@ class Throttle:
         if permit.is_blamed:
             self._has_blamed_wrongly |= feedback is Feedback.SERVED
             is_items_fault = feedback is Feedback.BUSY and not (self.is_paused or self._has_blamed_wrongly)
-        if feedback in DEALT_WITH or is_items_fault:
+        if feedback in PROCESSED or is_items_fault:
             for limit in self._limits[permit.is_submission]:
                 limit.served(permit.began, now, resets_score=is_items_fault)
             return
@@ -179,9 +179,9 @@ class Throttle:
 
     def end(self, permit: Permit, now: float) -> None:
         """Count a request as over. If it started a job, that job counts against the job limits until `job_left`."""
-        is_complete = permit.feedback in DEALT_WITH
+        is_complete = permit.feedback in PROCESSED
         self.requests.end(permit.began, now, is_complete=is_complete)
-        if not permit.is_elsewhere:
+        if not permit.is_other_origin:
             self.quota.end(permit)
         if not permit.is_download:
             self.request_concurrency.end()
@@ -214,8 +214,10 @@ class Throttle:
 
     def _learn_from_latency(self, permit: Permit, status: int | None, latency: float) -> None:
         """Adjust the limit on requests in flight, if the request was processed, got a 504 or got no reply."""
-        if permit.feedback in DEALT_WITH:
-            self.request_concurrency.served(permit.request_load, latency, fast=tuning.FAST_LATENCY, slow=tuning.SLOW)
+        if permit.feedback in PROCESSED:
+            self.request_concurrency.served(
+                permit.request_load, latency, fast=tuning.FAST_LATENCY, slow=tuning.SLOW_LATENCY
+            )
             if not permit.is_submission:
                 self.query_latency = moving_average(self.query_latency, latency)
         elif permit.feedback is Feedback.DOUBT and status in (504, None):

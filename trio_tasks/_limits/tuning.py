@@ -7,7 +7,7 @@
 
 #: How many similar events we take for a pattern rather than an accident. It applies to refusals, failed submissions,
 #: slow replies, unreadable replies, and requests made by other users of a quota.
-IN_A_ROW = 3
+STREAK_LENGTH = 3
 #: How many samples we collect where samples are cheap: single items sent from a split chunk, retries of one item, or
 #: requests in a measurement of a rate.
 SAMPLE_SIZE = 8
@@ -16,7 +16,7 @@ SAMPLE_SIZE = 8
 TYPICAL_WINDOW = 60.0
 #: About how long a deployment of the service takes, and so how long a single item retries a 404 that may come from an
 #: ingress. It also caps other long waits, such as a single-item call's wait for the circuit breaker's next trial.
-LONG_PATIENCE = 120.0
+DEPLOYMENT_TIME = 120.0
 #: The possible error in the time of a quota's reset. The reset and the service's clock are each given in whole seconds.
 RESET_PRECISION = 2.0
 #: How late a timer may fire. Within this slack, the next request is scheduled from when the last one was due and not
@@ -63,7 +63,7 @@ PROBE_DELAY_FRACTION = 0.25
 MAX_STATED_WAIT = 2 * 3600.0
 #: When the rate limit leaves few requests for polling, a job is first polled at the age by which this fraction of jobs
 #: have finished.
-THRIFTY_SHARE = 0.9
+FIRST_POLL_QUANTILE = 0.9
 
 # Detecting a queue at the service from latency (congestion.py).
 
@@ -81,7 +81,7 @@ MAX_SLOWDOWN = 4.0
 FAST_LATENCY = 0.5
 #: A reply that takes longer than this is slow, unless the service takes about as long without load. It is set well
 #: below 10 seconds, because few gateways time out sooner than that.
-SLOW = 6.0
+SLOW_LATENCY = 6.0
 #: A job is slow if it takes more than this fraction of its deadline, unless jobs take about as long without load.
 SLOW_JOB_FRACTION = 1 / 3
 
@@ -99,7 +99,7 @@ FAILURE_HISTORY_LENGTH = 50
 #: which is within the default deadline. Each earlier canary's delay is `SAMPLE_SIZE` times shorter than the next one's.
 LAST_CANARY_DELAY = 720.0
 #: The first delay before a probe, or before a trial submission that cannot leave an item in doubt.
-FIRST_WAIT = 0.25
+MIN_PROBE_DELAY = 0.25
 #: The delay between probes doubles up to this.
 MAX_PROBE_DELAY = 10.0
 #: A wait that is longer than any backoff before an item in doubt is resent. If nothing has happened for this long, no

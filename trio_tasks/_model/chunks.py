@@ -13,7 +13,7 @@ import attrs
 from .errors import ConfigError, ProtocolError
 from .expressions import expression, search
 from .idempotency import PLACEHOLDER
-from .settings import not_negative, positive, several
+from .settings import as_tuple, not_negative, positive
 
 Format: TypeAlias = Literal["json", "jsonl", "csv"]
 _FORMATS = get_args(Format)
@@ -120,7 +120,7 @@ class Chunks:
             chunks=Chunks(max_items=100, under="users", matching=Matching(index="index", succeeded="id")),
         )
 
-    Either ``matching`` or ``atomic`` is required. See :doc:`/chunks`.
+    Either ``matching`` or ``atomic`` is required. See :doc:`/sdk/bulk_apis`.
 
     :param max_items: The most items in one job.
     :param format: How to encode the items: ``json`` for an array, ``jsonl`` for JSON Lines, or ``csv``. CSV has a
@@ -149,7 +149,7 @@ class Chunks:
 
     max_items: int = attrs.field(validator=_required_limit)
     format: Format = "json"
-    columns: tuple[str, ...] = attrs.field(default=(), converter=several)
+    columns: tuple[str, ...] = attrs.field(default=(), converter=as_tuple)
     max_bytes: int | None = attrs.field(default=None, validator=positive)
     max_jobs: int = attrs.field(default=4, validator=_required_limit)
     linger: float = attrs.field(default=0.5, validator=not_negative)
@@ -161,8 +161,8 @@ class Chunks:
     form: Mapping[str, str] = attrs.field(factory=dict, hash=False, repr=False)
     matching: Matching | None = None
     atomic: bool = False
-    split_on: tuple[str, ...] = attrs.field(default=(), converter=several)
-    queue_full: tuple[str, ...] = attrs.field(default=(), converter=several)
+    split_on: tuple[str, ...] = attrs.field(default=(), converter=as_tuple)
+    queue_full: tuple[str, ...] = attrs.field(default=(), converter=as_tuple)
 
     def __attrs_post_init__(self) -> None:
         if not (self.matching or self.atomic):

@@ -174,7 +174,7 @@ class ConfigError(Error, ValueError):
 class UndeclaredSecret(ConfigError):
     """A name such as ``token`` may or may not hold a secret, and the journal needs you to say which.
 
-    The journal recognises an item by its content without its secrets. See :doc:`/secrets`.
+    The journal recognises an item by its content without its secrets. See :doc:`/reference/secrets`.
     """
 
     #: The field or parameter to declare, in the operation's ``secrets`` or in its ``not_secret``.
@@ -207,7 +207,7 @@ def reworded(error: E, message: str) -> E:
     return recast(error, type(error), message)
 
 
-def followed_by(cause: Error, later: Error) -> Error:
+def combine_errors(cause: Error, later: Error) -> Error:
     """Combine the error that left an item in doubt (``cause``) with an error from a later try to settle the doubt.
 
     The message names ``cause`` first, because the item is still in doubt for that reason. The combined error also has

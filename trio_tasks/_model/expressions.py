@@ -18,7 +18,7 @@ from .errors import ConfigError, ProtocolError
 from .plain_data import as_object
 
 #: The top-level names that an expression about a reply can use. `Reply.scope` gives their values.
-OF_A_REPLY = ("body", "headers", "code", "url")
+REPLY_ROOTS = ("body", "headers", "code", "url")
 #: The expression that is always null. A description uses it to say that the service has no such value.
 NULL = "`null`"
 #: Matches a simple projection such as ``files[].url``. Group 1 is the array, ``files[]``.

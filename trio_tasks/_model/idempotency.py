@@ -19,7 +19,7 @@ _SAMPLE_KEY_A = "aaaaaaaa-aaaa-4aaa-aaaa-aaaaaaaaaaaa"
 _SAMPLE_KEY_B = "bbbbbbbb-bbbb-4bbb-bbbb-bbbbbbbbbbbb"
 
 
-def bare(key: str) -> str:
+def unquoted(key: str) -> str:
     """Return an idempotency key without surrounding double quotes. Only its header may have the quotes."""
     return key[1:-1] if key[:1] == key[-1:] == '"' else key
 
@@ -34,7 +34,7 @@ def has_placeholder(data: object) -> bool:
     return any(PLACEHOLDER in text for _, text in strings(data))
 
 
-def places_in(make_json: Callable[[str], object]) -> list[str]:
+def describe_key_fields(make_json: Callable[[str], object]) -> list[str]:
     """Describe each string in the JSON from ``make_json(key)`` that depends on the idempotency key.
 
     A description has the string's path, and its text for a fixed sample key. We find these strings by calling the

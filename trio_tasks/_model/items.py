@@ -11,7 +11,7 @@ from typing import Any, Self
 import attrs
 
 #: The prefix of a `ColumnKey`'s ``repr``. Journals store that ``repr``, so this text must not change.
-A_COLUMN = "the column "
+COLUMN_KEY_PREFIX = "the column "
 
 
 class ItemWithColumns:
@@ -45,4 +45,4 @@ class ColumnKey:
 
     def __repr__(self) -> str:
         """Describe the key function. A journal stores this text, and refuses a later call that uses a different key."""
-        return A_COLUMN + self.column
+        return COLUMN_KEY_PREFIX + self.column

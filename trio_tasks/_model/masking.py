@@ -3,9 +3,9 @@
 A secret is hidden in two ways: by the name of the field that holds it, and by its value wherever the service echoes it.
 
 A *guess* is a value whose name, such as ``token`` or ``pin``, only suggests that it is a secret. A guess is hidden too.
-In a stored result it is replaced by a *reference*, ``***(digest)``, so that `restored` can put the guess back from the
-item without fetching the result again. Someone who tries every value can recover a short guess from its reference, as
-they can from the item's digest in the journal. Real secrets therefore never get a reference.
+In a stored result it is replaced by a *reference*, ``***(digest)``, so that `restore_guesses` can put the guess back
+from the item without fetching the result again. Someone who tries every value can recover a short guess from its
+reference, as they can from the item's digest in the journal. Real secrets therefore never get a reference.
 
 This code runs for every item, so most functions have a short cut for text and JSON that contain no secret.
 """
@@ -21,7 +21,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from .errors import E, NeedsInput, ProtocolError, ServiceError, reworded
-from .plain_data import CONTAINERS, json_text, objects_in, parts_of, sha256_of
+from .plain_data import CONTAINERS, children_of, json_text, objects_in, sha256_of
 from .response import Response
 from .secret_names import Names, is_among, looks_secret, looks_secret_in_a_reply, looks_secret_in_http, membership_cache
 from .templates import map_strings
@@ -68,7 +68,7 @@ _LABELLED_FIELDS = frozenset({"value", "values", "Value"})
 _ID_FIELD = re.compile(r".*(Id|[_-]id)|(u|uu|gu)?id|ID")
 
 
-def bare_urls(text: str) -> str:
+def strip_url_secrets(text: str) -> str:
     """Remove the user name, the password and the query from every URL in the text."""
     return _URL.sub(r"\1\2", text)
 
@@ -88,7 +88,7 @@ def without_references(data: object) -> Any:
     return map_strings(functools.partial(_REFERENCE.sub, HIDDEN), data)
 
 
-def restored(data: object, items: object) -> Any:
+def restore_guesses(data: object, items: object) -> Any:
     """Return a stored result with each ``***(digest)`` replaced by the value in the items' JSON that has that digest.
 
     A reference stays as it is if the items no longer contain its value.
@@ -131,7 +131,7 @@ def fields_named(data: dict[Any, Any], names: Names) -> list[Any]:
 def texts_in(data: object) -> list[str]:
     """Return every scalar in JSON data, at any depth, as a string. Nulls and empty strings are skipped."""
     texts = []
-    values = parts_of(data) if isinstance(data, CONTAINERS) else [data]
+    values = children_of(data) if isinstance(data, CONTAINERS) else [data]
     for value in values:
         if isinstance(value, CONTAINERS):
             texts += texts_in(value)
@@ -266,8 +266,8 @@ class Mask:
     suspects: tuple[str, ...] = ()
     #: The members of ``values`` that are guesses: their fields' names look secret, but were not declared to be.
     guesses: tuple[str, ...] = ()
-    #: Whether to replace a guess by ``***(digest)`` rather than ``***``, so that `restored` can put it back.
-    refers = False
+    #: Whether to replace a guess by ``***(digest)`` rather than ``***``, so that `restore_guesses` can put it back.
+    uses_references = False
     #: Whether to hide all text from the service. This is set if the item was sent with a secret that has since been
     #: changed or wiped. The service may echo the old value, and we can no longer search for it.
     withholds = False
@@ -294,7 +294,7 @@ class Mask:
         """The secret values that this mask hides."""
         return self._finder.values
 
-    def but(self, **changes: object) -> Mask:
+    def copy_with(self, **changes: object) -> Mask:
         """Return a copy with some attributes changed. The copy shares the index of secrets, which is slow to build.
 
         :param changes: The attributes to set on the copy.
@@ -308,7 +308,7 @@ class Mask:
 
         :param values: The values to hide instead of this mask's values.
         """
-        return self.but(_finder=_SecretFinder(values))
+        return self.copy_with(_finder=_SecretFinder(values))
 
     def knowing(self, data: object) -> Mask:
         """Return a mask that also hides the values of the secret fields in ``data``, wherever those values appear.
@@ -320,7 +320,7 @@ class Mask:
         found = texts_under(data, self.names)
         return self.with_values(self.values + found) if found else self
 
-    def hearing(self, data: object) -> Mask:
+    def with_secrets_of_reply(self, data: object) -> Mask:
         """Return a mask for messages that quote a reply. It also hides the values of the reply's secret-looking fields.
 
         A message is plain text, so those fields cannot be recognised by their names once the message has been made.
@@ -329,11 +329,11 @@ class Mask:
         """
         values = values_under(data, self.names | {looks_secret_in_a_reply})
         found = texts_in([value for value in values if _may_be_a_secret(value)])
-        return self.but(suspects=(*self.suspects, *found)) if found else self
+        return self.copy_with(suspects=(*self.suspects, *found)) if found else self
 
     def for_storing(self) -> Mask:
         """Return a mask that leaves the service's signed links intact. A stored link is useless without its query."""
-        return self.but(in_urls=False)
+        return self.copy_with(in_urls=False)
 
     def echoed_in(self, data: object) -> tuple[str, ...]:
         """Return the secrets that occur in JSON data, spelt as they are there.
@@ -363,7 +363,7 @@ class Mask:
 
     def _replacement_for(self, secret: str, prefix: str = "") -> str:
         """Return ``***``, or a reference from which a guess can be restored. ``prefix`` is "#" for a JSON number."""
-        if self.refers and secret in self._guess_spellings:
+        if self.uses_references and secret in self._guess_spellings:
             return f"{HIDDEN}({prefix}{_short_digest(secret)})"
         return HIDDEN
 
@@ -422,7 +422,7 @@ class Mask:
         text = self.text(text)
         if self.suspects:
             text = Mask(values=self.suspects, in_urls=False).text(text)
-        words = bare_urls(text).split(maxsplit=LONGEST_MESSAGE)
+        words = strip_url_secrets(text).split(maxsplit=LONGEST_MESSAGE)
         line = printable(" ".join(words))
         return line if len(line) <= LONGEST_MESSAGE else line[:LONGEST_MESSAGE] + "..."
 
@@ -473,7 +473,7 @@ class Mask:
     def _hide_values_everywhere(self, data: object) -> Any:
         """Return a copy of JSON data with this mask's values hidden, even in field names and numbers."""
         if isinstance(data, str):
-            return self._hide_quoted_fields(bare_urls(self.text(data)))
+            return self._hide_quoted_fields(strip_url_secrets(self.text(data)))
         hide = self._hide_values_everywhere
         if isinstance(data, dict):
             return {hide(name): hide(value) for name, value in data.items()}

@@ -13,12 +13,12 @@ from . import idempotency, templates
 from .body import Body
 from .chunks import Chunks
 from .errors import ConfigError, ProtocolError
-from .expressions import OF_A_REPLY, expression, expression_validator, is_plain_path, search, walk
+from .expressions import REPLY_ROOTS, expression, expression_validator, is_plain_path, search, walk
 from .functions import Draft, FinishedJob, LostJob, Start
 from .items import ItemWithColumns
 from .masking import Mask
 from .secret_names import Names
-from .settings import TOKEN, not_negative, positive, several, token
+from .settings import TOKEN, as_tuple, not_negative, positive, token
 from .types.shapes import check_placeholders, check_secret_names
 
 if TYPE_CHECKING:
@@ -95,13 +95,13 @@ def _to_upper_case(text: str) -> str:
 
 def _to_fields_or_function(setting: str | Iterable[str] | Callable[[Any, str], Any] | None) -> Any:
     """Convert ``idempotency_field`` to a tuple of field names, unless it is a function."""
-    return setting if callable(setting) else several(setting or ())
+    return setting if callable(setting) else as_tuple(setting or ())
 
 
 def _to_names(setting: Iterable[str | Callable[[str], bool]]) -> Names:
     """Convert a setting such as ``secrets`` to `Names`. The dotted name ``user.pin`` also adds ``pin``."""
     names: set[str | Callable[[str], bool]] = set()
-    for member in several(setting):
+    for member in as_tuple(setting):
         if isinstance(member, str):
             name = member.lower()
             names |= {name, name.rpartition(".")[2]}
@@ -146,8 +146,8 @@ class Lookup:
     path: str = attrs.field(validator=_valid_path)
     settles_after: float | None = attrs.field(default=None, validator=_optional_seconds)
     records: str = expression(default="@")
-    compare: tuple[str, ...] = attrs.field(default=(), converter=several)
-    ignore: tuple[str, ...] = attrs.field(default=(), converter=several, kw_only=True)
+    compare: tuple[str, ...] = attrs.field(default=(), converter=as_tuple)
+    ignore: tuple[str, ...] = attrs.field(default=(), converter=as_tuple, kw_only=True)
     ignore_case: bool = attrs.field(default=False, kw_only=True)
     body: Any = attrs.field(default=None, hash=False, kw_only=True)
     absent_on_404: bool = False
@@ -180,12 +180,12 @@ class Operation(Generic[In, Out]):
 
     If the reply to a submission is lost, the client cannot tell whether the job started, and the item is `Unknown`. To
     let the client resolve that, give the operation ``idempotent``, an idempotency key, ``exists``, ``lookup`` or
-    ``find``. See :doc:`/guarantees`.
+    ``find``. See :doc:`/reference/guarantees`.
 
     Invalid or conflicting arguments raise `ConfigError`.
 
     :param method: The HTTP method, such as ``"POST"``.
-    :param path: The path below the client's base URL, which may include a query. It is a :doc:`template </templates>`
+    :param path: The path below the client's base URL, which may include a query. It is a :ref:`template <templates>`
         that is filled from the item, as in ``/users/{id}``.
     :param takes: The type of an item. The item is sent as JSON, unless this is ``None`` or the method is GET or HEAD.
     :param returns: The type to convert the result to. ``Any`` gives the JSON unchanged, `bytes` gives the raw body, and
@@ -205,7 +205,8 @@ class Operation(Generic[In, Out]):
     :param retrieve: An async function that takes a `FinishedJob` and returns its result. By default the client GETs the
         result and converts it. For a chunk, the function returns the result's entries as JSON.
     :param secrets: The names of fields (at any depth), query parameters and headers whose values are :doc:`secret
-        </secrets>`. Instead of a name, you may give a function that takes a name and returns whether it is secret.
+        </reference/secrets>`. Instead of a name, you may give a function that takes a name and returns whether it is
+        secret.
     :param not_secret: The names of fields and query parameters that look secret but are not, such as a ``token`` that
         is a word to translate. ``secrets`` takes precedence.
     :param maybe_secret: The names of more fields to treat like ``token``, as possibly secret until they are declared in
@@ -263,9 +264,9 @@ class Operation(Generic[In, Out]):
     )
     idempotency_quoted: bool = attrs.field(default=False, kw_only=True)
     idempotency_lifetime: float = attrs.field(default=3600.0, validator=positive, kw_only=True)
-    exists: str | None = attrs.field(default=None, validator=expression_validator(*OF_A_REPLY, "error"), kw_only=True)
+    exists: str | None = attrs.field(default=None, validator=expression_validator(*REPLY_ROOTS, "error"), kw_only=True)
     settles_after: float | None = attrs.field(default=None, validator=_optional_seconds, kw_only=True)
-    busy: str | None = attrs.field(default=None, validator=expression_validator(*OF_A_REPLY), kw_only=True)
+    busy: str | None = attrs.field(default=None, validator=expression_validator(*REPLY_ROOTS), kw_only=True)
     give_up_after: float | None = attrs.field(default=None, validator=positive, kw_only=True)
     lookup: Lookup | None = attrs.field(default=None, kw_only=True)
     chunks: Chunks | None = attrs.field(default=None, kw_only=True)
@@ -322,7 +323,7 @@ class Operation(Generic[In, Out]):
     @property
     def placeholders(self) -> list[str]:
         """The names of the placeholders in the path, the query and the headers that are filled from the item."""
-        header_templates = filter(templates.has_a_name, self.headers.values())
+        header_templates = filter(templates.is_header_template, self.headers.values())
         names = templates.names([self.path_and_query, *header_templates])
         return [name for name in names if name != idempotency.KEY]
 
@@ -356,7 +357,7 @@ def check_content_type(headers: Mapping[str, str], operation: Operation[Any, Any
             )
 
 
-def with_key_among_chunks(operation: Operation[In, Out]) -> Operation[In, Out]:
+def with_idempotency_placeholder(operation: Operation[In, Out]) -> Operation[In, Out]:
     """Rewrite a chunked operation's ``idempotency_field`` as ``{idempotency_key}`` in its ``beside`` or ``form``.
 
     A placeholder in ``beside`` is counted when a chunk's size is measured against ``max_bytes``. An operation that has

@@ -13,7 +13,7 @@ CONTAINERS = (dict, list, tuple)
 json_text = json.JSONEncoder(ensure_ascii=False).encode
 
 
-def parts_of(data: object) -> Iterable[Any]:
+def children_of(data: object) -> Iterable[Any]:
     """Return the values of a JSON object or the elements of an array. Return nothing for any other value."""
     if isinstance(data, dict):
         return data.values()
@@ -32,7 +32,7 @@ def as_object(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def objects_among(value: object) -> list[dict[str, Any]]:
+def objects_in_array(value: object) -> list[dict[str, Any]]:
     """Return the elements of a JSON array that are objects, or an empty list if ``value`` is not an array."""
     if not isinstance(value, list):
         return []
@@ -47,7 +47,7 @@ def without_nulls(fields: Mapping[str, Any]) -> dict[str, Any]:
 def objects_in(data: object) -> list[dict[Any, Any]]:
     """Return every JSON object in ``data``, at any depth. Each object comes before the objects inside it."""
     objects = [data] if isinstance(data, dict) else []
-    for child in parts_of(data):
+    for child in children_of(data):
         if isinstance(child, CONTAINERS):
             objects += objects_in(child)
     return objects

@@ -97,7 +97,7 @@ class Policy:
         self.__attrs_init__(**stated_values, stated=tuple(stated_values))
 
 
-def overridden(policy: Policy, by: Policy | None) -> Policy:
+def merge_policies(policy: Policy, by: Policy | None) -> Policy:
     """Return ``policy`` with every field that ``by`` states explicitly taken from ``by``."""
     if by is None:
         return policy
@@ -106,4 +106,4 @@ def overridden(policy: Policy, by: Policy | None) -> Policy:
 
 def with_default_deadline(policy: Policy, seconds: float | None) -> Policy:
     """Return ``policy`` with ``seconds`` as its ``give_up_after``, unless it states its own or ``seconds`` is None."""
-    return overridden(Policy(give_up_after=seconds), policy) if seconds else policy
+    return merge_policies(Policy(give_up_after=seconds), policy) if seconds else policy

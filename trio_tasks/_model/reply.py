@@ -18,7 +18,7 @@ import attrs
 
 from .._reader import DEEPEST, is_too_deep
 from .errors import ProtocolError, ServiceError
-from .plain_data import as_object, json_text, objects_among
+from .plain_data import as_object, json_text, objects_in_array
 from .response import LARGEST_BODY, Response
 
 #: The fields in which services put an error's message, in order of preference.
@@ -52,7 +52,7 @@ _NOT_JSON = object()
 _decode_json = json.JSONDecoder(parse_constant=lambda _: None).decode
 
 
-def origin_of(url: str) -> str:
+def url_origin(url: str) -> str:
     """Return the part of a URL before its path and query, such as ``https://example.org:8443``."""
     return _ORIGIN.match(url)[0]  # type: ignore[index]
 
@@ -142,7 +142,7 @@ class Reply:
         if not isinstance(reference, str):
             raise self.unexpected("a link")
         if reference[:1] == "/" and reference[:2] != "//":  # Most links are absolute paths, and urljoin is slow.
-            return origin_of(self.url) + reference
+            return url_origin(self.url) + reference
         try:
             return urljoin(self.url, reference)
         except ValueError:
@@ -195,7 +195,7 @@ class Reply:
         data = body.get("data")
         if not isinstance(data, dict):
             return data is None
-        for error in objects_among(body["errors"]):
+        for error in objects_in_array(body["errors"]):
             # A path of several steps points inside a mutation's result. Such an error can turn the whole result into
             # null, but the mutation has run, so this is not a refusal.
             path = error.get("path")

@@ -190,7 +190,7 @@ class Learned:
             del self._durations[bisect.bisect_left(self._durations, oldest)]
 
 
-def length_of_most(schedule: Learned, share: float) -> float:
+def duration_quantile(schedule: Learned, share: float) -> float:
     """Return the age by which the fraction ``share`` of recent jobs had ended, or 0 if no job has ended yet."""
     durations = schedule._durations
     return durations[int(share * len(durations))] if durations else 0.0

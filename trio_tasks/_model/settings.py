@@ -61,7 +61,7 @@ def fits_a_header(text: str) -> bool:
     return text.isascii() and text.isprintable()
 
 
-def several(value: Any) -> tuple[Any, ...]:
+def as_tuple(value: Any) -> tuple[Any, ...]:
     """Convert an iterable to a tuple, but wrap a lone string or integer, so that ``"password"`` is not eight names."""
     return (value,) if isinstance(value, str | int) else tuple(value)
 

@@ -1,7 +1,7 @@
 """The package's template language: text with ``{placeholders}``, for URLs, headers and JSON.
 
-``docs/templates.rst`` has the rules. Operations, descriptions and profiles differ only in what a placeholder may name,
-which each caller defines by passing a function from a name to its value.
+``docs/reference/profiles.rst`` has the rules. Operations, descriptions and profiles differ only in what a placeholder
+may name, which each caller defines by passing a function from a name to its value.
 
 A value is never parsed as a template, and is always escaped for its context. An item's data therefore cannot change the
 structure of a URL, a header or a JSON document.
@@ -161,7 +161,7 @@ def is_template(text: str, is_known: Callable[[str], object]) -> bool:
     return any(map(is_known, names(text))) and not is_graphql
 
 
-def has_a_name(header: str) -> bool:
+def is_header_template(header: str) -> bool:
     """Return True if the value of an `Operation`'s header is a template, and not literal text such as JSON."""
     return bool(_NAME_IN_BRACES.search(header))
 

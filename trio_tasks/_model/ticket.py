@@ -15,7 +15,7 @@ import attrs
 from typing_extensions import TypeVar
 
 from .errors import ProtocolError, TicketError
-from .masking import Mask, bare_urls
+from .masking import Mask, strip_url_secrets
 from .secret_names import is_among
 from .types.conversion import STRICT, structure
 
@@ -83,11 +83,11 @@ class Ending:
         # The value is often the very same object as the status. In that case we mask it only once.
         bodies = [self.status] if self.value is self.status else [self.status, self.value]
         mask = mask.knowing(bodies).for_storing()
-        masked_bodies = mask.but(refers=True).data(bodies)
+        masked_bodies = mask.copy_with(uses_references=True).data(bodies)
         status = masked_bodies[0]
         value = masked_bodies[-1]
         if self.warnings or self.failure:
-            mask = mask.hearing(self.status)
+            mask = mask.with_secrets_of_reply(self.status)
 
         # A data: link holds the result itself, in Base64. It cannot be masked, so we drop it if it has a secret.
         link_content = _decode_data_link(self.link or "")
@@ -172,7 +172,7 @@ class Ticket(Generic[Out_co]):
     unmasked_ending: Ending | None = attrs.field(default=None, eq=False, kw_only=True)
 
     def __repr__(self) -> str:
-        return f"<Ticket {self.dialect} {bare_urls(self.url)!r}>"
+        return f"<Ticket {self.dialect} {strip_url_secrets(self.url)!r}>"
 
     def for_item(self, position: int | None) -> Ticket[Out_co]:
         # Return the ticket for one item of the job, without the unmasked ending. Outcomes, events and journal readers

@@ -162,7 +162,7 @@ def is_short(matching: Matching, status: object, result: object) -> bool:
     return all(map(is_a_message, entries))
 
 
-def judged(matching: Matching | None, finding: Finding, sent: object) -> Finding:
+def overrule_by_entry(matching: Matching | None, finding: Finding, sent: object) -> Finding:
     """Overrule a success if the entry itself says that its item failed or is unfinished, as ``"ok": false`` does.
 
     This applies only while ``matching.succeeded`` has its default value, since the user's own rule takes precedence.

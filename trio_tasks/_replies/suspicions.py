@@ -15,14 +15,14 @@ from typing import Any, NamedTuple, TypeGuard
 
 from .._model.errors import NotAResult, recast
 from .._model.masking import texts_in
-from .._model.plain_data import as_object, objects_among
+from .._model.plain_data import as_object, objects_in_array
 from .._model.reply import Reply
 from . import words
 
 #: A reply of more bytes than this is never taken for a notice, such as "down for maintenance".
 _LONGEST_NOTICE = 2048
 
-# Classifies the name of a field or header, once `words.word` has normalised it. Each group is one meaning:
+# Classifies the name of a field or header, once `words.normalise` has normalised it. Each group is one meaning:
 #   flag     a boolean that says whether there are more pages
 #   link     a link to the next page, though in a single record it may lead to the next record instead
 #   cursor   a token or link that can only be for the next page
@@ -47,11 +47,13 @@ _NAMES = re.compile(
 #: The values by which services say that there is no cursor or link to a next page.
 _NO_CURSOR: tuple[object, ...] = (None, False, -1, "", "null", "false", {}, [])
 #: The names of the fields that carry the text of an error or a notice.
-_TEXT_FIELDS = {*words.listed("message msg error errors errormessage detail details description title reason status")}
+_TEXT_FIELDS = {
+    *words.split_words("message msg error errors errormessage detail details description title reason status")
+}
 #: The names of all the fields that an error or a notice may have.
 _MESSAGE_FIELDS = {
     *_TEXT_FIELDS,
-    *words.listed("code errorcode statuscode type ok success retryafter requestid timestamp"),
+    *words.split_words("code errorcode statuscode type ok success retryafter requestid timestamp"),
 }
 _OUT_OF_SERVICE = re.compile(
     r"^\W*(scheduled |planned )?maintenance( mode| window| in progress)?\W*$"
@@ -83,7 +85,7 @@ class PagingHints(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def _meaning_of(name: str) -> str | None:
     """Return the name of the group in `_NAMES` that a field name matches. Every page repeats names, hence the cache."""
-    found = _NAMES.fullmatch(words.word(name))
+    found = _NAMES.fullmatch(words.normalise(name))
     return found.lastgroup if found else None
 
 
@@ -187,7 +189,7 @@ def _paging_fields(containers: Iterable[object]) -> Iterator[tuple[str, Hint]]:
             if meaning == "paging":
                 yield from _paging_fields([value])
                 # Links may also come as a list, as in "links": [{"rel": "next", "href": "..."}].
-                if any("next" in (link.get("rel"), link.get("relation")) for link in objects_among(value)):
+                if any("next" in (link.get("rel"), link.get("relation")) for link in objects_in_array(value)):
                     yield "cursor", Hint(name, value)
             elif meaning in ("sum", "count"):
                 if (total := as_count(value)) is not None:
@@ -215,7 +217,7 @@ def failure_in(body: object, *, is_page_of_records: bool) -> Hint | None:
         is_error_field = name == "error"
         if name == "errors":
             is_error_field = is_page_of_records or is_a_message(body) or fields.get("data", 0) is None
-        claim = words.claim_of_field(words.word(name), value)
+        claim = words.claim_of_field(words.normalise(name), value)
         if (is_error_field and words.is_error(value)) or (claim and claim.kind == "failed"):
             return Hint(name, value)
     return None
@@ -223,7 +225,7 @@ def failure_in(body: object, *, is_page_of_records: bool) -> Hint | None:
 
 def seems_to_have_a_result(status: object) -> bool:
     """Return True if a job's status has a field that seems to hold or link to a result, such as ``download_url``."""
-    return any(value and _RESULT_FIELD.fullmatch(words.word(name)) for name, value in as_object(status).items())
+    return any(value and _RESULT_FIELD.fullmatch(words.normalise(name)) for name, value in as_object(status).items())
 
 
 def not_a_result(reply: Reply, expected: str = "the service's answer") -> NotAResult:
@@ -313,5 +315,5 @@ def is_a_message(data: object) -> TypeGuard[dict[str, Any]]:
     """Return True if the JSON is a small object with only the fields of an error or a notice, such as ``message``."""
     if not isinstance(data, dict) or len(data) > 6:
         return False
-    names = {words.word(name) for name in data}
+    names = {words.normalise(name) for name in data}
     return names <= _MESSAGE_FIELDS and not names.isdisjoint(_TEXT_FIELDS)

@@ -15,25 +15,25 @@ from .._model.reply import service_error
 ClaimKind: TypeAlias = Literal["succeeded", "partial", "failed", "running"]
 
 
-def listed(words: str) -> tuple[str, ...]:
+def split_words(words: str) -> tuple[str, ...]:
     """Split a list of words that is written with spaces between them."""
     return tuple(words.split())
 
 
 #: The states of a job that has succeeded, in lower case and without separators.
-SUCCEEDED = listed("succeeded success successful completed complete done finished ok")
+SUCCEEDED = split_words("succeeded success successful completed complete done finished ok")
 #: The states of a job that has ended with a result, although some of its work went wrong.
-PARTIAL = listed(
+PARTIAL = split_words(
     "partiallysucceeded partiallysuccessful partialsuccess partiallycompleted partiallycomplete partiallyfailed "
     "completedwitherrors completedwithwarnings succeededwitherrors succeededwithwarnings"
 )
 #: The states of a job that has failed or was cancelled.
-FAILED = listed(
+FAILED = split_words(
     "failed failure fail error errored faulted exception canceled cancelled dismissed aborted killed rejected "
     "timedout timeout expired validationfailed"
 )
 #: The states of a job that has not ended yet.
-RUNNING = listed(
+RUNNING = split_words(
     "accepted received submitted pending queued enqueued inqueue scheduled waiting notstarted started starting "
     "running processing inprogress working executing initializing preparing validating provisioning creating "
     "finalizing retrying canceling cancelling"
@@ -82,7 +82,7 @@ class Claim(NamedTuple):
     label: str
 
 
-def word(state: object) -> str:
+def normalise(state: object) -> str:
     """Normalise a state or a field name: both ``IN_PROGRESS`` and ``inProgress`` become ``inprogress``."""
     text = str(state).lower()
     if text.isalpha():  # This is the usual case, and skipping the replacements saves time on every poll.
@@ -92,7 +92,7 @@ def word(state: object) -> str:
 
 def claim_of_state(state: object) -> Claim | None:
     """Return what a state such as "queued" claims, or None if it is unknown. An HTTP error code claims failure."""
-    kind = _KIND_OF_STATE.get(word(state))
+    kind = _KIND_OF_STATE.get(normalise(state))
     if type(state) is int and 400 <= state < 600:
         kind = "failed"
     return Claim(kind, str(state)) if kind else None
@@ -108,7 +108,7 @@ def claim_of_body(body: object, sent: object = None, depth: int = 0) -> Claim | 
         return None
     claims = []
     for field, value in body.items():
-        name = word(field)
+        name = normalise(field)
         if isinstance(value, dict):
             is_about_job = _STATE_FIELD.fullmatch(name) or _ENVELOPE.fullmatch(name)
             claim = claim_of_body(value, sent, depth + 1) if is_about_job else None
@@ -116,7 +116,7 @@ def claim_of_body(body: object, sent: object = None, depth: int = 0) -> Claim | 
             claim = claim_of_field(name, value)
             if claim is None or was_sent(field, value, sent):
                 continue
-            if claim.kind == "succeeded" and name == "status" and word(value) not in REQUEST_SUCCEEDED:
+            if claim.kind == "succeeded" and name == "status" and normalise(value) not in REQUEST_SUCCEEDED:
                 # A field like "status": "completed" is decisive. Any other state in this object is part of the result.
                 return claim
         if claim:
@@ -125,7 +125,7 @@ def claim_of_body(body: object, sent: object = None, depth: int = 0) -> Claim | 
 
 
 def claim_of_field(name: str, value: object) -> Claim | None:
-    """Return what a single field claims about a job, if anything. ``name`` must have been normalised by `word`."""
+    """Return what a single field claims about a job, if anything. ``name`` must have been normalised by `normalise`."""
     if name in _KIND_OF_FALSE_FLAG and is_no(value):
         return Claim(_KIND_OF_FALSE_FLAG[name], f"{name}: {value}".lower())
     return claim_of_state(value) if _STATE_FIELD.fullmatch(name) else None
@@ -138,7 +138,7 @@ def is_only_a_job_id(body: object, sent: object = None) -> bool:
     """
     fields = []
     for field, value in as_object(body).items():
-        name = word(field)
+        name = normalise(field)
         if not _ACKNOWLEDGEMENT_FIELD.fullmatch(name):
             fields.append((name, value))
     match fields:
@@ -158,7 +158,7 @@ def is_only_a_job_id(body: object, sent: object = None) -> bool:
 def was_sent(field: str, value: object, sent: object) -> bool:
     """Return True if the JSON that was ``sent`` has this field with this value, at any depth and in any spelling."""
     return any(
-        word(sent_field) == word(field) and word(sent_value) == word(value)
+        normalise(sent_field) == normalise(field) and normalise(sent_value) == normalise(value)
         for fields in objects_in(sent)
         for sent_field, sent_value in fields.items()
     )
@@ -176,7 +176,7 @@ def is_error(value: object) -> bool:
     """
     if isinstance(value, dict):
         return any(map(is_error, value.values()))
-    says_no_error = isinstance(value, str) and word(value) in _NO_ERROR
+    says_no_error = isinstance(value, str) and normalise(value) in _NO_ERROR
     return bool(value) and not says_no_error
 
 

@@ -89,12 +89,12 @@ class ResultChecks:
 
     def _warn(self, text: str) -> None:
         """Give the recipient a warning, with any secrets masked."""
-        mask = self._recipient.mask().hearing(self._location.last_poll.body)
+        mask = self._recipient.mask().with_secrets_of_reply(self._location.last_poll.body)
         self._recipient.warnings[mask.line(text)] = None
 
     def _quote(self, data: object) -> str:
         """Format JSON data as one line for an error message, with any secrets masked."""
-        mask = self._recipient.mask().hearing(data)
+        mask = self._recipient.mask().with_secrets_of_reply(data)
         return mask.line(json_text(data))
 
     def _advice(self, key: str, if_null: str) -> str:
@@ -151,7 +151,7 @@ class ResultChecks:
         """
         status = self._status_table
         label = search(status.state, poll.scope)
-        state = words.word(label)
+        state = words.normalise(label)
         error = search(status.error, poll.scope)
         if self._location.ending.failure or state in status.partial:
             return

@@ -50,7 +50,7 @@ class ResultRequester(Protocol):
     ) -> Awaitable[T]:
         """Make a request and return what ``read`` makes of the reply, retrying after errors that may be temporary."""
 
-    def heard(self, stage: Stage, reply: Reply, scope: dict[str, Any]) -> None:
+    def log_expressions(self, stage: Stage, reply: Reply, scope: dict[str, Any]) -> None:
         """Report a reply to the job, which logs it and masks its secrets in any error that quotes it."""
 
 
@@ -149,7 +149,7 @@ class PageFetcher:
         try:
             await page.parse(request.earlier_page, expects_records=self.expectation.needs_records)
         finally:
-            self._job.heard("result", page.reply, page.scope)
+            self._job.log_expressions("result", page.reply, page.scope)
         self._checks.check_declared_error(page)
         if not page.size:
             self._check_may_be_empty(page)

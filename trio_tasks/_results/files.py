@@ -73,7 +73,7 @@ class _OutputFile:
 
 async def save(pages: Pages, path: Path, options: SaveOptions) -> Path:
     """Save a result at ``path``, and return the path of the file or folder, including any suffix that was added."""
-    declared_format = "json" if pages.how.records else pages.how.format
+    declared_format = "json" if pages.fetching.records else pages.fetching.format
     if not options.add_suffix and declared_format != "file":
         # Reject a wrong name before fetching anything, because the service may give the result only once.
         _check_name(path, declared_format)
@@ -89,7 +89,9 @@ async def save(pages: Pages, path: Path, options: SaveOptions) -> Path:
         if not pages.has_parts:
             if page is None:
                 # The job has no rows, so we save an empty list.
-                page = Page(pages.latest.reply, None, pages.how, None, {}, format=pages.how.format or "json", data=[])
+                page = Page(
+                    pages.latest.reply, None, pages.fetching, None, {}, format=pages.fetching.format or "json", data=[]
+                )
             return await _save_file(pages, page, path, options, draft if page.file is file else None)
         folder = draft.with_suffix(".parts")
         shutil.rmtree(folder, ignore_errors=True)  # A run that was killed may have left this folder behind.

@@ -11,7 +11,7 @@ from ..dialects import Description, Fetching, Reading
 from .page import Page
 
 #: How a result is read if there is no ``[result]`` table. Code tests for this very object with ``is``.
-PLAINLY = Fetching()
+DEFAULT_FETCHING = Fetching()
 #: The ``[status]`` table to use when the user has no description. It states no error, result or link.
 _EMPTY_STATUS_TABLE = Reading(state="code", succeeded=[200])
 

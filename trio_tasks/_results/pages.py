@@ -38,7 +38,7 @@ _LONG_POLL_SECONDS = 0.5
 _CANNOT_FETCH_AGAIN = "its result came with the reply to its submission, and cannot be fetched again"
 
 
-class Trail:
+class PageLoopGuard:
     """Remembers the page requests made for one result or lookup, to stop a chain of pages that would never end."""
 
     def __init__(self) -> None:
@@ -104,12 +104,12 @@ class Pages:
         self._location = location
         self._recipient = recipient
         self._checks = ResultChecks(location, recipient)
-        self._trail = Trail()
+        self._trail = PageLoopGuard()
         self._columns = ColumnTracker()
         self._fetcher = PageFetcher(job, location, self._checks, recipient)
         #: The description's ``[result]`` table.
-        self.how = location.fetching
-        first_request = PageRequest(self.how.call(link, location.request_scope)) if link else None
+        self.fetching = location.fetching
+        first_request = PageRequest(self.fetching.call(link, location.request_scope)) if link else None
         #: The requests that are still to be made, in order. None stands for the last poll, which we already have.
         self._requests = deque([first_request])
         #: The reply that was read most recently. At first this is the job's last poll.
@@ -132,7 +132,7 @@ class Pages:
 
         With several files, a hop, or a link that the caller chose, a kept page might be used for the wrong link.
         """
-        return not (self.has_parts or self.how.link or self._recipient.is_trusted)
+        return not (self.has_parts or self.fetching.link or self._recipient.is_trusted)
 
     def __aiter__(self) -> Self:
         return self
@@ -168,11 +168,11 @@ class Pages:
         elif ending.link == NO_LINK:
             raise ProtocolError(NO_RESULT if ending.status else _CANNOT_FETCH_AGAIN)
         if location.is_in_last_poll:
-            self._job.heard("result", poll.reply, poll.scope)
+            self._job.log_expressions("result", poll.reply, poll.scope)
             poll.select_data(ending.value)
             self._checks.check_declared_error(poll)
             return await self._process(poll, None)
-        are_hops = bool(self.how.link)
+        are_hops = bool(self.fetching.link)
         if ending.parts is not None:
             self._checks.check_list_of_parts(poll)
             self._queue(list(ending.parts), are_hops=are_hops)
@@ -185,11 +185,11 @@ class Pages:
     def _queue(self, urls: str | list[str], *, are_hops: bool = False, links: ExpiringLinks | None = None) -> None:
         """Queue the request for one link, or for each link of a multi-part result, ahead of all other requests."""
         self.has_parts |= isinstance(urls, list)
-        is_public = not are_hops and holds(self.how.public_when, self.latest.scope)
+        is_public = not are_hops and holds(self.fetching.public_when, self.latest.scope)
         # If the result is behind a hop, the description's method and body are meant for the hop and not for the file.
-        is_behind_a_hop = self.how.link and not are_hops
+        is_behind_a_hop = self.fetching.link and not are_hops
         for url in reversed(as_list(urls)):
-            call = self.how.call(url, self._location.request_scope)
+            call = self.fetching.call(url, self._location.request_scope)
             if is_public or is_behind_a_hop:
                 call = Call("GET", url, headers=call.headers, is_public=is_public)
             self._requests.appendleft(PageRequest(call, are_hops, links=links))
@@ -239,12 +239,12 @@ class Pages:
             stored_link = self._location.ending.link
             unfollowed = self._location.ending.page_marker
         scope = self._location.request_scope
-        call = self.how.next_call(page.reply, page.scope, scope, requested_url)
+        call = self.fetching.next_call(page.reply, page.scope, scope, requested_url)
         link = page.reply.next_link or stored_link
         if link and not call:
             has_a_list = suspicions.records_in(page.data) is not None
             if page.data is None or (has_a_list and not suspicions.is_one_record(page.data)):
-                call = Call("GET", link, headers=self.how.call(link, scope).headers)
+                call = Call("GET", link, headers=self.fetching.call(link, scope).headers)
             elif has_a_list or not page.reply.media_type.endswith("json"):
                 # The page looks like one record, so the link may lead to another record or to more of this result. We
                 # ignore the link only if the page is labelled as JSON and has no list that could continue.
@@ -255,7 +255,7 @@ class Pages:
 
     def _queue_links_of_hop(self, hop: Page, request: PageRequest | None) -> bool:
         """Queue the links that ``result.link`` finds in a reply, and return True if there are any."""
-        templates = self.how.link
+        templates = self.fetching.link
         urls = urls_of(templates, hop.scope, hop.reply, in_paths=True)
         if urls is None:
             self._checks.check_may_be_missing("result.link", ", ".join(templates), hop)

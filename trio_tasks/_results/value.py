@@ -13,7 +13,7 @@ from .._reader.text import decode
 from .._replies import suspicions
 from .fetching import Expectation
 from .formats import TABLES, TYPES_OF_RECORDS
-from .location import PLAINLY
+from .location import DEFAULT_FETCHING
 from .page import ELEMENTS_PER_CHECKPOINT, Page
 from .pages import Pages
 from .records import records_of, wraps_records
@@ -98,7 +98,7 @@ def _check_is_readable(page: Page, kind: Any) -> None:
     That covers any file with no records, such as a PDF. It also covers CSV or TSV that the user has not asked to read,
     either by giving a result type (``kind``) or by writing a ``[result]`` table.
     """
-    is_unwanted_table = page.format in TABLES and kind is Any and page.fetching is PLAINLY
+    is_unwanted_table = page.format in TABLES and kind is Any and page.fetching is DEFAULT_FETCHING
     if page.size and (not page.format or is_unwanted_table):
         what = page.reply.media_type or "a file"
         raise NotJson(f"the result is not JSON but {what}, and there is nowhere to save it")
@@ -134,7 +134,7 @@ def _is_an_empty_list(pages: Pages, kind: Any) -> bool:
     last = pages.latest
     if isinstance(last.data, list) or last.format not in (None, "json") or pages.has_parts:
         return True
-    expects_rows = last.selector or pages.how.empty_when or origin_of(kind) in (list, tuple)
+    expects_rows = last.selector or pages.fetching.empty_when or origin_of(kind) in (list, tuple)
     return bool(expects_rows) and type(None) not in get_args(kind)
 
 

@@ -25,7 +25,7 @@ from .._model import secret_names, templates
 from .._model.errors import UndeclaredSecret
 from .._model.idempotency import KEY
 from .._model.masking import LABELS, Mask, fields_named, texts_in
-from .._model.plain_data import CONTAINERS, parts_of
+from .._model.plain_data import CONTAINERS, children_of
 from .._model.secret_names import Names, is_among
 
 #: The warning on a success that is replayed from a journal, if the item has secrets.
@@ -116,7 +116,7 @@ def _private_placeholders(header: str, path: str) -> list[str]:
 
     That excludes the idempotency key, and any placeholder that is also in the path, where its value is public.
     """
-    if not templates.has_a_name(header):
+    if not templates.is_header_template(header):
         return []
     public = (KEY, *templates.names(path))
     return [name for name in templates.names(header) if name not in public]
@@ -147,7 +147,7 @@ def _find_guesses(data: Any, secret: Names, guessed: Names) -> Guesses:
     """Return the values in JSON data, at any depth, that have a ``guessed`` name but not a ``secret`` one."""
     guesses: Guesses = {}
     if not isinstance(data, dict):
-        for element in parts_of(data):
+        for element in children_of(data):
             guesses |= _find_guesses(element, secret, guessed)
         return guesses
     secret_fields = fields_named(data, secret)

@@ -113,7 +113,7 @@ class OperationSecrets:
             secrets.public = tuple(dict.fromkeys(text for value in hidden for text in public_texts if value in text))
         return secrets
 
-    def open_fields(self, given: Any, fields: Any) -> Any:
+    def fields_without_secrets(self, given: Any, fields: Any) -> Any:
         """Return an item's JSON without its secrets. Values that only look secret are kept."""
         return self._without(given, fields, self.names.in_items)
 
@@ -123,12 +123,12 @@ class OperationSecrets:
             fields = without(fields, self._credential_fields, self._header_values("secret", given, fields))
         return without(fields, names)
 
-    def open_settings(self, settings: Any, secrets: Iterable[str], public: tuple[str, ...] = ()) -> Any:
+    def settings_without_secrets(self, settings: Any, secrets: Iterable[str], public: tuple[str, ...] = ()) -> Any:
         """Return JSON that is sent along with an item, with its secret fields removed and ``secrets`` masked."""
         mask = Mask(values=tuple(secrets), in_urls=False, public=public)
         return mask.data(without(settings, self.names.in_settings))
 
-    def may_hold_one(self, request: dict[str, Any], item: ItemSecrets, mask: Mask) -> bool:
+    def may_hold_a_secret(self, request: dict[str, Any], item: ItemSecrets, mask: Mask) -> bool:
         """Return True if a request that ``prepare`` has built might contain a secret, and so must not be stored."""
         guesses = self.names.guesses_in_settings(request)
         # In such a request, a field called "key" usually names an uploaded file. So that name alone is not enough, and

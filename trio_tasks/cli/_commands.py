@@ -22,15 +22,15 @@ from rich.text import Text
 
 from .. import ConfigError, Error, Mask, UndeclaredSecret
 from .._model.plain_data import without_nulls
-from ..directory.diff import Wishes
+from ..directory.diff import UpdateOptions
 from ..directory.profile import DirectoryProfile
-from ..runner.disks import TemporaryFolderError, give_up_on, is_disk_full
+from ..runner.disks import TemporaryFolderError, is_disk_full, redirect_to_null
 from ..runner.inputs.base import Input
 from ..runner.inputs.files import Files
 from ..runner.inputs.one_job import OneJob
 from ..runner.inputs.sheet import RowFile
 from ..runner.profile.code import ServiceCrashed, load_code
-from ..runner.profile.load import BUILT_IN, Given, load_profile
+from ..runner.profile.load import BUILT_IN, SuppliedColumns, load_profile
 from ..runner.profile.profile import Limits
 from ..runner.shell import shell_word
 from ..testing import FakeDirectory
@@ -78,7 +78,7 @@ def _with_exit_code(command: Callable[..., int]) -> Callable[..., None]:
             if crash := ServiceCrashed.of(error, Mask()):
                 _run.show_error(crash, str(crash))
             elif isinstance(error, OSError) and is_disk_full(error):
-                give_up_on(sys.stdout)
+                redirect_to_null(sys.stdout)
                 complain(f"cannot write to standard output: {error.strerror}")
             else:
                 raise
@@ -255,7 +255,7 @@ def _pop_row_file(options: dict[str, Any]) -> RowFile:
 
 
 def _load_service(
-    input_columns: Given | None,
+    input_columns: SuppliedColumns | None,
     *,
     needs_secret: bool = True,
     url: str,
@@ -395,9 +395,9 @@ def import_(**options: Any) -> int:
       3  some rows are pending, not sent or unknown, or a disk is full
       129, 130, 143  stopped by a closed terminal, Ctrl-C, or SIGTERM
     """
-    wishes = _pop_into(Wishes, options)
+    update_options = _pop_into(UpdateOptions, options)
     row_file = _pop_row_file(options)
-    return _run_jobs(row_file, wishes=wishes, **options)
+    return _run_jobs(row_file, update_options=update_options, **options)
 
 
 @main.command(

@@ -22,8 +22,8 @@ from ..runner.item import RowItem
 from ..runner.outputs.saved import read_back
 from ..runner.profile import template
 from ..runner.profile.expressions import evaluated
-from ..runner.profile.handed_back import REASON
 from ..runner.profile.profile import Profile
+from ..runner.profile.rejects import REASON
 from ..runner.run import Run
 from ..runner.table import ReportLine
 from ._tables import check_output_path, replacing, write_json_lines, write_report_table, write_workbook

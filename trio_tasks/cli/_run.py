@@ -14,7 +14,7 @@ import httpx
 import trio
 
 from .. import Client, ConfigError, Error, JournalError, open_client
-from ..directory.diff import Wishes
+from ..directory.diff import UpdateOptions
 from ..directory.profile import DirectoryProfile
 from ..directory.rules import DirectoryRules
 from ..runner import failures
@@ -81,7 +81,7 @@ class Options(RunOptions):
     report: Path | None = None
     rejects: Path | None = None
     #: The flags ``--update``, ``--adopt``, ``--links``, ``--unlink`` and ``--recheck``.
-    wishes: Wishes = attrs.field(factory=Wishes)
+    update_options: UpdateOptions = attrs.field(factory=UpdateOptions)
     quiet: bool = False
 
     def make_output(self) -> Output:
@@ -97,7 +97,7 @@ class Options(RunOptions):
     def make_rules(self) -> RowRules:
         """Return the extra steps for the run. Only a file of rows can describe people in a directory."""
         if isinstance(self.input, RowFile):
-            return DirectoryRules(self.service.profile, self.wishes)
+            return DirectoryRules(self.service.profile, self.update_options)
         return RowRules()
 
     @property
@@ -107,7 +107,7 @@ class Options(RunOptions):
         The URL's path and query are left out, because they may contain a token.
         """
         host = httpx.URL(self.service.url).netloc.decode()
-        flags = {"no-wait": self.no_wait} | attrs.asdict(self.wishes)
+        flags = {"no-wait": self.no_wait} | attrs.asdict(self.update_options)
         return " --".join([self.input.label(host), *filter(flags.get, flags)])
 
 

@@ -14,7 +14,7 @@ from rich.console import Console
 
 from .. import Mask, OutcomeName
 from ..runner import failures
-from ..runner.loop import AllAlike, Loop
+from ..runner.loop import FirstRowsFailedAlike, Loop
 from ..runner.run import Run
 from ..runner.shell import shell_word
 from ..runner.table import Example
@@ -142,7 +142,7 @@ def show_summary(run: Run, loop: Loop | None) -> None:
     # An error that stopped the run is printed after the summary, so listing it as each row's cause would repeat it.
     # The causes are still needed if the rows' own errors stopped the run, or if some rows are in doubt.
     abort_error = loop.aborted if loop else None
-    if not abort_error or isinstance(abort_error, AllAlike) or counts["unknown"]:
+    if not abort_error or isinstance(abort_error, FirstRowsFailedAlike) or counts["unknown"]:
         show_causes(run)
     for kind, rows in table.failures().items():
         if kind.heading:
@@ -231,7 +231,7 @@ def _advice_on_failures(
 ) -> Iterator[str]:
     """Yield advice for each kind of failure that has occurred."""
     url_seems_wrong = not counts["succeeded"] and run.table.examples("outcome != 'pending' AND status IN (404, 405)")
-    all_failed_alike = loop and isinstance(loop.aborted, AllAlike)
+    all_failed_alike = loop and isinstance(loop.aborted, FirstRowsFailedAlike)
     if url_seems_wrong:
         yield "Check --url: it is the service's base URL, and the profile adds {path} to it."
     elif all_failed_alike:

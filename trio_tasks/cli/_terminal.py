@@ -17,7 +17,7 @@ from rich.console import Console
 from rich.text import Text
 
 from .. import OutcomeName, printable
-from ..runner.disks import give_up_on, is_disk_full
+from ..runner.disks import is_disk_full, redirect_to_null
 
 #: The colour of each outcome. Counts of outcomes are listed in this order.
 STYLES: dict[OutcomeName, str] = {
@@ -49,7 +49,7 @@ class StandardStream:
             stream.write(text)
             stream.flush()
         except OSError as error:
-            give_up_on(stream)
+            redirect_to_null(stream)
             if self._name == "stdout" and is_disk_full(error):
                 raise
 

@@ -161,7 +161,7 @@ def _read_resource(reply: Reply, poll: Poll) -> Step:
         if claim and (reply.status != 202 or claim.kind == "failed"):
             return final_step(reply, claim) or attrs.evolve(poll, label=claim.label)
         return poll if reply.status == 202 else Done(reply)
-    word = words.word(state)
+    word = words.normalise(state)
     if word in words.FAILED:
         return _rejection(reply.data, state)
     if word in words.PARTIAL:

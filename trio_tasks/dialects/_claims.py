@@ -22,7 +22,7 @@ def claim_of_reply(reply: Reply, *, read_states: bool = True) -> Claim | None:
         return Claim("running", "an empty body with Retry-After")
     claim = words.claim_of_body(reply.data, reply.ours) if read_states else None
     # In {"status": "ok", "jobId": 7}, the "ok" means only that the job was accepted.
-    is_inconclusive = claim is None or words.word(claim.label) in words.REQUEST_SUCCEEDED
+    is_inconclusive = claim is None or words.normalise(claim.label) in words.REQUEST_SUCCEEDED
     if is_inconclusive and words.is_only_a_job_id(reply.data, reply.ours):
         return Claim("running", "only a job's id")
     return claim

@@ -12,9 +12,9 @@ import attrs
 
 from .._model import templates
 from .._model.errors import BadLink, ConfigError, JobVanished, ProtocolError, recast
-from .._model.expressions import OF_A_REPLY, check, expression, present, search, search_every
+from .._model.expressions import REPLY_ROOTS, check, expression, present, search, search_every
 from .._model.reply import Reply, positive_seconds, service_error
-from .._model.settings import build, positive, read_toml, several
+from .._model.settings import as_tuple, build, positive, read_toml
 from .._model.ticket import Ticket
 from .._replies import suspicions, words
 from ._call import Call
@@ -44,7 +44,7 @@ _ROWS_IN_THE_POLLS = (
 
 def _normalise_states(states: Any) -> tuple[str, ...]:
     """Turn one state or a list of states into a tuple of lower-case words without separators, ready for comparing."""
-    return tuple(map(words.word, several(states)))
+    return tuple(map(words.normalise, as_tuple(states)))
 
 
 @attrs.frozen(kw_only=True)
@@ -61,7 +61,7 @@ class Submitting:
 
     headers: Mapping[str, str] = headers_over(SUBMISSION)
     remember: Mapping[str, str] = attrs.field(factory=dict, hash=False)
-    finished: tuple[int, ...] = attrs.field(default=(), converter=several)
+    finished: tuple[int, ...] = attrs.field(default=(), converter=as_tuple)
     unless: str | None = expression(*ANSWER)
     is_status: bool = False
 
@@ -106,10 +106,10 @@ class Polling:
     :param many: One request that polls many jobs, if the service has one.
     """
 
-    url: tuple[str, ...] = attrs.field(converter=several, validator=template_over(ANSWER))
+    url: tuple[str, ...] = attrs.field(converter=as_tuple, validator=template_over(ANSWER))
     method: Literal["GET", "POST"] = "GET"
     body: Any = body_over(TICKET)
-    moves_to: tuple[str, ...] = attrs.field(default=(), converter=several, validator=template_over(REPLY))
+    moves_to: tuple[str, ...] = attrs.field(default=(), converter=as_tuple, validator=template_over(REPLY))
     headers: Mapping[str, str] = headers_over(TICKET)
     many: PollingMany | None = None
 
@@ -148,7 +148,7 @@ class Reading:
     partial: tuple[str | int | bool, ...] = attrs.field(default=(), converter=_normalise_states)
     needs_input: tuple[str | int | bool, ...] = attrs.field(default=(), converter=_normalise_states)
     poll_after: str | None = expression(*REPLY)
-    other_codes: tuple[int, ...] = attrs.field(default=(), converter=several)
+    other_codes: tuple[int, ...] = attrs.field(default=(), converter=as_tuple)
     vanished: str | None = expression(*REPLY)
     unchanging: str | None = expression(*REPLY)
     error: str | None = expression(*REPLY)
@@ -157,7 +157,7 @@ class Reading:
     progress: str | None = expression(*REPLY)
     total: str = expression(*REPLY, default="`100`")
     result: str | None = expression(*REPLY)
-    result_url: tuple[str, ...] = attrs.field(default=(), converter=several, validator=template_over(REPLY))
+    result_url: tuple[str, ...] = attrs.field(default=(), converter=as_tuple, validator=template_over(REPLY))
 
     def __attrs_post_init__(self) -> None:
         if not self.succeeded:
@@ -187,7 +187,7 @@ class Cancelling:
 
 @attrs.frozen(kw_only=True)
 class Description:
-    """A polling protocol as data. The fields are the keys of a TOML file; see :doc:`/describing`.
+    """A polling protocol as data. The fields are the keys of a TOML file; see :ref:`descriptions`.
 
     :param name: The dialect's name. It is stored in tickets, so keep it stable.
     :param busy: An expression that is true of a reply that means "not acted on, try later".
@@ -199,7 +199,7 @@ class Description:
     """
 
     name: str
-    busy: str | None = expression(*OF_A_REPLY)
+    busy: str | None = expression(*REPLY_ROOTS)
     submit: Submitting = Submitting()
     poll: Polling
     status: Reading
@@ -380,7 +380,7 @@ class Described(Dialect):
             label=str(state),
             progress=progress,
             message=message if isinstance(message, str) else None,
-            needs_input=words.word(state) in status.needs_input,
+            needs_input=words.normalise(state) in status.needs_input,
             after=positive_seconds(search(status.poll_after, scope)),
         )
 
@@ -401,7 +401,7 @@ class Described(Dialect):
     def _final_step(self, state: object, scope: dict[str, Any], reply: Reply) -> Step | None:
         """Return how the job has ended, or None if ``state`` is not one of the states that end a job."""
         status = self.description.status
-        word = words.word(state)
+        word = words.normalise(state)
         if not (word in status.succeeded or word in status.failed or word in status.partial):
             return None
         label = str(state)

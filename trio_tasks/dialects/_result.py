@@ -12,7 +12,7 @@ from .._model.errors import BadLink, ConfigError
 from .._model.expressions import NULL, expression, present, search
 from .._model.masking import HIDDEN
 from .._model.reply import Reply
-from .._model.settings import several
+from .._model.settings import as_tuple
 from ._call import Call
 from ._scopes import PAGE, RESULT, body_over, first_url, headers_over, is_template, template_over, url_over
 
@@ -53,7 +53,7 @@ class Fetching:
     :param default_encoding: The encoding to use if the reply states no charset.
     """
 
-    link: tuple[str, ...] = attrs.field(default=(), converter=several, validator=template_over(RESULT))
+    link: tuple[str, ...] = attrs.field(default=(), converter=as_tuple, validator=template_over(RESULT))
     method: Literal["GET", "POST"] = "GET"
     body: Any = body_over(PAGE)
     headers: Mapping[str, str] = headers_over(PAGE)

@@ -10,12 +10,12 @@ import attrs
 
 from .._model import idempotency, templates
 from .._model.errors import ProtocolError
-from .._model.expressions import OF_A_REPLY, check, present, search, search_every
+from .._model.expressions import REPLY_ROOTS, check, present, search, search_every
 from .._model.operation import valid_headers
 from .._model.reply import Reply
 
 #: The names that are available when reading the reply to a poll.
-REPLY = (*OF_A_REPLY, "job")
+REPLY = (*REPLY_ROOTS, "job")
 #: The names that are available when reading the reply to a submission.
 ANSWER = (*REPLY, "sent")
 #: The names that are available when reading a page of a result. ``status`` is the job's last poll.

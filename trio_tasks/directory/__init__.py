@@ -14,5 +14,5 @@ each *link*, which is a reference to another object at the service, such as a gr
 cell besides the key that tells one person from another, such as an employee number.
 
 One rule settles every doubt: taking access away goes first and needs little evidence, while granting access needs
-proof. Start reading at updater.py, which has the order of a run. docs/updating.rst describes the behaviour.
+proof. Start reading at updater.py, which has the order of a run. docs/directories/updating.rst describes the behaviour.
 """

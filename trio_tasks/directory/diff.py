@@ -22,7 +22,7 @@ _NAME_COLUMNS = {"given_name", "family_name"}
 
 
 @attrs.frozen(kw_only=True)
-class Wishes:
+class UpdateOptions:
     """The options of the ``import`` command that concern existing users. Each attribute is named after its flag."""
 
     #: Whether to look rows up, and to send edited cells to existing users.
@@ -53,7 +53,7 @@ class Diff:
     problem: str | None = None
 
 
-def diff(baseline: Baseline, record: UserRecord, options: Wishes) -> Diff:
+def diff(baseline: Baseline, record: UserRecord, options: UpdateOptions) -> Diff:
     """Decide what to send for a row that has succeeded before, or whose key exists at the service.
 
     The arguments are not modified.
@@ -177,7 +177,7 @@ def _why_not_this_account(baseline: Baseline, record: UserRecord, conflicts: dic
 
 
 def _why_identifier_blocks(
-    row: PersonRow, record: UserRecord, changes: Collection[str], conflicts: dict[str, str], options: Wishes
+    row: PersonRow, record: UserRecord, changes: Collection[str], conflicts: dict[str, str], options: UpdateOptions
 ) -> str | None:
     """Return an error message if a changed identifier, such as an employee number, makes the update unsafe.
 

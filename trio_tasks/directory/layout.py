@@ -41,7 +41,7 @@ class PersonLayout:
             if destination and destination.name in self.active_flags
         )
         self.columns_in_file = mapper.columns_found
-        self.lookup = profile.asked.lookup or _DEFAULT_LOOKUP
+        self.lookup = profile.request_table.lookup or _DEFAULT_LOOKUP
         self.update = profile.update or _DEFAULT_UPDATE
         #: Every string in the update's body template.
         self.update_strings = {text for _, text in templates.strings(self.update.body)}

@@ -19,7 +19,7 @@ from ..runner.item import RowItem
 from ..runner.profile.expressions import evaluated
 from ..runner.run import Run
 from .baseline import Baseline, Digests, make_baseline
-from .diff import Wishes, diff
+from .diff import UpdateOptions, diff
 from .failures import RowError
 from .finder import Finder
 from .layout import PersonLayout
@@ -69,7 +69,9 @@ class _StaleLink(NamedTuple):
 class Linker:
     """Resolves the names in a row's link columns, and decides which links to make or remove."""
 
-    def __init__(self, run: Run, layout: PersonLayout, finder: Finder, people: PeopleTable, options: Wishes) -> None:
+    def __init__(
+        self, run: Run, layout: PersonLayout, finder: Finder, people: PeopleTable, options: UpdateOptions
+    ) -> None:
         self._run = run
         self._layout = layout
         self._links = layout.profile.links

@@ -12,10 +12,10 @@ import attrs
 from ..files.headers import names_of
 from ..files.rows import FileError, Row, fold
 from ..runner.profile import template
-from ..runner.profile.columns import NOWHERE, Destination, Targets
-from ..runner.profile.handed_back import REASON
+from ..runner.profile.columns import NOWHERE, Destination, Destinations
 from ..runner.profile.mapping import Mapper, without_padding
 from ..runner.profile.profile import Column
+from ..runner.profile.rejects import REASON
 from ..runner.shell import shell_word
 from .active_flag import ActiveFlag
 from .non_person_rows import filter_people
@@ -165,7 +165,7 @@ class PeopleMapper(Mapper):
                 return cells[header]
         return next(iter(cells.values()))
 
-    def _apply_rules(self, row: Row, cells: dict[str, Any], targets: Targets) -> str | None:
+    def _apply_rules(self, row: Row, cells: dict[str, Any], targets: Destinations) -> str | None:
         """Rewrite each cell that goes to an active flag in that flag's own terms. Return the row's problem, if any."""
         problem = row.problem
         # In a malformed row, such as one with too many cells, a "no" or a date may belong to another column. We then
@@ -189,7 +189,9 @@ class PeopleMapper(Mapper):
         self._ignored_status.add_row(row.number, ignored_cells, would_be_active=not (suspended or problem))
         return problem
 
-    def _find_status_cells(self, cells: dict[str, Any], targets: Targets) -> tuple[list[_FlagCell], dict[str, object]]:
+    def _find_status_cells(
+        self, cells: dict[str, Any], targets: Destinations
+    ) -> tuple[list[_FlagCell], dict[str, object]]:
         """Return the row's cells that go to an active flag, and, by header, the cells that we expect to be ignored.
 
         Empty cells, lists and objects are in neither result.

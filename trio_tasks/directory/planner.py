@@ -9,7 +9,7 @@ from __future__ import annotations
 from ..runner import failures
 from ..runner.run import Run
 from .baseline import Baseline
-from .diff import Diff, Wishes, diff
+from .diff import Diff, UpdateOptions, diff
 from .failures import FORGET_ADVICE, NOT_LINKED, NOT_SENT_YET, NOT_UPDATED, RowError
 from .finder import Finder
 from .layout import PersonLayout
@@ -24,7 +24,9 @@ from .writes import WriteBuilder
 class Planner:
     """Plans what to do about each person. A step updates the `Person` it is given, and raises `RowError` to fail."""
 
-    def __init__(self, run: Run, layout: PersonLayout, finder: Finder, people: PeopleTable, options: Wishes) -> None:
+    def __init__(
+        self, run: Run, layout: PersonLayout, finder: Finder, people: PeopleTable, options: UpdateOptions
+    ) -> None:
         self._run = run
         self._layout = layout
         self._finder = finder

@@ -20,7 +20,7 @@ _PEOPLE_WORDS = re.compile("user|login|mail|passw|account|member|person|people|e
 
 @attrs.frozen(kw_only=True)
 class DirectoryProfile(Profile):
-    """Any profile, with the optional tables that only a user directory needs. docs/profiles.rst describes the keys."""
+    """Any profile, with the optional tables that only a user directory needs."""
 
     update: Update | None = None
     #: By column, such as ``groups`` or ``manager``, how to link a user to what the column names.
@@ -52,7 +52,7 @@ class DirectoryProfile(Profile):
     def is_about_people(self) -> bool:
         """Whether the profile can update or link users, or has a path, column or field with a word such as "user"."""
         fields = [name for path, _ in templates.strings(self.body) for name in path]
-        names = [self.asked.path, *self.columns, *map(self.field_of, self.columns), *fields]
+        names = [self.request_table.path, *self.columns, *map(self.field_of, self.columns), *fields]
         return self.has_rules or any(map(_PEOPLE_WORDS.search, names))
 
     @functools.cached_property
@@ -73,7 +73,7 @@ class DirectoryProfile(Profile):
     def searches(self) -> list[Search]:
         """The ways to find a user by key, in order. The second is tried only if the first is inconclusive."""
         searches = [self.update.lookup] if self.update and self.update.lookup else []
-        if lookup := self.asked.lookup:
+        if lookup := self.request_table.lookup:
             searches.append(
                 Search(path=lookup.path, body=lookup.body, records=lookup.records, absent_on_404=lookup.absent_on_404)
             )

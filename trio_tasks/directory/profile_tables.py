@@ -1,6 +1,6 @@
 """The ``[update]`` and ``[links]`` tables of a profile, which say how to find existing users and how to change them.
 
-The names of the attributes are the TOML keys. docs/profiles.rst describes them for the authors of profiles.
+The names of the attributes are the TOML keys. docs/reference/profiles.rst describes them for the authors of profiles.
 """
 
 from __future__ import annotations
@@ -114,7 +114,8 @@ class Change:
         """Return the operation that sends this change. ``options`` are further arguments for `Operation`."""
         # The headers are sent as they are written, so we escape what an operation would take for a placeholder.
         headers = {
-            name: templates.escaped(text) if templates.has_a_name(text) else text for name, text in self.headers.items()
+            name: templates.escaped(text) if templates.is_header_template(text) else text
+            for name, text in self.headers.items()
         }
         return Operation(
             self.method,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from .._model.expressions import holds
 from .._model.masking import HIDDEN
-from ..files.headers import kind_of
+from ..files.headers import cell_kind
 from .equality import is_same
 from .field_paths import FieldPath, Rank
 from .rows import PersonRow
@@ -153,7 +153,7 @@ class UserRecord:
                 return self._row.says_active(column) is True
             return ours is False
         ignore_case = self._layout.lookup.ignore_case if case_insensitive is None else column in case_insensitive
-        return is_same(ours, theirs, ignore_case=ignore_case or kind_of(ours) == "address")
+        return is_same(ours, theirs, ignore_case=ignore_case or cell_kind(ours) == "address")
 
     def composite_difference(self, path: FieldPath, values: Mapping[str, Any]) -> Difference | None:
         """Return how a field such as a display name would change if it were made from ``values``, or None."""

@@ -15,7 +15,7 @@ from ..runner.rules import RowRules
 from ..runner.run import Run, result_of
 from ..runner.table import ReportLine
 from .baseline import KnownUser
-from .diff import Wishes
+from .diff import UpdateOptions
 from .failures import NOT_UPDATED, STILL_ACTIVE
 from .layout import PersonLayout
 from .mapping import LinkingMapper, PeopleMapper
@@ -50,7 +50,7 @@ class DirectoryRules(RowRules):
     _run: Run
     _layout: PersonLayout
 
-    def __init__(self, profile: DirectoryProfile, options: Wishes) -> None:
+    def __init__(self, profile: DirectoryProfile, options: UpdateOptions) -> None:
         _check_options(profile, options)
         self._profile = profile
         self._options = options
@@ -237,7 +237,7 @@ class DirectoryRules(RowRules):
         return names, lines()
 
 
-def _check_options(profile: DirectoryProfile, options: Wishes) -> None:
+def _check_options(profile: DirectoryProfile, options: UpdateOptions) -> None:
     """Raise `ConfigError` if a flag such as ``--adopt`` lacks another flag or a profile table that it needs."""
     if options.update and not profile.update:
         raise ConfigError("--update needs a profile with an [update] table, and this one has none")

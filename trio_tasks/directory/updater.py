@@ -18,7 +18,7 @@ from ..runner.loop import Loop
 from ..runner.run import Run
 from ..runner.table import name_of
 from .baseline import NOTE_PREFIX, Baseline, Digests, KnownUser, describe_notes, make_baseline
-from .diff import Wishes
+from .diff import UpdateOptions
 from .failures import (
     FORGET_ADVICE,
     NOT_LINKED,
@@ -48,7 +48,7 @@ _PlanningStep: TypeAlias = Callable[[Baseline, Person], Steps[None]]
 class Updater:
     """Takes each person in a run through lookup, planning and writing, and records the outcome of their row."""
 
-    def __init__(self, run: Run, layout: PersonLayout, options: Wishes) -> None:
+    def __init__(self, run: Run, layout: PersonLayout, options: UpdateOptions) -> None:
         self._run = run
         self._table = run.table
         self._mask = run.mask.for_storing()

@@ -12,7 +12,7 @@ import attrs
 
 from .._reader import LONGEST_RECORD, TOO_LONG, Malformed, PastLimit
 from .._reader.text import read_cells
-from .headers import HEADER_SEARCH, find_header, kind_of, locate_header
+from .headers import HEADER_SEARCH, cell_kind, find_header, locate_header
 from .rows import Expected, FileError, Row
 from .table import Table
 
@@ -174,4 +174,4 @@ def _are_separate_people(lines: list[_Line]) -> bool:
     _, first_cells = lines[0]
     _, last_cells = lines[-1]
     pairs = zip(first_cells, last_cells, strict=False)
-    return any(kind_of(first) == kind_of(last) == "address" for first, last in pairs)
+    return any(cell_kind(first) == cell_kind(last) == "address" for first, last in pairs)

@@ -52,7 +52,7 @@ def names_of(header: str) -> list[str]:
     return [fold(name) for name in (header, *label_and_field(header)) if name]
 
 
-def kind_of(cell: object) -> CellKind:
+def cell_kind(cell: object) -> CellKind:
     """Classify a cell by its text. An "address" is an email address, and a date counts as a "number"."""
     text = str(cell).strip()
     if not text:
@@ -120,7 +120,7 @@ def locate_header(top: Sequence[Sequence[object]], known: frozenset[str]) -> int
     known_names, width, index = find_header(top, known)
     if not width:
         return None
-    kinds = [list(map(kind_of, cells)) for cells in top]
+    kinds = [list(map(cell_kind, cells)) for cells in top]
     if not known_names and (rival := _find_rival_header(kinds, index)) is not None:
         raise FileError(
             f"row {index + 1} or row {rival + 1} could be the header; delete what is above the header, "

@@ -23,7 +23,7 @@ def is_disk_full(error: BaseException | None) -> bool:
     return error is not None and is_disk_full(error.__cause__ or error.__context__)
 
 
-def give_up_on(stream: TextIO) -> None:
+def redirect_to_null(stream: TextIO) -> None:
     """Redirect a standard stream to the null device after a write to it has failed.
 
     Otherwise Python would try to flush the stream's buffer again when it exits, and report that failure too.
@@ -51,7 +51,7 @@ class TemporaryFolderError(Error):
         )
 
 
-def blame_temporary_folder(error: Error) -> Error:
+def as_temporary_folder_error(error: Error) -> Error:
     """Return a `TemporaryFolderError` if a full disk kept a journal from being read. Return other errors unchanged.
 
     Reading a journal writes a temporary copy, so the full disk is the temporary folder's. The exception is a failure

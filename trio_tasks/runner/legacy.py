@@ -30,7 +30,7 @@ from .failures import EDITED, FailureKind
 from .inputs.one_job import EARLIER_JOB_KEY, OneJob
 from .inputs.sheet import RowFile
 from .item import RowItem
-from .profile.columns import Targets
+from .profile.columns import Destinations
 from .profile.legacy import with_guesses_as_secrets
 from .profile.mapping import Mapper
 
@@ -53,13 +53,13 @@ def _as_in_0_2(mapper_class: Any) -> type[Mapper]:
         characters, which can be in the key, are then handled in the old way.
         """
 
-        def _remove_invisible_characters(self, cells: dict[str, Any], targets: Targets) -> None:
+        def _remove_invisible_characters(self, cells: dict[str, Any], targets: Destinations) -> None:
             pass
 
         def _reads_types(self) -> Any:
             return self._profile.key and super()._reads_types()
 
-        def _apply_rules(self, row: Row, cells: dict[str, Any], targets: Targets) -> Any:
+        def _apply_rules(self, row: Row, cells: dict[str, Any], targets: Destinations) -> Any:
             return super()._apply_rules(row, cells, targets) if self._profile.key else row.problem
 
     return Mapper02

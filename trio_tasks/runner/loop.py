@@ -19,7 +19,7 @@ import trio
 
 from .. import Batch, Error, Failed, Outcome, OutcomeName
 from .causes import cause_for_row
-from .disks import blame_temporary_folder
+from .disks import as_temporary_folder_error
 from .failures import REFUSED, kind_of
 from .item import RowItem
 from .profile.code import ServiceCrashed
@@ -56,7 +56,7 @@ class LoopDisplay(Protocol):
         """Keep the display up to date until cancelled."""
 
 
-class AllAlike(Error):
+class FirstRowsFailedAlike(Error):
     """The first rows all failed in the same way."""
 
 
@@ -81,7 +81,8 @@ class _Trial:
             yield item
 
     def judge(self, cause: str | None, *, any_succeeded: bool) -> None:
-        """Count one trial row, and raise `AllAlike` if all of them have now been refused for the same cause.
+        """Count one trial row, and raise `FirstRowsFailedAlike` if all of them have now been refused for the same
+        cause.
 
         ``cause`` is None if this row was not refused.
         """
@@ -93,7 +94,7 @@ class _Trial:
         if len(self._causes) > 1:
             self._passed.set()
         elif self._causes[cause] == _TRIAL_ROWS:
-            raise AllAlike(f"the first {_TRIAL_ROWS} rows all failed in the same way")
+            raise FirstRowsFailedAlike(f"the first {_TRIAL_ROWS} rows all failed in the same way")
 
 
 class Loop:
@@ -129,7 +130,7 @@ class Loop:
             await self._send_rows()
         if self.limit:
             self.limit = max(0, self.limit - new_rows)
-        if run.collects_apart and not (run.options.no_wait or self.has_stopped):
+        if run.collects_separately and not (run.options.no_wait or self.has_stopped):
             self._display.begin(run.table.size, run.table.counts("outcome IS NOT 'pending'"))
             await self._run_batch(run.send(run.table.pending_by_job(), is_collecting=True), run.enter)
         if not self.has_stopped:
@@ -161,7 +162,7 @@ class Loop:
             if has_trial and outcome.index < invalid + _TRIAL_ROWS:
                 trial.judge(cause, any_succeeded=self._batch.statistics().succeeded > 0)
 
-        to_send = table.to_send(self.limit, with_pending=not run.collects_apart)
+        to_send = table.to_send(self.limit, with_pending=not run.collects_separately)
         items = itertools.chain(table.invalid_rows(), to_send)
         async with contextlib.aclosing(trial.hold_back(items, invalid)) as held_back:
             # Chunks take few requests however many rows they hold, so there is no need to hold their rows back.
@@ -199,7 +200,7 @@ class Loop:
             if error is None or not (batch or self._has_sent):
                 raise
             if self.aborted is None:
-                self.aborted = blame_temporary_folder(error) if batch else error
+                self.aborted = as_temporary_folder_error(error) if batch else error
         if batch:
             for outcome in batch.unreported:
                 await self._deliver(outcome, handle)

@@ -37,7 +37,7 @@ from .._model.items import ColumnKey
 from .._secrets.deciding import BESIDE_EACH_ITEM, SECRETS_NOT_COMPARED, require_declared
 from .._secrets.operation import OperationSecrets
 from . import failures
-from .disks import blame_temporary_folder
+from .disks import as_temporary_folder_error
 from .failures import FailureKind, kind_of
 from .inputs.base import Input
 from .item import RowItem
@@ -219,7 +219,7 @@ class Run:
                 await self._preview_rows()
                 await self._earlier.check_first_readings()
         except JournalError as error:
-            raise blame_temporary_folder(error) from None
+            raise as_temporary_folder_error(error) from None
 
     @property
     def _journal_options(self) -> dict[str, Any]:
@@ -329,7 +329,7 @@ class Run:
         raise ConfigError(problem)
 
     @property
-    def collects_apart(self) -> bool:
+    def collects_separately(self) -> bool:
         """True if the run submits all its chunks first, and collects their results in a second batch.
 
         Only a few chunks are then in memory at once. We do this for large inputs to a service that is written in
@@ -347,13 +347,13 @@ class Run:
     ) -> AbstractAsyncContextManager[Batch[RowItem, Any]]:
         """Return the batch that sends these rows, not yet started.
 
-        If `collects_apart` is true, the batch only submits the rows. Call this again with ``is_collecting`` to get the
-        batch that waits for their results.
+        If `collects_separately` is true, the batch only submits the rows. Call this again with ``is_collecting`` to get
+        the batch that waits for their results.
         """
         operation = self.output.operation_for(self)
         max_in_flight = self.profile.limits.max_in_flight
         wait = not self.options.no_wait
-        if self.collects_apart and operation.chunks:
+        if self.collects_separately and operation.chunks:
             # The user's limit then applies to the jobs at the service, and a lower one to the chunks in memory.
             chunks = attrs.evolve(operation.chunks, max_jobs=min(operation.chunks.max_jobs, max_in_flight))
             operation = attrs.evolve(operation, chunks=chunks)

@@ -19,8 +19,8 @@ from .._sql import select_value
 from .causes import cause_for_row, cause_of_problem
 from .failures import INVALID, FailureKind
 from .item import RowItem
-from .profile.handed_back import with_checksum
 from .profile.mapping import Mapper
+from .profile.rejects import with_checksum
 
 # The columns that may be long come last, so that SQLite does not have to read them when it counts rows.
 _SCHEMA = """

@@ -9,7 +9,7 @@ import trio
 
 from trio_tasks.cli import _run
 from trio_tasks.directory import finder
-from trio_tasks.directory.diff import Wishes
+from trio_tasks.directory.diff import UpdateOptions
 from trio_tasks.runner.inputs.sheet import RowFile
 
 from ...sheets import load_profile
@@ -52,7 +52,9 @@ async def run_once(run, sheet, network, machine):
         service=_run.Service(url="http://service.test", profile=profile),
         journal=machine.folder / "journal",
         report=report,
-        wishes=Wishes(update=run.update, adopt=run.adopt, links=run.links, unlink=run.unlink, recheck=run.recheck),
+        update_options=UpdateOptions(
+            update=run.update, adopt=run.adopt, links=run.links, unlink=run.unlink, recheck=run.recheck
+        ),
         limit=run.limit,
         is_status=run.command == "status",
         quiet=True,

@@ -14,12 +14,12 @@ from collections.abc import Iterator
 import attrs
 
 from ..._journal.claims import copy_to_replay
-from ..._journal.history import History
+from ..._journal.history import TargetRecords
 from ..._journal.identity import RULE, fingerprint, identity_by_content, is_current, is_surely_another_key, key_of
-from ..._journal.legacy.items import EarlierItems, Found
-from ..._journal.records import Record, fields_of, from_record
+from ..._journal.legacy.items import LegacyItems, LegacyMatch
+from ..._journal.records import Record, encode_parts, from_record
 from ..._journal.tally import Tally
-from ..._journal.targets import another_key
+from ..._journal.targets import wrong_key_error
 from ..._lifecycle import events
 from ..._lifecycle.decisions import resume
 from ..._lifecycle.states import FailedState, State, SucceededState, Unsent, has_job
@@ -27,7 +27,7 @@ from ..._lifecycle.table import advance
 from ..._model import idempotency
 from ..._model.errors import ConfigError, InvalidItem, ProtocolError
 from ..._model.items import ColumnKey
-from ..._model.masking import restored, texts_in
+from ..._model.masking import restore_guesses, texts_in
 from ..._secrets.deciding import BESIDE_EACH_ITEM, SECRETS_NOT_COMPARED, WITH_NO_KEY, require_declared
 from ..endpoint import Endpoint
 from ..item import Item
@@ -68,7 +68,7 @@ class Admission:
         self,
         endpoint: Endpoint,
         journal_options: JournalOptions,
-        history: History | None,
+        history: TargetRecords | None,
         *,
         is_lone: bool = False,
         is_preview: bool = False,
@@ -100,7 +100,9 @@ class Admission:
         self._legacy = None
         if history and (self.oldest_format or RULE) < RULE:
             credentials = endpoint.sender.credentials.values()
-            self._legacy = EarlierItems(history, self._tally.meet, endpoint.operation, endpoint.secrets, credentials)
+            self._legacy = LegacyItems(
+                history, self._tally.count_occurrence, endpoint.operation, endpoint.secrets, credentials
+            )
 
     def close(self) -> None:
         self._tally.close()
@@ -119,7 +121,7 @@ class Admission:
                 with _errors_as_invalid_item():
                     item.content = await self._digester.digest(item)
                 if self._journal_options.parts:
-                    item.parts = fields_of(self._journal_options.parts(item.given))
+                    item.parts = encode_parts(self._journal_options.parts(item.given))
         except InvalidItem as error:
             _make_invalid(item, error)
         if self.history:
@@ -150,7 +152,7 @@ class Admission:
                 item.secrets = endpoint.secrets.of_item(item.given, item.fields, body)
             if endpoint.takes_key:
                 item.idempotency_key = own_key_of(endpoint, item, self._journal_options.idempotency_key)
-                item.secrets.make_public(idempotency.bare(item.idempotency_key or ""))
+                item.secrets.make_public(idempotency.unquoted(item.idempotency_key or ""))
 
     def _find_key(self, item: Item) -> None:
         """Set the item's journal ``key``, unless the item is too invalid to have one."""
@@ -161,7 +163,7 @@ class Admission:
             if item.content:
                 require_declared(secrets.guesses.values(), WITH_NO_KEY)
                 require_declared(secrets.guesses_beside.values(), BESIDE_EACH_ITEM)
-                _, occurrence = self._tally.meet(item.content, item.index)
+                _, occurrence = self._tally.count_occurrence(item.content, item.index)
                 item.key = identity_by_content(item.content, occurrence)
             return
         try:
@@ -176,7 +178,7 @@ class Admission:
         require_declared(secrets.guesses_beside.values(), BESIDE_EACH_ITEM)
         item.key = key
         if self._counts_keys:
-            first_index, count = self._tally.meet(key, item.index)
+            first_index, count = self._tally.count_occurrence(key, item.index)
             item.repeats = first_index if count > 1 else None
 
     def _check_idempotency_key_is_unique(self, item: Item) -> None:
@@ -188,7 +190,7 @@ class Admission:
         has_explicit_key = item.key is not None and self._journal_options.key_source is not None
         item_hash = hash(item.key if has_explicit_key else repr([item.request.url, item.fields]))
         # The NUL prefix keeps idempotency keys apart from the journal keys in the same tally.
-        first_hash, _ = self._tally.meet(f"\0{item.idempotency_key}", item_hash)
+        first_hash, _ = self._tally.count_occurrence(f"\0{item.idempotency_key}", item_hash)
         if first_hash != item_hash:
             item.problem = InvalidItem("another item of this call has the same idempotency key")
             item.request = None  # We keep ``content``, since the journal may show that an earlier run did this item.
@@ -207,10 +209,10 @@ class Admission:
         elif self._checks_for_changed_keys and item.content:
             # The item looks new. Refuse to go on if an earlier run evidently sent the same content under another key.
             digests = [item.content, *await self._legacy_digests(item)]
-            old_key = self.history.unmet_identity_with(digests, self._tally.has_met)
+            old_key = self.history.find_unseen_key(digests, self._tally.has_seen)
             key_function = self._journal_options.key
             if old_key is not None and is_surely_another_key(key_function, item.fields, old_key, is_lone=self._is_lone):
-                raise another_key(self.history.path, f"another key (it has one of these as {old_key!r})")
+                raise wrong_key_error(self.history.path, f"another key (it has one of these as {old_key!r})")
 
     async def _match_by_content(self, item: Item) -> None:
         """Settle which journal record, if any, belongs to an item whose key was derived from its digest."""
@@ -271,10 +273,10 @@ class Admission:
         the result from the service again.
         """
         if state.is_masked:
-            state = attrs.evolve(state, data=restored(state.data, item.fields))
+            state = attrs.evolve(state, data=restore_guesses(state.data, item.fields))
         try:
             value = self._endpoint.convert(state.data)
-            if state.is_masked and not self.rules.masked_results and self._endpoint.is_spoilt(value):
+            if state.is_masked and not self.rules.masked_results and self._endpoint.still_shows_masking(value):
                 raise ProtocolError("its result holds secrets, so only a masked copy was kept")
         except ProtocolError as error:
             if state.content != item.content:  # The outcome will be `ItemChanged`, which needs no converted result.
@@ -307,7 +309,7 @@ def _make_invalid(item: Item, problem: InvalidItem) -> None:
     item.request = item.content = None
 
 
-def _use_legacy_record(item: Item, found: Found) -> None:
+def _use_legacy_record(item: Item, found: LegacyMatch) -> None:
     """Give an item the journal record that an earlier release made for it."""
     item.record = found.record
     item.record_format = found.format

@@ -23,7 +23,7 @@ class AmendmentAdmission(Admission):
         if not isinstance(amendment, Amendment):
             raise TypeError(f"amend takes Amendments, not {type(amendment).__name__}")
         if self._current is None or self._current.key != amendment.key:
-            _, times_seen = self._tally.meet(amendment.key, item.index)
+            _, times_seen = self._tally.count_occurrence(amendment.key, item.index)
             if times_seen > 1:
                 return invalid(InvalidItem("the amendments of one item must come together"))
             self._current = AmendedItem(amendment.key)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from ..._journal.identity import content_with, digest_of_item, digests_of_sources, parts_of_body
+from ..._journal.identity import body_as_json, content_with, digest_of_item, digests_of_sources
 from ..._model.body import Body
 from ..._model.idempotency import without_key
 from ..._model.items import ItemWithColumns
@@ -34,7 +34,9 @@ class ItemDigester:
         # The fields that are sent next to the items of a chunk count towards each item's digest.
         self._chunk_settings = None
         if operation.chunks:
-            self._chunk_settings = secrets.open_settings(without_key(operation.chunks.beside), self._credentials)
+            self._chunk_settings = secrets.settings_without_secrets(
+                without_key(operation.chunks.beside), self._credentials
+            )
 
     async def digest(self, item: Item) -> str:
         """Return a digest of the item's JSON, its body and files, and its values in the path and the headers."""
@@ -46,8 +48,8 @@ class ItemDigester:
             extras += await digests_of_sources(body.sources)
             secret_values = item.secrets.values + self._credentials
             public_body = {
-                name: secrets.open_settings(section, secret_values, item.secrets.public)
-                for name, section in parts_of_body(body).items()
+                name: secrets.settings_without_secrets(section, secret_values, item.secrets.public)
+                for name, section in body_as_json(body).items()
             }
             settings = [public_body, body.content_type]
         # A placeholder can also be filled from an attribute of the item that is not in its JSON.
@@ -56,7 +58,7 @@ class ItemDigester:
                 attribute = value_of(name, None, item.given)
                 if attribute is not None:
                     extras.append(attribute)
-        return content_with(digest_of_item(secrets.open_fields(item.given, fields), extras, settings))
+        return content_with(digest_of_item(secrets.fields_without_secrets(item.given, fields), extras, settings))
 
     def _without_secrets(self, item: Item) -> tuple[Any, Body | None]:
         """Return the JSON and the body that the item would have if its secrets were empty.
@@ -75,12 +77,12 @@ class ItemDigester:
                 blank_row = given.without_secrets()
                 if blank_row is not given:
                     fields = endpoint.fields_of(blank_row)
-                    return fields, endpoint.plain(make_body(blank_row)) if make_body else None
+                    return fields, endpoint.with_plain_json(make_body(blank_row)) if make_body else None
         elif make_body and item.secrets.values:
             for filler in _FILLERS:
                 with contextlib.suppress(Exception):
                     blank_item = endpoint.secrets.blanked(given, filler)
                     if blank_item is not given:
-                        return item.fields, endpoint.plain(make_body(blank_item))
+                        return item.fields, endpoint.with_plain_json(make_body(blank_item))
         # Fall back on the real request. `digest` still removes the secrets that it can recognise there.
         return item.fields, item.request.upload

@@ -202,7 +202,7 @@ class Dispatcher:
                 self._resume(item, state.ticket)
                 return
             if isinstance(state, Accepted):
-                self._endpoint.durations.note_left_running(self._ledger.clock.on_trios(state.attempt.sent_by))
+                self._endpoint.durations.note_left_running(self._ledger.clock.to_trio_time(state.attempt.sent_by))
             item.identity = None  # We have learned nothing new, so the journal record is left as it is.
             self._ledger.give_up(item, GaveUp(LEFT_TO_RUN))
         elif isinstance(step, Find):

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias, get_args
 import attrs
 
 from ..._journal import targets
-from ..._journal.history import History
-from ..._journal.identity import BY_IDEMPOTENCY_KEY, Callers, Key, describe
+from ..._journal.history import TargetRecords
+from ..._journal.identity import BY_IDEMPOTENCY_KEY, Callers, Key, describe_key
 from ..._journal.opening import Journal, lock_journal
 from ..._journal.section import Section
 from ..._lifecycle.decisions import Rules
@@ -65,7 +65,7 @@ class JournalOptions:
         """The description of the key that a journal stores and compares, or None if any kind of key is acceptable."""
         if self.takes_any_key:
             return None
-        return describe(self.key) if self.key_source is self.key else BY_IDEMPOTENCY_KEY
+        return describe_key(self.key) if self.key_source is self.key else BY_IDEMPOTENCY_KEY
 
     def rules(self, endpoint: Endpoint) -> Rules:
         """Gather what the operation declares and what the caller allows, for deciding what to do with each item."""
@@ -100,14 +100,16 @@ class JournalOptions:
         self._check_secrets(endpoint)
         async with contextlib.AsyncExitStack() as stack:
             if not isinstance(journal, Journal):
-                journal = await stack.enter_async_context(lock_journal(journal, self.label, goes_on=self.same_run))
+                journal = await stack.enter_async_context(
+                    lock_journal(journal, self.label, continues_last_run=self.same_run)
+                )
             section = await journal._section(endpoint.target, self.key, self._key_description, self.callers)
             if section:
                 stack.enter_context(section.used())
             yield section
 
     @contextlib.asynccontextmanager
-    async def snapshot(self, endpoint: Endpoint, condition: str = "1") -> AsyncIterator[History | None]:
+    async def snapshot(self, endpoint: Endpoint, condition: str = "1") -> AsyncIterator[TargetRecords | None]:
         """Yield a temporary copy of the endpoint's journal records, or None if there is no journal.
 
         ``condition`` is an SQL expression that selects the records to copy. The journal itself is only read.
@@ -118,9 +120,9 @@ class JournalOptions:
         self._check_secrets(endpoint)
         path = os.fspath(self.journal)
 
-        def copy_records() -> History:
+        def copy_records() -> TargetRecords:
             target = targets.find(path, endpoint.target, self._key_description, self.callers)
-            return History.copied(path, target, condition, cleanup)
+            return TargetRecords.copied(path, target, condition, cleanup)
 
         with contextlib.ExitStack() as cleanup:
             yield await off_thread(copy_records)

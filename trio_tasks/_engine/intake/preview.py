@@ -11,7 +11,7 @@ import attrs
 import trio
 
 from ..._http.bodies import chunk_body, encode_json
-from ..._journal.records import parts_of
+from ..._journal.records import decode_parts
 from ..._lifecycle import decisions, states
 from ..._model import idempotency
 from ..._model.amendments import Parts
@@ -93,7 +93,9 @@ class Preview(Generic[In, Out]):
         endpoint, item = self._sending
         request = item.request
         assert request
-        mask = endpoint.mask([item]).but(withholds=False)  # This is our own text, so it cannot echo an old secret.
+        mask = endpoint.mask([item]).copy_with(
+            withholds=False
+        )  # This is our own text, so it cannot echo an old secret.
         body = ""
         if request.body or request.upload:
             data = request.upload.json if request.upload and request.body else item.fields
@@ -112,7 +114,7 @@ class Preview(Generic[In, Out]):
         endpoint, first = self._sending
         assert first.request
         items = [preview._sending[1] for preview in (self, *others) if preview._sending]
-        mask = endpoint.mask(items).but(withholds=False)  # This is our own text, so it cannot echo an old secret.
+        mask = endpoint.mask(items).copy_with(withholds=False)  # This is our own text, so it cannot echo an old secret.
         if chunks := endpoint.operation.chunks:
             masked_chunks = attrs.evolve(chunks, beside=mask.data(dict(chunks.beside)))
             body = chunk_body(masked_chunks, [encode_json(mask.data(item.fields)) for item in items])
@@ -198,7 +200,7 @@ async def _preview(item: Item, endpoint: Endpoint, admission: Admission) -> Prev
         oldest_format=admission.oldest_format,
         repeats=item.repeats,
         sending=(endpoint, item) if item.request else None,
-        parts=parts_of(item.record),
+        parts=decode_parts(item.record),
         guesses=tuple(item.secrets.guesses.values()),
         stored=stored,
     )

@@ -10,10 +10,19 @@ import contextlib
 
 import attrs
 
-from ..._journal.history import History
+from ..._journal.history import TargetRecords
 from ..._journal.records import Record, attempt_of_ticket, is_of_ticket
 from ..._lifecycle.decisions import Stop, next_step
-from ..._lifecycle.states import Attempt, FailedState, Finished, InDoubt, State, SucceededState, Unsent, following
+from ..._lifecycle.states import (
+    Attempt,
+    FailedState,
+    Finished,
+    InDoubt,
+    State,
+    SucceededState,
+    Unsent,
+    state_from_ticket,
+)
 from ..._model.errors import GaveUp, InvalidItem, JournalError
 from ..._model.ticket import Ticket
 from ..endpoint import Endpoint
@@ -56,7 +65,7 @@ class TicketAdmission(Admission):
     """
 
     def __init__(
-        self, endpoint: Endpoint, journal_options: JournalOptions, history: History | None, ticket: Ticket
+        self, endpoint: Endpoint, journal_options: JournalOptions, history: TargetRecords | None, ticket: Ticket
     ) -> None:
         super().__init__(endpoint, journal_options, history, is_lone=True)
         self._ticket = ticket
@@ -141,7 +150,7 @@ class TicketAdmission(Admission):
         if not item.is_only_a_ticket:  # The ticket will be stored in a journal record, so it need not point to one.
             ticket = attrs.evolve(ticket, journal_key=None, journal_attempt=None)
         # A state holds the position separately, so that all the items of a chunk have equal tickets.
-        return following(attrs.evolve(ticket, position=0), position, attempt)
+        return state_from_ticket(attrs.evolve(ticket, position=0), position, attempt)
 
 
 def _not_in_the_journal() -> JournalError:

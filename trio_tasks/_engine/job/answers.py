@@ -8,7 +8,7 @@ import trio
 from ..._http.evidence import Evidence, Fact
 from ..._lifecycle import events, verdicts
 from ..._lifecycle.states import Accepted
-from ..._limits.permits import COSTLY, Feedback, Permit
+from ..._limits.permits import LEAVES_DOUBT, Feedback, Permit
 from ..._limits.retries import Decision
 from ..._model.errors import Error, TooLarge, reworded
 from ..._model.events import Submitted
@@ -46,10 +46,10 @@ def record_answer(job: Job, permit: Permit, evidence: Evidence, fact: Fact, *, r
         error,
         trio.current_time(),
         context.policy.patience if job.endpoint.operation.placeholders else None,
-        is_in_the_way=context.call_queue.is_batch and not job.ledger.slots.value,
+        is_batch_full=context.call_queue.is_batch and not job.ledger.slots.value,
         has_canaries=canaries > 0,
     )
-    if feedback in COSTLY:
+    if feedback in LEAVES_DOUBT:
         return _record_doubt(job, error, feedback, decision)
     return _record_refusal(job, error, decision, repeats_key=repeats_key)
 
@@ -66,7 +66,7 @@ def _read_answer(job: Job, fact: Fact) -> tuple[Feedback, Error | None]:
             unusable.response = fact.as_response()
             return Feedback.DOUBT, unusable
         return feedback, None
-    error = job.endpoint.recognised(error, fact.scope)
+    error = job.endpoint.as_already_exists(error, fact.scope)
     if feedback is Feedback.FORBIDDEN and verdicts.blames_an_item(error, job.chunks):
         # A 403 could be about the whole account, but the operation declares that this one is about an item.
         return Feedback.REFUSED, error
@@ -96,7 +96,7 @@ def _record_refusal(job: Job, error: Error, decision: Decision, *, repeats_key: 
     if job.has_own_key and not repeats_key and verdicts.may_mean_key_in_use(error):
         # Another process may be sending the caller's idempotency key right now, as when a task queue delivers a task
         # twice. That ends soon. If the 409 persists, it is more likely about the item.
-        is_brief = job.tries.seconds_in_trouble < job.requests.policy.patience
+        is_brief = job.tries.seconds_failing < job.requests.policy.patience
         decision = Decision.TRY_AGAIN if is_brief else Decision.BELIEVE_FOR_NOW
     if decision is Decision.BELIEVE_FOR_NOW:
         job.advance_all(events.Refused(error, is_lasting=False))
@@ -116,7 +116,7 @@ def _record_job(job: Job, reply: Reply) -> None:
     """Record the job that a successful reply describes, which may have ended already. Raise if it describes none."""
     endpoint = job.endpoint
     now = job.ledger.clock.now()
-    job.heard("submit", reply, reply.scope | {"job": {}, "sent": reply.sent})
+    job.log_expressions("submit", reply, reply.scope | {"job": {}, "sent": reply.sent})
     step = endpoint.dialect.start(reply if endpoint.is_plain else attrs.evolve(reply, items=job.sent_json()))
     ending = endpoint.ending_to_read(step, reply)
     if isinstance(step, Poll):

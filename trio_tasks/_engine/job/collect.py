@@ -15,10 +15,10 @@ from ..._lifecycle import events, verdicts
 from ..._lifecycle.states import Finished
 from ..._model.chunks import Chunks
 from ..._model.errors import Busy, Error, FailedLate, GaveUp, ProtocolError, ServiceError, TooLarge, recast
-from ..._model.masking import restored
+from ..._model.masking import restore_guesses
 from ..._model.reply import Reply
 from ..._model.ticket import Ending, Ticket
-from ..._replies.matching import Finding, NotRun, Result, Unread, judged
+from ..._replies.matching import Finding, NotRun, Result, Unread, overrule_by_entry
 from ..._results.page import NO_RESULT
 from ...dialects import Call, Done, Poll, Rejected
 from ..item import Item
@@ -39,7 +39,7 @@ async def collect(job: Job) -> None:
     ending = state.ending
     if ending.is_masked:
         # Some masked values in the stored copy only refer to values in the items, so those can be put back.
-        status, value = restored([ending.status, ending.value], [item.fields for item in job.items])
+        status, value = restore_guesses([ending.status, ending.value], [item.fields for item in job.items])
         ending = attrs.evolve(ending, status=status, value=value)
     may_take_long = job.endpoint.operation.retrieve or job.endpoint.dialect.result or (job.chunks and ending.link)
     if may_take_long and not ticket.ending:
@@ -168,7 +168,7 @@ def _masked_warnings(job: Job, ending: Ending) -> tuple[str, ...]:
     """Return the warnings in the job's final status, with secrets hidden."""
     if not ending.warnings:  # This is the usual case, and making a mask is slow.
         return ()
-    return tuple(map(job.mask().hearing(ending.status).line, ending.warnings))
+    return tuple(map(job.mask().with_secrets_of_reply(ending.status).line, ending.warnings))
 
 
 def _result_event(job: Job, ending: Ending, value: object, data: object, warnings: tuple[str, ...]) -> events.Event:
@@ -176,7 +176,7 @@ def _result_event(job: Job, ending: Ending, value: object, data: object, warning
 
     That can happen when the result comes from a stored ending, in which secrets were masked.
     """
-    if ending.is_masked and not job.ledger.rules.masked_results and job.endpoint.is_spoilt(value):
+    if ending.is_masked and not job.ledger.rules.masked_results and job.endpoint.still_shows_masking(value):
         return events.Unreadable(ProtocolError(_NOT_STORED))
     return events.Loaded(value, data, warnings)
 
@@ -222,7 +222,7 @@ class _ChunkResult:
     def event_for(self, item: Item) -> events.Event:
         assert isinstance(item.state, Finished)
         finding = self._findings[item.state.position or 0]
-        match judged(self._matching, finding, item.fields if item.request else None):
+        match overrule_by_entry(self._matching, finding, item.fields if item.request else None):
             case Result() as result:
                 return self._event_for_result(item, result)
             case Unread(reason):
@@ -231,7 +231,7 @@ class _ChunkResult:
                 return self._event_for_not_run(item, reason)
             case Error() as rejection:
                 entry = finding.data if isinstance(finding, Result) else None
-                return events.ItemRejected(self._mask.hearing(entry).error(rejection))
+                return events.ItemRejected(self._mask.with_secrets_of_reply(entry).error(rejection))
         return self._unlisted
 
     def _event_for_result(self, item: Item, result: Result) -> events.Event:

@@ -32,7 +32,7 @@ async def findings_of(job: Job, ticket: Ticket, last_poll: LastPoll) -> list[Fin
     """
     if not (ticket.url and job.items[0].is_only_a_ticket):
         return await _read_with_retries(job, ticket, last_poll)
-    lock, cached = job.endpoint.kept_findings((job.endpoint.operation, ticket.url, ticket.keys))
+    lock, cached = job.endpoint.findings_cache((job.endpoint.operation, ticket.url, ticket.keys))
     async with lock:  # If the caller that holds the lock fails or is cancelled, the next caller tries.
         if cached:
             return cached
@@ -101,7 +101,13 @@ async def _read_once(job: Job, ticket: Ticket, ending: Ending, retrieval: Retrie
     doubts = [] if ending.failure else retrieval.doubts
     try:
         findings = read_entries(
-            matching, ticket.keys, ending.status, data, job.endpoint.recognised, warnings, is_in_doubt=doubts != []
+            matching,
+            ticket.keys,
+            ending.status,
+            data,
+            job.endpoint.as_already_exists,
+            warnings,
+            is_in_doubt=doubts != [],
         )
     except ProtocolError as error:
         raise next(iter(doubts), error) from None  # A doubt, if there is one, explains why the list is missing.
@@ -131,7 +137,7 @@ def _masked(findings: list[Finding], job: Job, source: object) -> list[Finding]:
     """Return the findings with secrets hidden in their errors. ``source`` is the JSON that the errors came from."""
     if not any(isinstance(finding, Error | NotRun) for finding in findings):
         return findings  # Searching a large result for secrets is slow, so skip it if there is no error.
-    mask = job.mask().hearing(source)
+    mask = job.mask().with_secrets_of_reply(source)
 
     def masked(finding: Finding) -> Finding:
         match finding:

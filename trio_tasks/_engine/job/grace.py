@@ -39,7 +39,7 @@ class Grace:
         if wake_at < self._timer.deadline:
             self._timer.deadline = wake_at
 
-    async def keep_time(self, until: trio.Event) -> None:
+    async def enforce_timeouts(self, until: trio.Event) -> None:
         """Cancel each submission when its timeout expires. Return once ``until`` is set."""
         while True:
             with self._timer:

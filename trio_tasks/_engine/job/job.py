@@ -211,7 +211,7 @@ class Job:
 
     def failure_event(self, step: Rejected, reply: Reply, *, can_split: bool) -> events.Event:
         """Return the event for an item of this job, given a reply that says that the job failed."""
-        error = self.endpoint.recognised(step.error, reply.scope)
+        error = self.endpoint.as_already_exists(step.error, reply.scope)
         error.response = reply.as_response()
         event = verdicts.of_failed_job(error, step.label, self.chunks, self.ledger.clock.now(), can_split=can_split)
         if isinstance(event, events.Split):
@@ -282,7 +282,11 @@ class Job:
             if may_have_missed_the_end and last_error.status:
                 message += f" (if a poll's {last_error.status} can end a job, list it under status.other_codes)"
             return recast(last_error, GaveUp, f"{message}; last: {last_error.message}")
-        if may_have_missed_the_end and self.label and words.word(self.label) not in (*words.RUNNING, "true", "false"):
+        if (
+            may_have_missed_the_end
+            and self.label
+            and words.normalise(self.label) not in (*words.RUNNING, "true", "false")
+        ):
             message += "; if that is how a job ends, list it under status.succeeded or status.failed"
         return GaveUp(message)
 
@@ -365,7 +369,7 @@ class Job:
         """Return True if the client's credentials may be sent to this URL."""
         return self.endpoint.sender.is_trusted(url)
 
-    def heard(self, stage: Stage, reply: Reply, scope: dict[str, Any]) -> None:
+    def log_expressions(self, stage: Stage, reply: Reply, scope: dict[str, Any]) -> None:
         """Remember a reply, so that its secrets are masked in any message that quotes it.
 
         If the user wrote the description of the protocol, also log what each of its expressions finds in the reply.
@@ -374,7 +378,9 @@ class Job:
         description = self.endpoint.dialect.own_description
         if description and self.items and logger.isEnabledFor(logging.DEBUG):
             mask = self.mask()
-            mask = mask.but(names=mask.names | {looks_secret_in_http}).hearing([scope["body"], reply.headers])
+            mask = mask.copy_with(names=mask.names | {looks_secret_in_http}).with_secrets_of_reply(
+                [scope["body"], reply.headers]
+            )
             for line in trace_of(description, stage, reply, scope):
                 logger.debug("item %d: %s", self.items[0].index, mask.line(line))
 
@@ -400,4 +406,4 @@ def _keeps_sending_wrong_body(reply: Reply, error: Error, download: Download | N
     if reply.media_type == "text/html" or reply.is_web_page or isinstance(error, NotAResult):
         return False
     seen.append(hash(reply.content))
-    return seen.count(seen[-1]) == tuning.IN_A_ROW
+    return seen.count(seen[-1]) == tuning.STREAK_LENGTH

@@ -27,7 +27,7 @@ from ..._model.operation import Lookup
 from ..._model.plain_data import as_list, as_object
 from ..._model.reply import Reply
 from ..._replies import suspicions
-from ..._results.pages import Trail
+from ..._results.pages import PageLoopGuard
 from ..._results.value import SizeLimit
 from ...dialects import Call
 from ..endpoint import folded_values
@@ -114,7 +114,7 @@ async def _look_up_together(job: Job, lookup: Lookup, items: list[Item], absence
         items = undecided
         if not items:
             return None
-        job.requests.deadline.keep_to_time()
+        job.requests.deadline.charge_for_pauses()
         return max(map(_sent_by, items)) + settles_after
 
     await wait_for_absence(job.ledger.clock, check)
@@ -127,7 +127,7 @@ async def _fetch_records(job: Job, lookup: Lookup, items: list[Item]) -> list[An
         return reply, records_in(reply, lookup, is_out_of_reach=job.requests.context.health.is_out_of_reach)
 
     call = job.endpoint.lookup_call([(item.given, item.fields) for item in items])
-    trail = Trail()
+    trail = PageLoopGuard()
     limit = SizeLimit(job.endpoint.sender.max_reply_bytes)
     records: list[Any] = []
     while True:
@@ -226,7 +226,7 @@ def _event_for_records(job: Job, lookup: Lookup, item: Item, records: list[Any])
     endpoint = job.endpoint
     error = Error("a record with this key exists at the service")
     if _may_have_created_record(item):
-        sent = endpoint.secrets.open_fields(item.given, item.fields)
+        sent = endpoint.secrets.fields_without_secrets(item.given, item.fields)
         key_fields = endpoint.operation.idempotency_field
         if not callable(key_fields):
             # These fields were overwritten with the idempotency key, so the item's own values must not be compared.

@@ -16,7 +16,7 @@ from typing import TypeAlias
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from ..._journal.history import History
+from ..._journal.history import TargetRecords
 from ..._journal.records import Record, from_record
 from ..._lifecycle import events, verdicts
 from ..._lifecycle.states import Accepted, State
@@ -34,7 +34,7 @@ from .job import BatchContext, Job
 HeldSlots: TypeAlias = list[tuple[JobLimiter, int]]
 
 
-def jobs_left_in(history: History, batch: BatchContext) -> Iterator[Job]:
+def jobs_left_in(history: TargetRecords, batch: BatchContext) -> Iterator[Job]:
     """Yield a `Job` for each job in these journal records that was accepted and is not known to have ended."""
     now = batch.ledger.clock.now()
     for records in history.by_job():
@@ -93,7 +93,7 @@ async def hold_slots(batch: BatchContext, restore_job: Callable[[], Job], held: 
     contended_since = trio.current_time()
     try:
         while True:
-            delay = min(max(waited / 4, tuning.FIRST_WAIT), limit / 10, 60)
+            delay = min(max(waited / 4, tuning.MIN_PROBE_DELAY), limit / 10, 60)
             await trio.sleep(delay)
             waited += delay
             contended = [limiter for limiter, _ in held if limiter.has_waiters]
@@ -133,7 +133,7 @@ async def _has_ended(job: Job) -> bool:
     try:
         with requests.deadline.scope:
             step, reply = await requests.poll(state.ticket)
-            await keep_unread(job, requests, step, reply)
+            await store_poll(job, requests, step, reply)
             return not isinstance(step, Poll)
     except Error as error:
         # While every request gets a 404 from an ingress, a 404 says nothing about this job.
@@ -141,7 +141,7 @@ async def _has_ended(job: Job) -> bool:
     return False
 
 
-async def keep_unread(job: Job, requests: Requests, step: Step, reply: Reply) -> None:
+async def store_poll(job: Job, requests: Requests, step: Step, reply: Reply) -> None:
     """Store in the journal what a poll revealed and the service may not repeat: the job's new URL, or its ending.
 
     This is for a job whose result this call will not read, so that a later run still can.
@@ -149,7 +149,7 @@ async def keep_unread(job: Job, requests: Requests, step: Step, reply: Reply) ->
     state = job.state
     assert isinstance(state, Accepted)
     if isinstance(step, Poll):
-        ticket = job.endpoint.polled_at(state.ticket, step)
+        ticket = job.endpoint.ticket_for_next_poll(state.ticket, step)
         if ticket is not state.ticket:
             for item in job.items:
                 job.ledger.advance(item, events.TicketChanged(ticket))

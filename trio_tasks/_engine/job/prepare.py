@@ -15,7 +15,7 @@ import attrs
 import trio
 
 from ..._http.bodies import chunk_body, encode_json
-from ..._journal.identity import digest, digests_of_sources, parts_of_body
+from ..._journal.identity import body_as_json, digest, digests_of_sources
 from ..._lifecycle.states import Finished
 from ..._limits.retries import Decision, decide_on_prepare
 from ..._model.body import Body
@@ -50,7 +50,7 @@ class JobRequester:
             url = endpoint.url(url)
         call = Call(method.upper(), url, headers=headers or {})
         if body:
-            body = endpoint.plain(body)
+            body = endpoint.with_plain_json(body)
         return await self._job.request(call, check, body=body, may_be_first=not isinstance(self._job.state, Finished))
 
 
@@ -95,8 +95,8 @@ async def prepare(job: Job) -> Start | None:
             raise TypeError("the Start has nothing to remember, so find could not tell its job")
         # Go through JSON, so that ``find`` sees the same values in this run as it would from the journal.
         remember = json.loads(encode_json(dict(start.remember)))
-        blame.got_through(job.requests.served_from)
-        return attrs.evolve(start, body=job.endpoint.plain(start.body), remember=remember)
+        blame.record_success(job.requests.processed_sent_at)
+        return attrs.evolve(start, body=job.endpoint.with_plain_json(start.body), remember=remember)
     except Error as error:
         decision = decide_on_prepare(
             error,
@@ -125,13 +125,15 @@ async def request_digest(job: Job, start: Start | None) -> str:
     """
     endpoint = job.endpoint
     secrets = job.secrets()
-    key_locations = sorted(endpoint.secrets.open_settings(endpoint.key_places(job.items[0].given), secrets))
+    key_locations = sorted(
+        endpoint.secrets.settings_without_secrets(endpoint.key_positions(job.items[0].given), secrets)
+    )
     common = [key_locations, job.indexes if job.chunks else None]
     if start is None:
         return digest(json.dumps(common))
     headers = without(dict(start.headers), endpoint.secrets.names.in_headers)
-    head, body_fields = endpoint.secrets.open_settings(
-        [[start.method, start.path, headers], parts_of_body(start.body)], secrets
+    head, body_fields = endpoint.secrets.settings_without_secrets(
+        [[start.method, start.path, headers], body_as_json(start.body)], secrets
     )
     body = [[body_fields, start.body.content_type], await digests_of_sources(start.body.sources)]
     return digest(json.dumps([common, head, body], sort_keys=True))
@@ -154,7 +156,7 @@ def start_as_json(job: Job, start: Start | None) -> Any:
     if len(text) > _LARGEST_STORED:
         return None
     stored = json.loads(text)
-    return None if job.endpoint.secrets.may_hold_one(stored, job.items[0].secrets, job.mask()) else stored
+    return None if job.endpoint.secrets.may_hold_a_secret(stored, job.items[0].secrets, job.mask()) else stored
 
 
 def start_from_json(stored: Mapping[str, Any]) -> Start:

@@ -25,7 +25,7 @@ from ..._results.checks import Recipient, raise_doubt
 from ..._results.fetching import Expectation
 from ..._results.files import SaveOptions, save
 from ..._results.formats import TYPES, TYPES_OF_RECORDS
-from ..._results.location import PLAINLY, Location
+from ..._results.location import DEFAULT_FETCHING, Location
 from ..._results.page import ELEMENTS_PER_CHECKPOINT
 from ..._results.pages import Pages
 from ..._results.records import records_of
@@ -87,11 +87,11 @@ class Retrieval(JobRequester):
         self.keep_latest_page()  # The caller may be reading the result for a second time.
         dialect = self._job.endpoint.dialect
         ending = self._last_poll.ending
-        fetching = PLAINLY
+        fetching = DEFAULT_FETCHING
         description = None
         link = None
         if url is None:
-            fetching = dialect.result or PLAINLY
+            fetching = dialect.result or DEFAULT_FETCHING
             description = dialect.own_description
         else:
             link = self._final_reply.link(url)
@@ -131,7 +131,7 @@ class Retrieval(JobRequester):
         If the dialect or the caller says how to fetch a chunk's entries, they are limited by their number and not by
         their size in bytes. Each page then goes through a temporary file.
         """
-        if not self.keys or pages.how is PLAINLY:
+        if not self.keys or pages.fetching is DEFAULT_FETCHING:
             return await read_value(pages, kind, self._max_bytes)
         with temporary_file(SMALL) as file:
             most_records = _ENTRIES_PER_ITEM * (len(self.keys) + 1)

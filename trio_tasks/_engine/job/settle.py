@@ -98,7 +98,7 @@ async def _wait_for_lost_jobs(job: Job) -> None:
     settles_after = operation.settles_after
     if settles_after is None and operation.lookup:
         settles_after = operation.lookup.settles_after
-    sent_at = max(job.ledger.clock.on_trios(attempt.sent_by) for attempt in lost.values())
+    sent_at = max(job.ledger.clock.to_trio_time(attempt.sent_by) for attempt in lost.values())
     began = trio.current_time()
     wait = sent_at + (DEFAULT_SETTLES_AFTER if settles_after is None else settles_after) - began
     state = job.state
@@ -197,7 +197,7 @@ def _record_found(job: Job, locator: Ticket, found: object) -> None:
     job.requests.last_body = found.data
     step = endpoint.dialect.start(found)
     if isinstance(step, Poll):
-        job.advance_all(events.JobFound(endpoint.polled_at(locator, step)))
+        job.advance_all(events.JobFound(endpoint.ticket_for_next_poll(locator, step)))
         return
     ending = endpoint.ending_to_read(step, found)
     stored = ending.masked(job.mask()) if ending else None

@@ -14,7 +14,7 @@ from ..._http.evidence import Evidence
 from ..._lifecycle import events
 from ..._lifecycle.states import Attempt, IdempotencyKey, InDoubt, Moment
 from ..._limits.governor import too_long_to_wait
-from ..._limits.permits import COSTLY, Feedback, Permit, backoff
+from ..._limits.permits import LEAVES_DOUBT, Feedback, Permit, backoff
 from ..._limits.retries import Tries
 from ..._model.errors import Busy, Error, InvalidItem, JournalError, WouldMissDeadline, recast
 from ..._model.ticket import Ticket
@@ -78,7 +78,7 @@ async def _submit_with_retries(job: Job) -> None:
             endpoint.governor.release(permit, endpoint.throttle)
         if retry_for is None:
             return
-        if permit.feedback in COSTLY:
+        if permit.feedback in LEAVES_DOUBT:
             builder.retire_key()
 
 
@@ -87,7 +87,7 @@ async def _acquire_permit(job: Job) -> Permit:
 
     If the governor says that no permit can come in time, stop the whole batch.
     """
-    permit = job.tries.next_permit_at(job.endpoint.operation)
+    permit = job.tries.new_permit(job.endpoint.operation)
     try:
         while await job.requests.acquire(permit) == "probe":
             await job.requests.probe()

@@ -134,19 +134,19 @@ def _build(job: Job, start: Start | None, key: IdempotencyKey | None) -> Submiss
     item = job.items[0]
     assert item.request
     if endpoint.is_plain:  # This is the common case: the item's URL and JSON were already encoded when it was taken.
-        sent = endpoint.secrets.open_fields(item.given, item.fields) if item.secrets.values else item.fields
+        sent = endpoint.secrets.fields_without_secrets(item.given, item.fields) if item.secrets.values else item.fields
         return Submission(operation.method, item.request.url, endpoint.submit_headers, Content(item.request.body), sent)
 
-    bare_key = idempotency.bare(key.value) if key else ""
+    bare_key = idempotency.unquoted(key.value) if key else ""
     body, sent = _body_with_key(job, start, bare_key)
-    sent = endpoint.secrets.open_fields(item.given, sent)
+    sent = endpoint.secrets.fields_without_secrets(item.given, sent)
     if operation.body or start or operation.chunks:
         sent = _without_renamed_secrets(job, sent)
     # The URL and the headers of a chunk cannot depend on any one item.
     given, fields = (None, None) if operation.chunks else (item.given, item.fields)
     method = operation.method
     url = endpoint.url_for(given, fields, bare_key)
-    headers = endpoint.dialects_headers(given, fields, bare_key, sent) | endpoint.own_headers(given, fields, bare_key)
+    headers = endpoint.dialect_headers(given, fields, bare_key, sent) | endpoint.own_headers(given, fields, bare_key)
     remember = None
     if start:
         method = (start.method or method).upper()
@@ -182,7 +182,7 @@ def _check_start_matches_key(
         if idempotency.has_placeholder([start.path, start.headers]):
             raise ConfigError("the Start has {idempotency_key}, so the operation's path or headers must have it too")
     elif not (operation.idempotency_header or operation.idempotency_field):
-        bare_key = idempotency.bare(key.value)
+        bare_key = idempotency.unquoted(key.value)
         if quote(bare_key, safe="") not in url and bare_key not in repr(headers):
             raise ConfigError("the Start leaves out the idempotency key; put {idempotency_key} in its path")
 
@@ -210,7 +210,7 @@ def _body_with_key(job: Job, start: Start | None, key: str) -> tuple[Content | B
         return chunk_body(chunks, bodies), chunks.around(job.sent_json())
     key_fields = job.endpoint.operation.idempotency_field
     if callable(key_fields):  # The user's function builds the whole JSON from the item and the key.
-        whole = job.endpoint.plain(Body(json=key_fields(item.given, key)))
+        whole = job.endpoint.with_plain_json(Body(json=key_fields(item.given, key)))
         return whole, whole.json
     body = start.body if start else item.request.upload
     if body is None:

@@ -17,7 +17,7 @@ from ..._model.errors import Error, JobVanished, NeedsInput, TooLarge, recast
 from ..._model.events import Polled, Status
 from ..._model.masking import Mask
 from ..._model.reply import Reply
-from ..._model.schedule import POLL_COST, Learned, length_of_most
+from ..._model.schedule import POLL_COST, Learned, duration_quantile
 from ..._model.ticket import Ticket
 from ...dialects import Call, Done, Poll, Rejected, Step
 from ..ledger import logger
@@ -112,7 +112,7 @@ async def _poll(job: Job, shared: SharedPolls, times: PollTimes, sleeper: Sleepe
         reply = shared_reply or await requests.ask(call, Kind.POLL)
     except TooLarge as error:
         reply = _stub_for_large_result(job, state.ticket, call, error)
-    job.heard("poll", reply, reply.scope | {"job": state.ticket.memory.get("job")})
+    job.log_expressions("poll", reply, reply.scope | {"job": state.ticket.memory.get("job")})
     step = job.endpoint.dialect.read(state.ticket, reply)
     if shared_reply is None:
         requests.context.call_queue.polled(ended_a_job=not isinstance(step, Poll))
@@ -167,7 +167,7 @@ def _stub_for_large_result(job: Job, ticket: Ticket, call: Call, error: TooLarge
 
 def _record_poll(job: Job, state: Accepted, step: Step, reply: Reply) -> bool:
     """Tell the log, the event hooks and the ledger what a poll said. Return True if the job has a new ticket."""
-    ticket = job.endpoint.polled_at(state.ticket, step) if isinstance(step, Poll) else state.ticket
+    ticket = job.endpoint.ticket_for_next_poll(state.ticket, step) if isinstance(step, Poll) else state.ticket
     ending = job.endpoint.ending_to_read(step, reply)
     job.requests.note_success(reply)
     job.label = step.label
@@ -227,7 +227,7 @@ class PollTimes:
         if job.items[0].is_only_a_ticket:
             self.submitted_at = math.inf
         elif not self._is_age_known:
-            self.submitted_at = job.ledger.clock.on_trios(state.attempt.sent_by)
+            self.submitted_at = job.ledger.clock.to_trio_time(state.attempt.sent_by)
         # A job of unknown age gets a schedule of its own. It can neither use the shared schedule nor improve it.
         self._schedule = job.requests.policy.schedule or (self._durations.schedule if self._is_age_known else Learned())
         if self._is_age_known:
@@ -245,7 +245,7 @@ class PollTimes:
         if requests.context.call_queue.is_patient and self._durations.may_queue_behind_last_ended(self.submitted_at):
             # The service is working through jobs that were ahead of this one, so count the deadline from the last end.
             deadline.extend(self._durations.last_ended_at + deadline.limit)
-        deadline.keep_to_time()
+        deadline.charge_for_pauses()
         # Avoid an age of exactly 0, which a schedule reads as "never seen running".
         self._seen_running = max(deadline.permit_at - self._began, 1e-6)
         self._durations.note_running(self._seen_running)
@@ -305,7 +305,7 @@ class PollTimes:
         latency = context.throttle.query_latency
         if rate == math.inf and latency <= POLL_COST:  # The schedule already allows for a poll that costs this much.
             return 0.0
-        likely_end = length_of_most(self._durations.schedule, tuning.THRIFTY_SHARE)
+        likely_end = duration_quantile(self._durations.schedule, tuning.FIRST_POLL_QUANTILE)
         if rate == math.inf:
             # A wasted poll only delays the next poll by its own latency, so waiting any longer than that gains nothing.
             return min(likely_end - age, latency)

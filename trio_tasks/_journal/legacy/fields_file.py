@@ -14,7 +14,7 @@ from pathlib import Path
 from ..._model.amendments import Parts
 from ..._model.errors import JournalError
 from ..._sql import select_value
-from ..records import SENT, fields_of
+from ..records import SENT, encode_parts
 
 _FORMAT = 1
 #: Stored in place of a digest for a cell whose update is in doubt, and that had a value before the update.
@@ -63,7 +63,7 @@ def _read_rows(path: str, journal: sqlite3.Connection) -> Iterator[tuple[str, in
                     continue
                 query = "SELECT identity, digests, is_updated FROM rows WHERE target = ?"
                 for identity, digests, is_updated in file.execute(query, (name,)):
-                    yield fields_of(_to_parts(json.loads(digests), bool(is_updated))), number, identity
+                    yield encode_parts(_to_parts(json.loads(digests), bool(is_updated))), number, identity
     except (sqlite3.Error, ValueError) as error:
         raise JournalError(f"cannot read {path} ({error}); restore it, or move it away") from None
 

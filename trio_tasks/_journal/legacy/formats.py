@@ -5,7 +5,7 @@ from __future__ import annotations
 import sqlite3
 from typing import Any
 
-from ..._model.items import A_COLUMN
+from ..._model.items import COLUMN_KEY_PREFIX
 from ..._model.masking import Mask
 from ..._secrets.legacy import looked_secret
 
@@ -17,7 +17,7 @@ _OLDEST_RULE = """ifnull((
 ), 3)"""
 # Formats 1 and 2 did not store whether keys ignore letter case. Assume that a key does if it is a column of an
 # imported file, since most of those do.
-_IGNORES_CASE = f"key LIKE '{A_COLUMN}%'"
+_IGNORES_CASE = f"key LIKE '{COLUMN_KEY_PREFIX}%'"
 _FILES = "(path TEXT, owner TEXT, sha256 TEXT, UNIQUE (path, owner, sha256))"
 _CALLERS = "(target INTEGER NOT NULL, tenant TEXT NOT NULL, salt BLOB NOT NULL, caller TEXT)"
 _RUNS = """(

@@ -24,7 +24,7 @@ from ..._model.plain_data import objects_in
 from ..._model.secret_names import Names, is_among
 from ..._secrets.legacy import IN_A_REQUEST, IN_JSON, SAYS_WHO_CALLS
 from ..._secrets.operation import OperationSecrets
-from ..identity import canonical, digest, digest_of_item, digests_of_sources, identity_by_content, parts_of_body
+from ..identity import body_as_json, canonical, digest, digest_of_item, digests_of_sources, identity_by_content
 from ..records import Record
 from .formats import format_of
 from .targets import credentials_in
@@ -38,7 +38,7 @@ _LOOKS_LIKE_AN_API_KEY = re.compile(r"(?=.*\d)[\w-]{12,}")
 
 
 class EarlierRecords(Protocol):
-    """The members of `History` that this module uses. Importing that class would create an import cycle."""
+    """The members of `TargetRecords` that this module uses. Importing that class would create an import cycle."""
 
     oldest_rule: int | None
 
@@ -46,7 +46,7 @@ class EarlierRecords(Protocol):
 
 
 @attrs.frozen
-class Found:
+class LegacyMatch:
     """The record that an earlier release stored for an item."""
 
     #: The record, converted to the current format.
@@ -60,22 +60,23 @@ class Found:
     is_outdated: bool = False
 
 
-class EarlierItems:
+class LegacyItems:
     """Finds the records that earlier releases stored for the items of one operation.
 
-    ``meet`` is the call's `Tally.meet`, which numbers equal items. ``credentials`` are the client's current ones.
+    ``count_occurrence`` is the call's `Tally.count_occurrence`, which numbers equal items. ``credentials`` are the
+    client's current ones.
     """
 
     def __init__(
         self,
         history: EarlierRecords,
-        meet: Callable[[str, int], tuple[int, int]],
+        count_occurrence: Callable[[str, int], tuple[int, int]],
         operation: Operation[Any, Any],
         secrets: OperationSecrets,
         credentials: tuple[str, ...],
     ) -> None:
         self._history = history
-        self._meet = meet
+        self._meet = count_occurrence
         self._operation = operation
         self._beside = without_key(operation.chunks.beside) if operation.chunks else None
         # Earlier releases picked the operation's own credentials by name. So replace the ones that count today with
@@ -85,7 +86,7 @@ class EarlierItems:
         beside_the_items = texts_under(self._beside, frozenset[Any]({IN_JSON.search}))
         self._credentials = (*of_the_client, *in_query_or_form, *beside_the_items)
         self._hidden = secrets.hidden
-        headers = {name: text for name, text in operation.headers.items() if templates.has_a_name(text)}
+        headers = {name: text for name, text in operation.headers.items() if templates.is_header_template(text)}
         self._placeholders = templates.names([operation.path, headers])
         # The placeholders in headers whose names look like a credential's, such as "Authorization: Bearer {token}".
         self._in_secret_headers = templates.names([text for name, text in headers.items() if IN_A_REQUEST.search(name)])
@@ -109,7 +110,7 @@ class EarlierItems:
             if sent_value(name, fields) is None
         ]
         header_values = {_last_name(name): value_of(name, fields, given) for name in self._in_secret_headers}
-        all_settings = parts_of_body(body) if body else self._beside
+        all_settings = body_as_json(body) if body else self._beside
         columns = getattr(given, "columns", None)
         names = {*_names_in([fields, all_settings]), *dict(unsent)}
 
@@ -139,7 +140,7 @@ class EarlierItems:
         nested = _names_in(values_under(fields, self._hidden)) if is_a_row else ()
         return dict.fromkeys([*_subsets(maybe_secret), hidden, hidden.union(map(str.lower, nested))])
 
-    def by_key(self, record: Record, identity: str, content: str | None, contents: list[str]) -> Found:
+    def by_key(self, record: Record, identity: str, content: str | None, contents: list[str]) -> LegacyMatch:
         """Convert an earlier release's record, which was found under the item's key, to the current format.
 
         ``content`` is the item's current digest, and ``contents`` is what `contents_of` returned. If the record has one
@@ -152,13 +153,13 @@ class EarlierItems:
             was_quoted = (self._operation.idempotency_header or "").lower() == "idempotency-key"
             detail["idempotency_key"] = f'"{idempotency_key}"' if was_quoted else idempotency_key
         if content is None or record.content not in contents:
-            return Found(record._replace(detail=detail), identity, format)
+            return LegacyMatch(record._replace(detail=detail), identity, format)
         # An unfinished record is rewritten even if its digest is equal, since it needs a fingerprint of its secrets. A
         # record of format 1 is never rewritten: its old digest is what tells readers to mask more of its result.
         is_outdated = format > 1 and (record.is_open or _without_prefix(record.content) != _without_prefix(content))
-        return Found(record._replace(content=content, detail=detail), identity, format, is_outdated)
+        return LegacyMatch(record._replace(content=content, detail=detail), identity, format, is_outdated)
 
-    def by_content(self, content: str, contents: list[str], index: int) -> Found | None:
+    def by_content(self, content: str, contents: list[str], index: int) -> LegacyMatch | None:
         """Find an earlier release's record for an item that has no key. The arguments are as for `by_key`.
 
         Call this once for every item in input order, because equal items are told apart by counting them.

@@ -19,7 +19,7 @@ from urllib.parse import quote
 from ..._model.plain_data import storable
 from ..failures import FailureKind
 from ..item import RowItem
-from ..profile.load import Given
+from ..profile.load import SuppliedColumns
 from ..profile.profile import Profile
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Input(abc.ABC):
     #: What the summary calls one row of this input, such as "file".
     noun: ClassVar[str]
     #: The columns that this input supplies by itself, or None if the columns come from a file's headers.
-    given: ClassVar[Given | None] = None
+    given: ClassVar[SuppliedColumns | None] = None
     #: True if every run starts a new job once the last one has ended. The user has then not asked for that particular
     #: job to be redone, so its result must not replace a file that the user has edited.
     repeats_by_itself: ClassVar[bool] = False

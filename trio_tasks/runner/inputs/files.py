@@ -15,7 +15,7 @@ from ..._files import os_errors_as, path_from, sha256_of_file
 from ...files.rows import FileError
 from .. import failures
 from ..item import RowItem
-from ..profile.load import Given
+from ..profile.load import SuppliedColumns
 from ..profile.profile import Column
 from .base import Input, file_name, folded
 
@@ -33,7 +33,9 @@ class Files(Input):
     """Makes a row of each file. The row's key is the file's path from the journal's folder, however it was typed."""
 
     noun = "file"
-    given = Given({"file": Column(type="file", secret=False), "name": _NAME_COLUMN, "stem": _NAME_COLUMN}, key="file")
+    given = SuppliedColumns(
+        {"file": Column(type="file", secret=False), "name": _NAME_COLUMN, "stem": _NAME_COLUMN}, key="file"
+    )
     advice: ClassVar = {
         failures.INVALID: (),
         failures.REFUSED: (

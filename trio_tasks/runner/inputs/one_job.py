@@ -12,7 +12,7 @@ from ..._model.plain_data import sha256_of
 from ..._model.secret_names import is_among
 from .. import failures
 from ..item import RowItem
-from ..profile.load import Given
+from ..profile.load import SuppliedColumns
 from ..profile.profile import Profile
 from .base import Input, file_name
 
@@ -33,7 +33,7 @@ class OneJob(Input):
     """
 
     noun = "job"
-    given = Given()
+    given = SuppliedColumns()
     repeats_by_itself = True
     save_option = "--output FILE"
     advice: ClassVar = {failures.INVALID: (), failures.REFUSED: (), failures.EDITED: ()}

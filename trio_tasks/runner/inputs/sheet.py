@@ -16,7 +16,7 @@ import attrs
 
 from ... import ConfigError
 from ..._files import os_errors_as
-from ...files.headers import kind_of, names_of
+from ...files.headers import cell_kind, names_of
 from ...files.read import format_of, read_file
 from ...files.rows import Expected, FileError, Hidden, Row, fold
 from ..disks import TemporaryFolderError, is_disk_full
@@ -199,7 +199,7 @@ def _probably_has_a_header(mapper: Mapper, sample: list[Row]) -> bool:
     for header, target in mapper.headers.items():
         if target and target.is_declared and not target.column.secret and fold(header) == fold(target.name):
             return True
-        kinds = {kind_of(row.cells.get(header, "")) for row in sample}
+        kinds = {cell_kind(row.cells.get(header, "")) for row in sample}
         if kinds - {"empty"} == {"address"}:
             return True
     return False

@@ -150,7 +150,7 @@ class FileOutput(Output, abc.ABC):
             result = await reading([draft], lambda: SavedResult.at(path, draft))
             await self._claim(run, job.item, result)
 
-        if run.profile.asked.result_fields:
+        if run.profile.request_table.result_fields:
             await job.get(None, run.operation.returns)  # This raises if the result lacks one of the required fields.
         stem = self.stem_of(run, job.item)
         self._make_folder_for(stem)

@@ -13,7 +13,7 @@ import attrs
 from ... import CannotWrite, FinishedJob, Operation
 from ..._files import temporary_file
 from ...dialects import Description
-from ..disks import give_up_on
+from ..disks import redirect_to_null
 from ..profile.code import CONVERTER
 from .base import Output
 
@@ -97,5 +97,5 @@ def _print_file(file: IO[bytes]) -> None:
         shutil.copyfileobj(file, sys.stdout.buffer)
         sys.stdout.buffer.flush()
     except OSError as error:
-        give_up_on(sys.stdout)
+        redirect_to_null(sys.stdout)
         raise CannotWrite(f"cannot write to standard output: {error.strerror}") from None

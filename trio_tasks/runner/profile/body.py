@@ -15,7 +15,7 @@ from typing import Any
 from ... import InvalidItem
 from ..._files import os_errors_as
 from ..._model import idempotency, templates
-from ..._model.plain_data import parts_of
+from ..._model.plain_data import children_of
 from .profile import Profile
 from .values import as_json
 
@@ -114,7 +114,7 @@ def _without_idempotency_key(template: Any) -> Any:
 def _is_only_key(template: object) -> bool:
     """Return True for a string whose only placeholder is the idempotency key, or a container of only such strings."""
     if isinstance(template, dict | list):
-        return bool(template) and all(map(_is_only_key, parts_of(template)))
+        return bool(template) and all(map(_is_only_key, children_of(template)))
     return set(templates.names(template)) == {idempotency.KEY}
 
 

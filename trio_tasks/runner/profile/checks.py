@@ -42,8 +42,8 @@ def check_profile(profile: Profile) -> None:
     known = [*row_values, idempotency.KEY]
     if profile.body is not None:
         _check_body(profile, known)
-        check_path(profile, "request", profile.asked.path, known)
-        if lookup := profile.asked.lookup:  # A lookup is not a submission, so it has no idempotency key.
+        check_path(profile, "request", profile.request_table.path, known)
+        if lookup := profile.request_table.lookup:  # A lookup is not a submission, so it has no idempotency key.
             check_path(profile, "request", lookup.path, row_values)
         _check_columns_are_used(profile)
     check_placeholders("constants", profile.constants, known)
@@ -54,7 +54,7 @@ def check_profile(profile: Profile) -> None:
 
 def check_has_a_body(profile: Profile, consequence: str) -> None:
     """Check that the request's method allows a body. ``consequence`` tells the user what would go wrong without one."""
-    method = profile.asked.method.upper()
+    method = profile.request_table.method.upper()
     if method in WITHOUT_BODY:
         advice = "name the columns in the path, as in /search?q={name}, or use POST"
         raise ConfigError(f"request.method: a {method} has no body, so {consequence}{advice}")
@@ -99,7 +99,7 @@ def _check_body(profile: Profile, known: list[str]) -> None:
     where = _name_of_body(profile)
     if profile.constants or any(column.field for column in profile.columns.values()):
         raise ConfigError(f"{where} says where everything goes, so it cannot go with constants or field")
-    if not profile.is_json and (profile.whole_service or profile.asked.chunks):
+    if not profile.is_json and (profile.whole_service or profile.request_table.chunks):
         raise ConfigError(f"{where} cannot go with a service or with chunks")
     check_placeholders(where, profile.body, known)
     for path, text in templates.strings(profile.body):
@@ -129,7 +129,7 @@ def _check_idempotency_key(profile: Profile) -> None:
             raise ConfigError(f"{match[0]} would be sent as it is written; did you mean {idempotency.PLACEHOLDER}?")
     if not profile.key_fields:
         return
-    if profile.asked.idempotency_field:
+    if profile.request_table.idempotency_field:
         raise ConfigError("request.idempotency_field cannot go with {idempotency_key} in the body")
-    if profile.whole_service or profile.asked.chunks:
+    if profile.whole_service or profile.request_table.chunks:
         raise ConfigError("{idempotency_key} is a whole job's, so with chunks it goes in their beside or form")

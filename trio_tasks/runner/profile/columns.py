@@ -35,7 +35,7 @@ class Destination:
 
 
 #: The destination of each of a row's headers, in the row's order. It is None for a header that is ignored.
-Targets: TypeAlias = dict[str, Destination | None]
+Destinations: TypeAlias = dict[str, Destination | None]
 
 
 class HeaderMatcher:
@@ -85,7 +85,7 @@ class HeaderMatcher:
             raise ConfigError(f"--map would show the secret {header!r}; declare {name} in the profile's columns")
         return target
 
-    def match(self, headers: tuple[str, ...]) -> Targets:
+    def match(self, headers: tuple[str, ...]) -> Destinations:
         """Return each header's destination, or raise `FileError` if two headers would go to the same field.
 
         A ``--map`` option takes priority, then a match of the header's whole text, and then a name inside the header.
@@ -104,10 +104,10 @@ class HeaderMatcher:
         self._check_for_clashes(targets)
         return targets
 
-    def match_whole(self, headers: tuple[str, ...]) -> Targets:
+    def match_whole(self, headers: tuple[str, ...]) -> Destinations:
         """Return each header's destination, going only by the header's whole text and ignoring ``--map``."""
         present = {fold(header) for header in headers}
-        targets: Targets = {}
+        targets: Destinations = {}
         for header in headers:
             folded = fold(header)
             target = self._declared.get(folded)
@@ -118,7 +118,7 @@ class HeaderMatcher:
             targets[header] = target or self._other(header)
         return targets
 
-    def _match_annotated(self, targets: Targets) -> None:
+    def _match_annotated(self, targets: Destinations) -> None:
         """Match the headers of a vendor's import template, such as ``User name [userPrincipalName] Required``.
 
         Such a header gets a declared column only if no header has matched that column by its whole text.
@@ -148,7 +148,7 @@ class HeaderMatcher:
             return by_field
         return self._declared.get(fold(label))
 
-    def _match_labels(self, targets: Targets, labels: dict[str, str], taken: set[tuple[str, ...]]) -> None:
+    def _match_labels(self, targets: Destinations, labels: dict[str, str], taken: set[tuple[str, ...]]) -> None:
         """Send each of a template's undeclared headers under its label alone, unless that would clash with another.
 
         ``labels`` gives the label of each such header, and ``taken`` holds the field paths that are already in use.
@@ -162,7 +162,7 @@ class HeaderMatcher:
             if target and target.path not in taken:
                 targets[header] = target
 
-    def _match_typed(self, targets: Targets) -> None:
+    def _match_typed(self, targets: Destinations) -> None:
         """Match a header such as ``price:number`` to the column ``price``, with that type unless it has its own."""
         for header, target in targets.items():
             if target and not target.is_declared and (typed := name_and_type(header)):
@@ -185,7 +185,7 @@ class HeaderMatcher:
         """Return True if a ``--map`` option refers to this header."""
         return self._rename_for(header) is not None
 
-    def _check_for_clashes(self, targets: Targets) -> None:
+    def _check_for_clashes(self, targets: Destinations) -> None:
         """Raise `FileError` if two headers go to one field, or an undeclared one would overwrite a profile's field."""
         first_headers: dict[tuple[str, ...], str] = {}
         nested_objects = {target.path[:1] for target in self._declared.values() if len(target.path) > 1}

@@ -29,7 +29,7 @@ _SETTING = re.compile(r"\$\{(\w+)\}")
 
 
 @attrs.frozen
-class Given:
+class SuppliedColumns:
     """The columns that an input supplies by itself when there is no file of rows, such as each file's ``name``."""
 
     columns: Mapping[str, Column] = attrs.field(factory=dict)
@@ -44,7 +44,7 @@ def load_profile(
     *,
     kind: type[ProfileT],
     code: ServiceCode | None = None,
-    given: Given | None = None,
+    given: SuppliedColumns | None = None,
     declared: Mapping[str, Sequence[str]] | None = None,
 ) -> ProfileT:
     """Load and check a profile. Raise `ConfigError`, with the profile's name in its message, for any mistake.
@@ -155,9 +155,9 @@ def _check_chunk_fields(table: dict[str, Any]) -> None:
                 )
 
 
-def _check_sends_the_input(profile: Profile, given: Given | None) -> None:
+def _check_sends_the_input(profile: Profile, given: SuppliedColumns | None) -> None:
     """Raise `ConfigError` if the requests would contain nothing from the input's rows or files."""
-    if not (given or templates.names(profile.asked.path)):
+    if not (given or templates.names(profile.request_table.path)):
         check_has_a_body(profile, "nothing of a row would be sent; ")
     if profile.given and not profile.code and set(profile.given).isdisjoint(profile.named):
         key = profile.key
@@ -217,5 +217,5 @@ def _substitute_in_text(
 
     text = _SETTING.sub(value_of, text)
     # Every constant is later filled in as a template, but a header is only if it has something like {name} in it.
-    would_be_filled = templates.has_a_name(text) if is_header else is_constant
+    would_be_filled = templates.is_header_template(text) if is_header else is_constant
     return templates.escaped(text) if would_be_filled and not is_template else text

@@ -20,16 +20,16 @@ import attrs
 from ... import Mask
 from ..._model import templates
 from ..._model.plain_data import sha256_of, storable
-from ...files.headers import kind_of, names_of
+from ...files.headers import cell_kind, names_of
 from ...files.rows import Expected, Formatted, Row, fold
 from ..item import RowItem
 from . import values
 from .body import BodyTemplate
 from .code import CONVERTER, as_item
-from .columns import Destination, HeaderMatcher, Targets
+from .columns import Destination, Destinations, HeaderMatcher
 from .expressions import evaluated
-from .handed_back import REASON, UNREADABLE, without_reason
 from .profile import Column, Profile
+from .rejects import REASON, UNREADABLE, without_reason
 
 #: The characters that are stripped from the ends of a cell: all of Unicode's white space, of which U+3000 is the last,
 #: and two zero-width spaces.
@@ -131,7 +131,7 @@ class Mapper:
         """Return a true value if several headers may go to this column, because a subclass combines their cells."""
         return False
 
-    def _apply_rules(self, row: Row, cells: dict[str, Any], targets: Targets) -> str | None:
+    def _apply_rules(self, row: Row, cells: dict[str, Any], targets: Destinations) -> str | None:
         """Return the row's problem, if it has one. A subclass may also change ``cells`` before they are converted."""
         return row.problem
 
@@ -166,7 +166,7 @@ class Mapper:
         found = self.columns_found
         return [name for name in self._required if name not in found]
 
-    def _match(self, headers: tuple[str, ...]) -> Targets:
+    def _match(self, headers: tuple[str, ...]) -> Destinations:
         """Return the destination of each of these headers, and remember them in `headers`."""
         targets = self.matcher.match(headers)
         for header, target in targets.items():
@@ -208,7 +208,7 @@ class Mapper:
                     cells[copy] = cell
         return cells
 
-    def _remove_invisible_characters(self, cells: dict[str, Any], targets: Targets) -> None:
+    def _remove_invisible_characters(self, cells: dict[str, Any], targets: Destinations) -> None:
         """Remove invisible format characters from the key, email addresses and phone numbers, but not from secrets."""
         for header, target in targets.items():
             if target and not target.column.secret:
@@ -217,7 +217,7 @@ class Mapper:
                 if visible != cells[header]:
                     cells[header] = visible
 
-    def build(self, row: Row, targets: Targets) -> RowItem:
+    def build(self, row: Row, targets: Destinations) -> RowItem:
         """Convert each of a row's cells for the column that ``targets`` gives it, and return the row's item."""
         key = None
         filled = set()
@@ -380,11 +380,11 @@ def _without_invisible_characters(cell: Any, *, is_key: bool) -> Any:
     if not isinstance(cell, str) or cell.isascii() or cell.isprintable():
         return cell
     visible = "".join(character for character in cell if unicodedata.category(character) != "Cf")
-    kinds = {kind_of(element) for element in re.split("[,;|]", visible)} - {"empty"}
+    kinds = {cell_kind(element) for element in re.split("[,;|]", visible)} - {"empty"}
     return visible if is_key or kinds in ({"address"}, {"number"}) else cell
 
 
-def _remove_prefixes(cells: dict[str, Any], targets: Targets) -> None:
+def _remove_prefixes(cells: dict[str, Any], targets: Destinations) -> None:
     """Strip each column's ``escape`` and ``prefixes`` from the start of its cell, in place."""
     columns = {
         header: target.column

@@ -70,7 +70,7 @@ def _item_for_code(profile: Profile, folder: Path, row: RowItem) -> Any:
 
 def _operation_of_request(profile: Profile, takes: Any, folder: Path) -> Operation[Any, Any]:
     """Return the operation that a profile's ``[request]`` table describes, for items of the type ``takes``."""
-    request = profile.asked
+    request = profile.request_table
     of_rows = takes is RowItem
 
     def name_for_client(name: str) -> str:

@@ -1,8 +1,8 @@
 """The classes that hold a profile: a TOML description of a service, and of how columns become its requests.
 
-The attrs fields of these classes are the file's keys, which docs/profiles.rst explains. `load` reads a profile,
-`checks` refuses one that contradicts itself, `operation` compiles it into an `Operation`, and `mapping` uses it to
-turn rows into requests.
+The attrs fields of these classes are the file's keys, which docs/reference/profiles.rst explains. `load` reads a
+profile, `checks` refuses one that contradicts itself, `operation` compiles it into an `Operation`, and `mapping` uses
+it to turn rows into requests.
 """
 
 from __future__ import annotations
@@ -173,14 +173,14 @@ class Profile:
         return self.code if self.code and self.code.operation else None
 
     @property
-    def asked(self) -> RequestTable:
+    def request_table(self) -> RequestTable:
         """The ``[request]`` table, or an empty one if the service's Python code takes its place."""
         return self.request or _NO_REQUEST
 
     @property
     def is_json(self) -> bool:
         """True if the request's body is JSON, and not a ``[form]`` or a ``request.content``."""
-        return self.form is None and self.asked.content is None
+        return self.form is None and self.request_table.content is None
 
     @functools.cached_property
     def secrecy(self) -> ColumnSecrecy:
@@ -196,8 +196,8 @@ class Profile:
         """The request headers that have placeholders. Other headers are sent literally, even if they contain braces."""
         return {
             name: text
-            for name, text in self.asked.headers.items()
-            if templates.has_a_name(text) or templates.is_template(text, self.columns.__contains__)
+            for name, text in self.request_table.headers.items()
+            if templates.is_header_template(text) or templates.is_template(text, self.columns.__contains__)
         }
 
     @functools.cached_property
@@ -206,8 +206,8 @@ class Profile:
         sources: list[object] = [self.body, self.constants]
         # Without a ``[body]``, the placeholders in a path name fields of the request and not columns.
         if self.body is not None:
-            lookup = self.asked.lookup
-            sources += [self.asked.path, lookup.path if lookup else None]
+            lookup = self.request_table.lookup
+            sources += [self.request_table.path, lookup.path if lookup else None]
         return [name.removesuffix(":base64") for name in templates.names([*sources, self.header_templates])]
 
     @functools.cached_property
@@ -233,7 +233,7 @@ class Profile:
     @property
     def takes_key(self) -> bool:
         """True if the request carries an idempotency key, in a header, a field or its path."""
-        request = self.asked
+        request = self.request_table
         if request.idempotency_header or request.idempotency_field:
             return True
         return idempotency.KEY in (*self.named, *templates.names(request.path))
@@ -241,7 +241,7 @@ class Profile:
     @property
     def literal_texts(self) -> list[str]:
         """The strings among the constants and the headers that have no placeholder, as they will be sent."""
-        texts = templates.strings([self.constants, self.asked.headers])
+        texts = templates.strings([self.constants, self.request_table.headers])
         return [literal for _, text in texts if (literal := templates.fill_json(text, {}))]
 
     @property

@@ -34,7 +34,7 @@ class ColumnSecrecy:
             column
             for header, text in profile.header_templates.items()
             if is_credential_header(header) or self._listed_as_secret(header)
-            if (column := sole_placeholder(text, profile.asked.path))
+            if (column := sole_placeholder(text, profile.request_table.path))
         ]
         #: Returns True if the named column is secret. It is cached because it is called for every cell.
         self.is_secret: Callable[[str], bool] = functools.lru_cache(maxsize=1024)(self._is_secret)
