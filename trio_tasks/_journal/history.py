@@ -137,7 +137,7 @@ class TargetRecords:
         return None
 
     def by_job(self) -> Iterator[list[tuple[str, Record]]]:
-        """Yield a list of ``(key, record)`` pairs for each job. Use this only on a `copied` history.
+        """Yield a list of ``(key, record)`` pairs for each job. Use this only on an instance from `copied`.
 
         The items of one chunk come in one list, and every other item comes in a list of its own.
         """

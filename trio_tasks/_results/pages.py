@@ -104,7 +104,7 @@ class Pages:
         self._location = location
         self._recipient = recipient
         self._checks = ResultChecks(location, recipient)
-        self._trail = PageLoopGuard()
+        self._loop_guard = PageLoopGuard()
         self._columns = ColumnTracker()
         self._fetcher = PageFetcher(job, location, self._checks, recipient)
         #: The description's ``[result]`` table.
@@ -149,7 +149,7 @@ class Pages:
 
     async def _fetch(self, request: PageRequest) -> Page | None:
         """Make a request and process its reply. Return the page, or None if the reply only says where the result is."""
-        self._trail.add(request.call)
+        self._loop_guard.add(request.call)
         kept = self._location.ending.kept_page if request.is_first and self._can_keep_a_page else None
         self.latest = await self._fetcher.fetch(request, kept)
         return await self._process(self.latest, request)
@@ -218,7 +218,7 @@ class Pages:
         if page.is_hop:
             # The hop's links are queued last, so that they go in front of the request for the next page of links.
             has_content = self._queue_links_of_hop(page, request)
-        self._trail.note_page(is_empty=not (has_content or page.is_last))
+        self._loop_guard.note_page(is_empty=not (has_content or page.is_last))
         return None if page.is_hop else page
 
     def _find_next_page(self, page: Page, request: PageRequest | None) -> tuple[Call | None, str | None]:

@@ -229,7 +229,7 @@ _JOB_OPTIONS = [
         help="Send rows again whose outcome is unknown. This can create duplicates.",
     ),
     Option(["--keep-going"], is_flag=True, help="Continue even if the first 20 rows all fail in the same way."),
-    Option(["--limit"], type=_COUNT, metavar="N", help="Send only the next N new rows, and show the first reply."),
+    Option(["--limit"], type=_COUNT, metavar="N", help="Send or update at most N rows, and show the first reply."),
     Option(
         ["--no-wait"],
         is_flag=True,

@@ -257,7 +257,8 @@ def _explain_abort(run: Run, options: Options, error: Error | None) -> None:
     message = f"stopped early: {run.client.mask(run.operation).text(str(error))}"
     if error.status in (401, 403):
         message += f"; check {options.service.tokens.what_to_check}"
-    elif JournalError in (type(error), type(error.__cause__)):  # Subclasses such as `OtherCaller` are not meant.
+    elif JournalError in (type(error), type(error.__cause__)):
+        # The exact type is compared, because a subclass such as `OtherCaller` has nothing to do with a full disk.
         message += f"; check that there is room on the disk of {run.journal_path.resolve().parent}"
     show_error(error, message)
 

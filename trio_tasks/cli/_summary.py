@@ -97,7 +97,7 @@ def show_dry_run(run: Run) -> None:
 
 
 def _show_column_mapping(run: Run) -> None:
-    """Print a line such as "Work Email -> mail (string, required)" for each input column that is sent."""
+    """Print a line such as "Work Email -> mail (text, required)" for each input column that is sent."""
     say("Columns:", style="bold")
     for header, target in run.mapper.headers.items():
         if target:

@@ -58,8 +58,10 @@ def credentials(
     """Return the headers and the auth to give to the client. No token is fetched until a request needs one.
 
     The token comes from the first of these that is present: the ``auth`` of a ``--service`` module, the
-    ``--token-...`` options, a ``--header``, and ``TRIO_TASKS_TOKEN``. A command that sends no requests passes
-    ``needs_secret=False``, so that it works without the client secret.
+    ``--token-...`` options, a ``--header``, and ``TRIO_TASKS_TOKEN``. Combining the ``--token-...`` options with such
+    an ``auth``, or with a ``--header`` for the token's own header, raises `ConfigError`.
+
+    A command that sends no requests passes ``needs_secret=False``, so that it works without the client secret.
     """
     headers = dict(map(_parse_header, header_lines))
     token_header = profile.token_header.lower()

@@ -76,7 +76,7 @@ class LegacyItems:
         credentials: tuple[str, ...],
     ) -> None:
         self._history = history
-        self._meet = count_occurrence
+        self._count_occurrence = count_occurrence
         self._operation = operation
         self._beside = without_key(operation.chunks.beside) if operation.chunks else None
         # Earlier releases picked the operation's own credentials by name. So replace the ones that count today with
@@ -166,7 +166,7 @@ class LegacyItems:
         """
         # Stop at the first match. The remaining digests may belong to other items, whose counts must not be disturbed.
         for old_digest in dict.fromkeys(map(_without_prefix, contents)):
-            _, occurrence = self._meet(f"earlier {old_digest}", index)
+            _, occurrence = self._count_occurrence(f"earlier {old_digest}", index)
             identity = identity_by_content(old_digest, occurrence)
             record = self._history.recall(identity)
             if record and record.content in (content, *contents):
