@@ -113,7 +113,7 @@ class Requests:
                 fact = await sender.send(
                     evidence,
                     call.method,
-                    context.endpoint.url_credentials.restore_guesses(call.url),
+                    context.endpoint.url_credentials.restored(call.url),
                     content=content,
                     headers=call.headers,
                     follow=follow,

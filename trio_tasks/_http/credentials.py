@@ -81,7 +81,7 @@ class UrlCredentials:
         """Return JSON data with the credentials in its URLs replaced by ``***``."""
         return map_strings(self._hide_in_url, data) if self._values else data
 
-    def restore_guesses(self, url: str) -> str:
+    def restored(self, url: str) -> str:
         """Return the URL with the credentials back in place of ``***``, if its origin may be sent them."""
         if self._values and HIDDEN in url and (self._is_trusted(url) or url_origin(url) in self._linked_origins):
             return _QUERY_PARAMETER.sub(self._restore_parameter, url)

@@ -84,7 +84,7 @@ def _parse_quotas(reply: Reply) -> Iterator[Announcement]:
 
 
 def _parse_reset(text: str, reply: Reply) -> float:
-    """Return the seconds until a reset given as a duration, a Unix time or a date. Return NaN if it is malformed."""
+    """Return the seconds until a reset given as seconds, "6m0s", a Unix time or a date, or NaN if it is malformed."""
     if terms := _DURATION_TERM.findall(text):
         return sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in terms)
     seconds = reply.seconds_until(text)

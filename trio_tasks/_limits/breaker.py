@@ -12,7 +12,8 @@ The breaker opens when ``n`` items in a row fail on their first try. Normally ``
 been answered. If a share ``p`` of the items fail even at a healthy endpoint, ``n`` rises until ``p ** n <= 0.0001``.
 
 While ``k`` canaries are left in the budget, the next one is sent ``720 / 8 ** (k - 1)`` seconds after the breaker
-tripped. A brief outage is thus soon over, and the last canary is kept for a long one.
+tripped, except that the first trial waits 30 seconds at most. The end of a brief outage is thus noticed soon, and the
+last canary is kept for a long one.
 """
 
 from __future__ import annotations

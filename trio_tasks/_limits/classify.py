@@ -66,7 +66,8 @@ def _head_means_busy(reply: Reply) -> bool:
         return True
     if reply.retry_after is None:
         return False
-    # ``Retry-After: 0`` counts only with the two other statuses that rate limiters use.
+    # Besides 429, rate limiters use 403 and 503, so there even ``Retry-After: 0`` counts. Another 4xx must ask for a
+    # real wait.
     return reply.status in (403, 503) or (reply.status >= 400 and reply.retry_after > 0)
 
 

@@ -58,7 +58,7 @@ class Health:
 
     @property
     def limits_with_403(self) -> bool:
-        """True if this service seems to throttle with 403: every item got one, and a pause put an end to that."""
+        """True if every item got a 403, and a pause put an end to that. Such a 403 is then treated as throttling."""
         return self.accepted_at > self.paused_for_403_at
 
     def has_older_first_try(self, permit: Permit) -> bool:

@@ -121,7 +121,7 @@ class AdaptiveLimit:
     def ready_at(self, now: float) -> float:
         """Return when the next request may begin, or infinity if another request must end first."""
         if self._probe_began < math.inf:
-            # The probe may be a long download, so wait only a limited time for its end.
+            # The probe may be a long upload or download, so wait only a limited time for its end.
             return self._probe_began + tuning.MAX_PROBE_DELAY
         if not self.pause and self.in_flight >= self.pace.concurrency * self.pace.scale(now):
             return math.inf

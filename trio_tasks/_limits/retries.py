@@ -127,7 +127,7 @@ class Tries:
 
         :param not_found_timeout: For how long to retry a 404 that is not JSON, if the URL names the item, so that the
             404 may well be about the item. None means for as long as a deployment takes.
-        :param is_in_the_way: True if the batch cannot take in another item until one of its current items is done.
+        :param is_batch_full: True if the batch cannot take in another item until one of its current items is done.
         :param has_canaries: True if other jobs' first submissions are in flight or waiting for a permit. Their
             outcomes will help to show whose fault the error is.
         """

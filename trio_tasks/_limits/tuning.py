@@ -15,7 +15,8 @@ SAMPLE_SIZE = 8
 #: longer ``Retry-After`` holds back all items only after a second item has been refused too.
 TYPICAL_WINDOW = 60.0
 #: About how long a deployment of the service takes, and so how long a single item retries a 404 that may come from an
-#: ingress. It also caps other long waits, such as a single-item call's wait for the circuit breaker's next trial.
+#: ingress. It also caps other long waits: that of a single-item call or an item in doubt for the circuit breaker's next
+#: trial, and the time for which a slow, steady rate limit goes untested.
 DEPLOYMENT_TIME = 120.0
 #: The possible error in the time of a quota's reset. The reset and the service's clock are each given in whole seconds.
 RESET_PRECISION = 2.0
@@ -100,7 +101,8 @@ FAILURE_HISTORY_LENGTH = 50
 LAST_CANARY_DELAY = 720.0
 #: The first delay before a probe, or before a trial submission that cannot leave an item in doubt.
 MIN_PROBE_DELAY = 0.25
-#: The delay between probes doubles up to this.
+#: The delay between probes, or between trial submissions that risk nothing, doubles up to this. It is also the longest
+#: that a paused rate limit waits for the reply to its probe before it sends another.
 MAX_PROBE_DELAY = 10.0
 #: A wait that is longer than any backoff before an item in doubt is resent. If nothing has happened for this long, no
 #: resend is still to come, so we can give up on an endpoint that has never answered, or forget an old outage.

@@ -1,6 +1,7 @@
 """Support for items that are rows of a table.
 
-The job runner makes such items. The engine may not import the runner, so the types that both need are defined here.
+The `runner` and `directory` packages make such items. The engine may import neither, so the types that it shares with
+them are defined here.
 """
 
 from __future__ import annotations
