@@ -1,3 +1,4 @@
+import gc
 import math
 
 import httpx
@@ -6,6 +7,7 @@ import trio
 
 from benchmarks import steady_limits as limits
 from trio_tasks import Fixed, JobVanished, Pending, Policy, Succeeded
+from trio_tasks._engine.job.shared_polls import _WaitingJob
 from trio_tasks.dialects import Meilisearch
 
 from ...support import collect, connect, kinds
@@ -83,3 +85,12 @@ async def test_zendesks_jobs_share_their_polls(autojump_clock):
     async with connect(service, dialect=dialect, policy=Policy(schedule=Fixed(5))) as client:
         assert kinds(await collect(client, users(80), operation)).count(Succeeded) == 60
     assert service.requests["poll"] == 1
+
+
+async def test_answers_are_not_kept_until_the_next_shared_poll(autojump_clock):
+    async with trio.open_nursery() as nursery:
+        # Only 100 jobs fit in a request, so some job is always waiting and the background task never ends.
+        nursery.start_soon(lambda: run(Tasks(), [25] * 150, policy=Policy(schedule=Fixed(10))))
+        await trio.sleep(15)
+        gc.collect()
+        assert not [job for job in gc.get_objects() if type(job) is _WaitingJob and job.answer]

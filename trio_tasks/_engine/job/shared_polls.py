@@ -79,16 +79,20 @@ class SharedPolls:
             while self._waiting:
                 with trio.CancelScope(deadline=min(job.due for job in self._waiting)) as self._timer:
                     await trio.sleep_forever()
-                jobs = self._choose_jobs(trio.current_time())
-                if self.is_on and len(jobs) > 1:
-                    await self._poll_together(jobs)
-                for job in jobs:
-                    self._waiting.pop(job, None)
-                    job.is_answered.set()
+                await self._answer_due_jobs()
         except BaseException as error:
             self._crashed(error)
         finally:
             self._timer = None
+
+    async def _answer_due_jobs(self) -> None:
+        """Wake the jobs whose poll is due, after polling them with one request if there are several."""
+        jobs = self._choose_jobs(trio.current_time())
+        if self.is_on and len(jobs) > 1:
+            await self._poll_together(jobs)
+        for job in jobs:
+            self._waiting.pop(job, None)
+            job.is_answered.set()
 
     def _choose_jobs(self, now: float) -> list[_WaitingJob]:
         """Return as many ready jobs as fit in one request, the most urgent first. Return none unless one is due."""
