@@ -129,11 +129,11 @@ class Endpoint:
     def header_templates(self) -> dict[str, str]:
         """The headers of a submission that have placeholders. The operation's override the dialect's."""
         own_headers = self.operation.headers
-        merge_policies = set(map(str.lower, own_headers))
+        overridden = set(map(str.lower, own_headers))
         from_dialect = {
             name: text
             for name, text in self.dialect.submit_headers.items()
-            if name.lower() not in merge_policies and is_template(text)
+            if name.lower() not in overridden and is_template(text)
         }
         from_operation = {name: text for name, text in own_headers.items() if templates.is_header_template(text)}
         return from_dialect | from_operation

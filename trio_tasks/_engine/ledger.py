@@ -302,8 +302,7 @@ class Ledger:
 
     def close(self, reason: Error) -> None:
         """Give up on every item that has no outcome yet. The channel is closed once those outcomes are on disk."""
-        # Tell `run_commits` first. It cannot be cancelled, so it would run for ever if the loop below raised before
-        # this.
+        # Tell `run_commits` first. That task cannot be cancelled, and it must end even if the loop below raises.
         self._is_closed = True
         self._writer.unpark()
         for item in list(self._items.values()):

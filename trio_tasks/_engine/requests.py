@@ -237,7 +237,8 @@ class Requests:
     def delay_after(self, error: Error) -> float:
         """Count a failed request, and return the seconds to wait before retrying it.
 
-        Raise `WouldMissDeadline` if the service asks for a wait that is longer than the job's whole deadline.
+        If a busy service says how long to wait, a batch with no explicit deadline may extend the job's deadline by that
+        much. Otherwise, raise `WouldMissDeadline` if the wait is longer than the job's whole deadline.
         """
         self.last_error = error.with_traceback(None)
         self._failed_body = self.last_body

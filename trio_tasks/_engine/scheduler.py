@@ -210,7 +210,7 @@ class JobScheduler:
         ledger = self._batch.ledger
         regrouper.closed(job.report, leftovers, size, ledger.statistics().succeeded, trio.current_time())
         # Before the regrouper concludes that no job can get through, let the caller receive the waiting outcomes. That
-        # frees slots for new items, whose jobs may succeed.
+        # frees slots for new items, whose jobs may succeed. Sleeping also gives the input a moment to produce them.
         while regrouper.is_stalled and ledger.has_outcomes_waiting:  # noqa: ASYNC110
             await trio.sleep(tuning.MIN_PROBE_DELAY)
         if regrouper.is_stalled:

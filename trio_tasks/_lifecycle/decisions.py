@@ -172,8 +172,9 @@ def outcome_of(
 ) -> outcomes.Outcome[Any, Any]:
     """Return the outcome that the item has if nothing more is done for it.
 
-    ``content`` is the digest of the item as it is now. ``reason`` says why the work stops, for a state that has no
-    error of its own. Every message passes through ``mask``. ``fields`` are the attributes that every outcome has.
+    ``content`` is the digest of the item as it is now. ``reason`` says why the work stops. It is the error of a state
+    that has none of its own, and is added to the error of an item in doubt. Every message passes through ``mask``.
+    ``fields`` are the attributes that every outcome has.
     """
     if isinstance(state, SucceededState):
         if state.content != content:

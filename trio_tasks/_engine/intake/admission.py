@@ -45,7 +45,8 @@ class Admitted:
     state: State
     #: The state that the journal has under the item's key. It can differ from ``state``, as when a failure is retried.
     stored: State | None = None
-    #: True if ``state`` is not in the journal yet and must be stored, as for an amendment that needs no request.
+    #: True if ``state`` is not in the journal yet, as for an amendment that needs no request. The ledger then stores it
+    #: at once if it is a success or a failure.
     is_news: bool = False
 
 
@@ -61,7 +62,8 @@ class Admission:
     """Encodes each item of one call, finds its secrets, and looks it up in the journal.
 
     ``history`` reads the journal, and is None if the call has none. ``is_lone`` is true for a call that takes a single
-    item, such as ``run``. Subclasses admit other kinds of input: tickets, journal records and amendments.
+    item, such as ``run``. ``is_preview`` is true for `Client.preview`, which needs to know which items repeat a key.
+    Subclasses admit other kinds of input: tickets, journal records and amendments.
     """
 
     def __init__(
@@ -256,7 +258,8 @@ class Admission:
             secrets.others += handover.secrets.own + handover.secrets.others
             secrets.is_incomplete = handover.secrets.is_incomplete
         if record and _has_lost_secrets(item, item.key, record):
-            # We must withhold what the service says, except for values that the item itself has in the open.
+            # We cannot mask a secret that we no longer know. So we withhold what the service says about the item,
+            # except for the item's own values that are not secret.
             secrets.is_incomplete = True
             secrets.public = tuple(text for text in texts_in(item.fields) if text not in secrets.own)
         state = resume(stored, item.content, rules, now) if stored else Unsent()
@@ -286,7 +289,8 @@ class Admission:
             item.identity = item.request = None
             unreadable = events.Unreadable(ProtocolError(f"this succeeded in an earlier run, but {error}"))
             return advance(state, unreadable, self.rules)
-        # A digest leaves out secrets, so we cannot tell if they have changed. An outdated digest left out guesses too.
+        # A digest leaves out secrets, so we cannot tell if they have changed. An earlier release's digest also left out
+        # the values that only look secret (``guesses``).
         warnings = state.warnings
         if item.secrets.values or (item.outdated_key and item.secrets.guesses):
             warnings = (*warnings, SECRETS_NOT_COMPARED)

@@ -93,9 +93,8 @@ class Preview(Generic[In, Out]):
         endpoint, item = self._sending
         request = item.request
         assert request
-        mask = endpoint.mask([item]).copy_with(
-            withholds=False
-        )  # This is our own text, so it cannot echo an old secret.
+        # Only the service's text can echo a secret that the item no longer has, so nothing here need be withheld.
+        mask = endpoint.mask([item]).copy_with(withholds=False)
         body = ""
         if request.body or request.upload:
             data = request.upload.json if request.upload and request.body else item.fields
@@ -114,7 +113,8 @@ class Preview(Generic[In, Out]):
         endpoint, first = self._sending
         assert first.request
         items = [preview._sending[1] for preview in (self, *others) if preview._sending]
-        mask = endpoint.mask(items).copy_with(withholds=False)  # This is our own text, so it cannot echo an old secret.
+        # Only the service's text can echo a secret that an item no longer has, so nothing here need be withheld.
+        mask = endpoint.mask(items).copy_with(withholds=False)
         if chunks := endpoint.operation.chunks:
             masked_chunks = attrs.evolve(chunks, beside=mask.data(dict(chunks.beside)))
             body = chunk_body(masked_chunks, [encode_json(mask.data(item.fields)) for item in items])

@@ -68,8 +68,9 @@ async def look_up(job: Job, items: list[Item], *, absence_counts: bool = True) -
     to_ask = []
     for item in items:
         is_unedited = content_sent(item.state) in (None, item.content)
-        # After an edit, absence proves nothing, since the lookup may ask for other values than were sent. But where
-        # absence is not what permits the resend, the request is still worthwhile, because it may find the item's key.
+        # If the item was edited after it was sent, finding no record proves nothing: the lookup may search for other
+        # values than were sent. We still ask if something else makes a resend safe (the operation looks up every item,
+        # or the service refuses duplicates), because the lookup may find a record with the item's key.
         if is_unedited or lookup.before_sending or waits_for_a_lost_job(job, item):
             to_ask.append(item)
         else:
@@ -106,8 +107,8 @@ async def _look_up_together(job: Job, lookup: Lookup, items: list[Item], absence
             elif now < _sent_by(item) + settles_after:  # The item's job may still be running.
                 undecided.append(item)
             elif job.tries.is_suspected and not job.tries.own_error:
-                # Every submission of the item got a 5xx. Nothing proves that the item causes that, so it cannot be
-                # failed, but sending it again would be pointless.
+                # The item got the same 5xx on every attempt, while another item was accepted. That does not prove that
+                # the item is the cause, so it cannot be failed, but sending it again would be pointless.
                 job.ledger.give_up(item)
             elif not isinstance(item.state, Unsent):
                 job.advance(item, events.Absent(job.tries.own_error))
@@ -127,17 +128,17 @@ async def _fetch_records(job: Job, lookup: Lookup, items: list[Item]) -> list[An
         return reply, records_in(reply, lookup, is_out_of_reach=job.requests.context.health.is_out_of_reach)
 
     call = job.endpoint.lookup_call([(item.given, item.fields) for item in items])
-    trail = PageLoopGuard()
+    loop_guard = PageLoopGuard()
     limit = SizeLimit(job.endpoint.sender.max_reply_bytes)
     records: list[Any] = []
     while True:
-        trail.add(call)
+        loop_guard.add(call)
         reply, page = await job.request(call, read, may_be_first=lookup.before_sending or len(items) > 1)
         limit.hold(len(reply.content))
         records += page
         if call.method != "GET" or not (link := reply.next_link):
             return records
-        trail.note_page(is_empty=not page)
+        loop_guard.note_page(is_empty=not page)
         call = Call("GET", link)
 
 

@@ -164,7 +164,7 @@ def _build(job: Job, start: Start | None, key: IdempotencyKey | None) -> Submiss
 def _without_renamed_secrets(job: Job, sent: Any) -> Any:
     """Remove the secrets from a body that has other field names than its items, such as one that ``prepare`` made.
 
-    Besides the fields with a secret name, this blanks every string that contains a known secret value.
+    Fields with a secret name are left out, and every string that contains a known secret value is replaced by None.
     """
     mask = Mask(values=job.secrets(), in_urls=False, public=job.items[0].secrets.public)
     sent = without(sent, job.endpoint.secrets.names.in_settings)

@@ -120,9 +120,8 @@ async def _poll(job: Job, shared: SharedPolls, times: PollTimes, sleeper: Sleepe
     if has_new_ticket:
         await job.ledger.on_disk()  # The old URL may stop working once the new one is used.
     if not isinstance(step, Poll):
-        requests.context.probe = (
-            call  # This poll is known to work, so it makes a good test of whether the service is up.
-        )
+        # This poll is known to work, so it makes a good test of whether the service is up.
+        requests.context.probe = call
         return True
     if step.needs_input:
         raise NeedsInput(f"the job waits for input: {step.message or step.label}")
@@ -243,7 +242,7 @@ class PollTimes:
         requests = self._job.requests
         deadline = requests.deadline
         if requests.context.call_queue.is_patient and self._durations.may_queue_behind_last_ended(self.submitted_at):
-            # The service is working through jobs that were ahead of this one, so count the deadline from the last end.
+            # The service may have queued this job behind the one that ended last, so count the deadline from that end.
             deadline.extend(self._durations.last_ended_at + deadline.limit)
         deadline.charge_for_pauses()
         # Avoid an age of exactly 0, which a schedule reads as "never seen running".
@@ -260,7 +259,8 @@ class PollTimes:
         if self._is_age_known:
             self._durations.note_duration(watched_for, self._seen_running)
         elif self._seen_running:
-            # The job ended while we watched, so its duration is known, although our ages for it mean nothing.
+            # This job was resumed or found, and ended while we polled it, so its duration since submission is known.
+            # ``_seen_running`` counts only from when this polling began, so it must not lower the shortest duration.
             self._durations.note_duration(now - self.submitted_at, math.inf)
 
     def _plan(self, shortest: float) -> None:
