@@ -130,6 +130,18 @@ def test_a_service_file_adds_its_functions_to_a_whole_profile(run, own_python, t
     assert (json.loads(result.stdout), service.started[0].headers["x-signed"]) == ([{"report": "sales"}, [1]], "yes")
 
 
+@pytest.mark.usefixtures("leaping_time")
+def test_a_service_file_that_changes_its_item_does_not_change_the_row(run, own_python):
+    own_python(
+        "from trio_tasks import Body, Start\n\n"
+        "async def prepare(draft):\n    name = draft.items[0].pop('report')\n"
+        "    return Start(body=Body(json=[name]))\n\n"
+        "async def retrieve(job):\n    return job.item\n"
+    )
+    result = run(Jobs(lambda _: {}), EXPORT, "--service", "mine.py")
+    assert json.loads(result.stdout) == {"report": "sales"}
+
+
 @pytest.mark.parametrize(("code", "words"), [("x = 1", "any of `prepare`"), ("def prepare(draft): ...", "async def")])
 def test_a_service_file_with_nothing_to_use_is_refused(run, own_python, code, words):
     own_python(code)

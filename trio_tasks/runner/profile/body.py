@@ -81,14 +81,14 @@ class BodyTemplate:
         return body
 
     def pruned(self, body: dict[str, Any]) -> dict[str, Any]:
-        """Return a filled body with the names of its absent tables removed from any array that lists its tables.
+        """Return a copy of a filled body, with the names of its absent tables removed from any array that lists them.
 
         For example, SCIM's ``schemas`` array names each extension object in the body. If a row has no cells for an
         extension, that object is left out, and then ``schemas`` must not name it.
         """
         absent = [name for name in self.tables if name not in body]
         if not absent:
-            return body
+            return dict(body)  # We copy even then, because a service's own code may add or remove fields.
         arrays = [field for field in self._constant_arrays if field in body]
         return body | {field: [name for name in body[field] if name not in absent] for field in arrays}
 
