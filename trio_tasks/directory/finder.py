@@ -96,6 +96,8 @@ class Finder:
     def _list_users(self, max_pages: float) -> Steps[None]:
         """Read about ``max_pages`` pages of users into the database, if the profile says how to list them.
 
+        If the first page shows that there are more pages than that, we keep only the first.
+
         A listing with a finite limit is only a shortcut, so its failure is ignored. A full listing raises `RowError`
         for a temporary failure such as an outage, but not if the service refuses to list users.
         """

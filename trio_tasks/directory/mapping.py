@@ -95,7 +95,7 @@ class PeopleMapper(Mapper):
         return column not in self._unread_columns
 
     def _other(self, header: str) -> Destination | None:
-        """Return where an undeclared header goes. One such as "Groups" is not sent if its column is not read."""
+        """Return the destination of an undeclared header, or None for a header such as "Groups" without ``--links``."""
         if self._unread_by_header.keys().isdisjoint(names_of(header)):
             return super()._other(header)
         return None

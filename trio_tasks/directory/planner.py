@@ -201,8 +201,9 @@ def _first_error(links: LinkDiff) -> RowError:
 
 
 def _require_no_differences(baseline: Baseline, cells: Diff, links: LinkDiff, person: Person) -> None:
-    """Raise `RowError` if the user differs from the row. Without ``--adopt``, a row with no digests must be equal.
+    """Raise `RowError` if the user differs from the row. This is for a run without ``--adopt``.
 
+    If the journal has no digests for a row, we may not overwrite its user, so the row succeeds only if the two agree.
     Missing links do not count if an interrupted attempt may have created the user, since links are made afterwards.
     """
     differences = [difference for of_column in cells.changes.values() for difference in of_column]

@@ -13,9 +13,9 @@ from .rows import FileError, fold
 HEADER_SEARCH = 50
 CellKind: TypeAlias = Literal["empty", "address", "number", "words"]
 
-#: A cell with this many characters is not a column name, and would be slow to fold.
+#: A cell with this many characters or more is not a column name, and would be slow to fold.
 _MAX_NAME_LENGTH = 10_000
-#: We look for no annotations in a header with this many characters, because the patterns would be slow on it.
+#: We look for no annotations in a header with this many characters or more, because the patterns would be slow.
 _MAX_ANNOTATED_LENGTH = 200
 _REQUIREMENT = "(?i:required|optional|mandatory)"
 #: Matches the headers of import templates: "Email (optional)", or "User name [userPrincipalName] Required".

@@ -16,7 +16,8 @@ _GAP = "..."
 _QUOTES = "'\"`\u2018\u2019\u201c\u201d"
 #: A row's values are not looked for in a message if they have more characters than this.
 _LONGEST_VALUE = 500
-#: Matches a position, such as the 7 in "repeats row 7", or a request id: a word of 16 or more characters with 3 digits.
+#: Matches a position, such as the 7 in "repeats row 7", or a request id. We take a word for an id if it has at least 16
+#: characters, of which at least 3 are digits.
 _POSITION_OR_ID = re.compile(
     r"(?:(?<=\brow )|(?<=\brows )|(?<=\bline )|(?<=\bitem )|(?<=\bindex ))\d+(?: to \d+)?"
     r"|(?<![\w-])(?=(?:[a-zA-Z_-]*\d){3})[\w-]{16,}"

@@ -61,7 +61,10 @@ class FirstRowsFailedAlike(Error):
 
 
 class _Trial:
-    """Stops a run whose first rows all fail in the same way, since the URL or the profile is then probably wrong."""
+    """Stops a run whose first rows all fail in the same way, since the URL or the profile is then probably wrong.
+
+    Those first rows are the *trial rows*. The trial has *passed* once a row succeeds, or a trial row ends differently.
+    """
 
     def __init__(self) -> None:
         #: How many of the trial rows have been refused for each cause.
@@ -81,8 +84,7 @@ class _Trial:
             yield item
 
     def judge(self, cause: str | None, *, any_succeeded: bool) -> None:
-        """Count one trial row, and raise `FirstRowsFailedAlike` if all of them have now been refused for the same
-        cause.
+        """Count one trial row. Raise `FirstRowsFailedAlike` once every trial row has been refused for one cause.
 
         ``cause`` is None if this row was not refused.
         """

@@ -56,7 +56,8 @@ class Plan:
             self.has_successes |= isinstance(outcome, Succeeded) or kind_of(outcome) is EDITED
         else:
             self.open += 1
-            # `Run.check` adds the number of all the journal's pending records, which leaves those of other rows.
+            # We subtract each pending record that belongs to one of our rows, and `Run.check` later adds the number of
+            # all the journal's pending records. What remains is the number that belong to other rows.
             self.other_pending_records -= isinstance(preview.recorded, Pending)
 
     def add_new_row(self, preview: Preview[RowItem, Any], chunks: Chunks | None) -> None:

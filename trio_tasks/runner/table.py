@@ -28,8 +28,8 @@ _SCHEMA = """
     CREATE TABLE rows (
         -- These six columns are the attributes of RowItem with the same names.
         place INTEGER PRIMARY KEY, number INTEGER, key TEXT, identity TEXT, problem TEXT, is_edited INTEGER,
-        outcome TEXT,       -- The name of the row's outcome, or NULL if the row is still to be sent.
-        is_final INTEGER,   -- 1 if this run has nothing left to do for the row, so that it is not sent.
+        outcome TEXT,       -- The name of the row's outcome, or NULL if the row is new and not sent yet.
+        is_final INTEGER,   -- 1 if the row is not to be submitted. The run's rules may still update it.
         remembered TEXT,    -- The row's key in the journal, if its outcome comes from an earlier run.
         invalid TEXT,       -- Why the row cannot be sent, if the journal should record that failure.
         job TEXT,           -- The URL of the job of the row's chunk, if the row was left pending.

@@ -67,9 +67,10 @@ def _sheet_named(book: Workbook, name: str) -> Sheet:
 
 
 def _likeliest_sheet(book: Workbook, known: frozenset[str]) -> Sheet:
-    """Return the visible sheet whose header has the ``known`` column names. Raise `FileError` if the choice is unclear.
+    """Return the visible sheet whose header best matches the ``known`` column names, or raise `FileError` on a tie.
 
-    Two known names are enough to make a sheet a candidate. We do not prefer a sheet for having more than that.
+    We count at most two known names, so sheets that have two or more tie. It is also an error if only a hidden sheet
+    has rows. If every sheet is empty, we return the first.
     """
     scores = {}
     for sheet in book.sheets:

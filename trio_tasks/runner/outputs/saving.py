@@ -42,8 +42,9 @@ _NOT_JSON_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".gz")
 class FileOutput(Output, abc.ABC):
     """Saves each result as a file, or as a folder of files if the result has several.
 
-    For a job of its own, the journal holds only a `SavedResult`, and the result is fetched again if its file goes
-    missing. For other results, such as a chunk's entries, the journal holds the value and the file is written from it.
+    If a row is a job by itself, the journal holds only a `SavedResult`, and the result is fetched again if its file
+    goes missing. For a chunk's entry, or a result that an earlier run did not save, the journal holds the value and the
+    file is written from that value.
     """
 
     saves = True

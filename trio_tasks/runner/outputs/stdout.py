@@ -38,7 +38,8 @@ class StandardOutput(Output):
     def operation_for(self, run: Run, *, is_preview: bool = False) -> Operation[Any, Any]:
         operation = run.operation
         description = run.profile.make_dialect().own_description
-        # A terminal would interpret some non-ASCII control characters, which JSON does not escape by default.
+        # JSON allows unescaped non-ASCII control characters, and a terminal would act on some of them. So for a
+        # terminal we escape everything that is not ASCII.
         encoder = json.JSONEncoder(ensure_ascii=sys.stdout.isatty())
 
         def encode(data: object) -> bytes:
