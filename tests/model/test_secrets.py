@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trio_tasks import ConfigError, Mask, Operation
+from trio_tasks._model.ticket import Ending
 from trio_tasks.users import NewUser
 
 PASSWORDS = Mask(frozenset({"password"}))
@@ -89,3 +90,19 @@ def test_a_secret_that_the_item_does_not_have_is_refused(takes, secret, words):
 )
 def test_a_secret_that_the_item_or_result_may_have_is_taken(takes, returns, secret):
     assert secret.lower() in Operation("POST", "/", takes=takes, returns=returns, secrets=secret).secrets
+
+
+@pytest.mark.parametrize(
+    ("code", "withholds", "stored"),
+    [
+        ("weak:hunter22", False, "weak:***"),
+        ("too_big", False, "too_big"),
+        (None, False, None),
+        ("weak:old", True, None),
+    ],
+)
+def test_a_ticket_holds_no_secret_in_the_error_code_of_a_failed_job(code, withholds, stored):
+    mask = Mask(values=("hunter22",)).copy_with(withholds=withholds)
+    failure = Ending(failure=("import failed", 400, code)).masked(mask).failure
+    assert failure is not None
+    assert failure[1:] == (400, stored)

@@ -107,9 +107,18 @@ class Ending:
             status=status,
             value=value,
             warnings=tuple(map(mask.line, self.warnings)),
-            failure=(mask.line(self.failure[0]), *self.failure[1:]) if self.failure else None,
+            failure=_mask_failure(*self.failure, mask) if self.failure else None,
             is_masked=self.is_masked or (status, value, link) != (self.status, self.value, self.link),
         )
+
+
+def _mask_failure(message: str, status: int | None, code: str | None, mask: Mask) -> tuple[str, int | None, str | None]:
+    """Hide the secrets in a failed job's message and error code.
+
+    The code can quote a secret too, since we take it from fields such as ``error``, which may hold a whole sentence.
+    """
+    masked_code = mask.line(code) if code and not mask.withholds else None
+    return mask.line(message), status, masked_code
 
 
 def _decode_data_link(link: str) -> str:
