@@ -24,7 +24,7 @@ NULL = "`null`"
 #: Matches a simple projection such as ``files[].url``. Group 1 is the array, ``files[]``.
 _PROJECTION = re.compile(r"([\w.\[\]*]+\[\*?\])\.[\w.]+")
 #: Matches a path into a reply, such as ``body.job.state`` or ``headers."x-state"``, inside a larger expression.
-_REPLY_PATH = re.compile(r'(?<![\w.])(?:body(?:\.\w+)+|headers\."[a-z0-9-]+")')
+_REPLY_PATH = re.compile(r'(?<![\w.])(?:body|headers)(?:\.(?:\w+|"[\w-]+"))+')
 #: Matches names joined by dots, such as ``body.job.state``.
 _PLAIN_PATH = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
 #: Matches a reference to a header, such as ``headers.Location`` or ``headers."Retry-After"``.
@@ -63,11 +63,15 @@ def walk(names: list[str], data: Any) -> Any:
     return data
 
 
+def _with_lower_case_headers(expression: str) -> str:
+    """Put an expression's header names in lower case, as a reply has them. Users may write them in any case."""
+    return _HEADER_REFERENCE.sub(lambda found: found[0].lower(), expression)
+
+
 @functools.cache
 def _compile(expression: str) -> Callable[[object], Any]:
     """Return a function that evaluates the expression on its argument."""
-    # A reply's header names are in lower case, but users may write them in any case.
-    expression = _HEADER_REFERENCE.sub(lambda found: found[0].lower(), expression)
+    expression = _with_lower_case_headers(expression)
     if is_plain_path(expression):  # Most expressions are plain paths, and `walk` is ten times as fast as JMESPath.
         return functools.partial(walk, expression.split("."))
     return functools.partial(_INTERPRETER.visit, jmespath.compile(expression).parsed)
@@ -104,7 +108,7 @@ def misspelling_in(expression: str | None, data: object) -> str | None:
     For example, return ``nextPage`` if the expression reads ``body.next_page``, and the body has no such field but does
     have a non-empty ``nextPage``.
     """
-    for path in _REPLY_PATH.findall(expression or ""):
+    for path in _REPLY_PATH.findall(_with_lower_case_headers(expression or "")):
         fields = as_object(data)
         for name in path.replace('"', "").split("."):
             if name not in fields:
@@ -144,7 +148,8 @@ def check(expression: str, name: str, roots: tuple[str, ...] = ()) -> None:
         _check_node(jmespath.compile(expression).parsed, name, roots)
     except (JMESPathError, re.error, IndexError) as error:
         reason = str(error).splitlines()[0].rstrip(":")
-        raise ConfigError(f"{name}: {expression!r} is not a JMESPath expression ({reason})") from None
+        advice = '; a name with a hyphen needs double quotes, as in headers."x-next"' if "'-'" in reason else ""
+        raise ConfigError(f"{name}: {expression!r} is not a JMESPath expression ({reason}){advice}") from None
 
 
 def _check_node(node: object, setting: str, roots: tuple[str, ...]) -> None:
@@ -188,5 +193,8 @@ def expression_validator(*roots: str) -> Callable[[object, attrs.Attribute[Any],
 
 
 def expression(*roots: str, default: Any = None) -> Any:
-    """Return an attrs field for a validated expression. If there are ``roots``, its paths must begin with one."""
-    return attrs.field(default=default, validator=expression_validator(*roots))
+    """Return an attrs field for a validated expression. If there are ``roots``, its paths must begin with one.
+
+    The field's metadata lets the debug log find the expressions among a description's other fields.
+    """
+    return attrs.field(default=default, validator=expression_validator(*roots), metadata={"is_an_expression": True})

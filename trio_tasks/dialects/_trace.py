@@ -68,6 +68,6 @@ def _expressions_in_table(table_name: str, table: attrs.AttrsInstance) -> Iterat
         if field.name in ("result_url", "link"):
             for expression in templates.names(value):
                 yield key, expression
-        # Only the fields that hold expressions have metadata. "cells" is skipped because it reads a single record.
-        elif field.metadata and value != field.default and field.name != "cells":
+        # "cells" is skipped because it reads a single record, and not the reply.
+        elif field.metadata.get("is_an_expression") and value != field.default and field.name != "cells":
             yield key, value
