@@ -94,6 +94,29 @@ class TestLeavers:
             False,
         )
 
+    def test_a_list_is_updated_for_someone_whose_login_was_changed_at_the_service(self, into_scim, service):
+        header = "username,Employee ID,email"
+        into_scim(service, sheet("ada,7,byron@example.org", header=header))
+        service["ada"]["userName"] = "king"
+        assert into_scim(service, sheet("ada,7,king@example.org", header=header), "--update").exit_code == 0
+        assert [email["value"] for email in service["king"]["emails"]] == ["king@example.org"]
+
+    @pytest.mark.parametrize("new_date", ["", "2999-01-01"])
+    def test_a_leaver_who_is_back_is_reported_until_the_account_is_enabled(self, into_scim, service, new_date):
+        def run(date, *more):
+            text = sheet(f"ada,{date}", header="username,Termination Date")
+            return into_scim(service, text, "--update", "--map", "Termination Date=active", *more).rows["ada"]
+
+        run("2001-01-01")
+        for more in [], ["--recheck"]:
+            assert "enable the account at the service" in run(new_date, *more)["error"]
+            assert service["ada"]["active"] is False
+        service["ada"]["active"] = True
+        assert not run(new_date, "--recheck")["error"]
+        assert not run(new_date)["error"]
+        run("2001-01-01")
+        assert service["ada"]["active"] is False
+
     def test_someone_whose_update_is_refused_joins_no_group(self, into_scim, service):
         into_scim(service, sheet("ada,A,yes,,"))
         assert (into_scim(service, sheet("ada,refused,yes,Sales,"), *LINKED).exit_code, service.writes) == (1, [])

@@ -31,6 +31,10 @@ _NOTE_TEXTS = {
     "staged": "the account is staged, so nobody can sign in until you activate it at the service",
     "staged leaver": "the account has never been activated, so it cannot be suspended; if it is, run with --recheck",
 }
+_EMPTIED_FLAG = (
+    "the row no longer says whether the account is active, which enables nobody; "
+    "if the person is back, enable the account at the service, and add --recheck"
+)
 _UNLINK_ADVICE = "--unlink removes a link that this journal made; remove any other at the service, and add --recheck"
 
 
@@ -152,8 +156,12 @@ class Baseline:
         the row no longer has them.
         """
         warnings = describe_notes(digests)
-        if emptied := list(filter(digests.get, self.emptied)):
-            warnings.append(f"an emptied cell is not sent: {', '.join(emptied)}")
+        emptied = [name for name in self.emptied if digests.get(name)]
+        flags = self.row.layout.active_flags
+        if cells := ", ".join(name for name in emptied if name not in flags):
+            warnings.append(f"an emptied cell is not sent: {cells}")
+        if any(name in flags for name in emptied):
+            warnings.append(_EMPTIED_FLAG)
         if stale_links:
             names = "; ".join(stale_links)
             warnings.append(f"these links stay, though the row no longer names them: {names} ({_UNLINK_ADVICE})")

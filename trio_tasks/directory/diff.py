@@ -85,8 +85,10 @@ def _compare_cells(baseline: Baseline, record: UserRecord, *, compares_all: bool
         if compares_all or name in baseline.edited or name in row.disabling:
             _compare_cell(name, baseline, record, result)
     for name in baseline.emptied:
-        if record.can_show(name) and record.cell(name) is None:
-            # The field is empty at the service too, so there is nothing left to warn about.
+        # An empty active flag, such as a leaving date that has been removed, agrees with an account that is enabled.
+        is_enabled_again = name in row.layout.active_flags and not record.is_disabled
+        if record.can_show(name) and (record.cell(name) is None or is_enabled_again):
+            # The service agrees with the empty cell, so there is nothing left to warn about.
             result.digests |= {name: EMPTY, REQUEST: None}
     if record.data is not None:
         is_enabling = any(map(row.says_active, result.changes))

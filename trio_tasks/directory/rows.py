@@ -13,6 +13,8 @@ import re
 import unicodedata
 from typing import Any, NamedTuple
 
+import attrs
+
 from .. import Parts
 from .._model.plain_data import as_list
 from ..runner.item import RowItem
@@ -91,6 +93,12 @@ class PersonRow:
         """The digest of the request that would create this user, without its secrets."""
         columns = self._masked_cells | {self.layout.key: self.item.identity}
         return self.digest_of(self.layout.mapper.body_of(columns))
+
+    def with_key(self, key: object) -> PersonRow:
+        """Return this row as if its key cell held ``key``, to look up a user whose login has been changed."""
+        columns = self.item.columns | {self.layout.key: key}
+        body = self.layout.mapper.body_of(columns)
+        return PersonRow(self.layout, attrs.evolve(self.item, key=str(key), columns=columns, body=body))
 
     def holds_a_secret(self, column: str) -> bool:
         """Return True if the cell is secret, or contains a secret such as a ``password`` field in its JSON."""

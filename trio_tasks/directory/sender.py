@@ -116,8 +116,13 @@ class WriteSender:
         body = write.body
         if write.echoes_record:
             row = self._row_of(write)
-            baseline = make_baseline(row, self._people.get(row.item).known)
-            data = await self._look_up_now(draft, row, write.id)
+            person = self._people.get(row.item)
+            baseline = make_baseline(row, person.known)
+            # If the login was changed at the service, the planner found the user by an identifier. The row's own key
+            # would find nobody, so we search for the key in the user record that the planner found.
+            planned = UserRecord(row, person.record, {})
+            their_key = None if planned.has_the_key else planned.cell(self._layout.key)
+            data = await self._look_up_now(draft, row.with_key(their_key) if their_key else row, write.id)
             record = UserRecord(row, data, baseline.digests)
             if data is None or record.id != write.id:
                 raise InvalidItem("the lookup no longer finds the user; run the same command again")
