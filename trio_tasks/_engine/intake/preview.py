@@ -121,6 +121,8 @@ class Preview(Generic[In, Out]):
         else:
             body = first.request.upload or Body(json=first.fields if first.request.body else None)
         filled = endpoint.submit_headers | endpoint.own_headers(first.given, first.fields, idempotency.PLACEHOLDER)
+        if key_header := endpoint.operation.idempotency_header:
+            filled.setdefault(key_header, idempotency.PLACEHOLDER)
         headers = dict(endpoint.target.headers) | {name.lower(): text for name, text in filled.items()}
         request_line = f"{endpoint.operation.method} {mask.text(first.request.url)}"
         header_lines = [f"{name}: {text}" for name, text in mask.headers(headers).items()]
