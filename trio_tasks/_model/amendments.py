@@ -14,7 +14,8 @@ class Parts:
     The journal does not store a part's value, only a digest of it. You choose the parts and compute the digests.
 
     :param digests: For each part, the digest of the last value that was known to match the service.
-    :param in_doubt: For each part that was sent in an amendment that got no answer, the digest of the value sent.
+    :param in_doubt: For each part that was sent in an `Amendment` (a request to change the item) that got no answer,
+        the digest of the value sent.
     :param owed: For each part that still has to be sent, its last error, or ``""`` if it has not been tried yet.
     :param id: The service's id for the item, if an amendment has supplied it.
     :param is_amended: Whether the item has had an amendment. If so, the item's first submission no longer describes
@@ -30,9 +31,10 @@ class Parts:
 
 @attrs.frozen(kw_only=True)
 class Amendment:
-    """A change to some `Parts` of an item that the service already has. `Client.amend` takes these as its items.
+    """A change to some named parts, such as a row's cells, of an item that the service already has.
 
-    These fields only tell the journal what to record. Subclass this class to add the data for the request itself.
+    `Client.amend` takes these as its items. These fields only tell the journal what to record in the item's `Parts`.
+    Subclass this class to add the data for the request itself.
 
     :param key: The journal's key for the item to change.
     :param sends: For each part that the request sets, the digest of the new value. If this is empty, no request is

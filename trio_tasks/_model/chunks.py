@@ -22,7 +22,7 @@ _UUID_LENGTH = 36
 
 
 def _required_limit(chunks: object, field: attrs.Attribute[Any], value: int | None) -> None:
-    """Validate a limit that cannot be turned off with None, because a batch sizes its buffer of items from it."""
+    """Validate a limit that cannot be None, because the client computes from it how many items to hold in memory."""
     if value is None:
         raise ConfigError(f"{field.name} must be a whole number, not None")
     positive(chunks, field, value)
@@ -39,7 +39,7 @@ def _parse_line_ending(setting: str | None) -> str | None:
 
 @attrs.frozen(kw_only=True)
 class Matching:
-    """How to read the outcome of each item from the result of a finished chunk.
+    """How to read the outcome of each item from the result of a finished chunk (a job with many items).
 
     The result is expected to have an array of *entries*, each of which is about one item. For example, a service that
     returns ``{"results": [{"index": 0, "id": 17}, {"index": 1, "reason": "name taken"}]}`` needs::
@@ -95,7 +95,11 @@ class Matching:
 
     @functools.cached_property
     def names(self) -> frozenset[str]:
-        """The words in ``entries``, ``error``, ``successes`` and ``total``. They include the field names they read."""
+        """The words in the expressions ``entries``, ``error``, ``successes`` and ``total``.
+
+        They include the fields of the result that these expressions read. The checks on a result need those names, so
+        that they do not take an expected field named "error" or "total" for a sign of trouble.
+        """
         return frozenset(re.findall(r"\w+", f"{self.entries} {self.error} {self.successes} {self.total}"))
 
     def lists_uncounted_failures(self, status: object, result: object) -> bool:
@@ -203,11 +207,11 @@ class Chunks:
 
     @functools.cached_property
     def _empty_size(self) -> int:
-        """The size in bytes of a JSON chunk with no items, once any idempotency key has been filled in."""
+        """The size in bytes of a job's JSON body if it had no items, once any idempotency key has been filled in."""
         return len(self.array([]).replace(PLACEHOLDER.encode(), b"0" * _UUID_LENGTH))
 
     def array(self, bodies: Sequence[bytes]) -> bytes:
-        """Return the encoded JSON of a chunk, without parsing or encoding its items again.
+        """Return the encoded JSON body of a job with these items, without parsing or encoding the items again.
 
         :param bodies: The encoded JSON of each item.
         """
@@ -215,7 +219,10 @@ class Chunks:
         return b"%b[%b]%b" % (before, b",".join(bodies), after)
 
     def around(self, items: object) -> Any:
-        """Return a chunk's request as JSON data: the object that ``under`` makes, or else ``form``, or else the items.
+        """Return the request for a job with many items, as JSON data.
+
+        If ``under`` is set, that is ``beside`` with the items inserted at the path ``under``. Otherwise it is the
+        fields of ``form`` if there are any, or else just the items.
 
         :param items: The JSON of the chunk's items.
         """

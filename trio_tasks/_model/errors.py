@@ -67,7 +67,7 @@ class AlreadyExists(ServiceError):
 
     may_be_ours: bool = False
     is_confirmed: bool = False
-    # True if the item was edited after the attempt whose reply was lost. That attempt sent different content, so
+    # True if the user edited the item after the attempt whose reply was lost. That attempt sent the old values, so
     # finding a record that matches the item does not prove that the attempt created it.
     was_edited: bool = False
 
@@ -105,7 +105,10 @@ class ProtocolError(Error):
 
 
 class NotFinished(ProtocolError):
-    """A submission's HTTP status means "done", but its body says otherwise. The dialect does not fit the service."""
+    """The reply to a submission has an HTTP status that means "done", but a body that says otherwise.
+
+    The dialect (the client's rules for reading this service's replies) does not fit the service.
+    """
 
 
 class TooLarge(ProtocolError):
@@ -129,11 +132,11 @@ class NotAResult(ProtocolError):
 
 
 class BadLookup(ProtocolError):
-    """A lookup got a reply, but its ``records`` expression finds neither a record nor an array of records there."""
+    """We asked the service whether an item exists, but ``lookup.records`` finds no record or array in the reply."""
 
 
 class BadLink(ProtocolError):
-    """A link from the service cannot be followed, and retrying would not help."""
+    """A URL that the service gave cannot be followed, and retrying would not help."""
 
 
 class GaveUp(Error):
@@ -145,7 +148,7 @@ class InvalidItem(Error):
 
 
 class ItemChanged(Error):
-    """According to the journal, an item with this key but different content was already done. Nothing was sent.
+    """According to the journal, an item with this key but different values was already done. Nothing was sent.
 
     ``result`` is the result of that earlier item, as stored in the journal, with secrets masked.
     """
@@ -164,17 +167,18 @@ class OtherCaller(JournalError):
 
 
 class TicketError(Error, ValueError):
-    """A ticket is unreadable, was written by a newer release, or belongs to another dialect."""
+    """A `Ticket` for a job is unreadable, is from a newer release, or is for another dialect (polling protocol)."""
 
 
 class ConfigError(Error, ValueError):
-    """A setting, a dialect description or a profile is invalid."""
+    """A setting is invalid, whether it was passed in Python or read from a TOML file."""
 
 
 class UndeclaredSecret(ConfigError):
     """A name such as ``token`` may or may not hold a secret, and the journal needs you to say which.
 
-    The journal recognises an item by its content without its secrets. See :doc:`/reference/secrets`.
+    The journal recognises an item by a digest of its values that leaves out secrets, so the digest depends on your
+    answer. See :doc:`/reference/secrets`.
     """
 
     #: The field or parameter to declare, in the operation's ``secrets`` or in its ``not_secret``.
@@ -184,7 +188,7 @@ class UndeclaredSecret(ConfigError):
 
 
 class Unsupported(Error):
-    """The dialect has no way to do what was asked, such as cancelling a job."""
+    """The dialect (the service's polling protocol) has no way to do what was asked, such as cancelling a job."""
 
 
 def recast(error: Error, kind: type[E], message: str | None = None) -> E:
@@ -208,10 +212,12 @@ def reworded(error: E, message: str) -> E:
 
 
 def combine_errors(cause: Error, later: Error) -> Error:
-    """Combine the error that left an item in doubt (``cause``) with an error from a later try to settle the doubt.
+    """Combine two errors about an item that the service may or may not have acted on.
 
-    The message names ``cause`` first, because the item is still in doubt for that reason. The combined error also has
-    the class of ``cause``, except that `AlreadyExists` becomes a plain `ServiceError`.
+    ``cause`` is why we cannot tell, such as a lost reply. ``later`` is why a later step, such as looking the item up or
+    sending it again, did not settle that. The message names ``cause`` first, because it is still the reason why we
+    cannot tell. The combined error also has the class of ``cause``, except that `AlreadyExists` becomes a plain
+    `ServiceError`.
     """
     kind = ServiceError if isinstance(cause, AlreadyExists) else type(cause)
     combined = recast(later, kind, f"{cause}; then: {later.message}")

@@ -40,7 +40,8 @@ class Status:
 class Submitted:
     """The service accepted a job.
 
-    :param indexes: The position in the input of each of the job's items. There is one unless the job is a chunk.
+    :param indexes: The position in the input of each of the job's items. Only an operation with ``chunks`` puts more
+        than one item in a job.
     :param ticket: The job's ticket.
     :param items: The job's items, as you passed them.
     """
@@ -130,7 +131,8 @@ class JobInfo:
     :param operation: The operation that the job belongs to.
     :param indexes: The position in the input of each item that the job starts with.
     :param outcomes: The outcomes of the job's items. The client fills this list just before it exits the context
-        manager. An item that moves on to another job, as when a chunk is split, is listed for that job instead.
+        manager. An item that moves on to another job, as when a refused job's items are sent again in two halves, is
+        listed for that job instead.
     """
 
     operation: Operation[Any, Any]

@@ -19,7 +19,8 @@ from .plain_data import as_object
 
 #: The top-level names that an expression about a reply can use. `Reply.scope` gives their values.
 REPLY_ROOTS = ("body", "headers", "code", "url")
-#: The expression that is always null. A description uses it to say that the service has no such value.
+#: The expression that is always null. A setting uses it to say that the service has no such value, as when
+#: ``result.cursor`` is set to it for a service whose results have only one page.
 NULL = "`null`"
 #: Matches a simple projection such as ``files[].url``. Group 1 is the array, ``files[]``.
 _PROJECTION = re.compile(r"([\w.\[\]*]+\[\*?\])\.[\w.]+")
@@ -195,6 +196,6 @@ def expression_validator(*roots: str) -> Callable[[object, attrs.Attribute[Any],
 def expression(*roots: str, default: Any = None) -> Any:
     """Return an attrs field for a validated expression. If there are ``roots``, its paths must begin with one.
 
-    The field's metadata lets the debug log find the expressions among a description's other fields.
+    The field's metadata marks it as an expression, so that the debug log can find it and show its value for a reply.
     """
     return attrs.field(default=default, validator=expression_validator(*roots), metadata={"is_an_expression": True})

@@ -25,7 +25,7 @@ class Start:
     """The request that starts a job, as returned by an operation's ``prepare`` function.
 
     The client sends this request itself. Unlike the requests that ``prepare`` makes, it is not safe to repeat, so
-    losing its reply leaves the job's items in doubt.
+    if its reply is lost, the client cannot tell whether the job started and cannot simply send it again.
 
     :param method: The HTTP method. The default is the operation's method.
     :param path: A path below the base URL. The default is the operation's path, with its ``query``.
@@ -79,7 +79,7 @@ class Draft(Requester, Protocol):
 
     @property
     def body(self) -> Body:
-        """The body that would be sent without ``prepare``. For a chunk, it is encoded in the chunk's ``format``."""
+        """The body that would be sent without ``prepare``. A job with many items has them in ``Chunks.format``."""
 
 
 class LostJob(Requester, Protocol):
@@ -117,15 +117,19 @@ class FinishedJob(Requester, Protocol):
 
     @property
     def item(self) -> Any:
-        """The item, as you passed it. It is None for a chunk, in ``resume``, and in a ``wait`` with no ``item``."""
+        """The item, as you passed it.
+
+        It is None if the operation has ``chunks`` (many items in a job), in `Client.resume`, and in a `Client.wait`
+        that was given no ``item``.
+        """
 
     @property
     def key(self) -> str | None:
-        """The item's key in the journal, even in ``resume``. It is None for a chunk, or if there is no journal."""
+        """The item's key in the journal, even in ``resume``. It is None with no journal, or in a job of many items."""
 
     @property
     def keys(self) -> tuple[str | None, ...]:
-        """For a chunk, the ``item_key`` of each item, in the order in which the items were sent."""
+        """For a job with many items, each item's value of ``Matching.item_key``, in the order of sending."""
 
     @property
     def headers(self) -> Mapping[str, str]:

@@ -20,7 +20,7 @@ _SAMPLE_KEY_B = "bbbbbbbb-bbbb-4bbb-bbbb-bbbbbbbbbbbb"
 
 
 def unquoted(key: str) -> str:
-    """Return an idempotency key without surrounding double quotes. Only its header may have the quotes."""
+    """Return an idempotency key without the double quotes that some services want around it in its header."""
     return key[1:-1] if key[:1] == key[-1:] == '"' else key
 
 

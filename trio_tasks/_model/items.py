@@ -26,7 +26,7 @@ class ItemWithColumns:
     columns: Mapping[str, Any]
 
     def without_secrets(self) -> Self:
-        """Return the item as it would be if its secret columns were empty. A journal's digest is made from that."""
+        """Return the item as it would be if its secret columns were empty. A journal recognises it by that form."""
         return self
 
 

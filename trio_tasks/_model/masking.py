@@ -27,7 +27,8 @@ from .secret_names import Names, is_among, looks_secret, looks_secret_in_a_reply
 from .templates import map_strings
 
 HIDDEN = "***"
-#: Matches a reference to a guess. Group 1 is "#" if the guess was a JSON number, and group 2 is the guess's digest.
+#: Matches ``***(digest)``, which stands in a stored result for a value that only might be secret, such as a PIN. Group
+#: 1 is "#" if the value was a JSON number, and group 2 is the value's digest.
 _REFERENCE = re.compile(r"\*\*\*\((#?)([0-9a-f]{12})\)")
 #: A message is truncated after this many characters.
 LONGEST_MESSAGE = 500
@@ -38,7 +39,7 @@ _WITHHELD = (
 _MIN_SUBSTRING_LENGTH = 6
 #: With at least this many secrets, searching through an index is faster than searching for each secret in turn.
 _MIN_SECRETS_FOR_INDEX = 200
-#: That index groups the secrets by this many leading characters.
+#: The index that `_SecretFinder` uses to search for many secrets groups them by this many leading characters.
 _INDEX_PREFIX_LENGTH = 3
 #: Matches text that looks the same in JSON, Python, HTML and URLs.
 _NEVER_ESCAPED = re.compile(r"[\w.~-]*", re.ASCII)
@@ -62,7 +63,7 @@ _FIELD_NAME_IN_TEXT = re.compile(r"""(?<![\w-])([\w-]{1,64})(?:\\*["']\s*:\s*|=)
 _FIELD_VALUE_IN_TEXT = re.compile(r"""\\*"(?:[^"\\]|\\.)*"?|'[^']*'?|[^&\s,{}\[]+""")
 #: Fields that can name what a sibling field holds, as "type" does in ``{"type": "password", "value": "..."}``.
 LABELS = ("type", "name", "key", "field", "path", "attribute", "Type", "Name", "Key")
-#: Fields whose content a sibling from ``LABELS`` can name.
+#: Fields whose meaning a sibling field can give, as "type" does for "value" in ``{"type": "password", "value": "x"}``.
 _LABELLED_FIELDS = frozenset({"value", "values", "Value"})
 #: Matches the name of a field that holds an id.
 _ID_FIELD = re.compile(r".*(Id|[_-]id)|(u|uu|gu)?id|ID")
@@ -84,14 +85,15 @@ def printable(text: str) -> str:
 
 
 def without_references(data: object) -> Any:
-    """Return a stored result for display, with each reference of the form ``***(digest)`` reduced to ``***``."""
+    """Return a stored result for display, with each hidden value of the form ``***(digest)`` reduced to ``***``."""
     return map_strings(functools.partial(_REFERENCE.sub, HIDDEN), data)
 
 
 def restore_guesses(data: object, items: object) -> Any:
     """Return a stored result with each ``***(digest)`` replaced by the value in the items' JSON that has that digest.
 
-    A reference stays as it is if the items no longer contain its value.
+    When the result was stored, that text replaced the values that only might be secret, such as a PIN. It stays as it
+    is if the items no longer contain the value.
     """
     by_digest = {_short_digest(spelling): spelling for text in texts_in(items) for spelling in _spellings_of(text)}
 
@@ -104,7 +106,7 @@ def restore_guesses(data: object, items: object) -> Any:
 
 
 def _short_digest(text: str) -> str:
-    """Return the digest that identifies a hidden value in a reference of the form ``***(digest)``."""
+    """Return the digest for ``***(digest)``, which replaces a value in a stored result so that it can be put back."""
     return sha256_of(text)[:12]
 
 
@@ -206,12 +208,12 @@ class _SecretFinder:
 
     @functools.cached_property
     def spellings(self) -> set[str]:
-        """Every form of every secret."""
+        """Every secret, both as it is and in each of its escaped forms."""
         return {spelling for value in self.values for spelling in _spellings_of(value)}
 
     @functools.cached_property
     def _lengths_by_prefix(self) -> dict[str, set[int]]:
-        """An index from the first few characters of a spelling to the lengths of the spellings that begin so."""
+        """An index from a few leading characters to the lengths of the secrets, plain or escaped, that begin so."""
         lengths: dict[str, set[int]] = {}
         for spelling in self.spellings:
             lengths.setdefault(spelling[:_INDEX_PREFIX_LENGTH], set()).add(len(spelling))
@@ -223,14 +225,15 @@ class _SecretFinder:
             return self._search_with_index(text)
         if self._unescaped_runs is None:
             self._unescaped_runs = list(map(_unescaped_run, self.values))
-        # Spellings are slow to compute. Most texts contain no secret, which this cheap test usually proves.
+        # The secrets' escaped forms (`spellings`) are slow to compute. Each form contains its secret's run of
+        # characters that no escaping changes, so a text with none of those runs has no secret. That is the usual case.
         for run in self._unescaped_runs:
             if run in text:
                 return {spelling for spelling in self.spellings if spelling in text}
         return set()
 
     def _search_with_index(self, text: str) -> set[str]:
-        """Find the secrets in a time that does not grow with their number. A chunk of items can have thousands."""
+        """Find the secrets in a time that does not grow with their number. A job with many items can have thousands."""
         lengths = self._lengths_by_prefix
         candidates = (
             text[start : start + length]
@@ -262,7 +265,8 @@ class Mask:
     # Mask is deliberately not an attrs class. If it were, `attrs.asdict` or cattrs would write out the secrets in an
     # outcome's mask.
 
-    #: Values to hide in messages but not in results. They come from fields of a reply, or only might be secret.
+    #: Values to hide in messages but not in results. They come from secret-looking fields of a reply, or from
+    #: secret-looking headers that are filled from the item.
     suspects: tuple[str, ...] = ()
     #: The members of ``values`` that are guesses: their fields' names look secret, but were not declared to be.
     guesses: tuple[str, ...] = ()
@@ -362,7 +366,11 @@ class Mask:
         return text
 
     def _replacement_for(self, secret: str, prefix: str = "") -> str:
-        """Return ``***``, or a reference from which a guess can be restored. ``prefix`` is "#" for a JSON number."""
+        """Return the text to put in place of a secret, which is usually ``***``.
+
+        If ``uses_references`` is set, a guess (a value that only might be secret) becomes ``***(digest)``, so that
+        `restore_guesses` can put it back. ``prefix`` is "#" if the value was a JSON number.
+        """
         if self.uses_references and secret in self._guess_spellings:
             return f"{HIDDEN}({prefix}{_short_digest(secret)})"
         return HIDDEN
@@ -380,7 +388,8 @@ class Mask:
         if isinstance(data, str):
             if data in self.public:
                 return data
-            # Even when all other text is withheld, we keep ids, because later requests need them.
+            # `withholds` hides every string, since any of them may echo an old secret whose value we no longer know. We
+            # still keep ids, because later requests need them.
             if self.withholds and not _ID_FIELD.fullmatch(str(name)):
                 return HIDDEN
             return self.text(data)
@@ -392,7 +401,8 @@ class Mask:
             }
         if isinstance(data, (list, tuple)):
             return [self.data(element) for element in data]
-        # A guess such as a PIN may be echoed as a number. An id that happens to equal it is kept.
+        # A guess (a value that only might be secret, such as a PIN) may be echoed as a number. An id that happens to
+        # equal it is kept.
         if type(data) is int and str(data) in self.guesses and not _ID_FIELD.fullmatch(str(name)):
             return self._replacement_for(str(data), "#")
         return data
@@ -431,7 +441,8 @@ class Mask:
 
         :param error: The error, which is not modified.
         """
-        # These kinds of error quote the service. The other kinds have messages of our own, which need no withholding.
+        # `withholds` means that the service's words may echo an old secret whose value we no longer know, so they must
+        # be dropped. These kinds of error quote the service. The other kinds have messages of our own.
         is_withheld = self.withholds and isinstance(error, ServiceError | ProtocolError | NeedsInput)
         masked = reworded(error, self._safe_line(_WITHHELD if is_withheld else error.message))
         if is_withheld:
@@ -452,7 +463,7 @@ class Mask:
         """
         if self.withholds:
             return Response(response.status, {}, None)
-        # All the items of a chunk share one response, and each item's outcome masks it again. Usually the first mask
+        # All the items of one job share one response, and each item's outcome masks it again. Usually the first mask
         # has left nothing to hide, which one search of its text shows.
         text = response._masked_text
         if text is not None and not any(self._finder.found_in(text) | _SecretFinder(self.suspects).found_in(text)):
@@ -484,8 +495,8 @@ class Mask:
     def _hide_quoted_fields(self, text: str) -> str:
         """Hide the value after each secret name in text that quotes JSON or a form, as in ``password=hunter22``.
 
-        A service may echo the request as text. A call that has only a ticket does not know the item's secret values, so
-        it can find them only by their names.
+        A service may echo the request as text. A call that waits for a job without being given its item does not know
+        the item's secret values, so it can find them only by their names.
         """
         pieces = []
         copied_up_to = 0

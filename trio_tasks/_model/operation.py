@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 
 In = TypeVar("In", default=Any)
 Out = TypeVar("Out", default=Any)
-#: A ``retrieve`` function returns the job's result or, for a chunk, the result's entries as JSON.
+#: A ``retrieve`` function returns the job's result or, for a job with many items, a list of JSON objects that each say
+#: what became of one item.
 _Retrieve: TypeAlias = (
     Callable[[FinishedJob], Awaitable[Out]] | Callable[[FinishedJob], Awaitable[Sequence[Mapping[str, Any]]]]
 )
@@ -285,7 +286,8 @@ class Operation(Generic[In, Out]):
 
     def _check_field_names(self) -> None:
         """Raise `ConfigError` if ``secrets`` or ``query`` names a field that the item's type does not have."""
-        # A secret need not be in the item. It may be a query parameter, a header, or a constant field of a chunk.
+        # A secret need not be in the item. It may be a query parameter, a header, or a constant field that is sent next
+        # to the items of a job with many items.
         chunk_fields = [self.chunks.form, self.chunks.beside] if self.chunks else None
         outside_the_item = repr([self.path_and_query, list(self.headers), chunk_fields]).lower()
         secrets = [name for name in self.secrets if isinstance(name, str) and name not in outside_the_item]
@@ -316,7 +318,11 @@ class Operation(Generic[In, Out]):
 
     @property
     def path_and_query(self) -> str:
-        """``path`` and ``query`` as one template. Journals identify the endpoint by it, so ``query`` is sorted."""
+        """``path`` and ``query`` as one template.
+
+        A journal identifies the endpoint by this text. We sort ``query`` so that reordering it does not change the
+        text.
+        """
         parameters = [templates.as_parameter(name, value) for name, value in sorted(self.query.items())]
         return templates.with_query(self.path, parameters)
 
@@ -358,10 +364,11 @@ def check_content_type(headers: Mapping[str, str], operation: Operation[Any, Any
 
 
 def with_idempotency_placeholder(operation: Operation[In, Out]) -> Operation[In, Out]:
-    """Rewrite a chunked operation's ``idempotency_field`` as ``{idempotency_key}`` in its ``beside`` or ``form``.
+    """Rewrite ``idempotency_field`` as an ``{idempotency_key}`` placeholder, if the operation has many items in a job.
 
-    A placeholder in ``beside`` is counted when a chunk's size is measured against ``max_bytes``. An operation that has
-    no chunks, has no such field or has ``prepare`` is returned unchanged.
+    The placeholder goes among the fields that are sent next to the items: ``chunks.beside`` or ``chunks.form``. In
+    ``beside``, it is then counted when the request's size is measured against ``max_bytes``. An operation that has no
+    chunks, has no such field or has ``prepare`` is returned unchanged.
     """
     chunks = operation.chunks
     fields = operation.idempotency_field

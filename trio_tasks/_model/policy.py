@@ -26,7 +26,7 @@ class _DefaultSeconds(float):
 
 
 class _DefaultFalse(int):
-    """A default of False, distinguishable from a False that the caller passed. `bool` cannot be subclassed."""
+    """A default of False that differs from a caller's False. It is an int, because `bool` cannot be subclassed."""
 
     def __repr__(self) -> str:
         return "False"
@@ -89,8 +89,9 @@ class Policy:
         arguments = give_up_after, max_polls, grace, schedule, request_timeout, patience, cancel_remote
         stated_values: dict[str, Any] = {}
         for field, value in zip(attrs.fields_dict(Policy).values(), arguments, strict=False):
-            # `attrs.evolve` passes every field of the old policy, including `stated`. A field that the old policy did
-            # not state, and that still has its default's marker type, remains unstated in the new policy.
+            # `attrs.evolve` passes every field of the old policy, including `stated`, the names of the arguments that
+            # its author passed. A field that the old policy did not state, and that still has the type of its default
+            # (such as `_DefaultSeconds`), remains unstated in the new policy.
             is_old_default = stated is not None and field.name not in stated and type(value) is type(field.default)
             if value is not _UNSTATED and not is_old_default:
                 stated_values[field.name] = value
@@ -98,7 +99,7 @@ class Policy:
 
 
 def merge_policies(policy: Policy, by: Policy | None) -> Policy:
-    """Return ``policy`` with every field that ``by`` states explicitly taken from ``by``."""
+    """Return ``policy``, overridden by the arguments that were explicitly passed when ``by`` was made."""
     if by is None:
         return policy
     return Policy(**{name: getattr(source, name) for source in (policy, by) for name in source.stated})

@@ -66,7 +66,7 @@ def _parse_body(reply: Reply) -> object:
         data = _decode_json(content.decode().removeprefix("\ufeff"))
     except (ValueError, RecursionError):
         return _NOT_JSON
-    # Counting brackets is much faster than measuring the depth, and clears most replies.
+    # Counting brackets is much faster than measuring the depth, and most replies have too few to be too deep.
     may_be_deep = content.count(b"{") + content.count(b"[") >= DEEPEST
     return _NOT_JSON if may_be_deep and is_too_deep(data) else data
 
@@ -116,7 +116,7 @@ class Reply:
 
     @property
     def ours(self) -> list[Any]:
-        """``sent`` and ``items``. A value in the reply that also appears here may be just an echo of the request."""
+        """What we sent: the request's JSON and its items. A value in the reply that is also here may be an echo."""
         return [self.sent, self.items]
 
     def raise_for_status(self) -> None:

@@ -52,30 +52,34 @@ class Fixed:
         pass
 
 
-#: The price of one poll, in seconds of lag. Lag is the time from a job's end until a poll notices it.
+#: The price of one poll, in seconds of lag: an extra poll is worth making if it saves this much lag on average.
+#: Lag is the time from a job's end until a poll notices it.
 POLL_COST = 0.1
-#: For a long job, the price of one poll is this fraction of the job's duration instead, if that is higher.
+#: For a long job, one poll is worth a delay of this fraction of the job's duration in noticing that the job has ended.
+#: This replaces ``POLL_COST`` if it is higher.
 _POLL_COST_FRACTION = 0.0007
 
 # The constants below were tuned with benchmarks/polling.py. A "plan" is a list of job ages at which to poll.
 
-#: The job ages at which to poll while there is no plan yet.
+#: The job ages, in seconds, at which to poll until enough jobs have ended to learn from their durations.
 _FIRST_POLLS = (0.08, 0.35, 1.0)
 #: How many recent job durations to remember.
 _HISTORY_SIZE = 200
-#: How many job durations are needed to make a plan.
+#: How many job durations are needed to make a plan (a list of job ages at which to poll).
 _MIN_HISTORY = 3
-#: How many quantiles of the remembered durations a plan may choose its polls from.
+#: The job ages at which to poll are chosen from this many quantiles of recent jobs' durations.
 _QUANTILES = 40
 #: The lowest probability that a job's first poll is made earlier than planned, to notice jobs getting faster.
 _MIN_EARLY_POLL_CHANCE = 0.04
 #: A wait before the first poll is skipped if it is this short, since it is not worth a timer.
 _NEGLIGIBLE_WAIT = 0.005
-#: A job that is faster than every remembered job counts as this many jobs, so that the plan adapts quickly.
+#: A job that is faster than every remembered job counts as this many jobs, so that polls soon move earlier.
 _FAST_JOB_WEIGHT = 8
-#: The width of the random noise added to an estimated duration is at most this fraction of that duration.
+#: A job's duration is estimated by copying an earlier job's and adding random noise. The range of the noise is at most
+#: this fraction of the duration.
 _MAX_NOISE = 0.3
-#: A plan assumes that this many more jobs than were observed will end between each two of its polls.
+#: When planning polls, we assume that this many more jobs than were observed will end between each two polls. That adds
+#: polls to a long gap in which, perhaps by chance, no recent job ended.
 _UNSEEN_JOBS_PER_GAP = 2
 
 
@@ -128,10 +132,12 @@ class Learned:
         return min(max(wait, self.min_interval), self.max_interval)
 
     def _delay_beyond_plan(self, elapsed: float) -> float:
-        """Return the wait for a job that has outlasted the plan, or for any job while there is no plan.
+        """Return the wait for a job that is past the last poll of the plan, or for any job while there is no plan.
 
-        After a few quick polls, we assume that the job needs about as long again as it is already overdue. The
-        cheapest wait then grows as the square root of that time.
+        The plan is the list of job ages at which to poll, and ``overdue`` is the time since its last age (or the job's
+        whole age if there is no plan). After a few quick polls, we assume that the job needs about ``overdue`` seconds
+        more. The wait that best trades extra polls against noticing the job's end late then grows as the square root of
+        that time.
         """
         if self._plan:
             overdue = elapsed - self._plan[-1]
@@ -154,7 +160,8 @@ class Learned:
         low = bisect.bisect(self._durations, running)
         high = bisect.bisect(self._durations, finished)
         if low == high:
-            # No recent job took this long or this short, so the service may have changed. Replan sooner.
+            # No recent job took this long or this short, so the service may have changed. Raising `_staleness` by more
+            # than usual makes us recompute the poll times sooner.
             for _ in range(1 if running else _FAST_JOB_WEIGHT):
                 self._remember(self._random.uniform(running, finished))
             self._staleness += 10
@@ -172,7 +179,10 @@ class Learned:
             self._staleness = 0
 
     def _adjust_early_poll_chance(self, running: float, finished: float) -> None:
-        """Poll early more often while first polls find their jobs finished, and less often when they do not."""
+        """Adjust the chance that a job's first poll is made earlier than planned, to notice jobs getting faster.
+
+        The chance rises if this job had ended by its first poll (``running`` is 0), and falls if it had not.
+        """
         if running:
             factor = 0.7
         elif finished < self._plan[0] * 0.95:  # An early poll found the job finished, so the plan starts too late.
@@ -197,12 +207,14 @@ def duration_quantile(schedule: Learned, share: float) -> float:
 
 
 def _poll_cost(duration: float) -> float:
-    """Return how many seconds of lag one poll is worth, for a job of this duration."""
+    """Return how many seconds of delay in noticing a job's end one poll is worth, for a job of this duration."""
     return max(POLL_COST, _POLL_COST_FRACTION * duration)
 
 
 def _cheapest_plan(durations: list[float]) -> list[float]:
     """Return the job ages at which to poll, to minimise lag plus the price of polls for these sorted job durations.
+
+    Lag is the time from a job's end until a poll notices it, and each poll is priced in seconds of lag.
 
     A candidate poll is identified by its rank. The poll of rank ``n`` is made at the age ``durations[n - 1]``, when
     ``n`` of the jobs have finished. We choose among the ranks by dynamic programming, from the last rank backwards.

@@ -25,7 +25,8 @@ Names: TypeAlias = frozenset[str | Callable[[str], bool]]
 _SECRETS = frozenset(
     {"password", "passwd", "passphrase", "initialpassword", "temporarypassword", "newpassword", "clientsecret"}
 )
-#: Names that hold a secret anywhere but in an item's own fields. There, an API key may be what the job is about.
+#: Names that hold a secret in a setting, such as a query parameter or a constant field. In an item's own fields they
+#: need not, since an API key there may be what the job is about.
 _CREDENTIALS = _SECRETS | {"apikey", "accesstoken", "refreshtoken", "authtoken"}
 #: Names that hold a secret when they are the names of headers.
 _CREDENTIAL_HEADERS = _CREDENTIALS | {"authorization", "proxyauthorization", "cookie"}

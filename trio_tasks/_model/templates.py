@@ -187,7 +187,7 @@ def renamed(text: str, new_name: Callable[[str], str]) -> str:
 def _join_segments(
     segments: Iterable[str | Placeholder], values: Values, escape: Callable[[Placeholder, Any], str]
 ) -> str:
-    """Join a template's segments, using ``escape`` to turn each placeholder's value into text."""
+    """Join a template's literal text and placeholders, using ``escape`` to turn each placeholder's value into text."""
     text = ""
     for segment in segments:
         text += segment if isinstance(segment, str) else escape(segment, values(segment.name))
@@ -213,7 +213,10 @@ def _required_text(placeholder: Placeholder, value: object) -> str:
 
 
 def fill_url(text: str, values: Values, *, skip: int = 0) -> str:
-    """Fill a URL's template, leaving out its first ``skip`` segments. Raise `Unfillable` if a value is unusable."""
+    """Fill a URL's template, or raise `Unfillable` if a value is unusable.
+
+    ``skip`` is how many of the template's leading pieces (placeholders or runs of literal text) to leave out.
+    """
     return _join_segments(parse(text).parts[skip:], values, _escape_for_url)
 
 

@@ -26,9 +26,9 @@ _GZIP_MAGIC = b"\x1f\x8b"
 
 @attrs.frozen(repr=False)
 class KeptPage:
-    """A page of a result that was fetched from `Ending.link`, but could not be delivered to the caller.
+    """A page that was fetched from a finished job's result URL, but could not be delivered to the caller.
 
-    The ticket keeps the page because the service may serve it only once.
+    The job's `Ticket` keeps the page for a later try, because the service may serve it only once.
     """
 
     headers: dict[str, str]
@@ -39,9 +39,9 @@ class KeptPage:
 class Ending:
     """A ticket's copy of the job's final poll, kept because some services let a final status be read only once.
 
-    ``status``, ``code``, ``headers`` and ``url`` are the poll's reply. Most other fields are the dialect's
-    interpretation of that reply. A later run interprets the reply again, since the user may have corrected the
-    service's description in the meantime.
+    ``status``, ``code``, ``headers`` and ``url`` are the poll's reply. Most other fields are our interpretation of that
+    reply. A later run interprets the reply again, since the user may have corrected the settings for reading
+    this service's replies in the meantime.
     """
 
     #: The JSON body of the final poll.
@@ -52,7 +52,8 @@ class Ending:
     value: Any = None
     #: The service's warnings about the job.
     warnings: tuple[str, ...] = ()
-    #: The message, HTTP status and error code of a failed job whose items still need their individual outcomes.
+    #: The message, HTTP status and error code of a failed job with many items. Its result must still be read, because
+    #: that may say what became of each item.
     failure: tuple[str, int | None, str | None] | None = None
     #: Whether the service said that some of the job's work failed.
     is_partial: bool = False
@@ -60,14 +61,16 @@ class Ending:
     is_confirmed: bool = True
     #: Whether masking changed ``status``, ``value`` or ``link``, so that they differ from what the service sent.
     is_masked: bool = False
-    #: In tickets from release 0.3.0, which have no ``headers``: the name of whatever showed that ``value`` is only the
-    #: first page, such as "Link header".
+    #: Only tickets from release 0.3.0, which have no ``headers``, set this. It names whatever showed that ``value`` is
+    #: only the first page, such as "Link header".
     page_marker: str | None = None
-    #: The links to the files of a multi-part result. They are used instead of ``link``.
+    #: The links to the files of a result that consists of several files. They are used instead of ``link``.
     parts: tuple[str, ...] | None = None
-    #: The value that the name ``job`` has in a description's ``[result]`` table.
+    #: The values remembered from the reply to the submission, such as the job's id. The settings for fetching the
+    #: result can refer to them as ``job``.
     job: Any = None
-    #: Whether ``value`` is already the item's final result, because it came from a journal or a lookup.
+    #: Whether ``value`` is already the item's final result, so that there is no job to poll and nothing to fetch. That
+    #: is so if the result came from a journal, or from looking the item up at the service.
     is_settled: bool = False
     #: The HTTP status of the final poll.
     code: int = 200
@@ -93,7 +96,7 @@ class Ending:
         link_content = _decode_data_link(self.link or "")
         link = self.link if mask.text(link_content) == link_content else ""
 
-        # The bytes of a kept page cannot be masked either.
+        # `kept_page` has the bytes of a page of the result. We cannot mask them, so we drop it if it may have a secret.
         kept_page = None
         if self.kept_page and not _may_contain_a_secret(self.kept_page.content, mask):
             kept_page = KeptPage(mask.headers(self.kept_page.headers), self.kept_page.content)
@@ -162,7 +165,8 @@ class Ticket(Generic[Out_co]):
     :param url: The URL at which the job is polled.
     :param memory: Anything else that the dialect needs to remember about the job, as JSON.
     :param ending: A masked copy of the job's final poll, if the job has ended.
-    :param keys: For a chunk, the ``item_key`` of each item. Each is None if entries are not matched to items by key.
+    :param keys: For a chunk (a job with many items), each item's value of ``Matching.item_key``. Each is None if
+        the job's result is not matched to its items by key.
     :param position: The index of this ticket's item within its chunk.
     :param journal_key: The item's key in the journal, if the ticket came from a call that had a journal.
     :param journal_attempt: The journal's identifier for the submission that started this job.
@@ -184,8 +188,9 @@ class Ticket(Generic[Out_co]):
         return f"<Ticket {self.dialect} {strip_url_secrets(self.url)!r}>"
 
     def for_item(self, position: int | None) -> Ticket[Out_co]:
-        # Return the ticket for one item of the job, without the unmasked ending. Outcomes, events and journal readers
-        # get this copy. (A docstring would put this internal method in the API reference.)
+        # Return the ticket for one item of the job, without `unmasked_ending`, which is the final poll with its secrets
+        # intact. Outcomes, events and journal readers get this copy. (A docstring would put this internal method in the
+        # API reference.)
         return attrs.evolve(self, position=position or 0, unmasked_ending=None)
 
     def to_json(self) -> str:

@@ -24,7 +24,7 @@ _SKIPPED_LINES: tuple[list[str], ...] = [], ["```"]
 _MAX_CELLS = 20_000
 #: The number of rows from which we judge whether a file omits the empty cells at the end of a row.
 _SAMPLE_SIZE = 200
-#: The most lines that we will take for the pieces of one row.
+#: The most lines that we will regard as one row which unquoted line breaks have cut into pieces.
 _MAX_PIECES = 20
 
 
@@ -102,7 +102,7 @@ def _rows_below_header(lines: Iterator[_Line], expected: Expected) -> Iterator[R
         row = table.row(number, _without_empty_tail(cells))
         if row is None:
             continue
-        if len(cells) < width:  # Only a short line can be a piece of a row.
+        if len(cells) < width:  # Only a short line can be a piece of a row that a line break has cut up.
             row = attrs.evolve(row, problem=problem or row.problem, is_short=True)
         yield row
 
@@ -144,7 +144,10 @@ def _flag_broken_rows(lines: Iterator[_Line], min_width: int, max_width: int) ->
 
 
 def _group_pieces(lines: Iterable[_Line], width: int) -> Iterator[list[_Line]]:
-    """Group consecutive short lines that join into exactly ``width`` cells. Yield every other line alone."""
+    """Group consecutive lines that may be one row, cut into pieces by unquoted line breaks.
+
+    Such lines each have fewer than ``width`` cells, and join into exactly ``width``. Yield every other line alone.
+    """
     pending: list[_Line] = []
     for line in lines:
         if len(line[1]) >= width:
@@ -168,7 +171,10 @@ def _joined_width(pieces: list[_Line]) -> int:
 
 
 def _are_separate_people(lines: list[_Line]) -> bool:
-    """Return True if the first and the last of several lines both have an email address in the same column."""
+    """Return True if the first and the last of several lines both have an email address in the same column.
+
+    The lines are then rows about different people, and not the pieces of one row with a line break in a cell.
+    """
     if len(lines) < 2:
         return False
     _, first_cells = lines[0]

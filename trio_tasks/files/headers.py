@@ -13,9 +13,10 @@ from .rows import FileError, fold
 HEADER_SEARCH = 50
 CellKind: TypeAlias = Literal["empty", "address", "number", "words"]
 
-#: A cell with this many characters or more is not a column name, and would be slow to fold.
+#: A cell with this many characters or more is not a column name, and would be slow to normalise for comparison.
 _MAX_NAME_LENGTH = 10_000
-#: We look for no annotations in a header with this many characters or more, because the patterns would be slow.
+#: We look for no annotations, such as "(optional)" or ":number", in a column's header with this many characters or
+#: more, because the regular expressions would be slow.
 _MAX_ANNOTATED_LENGTH = 200
 _REQUIREMENT = "(?i:required|optional|mandatory)"
 #: Matches the headers of import templates: "Email (optional)", or "User name [userPrincipalName] Required".
@@ -48,7 +49,10 @@ def name_and_type(header: str) -> tuple[str, str] | None:
 
 
 def names_of(header: str) -> list[str]:
-    """Return the folded names under which a header can match a column: its whole text, its label and its field name."""
+    """Return the names by which a column's header can be recognised, reduced by `fold` to letters and digits.
+
+    For ``User name [upn] Required``, they are the whole text, the label ``User name`` and the field name ``upn``.
+    """
     return [fold(name) for name in (header, *label_and_field(header)) if name]
 
 
@@ -68,7 +72,7 @@ def count_filled(cells: Sequence[object]) -> int:
 
 
 def count_known(cells: Sequence[object], known: frozenset[str]) -> int:
-    """Return how many different ``known`` column names occur among a row's cells. A cell counts for one at most."""
+    """Return how many of the column names that the caller expects (``known``) are in a row, at most one per cell."""
     found = set()
     for cell in cells:
         if isinstance(cell, str) and len(cell) < _MAX_NAME_LENGTH:
@@ -83,7 +87,7 @@ def count_known(cells: Sequence[object], known: frozenset[str]) -> int:
 class HeaderCandidate(NamedTuple):
     """The row that is most likely to be a table's header."""
 
-    #: How many known column names the row has.
+    #: How many of the column names that the caller expects are in the row.
     known_names: int
     #: How many columns the table seems to have. It is 0 if all rows are empty.
     width: int
@@ -94,8 +98,9 @@ class HeaderCandidate(NamedTuple):
 def find_header(top: Sequence[Sequence[object]], known: frozenset[str]) -> HeaderCandidate:
     """Return the likeliest header among the first rows of a table.
 
-    The header is the first row with the most ``known`` names, although a row with a single cell is taken only as a last
-    resort. If no row has a known name, it is the first row that is as wide as most rows are, which skips a title.
+    ``known`` has the column names that the caller expects. The header is the first row with the most of them, although
+    a row with a single cell is taken only as a last resort. If no row has a known name, it is the first row that is as
+    wide as most rows are, which skips a title.
     """
     hits = [count_known(cells, known) for cells in top]
     widths = list(map(count_filled, top))
@@ -134,9 +139,9 @@ def locate_header(top: Sequence[Sequence[object]], known: frozenset[str]) -> int
 def _find_rival_header(kinds: Sequence[Sequence[CellKind]], header_index: int) -> int | None:
     """Return the index of a row just below the supposed header that could be the real header, or None.
 
-    ``kinds`` has the kind of each cell, row by row. A rival is one of the next three non-empty rows, and has only
-    words, at least as many as the supposed header. Either it is the very next row and extends further to the right, or
-    it is where a column of email addresses or of numbers begins.
+    ``kinds`` says, row by row, whether each cell is empty, an email address, a number or words. A rival is one of the
+    next three non-empty rows, and has only words, at least as many as the supposed header. Either it is the very next
+    row and extends further to the right, or a column of email addresses or of numbers begins just below it.
     """
     header = kinds[header_index]
     header_width = max(column for column, kind in enumerate(header, 1) if kind != "empty")

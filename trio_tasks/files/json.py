@@ -106,7 +106,7 @@ def read_json_rows(text: Iterator[str], rows_path: _Path | None, expected: Expec
 
 
 def _file_error(number: int, error: Malformed | PastLimit) -> FileError:
-    """Return the error to show for a failure to decode the item with this number."""
+    """Return the error to show for a failure to decode a JSON file's row with this number."""
     if isinstance(error, PastLimit):
         return FileError(f"row {number} {error}")
     return FileError(f"it is not valid JSON, at or just before item {number}: {error}")
@@ -171,8 +171,9 @@ def find_rows_path(text: Iterator[str], expected: Expected) -> _Path | None:
 def _choose_array(top_level_names: set[str], arrays: dict[_Path, list[str]], expected: Expected) -> _Path | None:
     """Return the path to the array that holds the rows, or None if the file's object is itself a single row.
 
-    ``arrays`` has the candidates, each with the field names of its first object. We choose by whether those names or
-    the object's own ``top_level_names`` look more like a row's. Raise `FileError` if several arrays could be meant.
+    The file is one JSON object. ``arrays`` has the arrays in it that could hold the rows, each with the field names of
+    its first object. We choose by whether those names or the object's own ``top_level_names`` look more like the
+    columns that the caller expects. Raise `FileError` if several arrays could be meant.
     """
     if not arrays:
         return None

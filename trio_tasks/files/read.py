@@ -69,7 +69,7 @@ def read_file(
     """Yield the rows of an open file, from its start. ``name`` gives the format, and is quoted in errors.
 
     The options are those of `read_rows`. ``read_sheet`` replaces the usual way to read a workbook's sheet, so that a
-    caller can read it as an earlier release did.
+    caller can get the rows as an earlier release of this package read them.
     """
     if hidden not in (None, "skip", "include"):
         raise ConfigError(f"hidden must be 'skip' or 'include', not {hidden!r}")

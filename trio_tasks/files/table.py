@@ -28,8 +28,8 @@ class Table:
     def __init__(self, header: Sequence[object], number: int, known: frozenset[str]) -> None:
         """Check the header, and raise `FileError` if a name in it is unreadable or repeated.
 
-        ``number`` is the row number of the header, or of its last row if it has several. ``known`` has the folded
-        column names that the caller expects.
+        ``number`` is the row number of the header, or of its last row if it has several. ``known`` has the
+        column names that the caller expects, reduced by `fold` to letters and digits.
         """
         self._header = header
         self._header_number = number
@@ -44,8 +44,8 @@ class Table:
                 raise FileError(f"column {column} of the header in row {number} {cell.why}")
             first = first_columns.setdefault(name.casefold(), column)
             if name and first != column:
-                # A row with few known names may really be data, where the repeated cell is a password and its
-                # confirmation. So we quote the name only if the row is surely a header.
+                # A row with at most one of the expected column names may really be data, where the repeated cell is a
+                # password and its confirmation. So we quote the name only if the row is surely a header.
                 what = f"the column {name!r}" if count_known(header, known) > 1 else "one name"
                 raise FileError(f"the header in row {number} has {what} twice, in columns {first} and {column}")
         #: The indexes of the columns that have no name of their own, and so must have no values.
@@ -87,7 +87,7 @@ class Table:
         return Row(number, values, problem, unreadable=tuple(unreadable))
 
     def _find_problem(self, cells: Sequence[object]) -> str | None:
-        """Return a problem if the row has too many cells, repeats the header, or is a template's example row."""
+        """Return a message if the row has too many cells, repeats the header, or is an import template's example."""
         width = len(self.names)
         if count_filled(cells[width:]):
             return f"it has more cells than the header's {width}; a value with a separator needs quotes"

@@ -89,7 +89,7 @@ _STRUCTURE_HOOKS: dict[type, _Hook] = {
 
 
 def _allowed_json_types(kind: Any) -> tuple[type, ...]:
-    """Return the JSON types that may be converted to ``kind``, or () if cattrs needs no extra check for ``kind``."""
+    """Return the JSON types that may be converted to ``kind``, or () if ``kind`` needs no check beyond its own hook."""
     origin = origin_of(kind)
     if origin in _ARRAY_TYPES:
         return (list,)

@@ -98,7 +98,7 @@ def names_in(kind: Any) -> Collection[str]:
 
 @functools.lru_cache(maxsize=256)
 def _cached_names_in(kind: object) -> Collection[str]:
-    """Compute `names_in`, which is needed for every job's result and is too slow to repeat."""
+    """Return the names of a type's fields at any depth. This is cached, as it is slow and every result needs it."""
     if get_origin(kind) in (list, tuple):
         return ()
     names, _ = _all_field_names(kind)

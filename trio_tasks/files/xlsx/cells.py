@@ -14,7 +14,8 @@ from .number_formats import show_number, show_text
 
 #: The value of a cell once it has been read: text, a fraction, or the reason why the cell cannot be read.
 CellValue: TypeAlias = str | Decimal | UnreadableCell
-#: What a format makes of a number. A "local date" has a built-in format whose code depends on the reader's language.
+#: The kind of time that a cell's number format makes of a number. A "local date" has a built-in format whose pattern
+#: depends on the language of the person who opens the workbook.
 TimeKind: TypeAlias = Literal["date", "local date", "duration"]
 #: A spreadsheet keeps 15 significant digits, so a number of this size or more may have lost its last digits.
 _EXACT_BELOW = 10**15

@@ -20,7 +20,8 @@ from decimal import Decimal
 import attrs
 
 _TOKEN = re.compile(r'"[^"]*"|[\\_*].|\[[^\]]*\]|general|e[+-]|.', re.IGNORECASE | re.DOTALL)
-#: Matches a token such as ``[>=100]``, which says to which numbers its section applies.
+#: Matches a condition such as ``[>=100]`` in a number format. The part of the format that has the condition (parts are
+#: separated by semicolons) applies only to the numbers that meet it.
 _CONDITION = re.compile(r"\[(<=|>=|<>|<|>|=) *(-?\d+(?:\.\d+)?)\]")
 _COMPARISONS = {
     "<": operator.lt,
@@ -30,9 +31,9 @@ _COMPARISONS = {
     ">=": operator.ge,
     ">": operator.gt,
 }
-#: Each digit placeholder, and what it shows when the number has no digit for it.
+#: Each character that stands for a digit in a number format, and what it shows when the number has no digit for it.
 _DIGIT_PLACEHOLDERS = {"0": "0", "#": "", "?": " "}
-#: The tokens that stand for the whole value.
+#: The tokens of a number format that stand for the cell's whole value, and not for one digit.
 _WHOLE_VALUE = ("general", "@")
 
 
@@ -49,7 +50,10 @@ class FormattedNumber:
 
 @functools.lru_cache(maxsize=256)
 def _parse_sections(code: str) -> list[list[str]]:
-    """Split a format code into sections, each a list of tokens. The result is cached, and must not be modified."""
+    """Split a number format such as ``0.00;(0.00)`` at its semicolons into sections, each a list of tokens.
+
+    The result is cached, and must not be modified.
+    """
     sections: list[list[str]] = [[]]
     for token in _TOKEN.findall(code):
         if token == ";":
@@ -61,7 +65,7 @@ def _parse_sections(code: str) -> list[list[str]]:
 
 
 def _literal_text(token: str) -> str:
-    """Return the text that a token shows, for a token that does not stand for the value or one of its digits."""
+    """Return the text that a number format's token shows, if it does not stand for the value or one of its digits."""
     if len(token) == 1:
         return token
     match token[0]:
@@ -77,22 +81,29 @@ def _literal_text(token: str) -> str:
 
 
 def _insert_whole_value(tokens: list[str], value: str) -> str:
-    """Return the text of a section that has no digit placeholders, with ``value`` for each ``@`` or ``General``."""
+    """Return the text that a number format's tokens show, with ``value`` for each ``@`` or ``General``.
+
+    This is for a format that does not place digits one by one with ``0``, ``#`` or ``?``.
+    """
     return "".join(value if token in _WHOLE_VALUE else _literal_text(token) for token in tokens)
 
 
 def _symbols(tokens: list[str]) -> str:
-    """Return the characters of a section that are not quoted, escaped or in brackets."""
+    """Return the characters among a number format's tokens that are not quoted, escaped or in brackets."""
     return "".join(token for token in tokens if len(token) == 1)
 
 
 def _placeholder_indexes(tokens: list[str]) -> list[int]:
-    """Return the indexes of the tokens that are digit placeholders."""
+    """Return the indexes of a number format's tokens that stand for a digit: ``0``, ``#`` and ``?``."""
     return [index for index, token in enumerate(tokens) if token in _DIGIT_PLACEHOLDERS]
 
 
 def show_text(text: str, code: str) -> str:
-    """Return a text value as the format ``code`` shows it. A format with no section for text leaves it alone."""
+    """Return a text value as the number format ``code`` shows it.
+
+    A format's sections are separated by semicolons. The last one applies to text if it is the fourth or has an ``@``. A
+    format with no such section leaves the text alone.
+    """
     sections = _parse_sections(code)
     if len(sections) < 4 and "@" not in sections[-1]:
         return text
@@ -115,8 +126,9 @@ def show_number(number: Decimal, code: str) -> FormattedNumber:
     else:
         text = _insert_whole_value(tokens, f"{magnitude:f}")
     text = text.strip()
-    # We add a minus sign unless a later section, which is meant for negative numbers, has its own sign or parentheses.
-    # Such a section may instead mark the number only by its colour, which would be lost.
+    # A format such as 0.00;(0.00) has a section after the semicolon for negative numbers. We add a minus sign unless
+    # that section has its own sign or parentheses. Such a section may instead mark the number only by its colour, which
+    # would be lost.
     is_first_section = tokens is _parse_sections(code)[0]
     shows_sign = not is_first_section and re.search(r"^\D*[-\u2212(]|-$", text)
     if number < 0 and text and not shows_sign:
@@ -128,9 +140,9 @@ def show_number(number: Decimal, code: str) -> FormattedNumber:
 
 
 def _is_abbreviating(tokens: list[str], symbols: str) -> bool:
-    """Return True if a section shows an exponent, a fraction or thousands (``0,``), or has several decimal points.
+    """Return True if a number format shows an exponent, a fraction or thousands (``0,``), or several decimal points.
 
-    ``symbols`` are the section's characters that are not quoted or escaped.
+    ``symbols`` are the characters among the format's ``tokens`` that are not quoted or escaped.
     """
     has_exponent = "e+" in tokens or "e-" in tokens
     counts_thousands = re.search("[0#?],+(?![0#?,])", symbols) is not None
@@ -138,7 +150,7 @@ def _is_abbreviating(tokens: list[str], symbols: str) -> bool:
 
 
 def _section_for(number: Decimal, code: str) -> list[str]:
-    """Return the tokens of the format's section that applies to this number."""
+    """Return the tokens of the section of a number format that applies to this number. Semicolons separate sections."""
     sections = _parse_sections(code)[:3]
     if len(sections) > 1 and "@" in sections[-1]:
         sections.pop()  # The last section is for text.
@@ -160,7 +172,10 @@ def _section_for(number: Decimal, code: str) -> list[str]:
 
 
 def _insert_digits(tokens: list[str], number: Decimal) -> str:
-    """Return a non-negative number as shown by a section that has digit placeholders and at most one decimal point."""
+    """Return a non-negative number as shown by the tokens of a number format such as ``#,##0.00``.
+
+    The tokens must include a placeholder for a digit (``0``, ``#`` or ``?``), and at most one decimal point.
+    """
     whole, _, decimals = f"{number:f}".partition(".")
     if "." in tokens:
         point = tokens.index(".")
@@ -182,10 +197,10 @@ def _insert_digits(tokens: list[str], number: Decimal) -> str:
 
 
 def _distribute_digits(digits: str, tokens: list[str], *, is_reversed: bool) -> list[str]:
-    """Return the text for each token on one side of the decimal point, with one digit in each placeholder.
+    """Return the text for each token on one side of a number format's decimal point.
 
-    ``digits`` and ``tokens`` both start at the point, so for the left side they are reversed. The outermost placeholder
-    takes all the digits that remain.
+    Each placeholder (``0``, ``#`` or ``?``) gets one digit. ``digits`` and ``tokens`` both start at the point, so for
+    the left side they are reversed. The outermost placeholder takes all the digits that remain.
     """
     indexes = _placeholder_indexes(tokens)
     if not indexes:

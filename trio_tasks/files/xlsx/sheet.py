@@ -32,7 +32,8 @@ def read_xlsx(
 ) -> Iterator[Row]:
     """Yield the rows of the named sheet, or of the likeliest sheet if ``sheet_name`` is None.
 
-    ``read_sheet`` replaces the usual way to read the sheet, so that a caller can read it as an earlier release did.
+    ``read_sheet`` replaces the usual way to read the sheet, so that a caller can get the rows as an earlier release of
+    this package read them.
     """
     read_sheet = read_sheet or _read_sheet
     try:
@@ -69,8 +70,8 @@ def _sheet_named(book: Workbook, name: str) -> Sheet:
 def _likeliest_sheet(book: Workbook, known: frozenset[str]) -> Sheet:
     """Return the visible sheet whose header best matches the ``known`` column names, or raise `FileError` on a tie.
 
-    We count at most two known names, so sheets that have two or more tie. It is also an error if only a hidden sheet
-    has rows. If every sheet is empty, we return the first.
+    ``known`` has the names that the caller expects. We count at most two of them, so sheets that have two or more tie.
+    It is also an error if only a hidden sheet has rows. If every sheet is empty, we return the first.
     """
     scores = {}
     for sheet in book.sheets:
@@ -188,7 +189,8 @@ def _visible_cells(
         for column, value in values.items()
         if column not in layout.hidden_columns and not any(area.left <= column <= area.right for area in covered)
     }
-    # A row that only continues the merged cells above it belongs to the row above, and must not repeat that row.
+    # This row may have no values except those of merged cells that begin above it. It is then only the lower half of
+    # the row above, and filling in those values would import them twice.
     if all(map(is_blank, visible.values())) and not any(area.top == number for area in merged):
         return []
     for area, value in merged.items():

@@ -30,7 +30,8 @@ _MAX_ROWS = 1_048_576
 _MAX_COLUMNS = 16_384
 #: The namespace of a sheet's XML elements, as ElementTree writes it in front of a tag.
 _NAMESPACE = f"{{{SHEET_MAIN_NS}}}"
-#: The ids of the built-in formats for East Asian and Thai dates and times, whose codes depend on the reader's language.
+#: The ids of the built-in formats for East Asian and Thai dates and times, whose patterns depend on the language of the
+#: person who opens the workbook.
 _LOCAL_DATE_FORMATS = frozenset([*range(27, 37), *range(50, 59), *range(71, 82)])
 #: A row that is lower than this many points cannot be read, and so counts as hidden.
 _MIN_VISIBLE_HEIGHT = 2
@@ -70,13 +71,17 @@ class Cell:
     style: Style
     #: The cell's formula, or "" if it has none.
     formula: str
-    #: The stored number, if it became a date only through a language-dependent format. Release 0.1.0 sent that number.
+    #: The stored number, if it became a date only through a language-dependent format. Release 0.1.0 sent the number
+    #: instead of the date, so we need it to recognise the rows in that release's journals.
     serial: float | None = None
 
 
 @attrs.define
 class SheetLayout:
-    """What we must know about a sheet before we read its rows. It takes an extra pass, as merges are stored last."""
+    """What we must know about a sheet before we read its rows.
+
+    Finding this out takes an extra pass over the sheet, because the file lists merged cells after all the rows.
+    """
 
     merges: list[Area] = attrs.field(factory=list)
     #: The totals rows of the sheet's Excel tables.
