@@ -14,7 +14,8 @@ from .item import RowItem
 
 _GAP = "..."
 _QUOTES = "'\"`\u2018\u2019\u201c\u201d"
-#: A row's values are not looked for in a message if they have more characters than this.
+#: To group similar errors, we blank out a row's own values in its error message. A value with more characters than this
+#: is not searched for.
 _LONGEST_VALUE = 500
 #: Matches a position, such as the 7 in "repeats row 7", or a request id. We take a word for an id if it has at least 16
 #: characters, of which at least 3 are digits.
@@ -27,7 +28,10 @@ _QUOTED_CELL = re.compile(r"""(?<= )(?:'[^']*'|"[^"]*")(?= is )""")
 
 
 def cause_of(error: str, key: str | None, sent: object) -> str:
-    """Return the error message with a gap in place of the row's key, any value in ``sent``, positions and ids."""
+    """Return the error message with ``...`` in place of what is specific to one row, so that errors can be grouped.
+
+    That is the row's key, any value in ``sent``, positions such as the 7 in "row 7", and request ids.
+    """
     lowered = error.lower()
     echoed = {value for value in texts_in([key, sent]) if 0 < len(value) <= _LONGEST_VALUE and value.lower() in lowered}
     for value in sorted(echoed, key=len, reverse=True):
@@ -42,14 +46,15 @@ def cause_of(error: str, key: str | None, sent: object) -> str:
 
 
 def cause_for_row(item: RowItem, error: str) -> str:
-    """Return the cause of an error or a warning that this row got."""
+    """Return a row's error or warning with ``...`` in place of the row's own values, for grouping similar messages."""
     return cause_of(error, item.key, [item.body, item.columns])
 
 
 def cause_of_problem(problem: str) -> str:
-    """Return the cause of a message that says why a row is invalid, such as "age 'ten' is not a number".
+    """Return the reason why a row is invalid with ``...`` in place of its specifics, for grouping similar messages.
 
-    A cell that could not be converted is not in the row's body, so we find it in the message by its quotes.
+    For example, "age 'ten' is not a number" becomes "age '...' is not a number". A cell that could not be converted is
+    not in the row's body, so we cannot search for its value. We find it in the message by its quotes.
     """
     return _without_positions_and_ids(_QUOTED_CELL.sub(f"'{_GAP}'", problem))
 

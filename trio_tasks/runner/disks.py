@@ -54,8 +54,8 @@ class TemporaryFolderError(Error):
 def as_temporary_folder_error(error: Error) -> Error:
     """Return a `TemporaryFolderError` if a full disk kept a journal from being read. Return other errors unchanged.
 
-    Reading a journal writes a temporary copy, so the full disk is the temporary folder's. The exception is a failure
-    to grow SQLite's ``-shm`` file, which lies beside the journal.
+    Reading a journal makes a copy of it in the temporary folder, so that is the folder that lacks room. The exception
+    is a write to SQLite's ``-shm`` file, which lies beside the journal, so an error about it is left unchanged.
     """
     original = error.__context__
     is_about_shm = getattr(original, "sqlite_errorcode", None) == sqlite3.SQLITE_IOERR_SHMSIZE

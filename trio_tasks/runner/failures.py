@@ -13,9 +13,9 @@ from .. import AlreadyExists, Failed, ItemChanged, JobVanished, NeedsInput, Outc
 class FailureKind:
     """One way in which a row can fail or stay unfinished. The heading and the advice are `str.format` templates.
 
-    In a heading, ``{number}`` is how many rows failed in this way ("3"), and ``{rows}`` adds the noun ("3 rows").
-    In advice, ``{command}`` is the command to run again, ``{forget}`` is a command that forgets a row,
-    ``{forget_edited}`` is one that forgets the first few edited rows, and ``{save}`` is the option that saves results.
+    In a heading, ``{number}`` is how many rows failed in this way ("3"), and ``{rows}`` adds the noun ("3 rows"). In
+    advice, ``{command}`` is the command to run again, and ``{save}`` is the option that saves results. ``{forget}`` is
+    a command that makes the journal forget a row, and ``{forget_edited}`` does so for the first few edited rows.
     """
 
     #: The name under which the table of rows stores this kind.
@@ -50,13 +50,14 @@ EDITED = FailureKind(
     ("Undo the edit, or make it at the service. If the row is something new, give it a key of its own.",),
     "{rows} changed after succeeding and will not be sent again",
 )
-#: The service said that the row already exists, and no lookup has confirmed that.
+#: The service refused the row as a duplicate, and we have not confirmed that by looking its record up there.
 CONFLICT = FailureKind("conflict", (_CLASH,), needs_correcting=True)
-#: Like `CONFLICT`, but an earlier attempt whose reply was lost may have created what exists.
+#: The service refused the row as a duplicate, and no lookup has confirmed that. An earlier attempt to send the row,
+#: whose reply was lost, may have created the record that it clashes with.
 OWN_CONFLICT = attrs.evolve(CONFLICT, name="own conflict")
 #: A lookup has confirmed that the service already had the row.
 EXISTED = FailureKind("existed", heading="{number} already existed at the service, and nothing was changed")
-#: Like `EXISTED`, but an earlier attempt whose reply was lost may have created what exists.
+#: A lookup has found the row at the service. An earlier attempt to send it, whose reply was lost, may have created it.
 MAY_BE_OURS = FailureKind(
     "may be ours",
     heading="{number} found at the service, and may have been created by an interrupted attempt of this import",
@@ -89,7 +90,7 @@ FILE_LOST = FailureKind("file lost", ("If a missing file cannot be fetched again
 
 
 def kind_of(outcome: Outcome[Any, Any]) -> FailureKind | None:
-    """Return the kind of failure that an outcome is, or None if it needs no special advice, as a success does not."""
+    """Return an outcome's kind of failure, or None for a success or another outcome that needs no special advice."""
     match outcome:
         case Failed(ItemChanged()):
             return EDITED

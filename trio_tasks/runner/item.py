@@ -38,7 +38,8 @@ class RowItem(ItemWithColumns):
     place: int = 0
     #: True if the row differs from what the journal says was sent under its key.
     is_edited: bool = False
-    #: Fields that are never sent. They only help the journal to tell this row from others; see `Mapper.blank`.
+    #: Fields that are never sent. They are set only on the copy of a row without its secrets, by which the journal
+    #: recognises it. They hold values that were removed along with a secret, such as the user in "{user}:{password}".
     extra: dict[str, Any] | None = attrs.field(default=None, repr=False)
 
     def _to_json_(self) -> Any:

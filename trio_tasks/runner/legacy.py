@@ -47,7 +47,10 @@ def _as_in_0_2(mapper_class: Any) -> type[Mapper]:
     """Return a subclass of a mapper class that reads rows as release 0.2.0 did."""
 
     class Mapper02(mapper_class):  # type: ignore[misc]
-        """Keeps invisible format characters, and ignores typed headers and the rules for cells such as "Suspended".
+        """Turns a row into a request as release 0.2.0 did, so that the journal recognises a row that it sent.
+
+        That release kept invisible characters such as a right-to-left mark. It did not take a type from a header such
+        as ``price:number``, or translate a status cell such as "Suspended".
 
         If the profile has a key, the journal finds a row by that key whatever its other cells are. Only the invisible
         characters, which can be in the key, are then handled in the old way.
@@ -74,7 +77,8 @@ class EarlierReleases:
         self._file = run.input if isinstance(run.input, RowFile) else None
         #: For each row that was sent with invisible characters in its key: the key without them, and the row's number.
         self.marked_keys: dict[str | None, int] = {}
-        #: The indexes of the rows whose journal records are in format 1 and have different content.
+        #: The indexes of the rows that release 0.1.0 sent (journal format 1), and that now differ from what it sent.
+        #: That release read cells differently, so we cannot tell whether the user has edited them.
         self._incomparable: set[int] = set()
         #: The names that the earlier releases treated as secret, which include those that only look secret. The
         #: profile may declare such a name not to be secret, but that declaration may be newer than the journal.
@@ -82,22 +86,26 @@ class EarlierReleases:
         self._keep_both_forms_of_the_body()
 
     def _keep_both_forms_of_the_body(self) -> None:
-        """Reproduce the earlier digests of rows whose body lists its own tables in an array, like SCIM's ``schemas``.
+        """Let the journal recognise rows that earlier releases sent with a body that has an array like SCIM's schemas.
 
-        Those digests cover two forms of a row: the item's JSON, with the array as the template gives it, and the
-        operation's ``body``, with the names of absent tables pruned from the array. So the pruning has to move from
-        the mapper into the operation. An array that also has a placeholder is never pruned, but it had both forms too.
+        Such an array lists the names of the body's own nested objects, and is *pruned* of those that a row has no cells
+        for. The earlier releases hashed two forms of the row: the item's JSON, with the array unpruned, and the
+        operation's ``body``, with it pruned. To get the same digests, we move the pruning from the mapper into the
+        operation. An array that also has a placeholder is never pruned, but both forms were hashed for it too.
         """
         run = self._run
         template = run.mapper.template
         arrays = [value for value in (run.profile.body or {}).values() if isinstance(value, list)]
         if run.sends_plain_json and any(name in array for name in template.tables for array in arrays):
             run.operation = attrs.evolve(run.operation, body=lambda row: Body(json=template.pruned(row._to_json_())))
-            # A mapper for an operation that has a ``body`` does not prune.
+            # The operation now has a ``body`` function that prunes, so `make_mapper` returns a mapper that does not.
             run.table.mapper = run.make_mapper(run.rules.mapper_class, run.profile)
 
     async def restore_earlier_readings(self) -> None:
-        """Replace a row in the table by an earlier release's reading of it, if the journal knows it in that form."""
+        """Give each row the key and request that an earlier release made from it, if the journal knows it in that form.
+
+        Otherwise the row would look new or edited.
+        """
         table = self._run.table
         for rows in self._earlier_readings():
             async with self._run.preview(self._differing(rows)) as previews:
@@ -105,7 +113,8 @@ class EarlierReleases:
                     earlier = preview.outcome.item
                     current = table.at(earlier.place)
                     had_another_key = self._file is not None and earlier.identity != current.identity
-                    # A row that was sent under another key must keep that key even if it has been edited since.
+                    # If an earlier release sent the row under another key, the row must keep that key even if it has
+                    # been edited since. Under its current key it would look new, and be sent again.
                     if _is_at_the_service(preview) or (had_another_key and preview.sent_before == "different"):
                         table.replace(attrs.evolve(earlier, key=current.key) if self._file else earlier)
                         if had_another_key:
@@ -124,7 +133,7 @@ class EarlierReleases:
             yield from self._earlier_jobs(run.input)
 
     def _earlier_mappers(self) -> Iterator[Mapper]:
-        """Yield a mapper for each way in which an earlier release may have mapped the rows of a file."""
+        """Yield a mapper for each way in which an earlier release may have turned a file's rows into requests."""
         run = self._run
         profile = run.profile
         mapper_class = run.rules.mapper_class
@@ -134,8 +143,9 @@ class EarlierReleases:
         if run.plan.oldest_format in (1, 2):
             for variant in filter(None, [profile, profile_of_0_3]):
                 yield run.make_mapper(_as_in_0_2(mapper_class), variant)
-        # With no key, ``row_id`` is a digest of the masked row. The earlier releases also masked parameters in URLs,
-        # and masked names that only look secret unless the profile said otherwise at the time.
+        # With no key, ``row_id`` is a digest of the row with its secrets masked, so it depends on what counts as
+        # secret. The earlier releases also masked parameters in URLs, and masked names that only look secret unless the
+        # profile said otherwise at the time. We cannot know what it said, so we try with and without those names.
         if "row_id" in profile.named and not profile.key:
             guessing = with_guesses_as_secrets(profile, run.mapper.columns_found)
             for variant, secrets in (guessing, self._secrets_with_guesses), (profile, run.operation.secrets):
@@ -148,19 +158,23 @@ class EarlierReleases:
         run = self._run
         headers = {name: text for name, text in run.operation.headers.items() if not _was_a_credential(name)}
         if headers and run.options.journal:
-            # With --journal the client does not compare callers, so only the digest in the key can show that an open
-            # job was sent with these headers. That digest had 8 digits, where a current one has 10.
+            # With --journal the client does not check that the journal was written with the same headers. So only the
+            # digest in an unfinished job's key can show that it was sent with these. That digest had 8 digits, where a
+            # current one has 10.
             mask = Mask(self._secrets_with_guesses, run.client.mask(run.operation).values)
             item, _ = job.current_job(run, headers, mask, digits=8)
             yield [item]
             return
-        # Try the key of every open job. The preview then shows whether that job has the same content as this one.
+        # Try the key of every unfinished job. The caller then asks the journal whether that job had the same request.
         for record in run.reader() or ():
             if record.outcome in ("pending", "unknown") and EARLIER_JOB_KEY.fullmatch(record.key):
                 yield [run.mapper.of_values({}, record.key)]
 
     def _differing(self, rows: Iterable[RowItem]) -> Iterator[RowItem]:
-        """Yield each of the table's rows whose earlier reading in ``rows`` is valid and different, in that reading."""
+        """Yield each row in the form that an earlier release gave it, if that is valid and differs from today's form.
+
+        ``rows`` holds those earlier forms, in the order of the run's table.
+        """
         for current, earlier in zip(self._run.table.items(), rows, strict=False):
             identity = earlier.identity
             is_same = (identity, earlier.body, earlier.columns) == (current.identity, current.body, current.columns)
@@ -174,7 +188,8 @@ class EarlierReleases:
     ) -> str | None:
         """Return a warning to use instead of failing a row as edited, if the row's journal record is in format 1.
 
-        Release 0.1.0 read cells differently, so we cannot tell whether the user has really edited such a row.
+        Release 0.1.0 wrote that format, and read cells differently. A row that differs from its record may thus be
+        unchanged, and we cannot tell whether the user has really edited it.
         """
         if preview and item.is_edited and preview.journal_format == 1:
             self._incomparable.add(item.place)
@@ -185,7 +200,8 @@ class EarlierReleases:
     async def check_first_readings(self) -> None:
         """Raise `FileError` if some row looks new, but the journal has it as release 0.1.0 read it."""
         run = self._run
-        # Release 0.1.0 wrote format 1, and had no ``[body]`` templates.
+        # Release 0.1.0 wrote journal format 1 and had no ``[body]`` templates. So if there is no record in that format,
+        # or the profile has a ``[body]``, that release cannot have sent these rows.
         if not self._file or run.plan.oldest_format != 1 or run.profile.body is not None:
             return
         rows = self._file.rows(run.mapper.expected, read_sheet_as_at_first)
@@ -202,7 +218,10 @@ class EarlierReleases:
             )
 
     def _items_as_first_read(self, rows: Iterable[Row]) -> Iterator[RowItem]:
-        """Yield release 0.1.0's reading of each row that looks new, if the journal would take it for another row."""
+        """For each row that looks new, yield the form that release 0.1.0 gave it, if that would count as another row.
+
+        The caller checks whether the journal has that form, in which case the row has in fact been sent.
+        """
         for row in rows:
             for current in self._run.table.items("number = ? AND outcome IS NULL", row.number):
                 earlier = as_first_mapped(row, self._run.mapper)
@@ -229,7 +248,7 @@ def _is_at_the_service(preview: Preview[RowItem, Any]) -> bool:
 
 
 def as_first_mapped(row: Row, mapper: Mapper) -> RowItem:
-    """Map a row as release 0.1.0 did: match headers only by their whole text, and strip no prefixes from cells."""
+    """Make a row's item as release 0.1.0 did: match headers only by their whole text, and strip no cell prefixes."""
     return mapper.build(row, mapper.matcher.match_whole(tuple(row.cells)))
 
 

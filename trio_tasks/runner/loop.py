@@ -26,9 +26,10 @@ from .profile.code import ServiceCrashed
 from .run import Run
 from .table import name_of
 
-#: The run stops if this many rows at the start of the input are all refused for the same cause.
+#: The run stops if this many rows at the start of the input are all refused with essentially the same error.
 _TRIAL_ROWS = 20
-#: The most seconds that later rows wait for the trial rows' outcomes. Slow jobs are not worth delaying the run for.
+#: After sending its first few rows, a run pauses to see whether they all fail alike. This is the longest pause in
+#: seconds, because slow jobs are not worth delaying the run for.
 _TRIAL_WAIT = 2.0
 #: A batch that has not been started yet, as `Client.map` returns it.
 _UnopenedBatch: TypeAlias = AbstractAsyncContextManager[Batch[Any, Any]]
@@ -44,7 +45,10 @@ class LoopDisplay(Protocol):
     stopping: bool
 
     def begin(self, total: int, counts: Counter[OutcomeName], what: str = "") -> None:
-        """Start on a batch of ``total`` items, of which ``counts`` are done. ``what`` names a batch of the rules."""
+        """Start on a batch of ``total`` items, of which ``counts`` are done.
+
+        ``what`` names a batch that does something other than send the rows, such as a batch of lookups.
+        """
 
     def note_outcome(self, outcome: Outcome[RowItem, Any]) -> None:
         """Take note of the outcome of a row that was sent."""
@@ -57,25 +61,27 @@ class LoopDisplay(Protocol):
 
 
 class FirstRowsFailedAlike(Error):
-    """The first rows all failed in the same way."""
+    """The run was stopped because its first rows were all refused with essentially the same error."""
 
 
 class _Trial:
     """Stops a run whose first rows all fail in the same way, since the URL or the profile is then probably wrong.
 
-    Those first rows are the *trial rows*. The trial has *passed* once a row succeeds, or a trial row ends differently.
+    Those first rows are the *trial rows*. The trial has *passed* once any row succeeds, or a trial row is not refused
+    with the same error as the others.
     """
 
     def __init__(self) -> None:
-        #: How many of the trial rows have been refused for each cause.
+        #: How many of the first rows have been refused with each error message, ignoring row-specific values in it.
         self._causes: Counter[str] = Counter()
-        #: Set as soon as we know that the trial rows do not all fail in the same way.
+        #: Set as soon as we know that the run's first rows do not all fail with the same error.
         self._passed = trio.Event()
 
     async def hold_back(self, items: Iterable[RowItem], skipped: int) -> AsyncGenerator[RowItem]:
-        """Yield the items, but pause after the trial rows until the trial has passed or a short wait has run out.
+        """Yield the items, but pause after the first `_TRIAL_ROWS`, to send no more if those all fail with one error.
 
-        The first ``skipped`` items are invalid rows, which are never sent and so are not part of the trial.
+        The pause ends once we know that they do not, or after `_TRIAL_WAIT` seconds. The first ``skipped`` items are
+        invalid rows, which are never sent and so do not count.
         """
         for number, item in enumerate(items, -skipped):
             if number == _TRIAL_ROWS:
@@ -84,9 +90,9 @@ class _Trial:
             yield item
 
     def judge(self, cause: str | None, *, any_succeeded: bool) -> None:
-        """Count one trial row. Raise `FirstRowsFailedAlike` once every trial row has been refused for one cause.
+        """Count the outcome of one of the run's first `_TRIAL_ROWS` rows, and raise if all were refused for one cause.
 
-        ``cause`` is None if this row was not refused.
+        ``cause`` is the row's error message without the row's own values, or None if the row was not refused.
         """
         if cause is None or any_succeeded:
             self._passed.set()
@@ -100,7 +106,7 @@ class _Trial:
 
 
 class Loop:
-    """Sends a run's rows, and runs any other batches that the run's rules ask for."""
+    """Sends a run's rows, and runs any other batches that the run's `RowRules` ask for, such as lookups."""
 
     #: The batch that is running, or that ran last.
     _batch: Batch[Any, Any]
@@ -124,7 +130,7 @@ class Loop:
         return bool(self.aborted or self.received)
 
     async def send_all(self) -> None:
-        """Send the rows, with the rules' own batches before and after them. Skip the rest once the loop has stopped."""
+        """Send the rows, and call the `RowRules` hooks before and after. A signal or an error skips the later steps."""
         run = self.run
         await run.rules.before_sending(self)
         new_rows = run.table.counts("outcome IS NULL").total() if self.limit else 0
@@ -139,11 +145,12 @@ class Loop:
             await run.rules.after_sending(self)
 
     async def _send_rows(self) -> None:
-        """Run the batch that sends the new rows and follows up the open ones."""
+        """Run the batch that sends the new rows and resumes those that an earlier run left unfinished."""
         run = self.run
         table = run.table
         # Invalid rows already have their outcomes in the table. We still put them at the front of the batch, so that
-        # the journal records why they failed. The display counts them as they come out, so it must not start with them.
+        # the journal records why they failed. The display counts them again as they leave the batch, so we subtract
+        # them from its starting counts.
         invalid = table.counts("identity NOT NULL AND invalid NOT NULL").total()
         counts = table.counts("is_final")
         counts["failed"] -= invalid
@@ -167,14 +174,15 @@ class Loop:
         to_send = table.to_send(self.limit, with_pending=not run.collects_separately)
         items = itertools.chain(table.invalid_rows(), to_send)
         async with contextlib.aclosing(trial.hold_back(items, invalid)) as held_back:
-            # Chunks take few requests however many rows they hold, so there is no need to hold their rows back.
+            # ``held_back`` pauses after the first rows, to save requests if they all fail. With chunks, many rows share
+            # one request, so a pause would save little.
             sending = run.send(held_back if has_trial and not run.operation.chunks else items)
             await self._run_batch(sending, enter, sends_rows=True)
 
     async def drive(
         self, what: str, total: int, sending: _UnopenedBatch, enter: Callable[[Outcome[Any, Any]], None]
     ) -> None:
-        """Run a batch for the rules, such as a batch of lookups, and call ``enter`` with each outcome.
+        """Run a batch for the run's `RowRules`, such as a batch of lookups, and call ``enter`` with each outcome.
 
         ``what`` names the batch in the display, and ``total`` is the number of its items.
         """
@@ -189,7 +197,7 @@ class Loop:
         """Run a batch to its end, and pass every outcome to ``handle``, even if the batch ends early.
 
         An `Error`, or a crash in the user's ``--service`` code, is stored in ``aborted`` so that the command can still
-        write its summary. It is raised only if this batch never started and no rows have been sent.
+        write its summary. It is raised instead only if this batch never started and no rows have been sent.
         """
         batch = None
         try:

@@ -19,19 +19,23 @@ _CURRENT_FORMAT = 4
 
 @attrs.define
 class Plan:
-    """The totals over the previews of all the rows: how many are done, how many are open, and what would be sent."""
+    """Totals over all the rows, taken from the journal before anything is sent.
 
-    #: True if the journal's file existed when the rows were previewed.
+    They say how many rows are done, how many an earlier run left unfinished, and what this run would send.
+    """
+
+    #: True if the journal's file already existed when this run checked its rows against it.
     has_journal: bool = False
     #: True if some row succeeded in an earlier run, even if that row has been edited since.
     has_successes: bool = False
-    #: True if a row that was sent earlier has a secret cell. The journal cannot notice a change to such a cell.
+    #: True if a row that was sent earlier has a secret cell. The journal leaves secrets out when it compares a row with
+    #: what was sent, so it cannot notice a change to that cell.
     has_uncompared_secrets: bool = False
     #: The oldest format among the journal's records of this operation, or None if it has no such records.
     oldest_format: int | None = None
     #: How many rows have already succeeded or failed.
     answered: int = 0
-    #: How many rows are pending or unknown.
+    #: How many rows are pending (their job has not been collected) or unknown (the service may or may not have them).
     open: int = 0
     #: How many of the journal's pending records belong to rows that are not in this input.
     other_pending_records: int = 0
@@ -61,7 +65,11 @@ class Plan:
             self.other_pending_records -= isinstance(preview.recorded, Pending)
 
     def add_new_row(self, preview: Preview[RowItem, Any], chunks: Chunks | None) -> None:
-        """Count a row that would be sent, and count another job if the row does not fit into the last chunk."""
+        """Count a row that would be sent towards the number of jobs.
+
+        With ``chunks``, many rows share one job, and another job is counted only when the row does not fit into the
+        last.
+        """
         if len(self.first_rows) < _ROWS_KEPT and preview.request:
             self.first_rows.append(preview)
         if not chunks:

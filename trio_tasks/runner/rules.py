@@ -26,13 +26,13 @@ class RowRules:
     has_lasting_warnings = False
 
     def begin(self, run: Run) -> None:
-        """Prepare for the previews: the rows have been read, and the journal is about to be asked about each one.
+        """Prepare for the run to ask the journal about each row. The rows have been read, and nothing has been sent.
 
-        A run may preview its rows more than once, and calls this method each time.
+        A run may go through its rows in this way more than once, and calls this method before each pass.
         """
 
     def unread_columns(self) -> dict[str, str]:
-        """Return the headers that these rules keep from being sent, each with a sentence that says why."""
+        """Return the input file's headers whose cells are deliberately not sent, each with a sentence that says why."""
         return {}
 
     def take_new_row(self, preview: Preview[RowItem, Any]) -> str | None:
@@ -44,7 +44,8 @@ class RowRules:
     ) -> bool:
         """Inspect a row's outcome. ``preview`` is given if the outcome was read from the journal.
 
-        Return True if the rules have written an outcome for the row into the table, so that the run must not.
+        Return True if this method has itself stored an outcome for the row in the run's table. The run then does not
+        store ``outcome``.
         """
         return False
 

@@ -55,7 +55,8 @@ if TYPE_CHECKING:
 
 #: How many times `Run.check_lookup` tries the profile's lookup before it concludes that the lookup is broken.
 _LOOKUP_TRIES = 3
-#: The most chunks that are in memory at once, in a run that submits all its chunks before it collects any.
+#: The most chunks (jobs with many rows) that are in memory at once, in a run that submits all its chunks before it
+#: collects any results.
 _CHUNKS_IN_MEMORY = 2
 _MAY_BE_OURS = "it may have been created by an interrupted attempt of this import"
 
@@ -87,7 +88,7 @@ class RunOptions:
 
 
 class Run:
-    """The state of one command: its rows, its journal, and the operation that its profile compiles to.
+    """The state of one command: its rows, its journal, and the `Operation` built from its TOML profile.
 
     Creating a run reads no rows and writes nothing. `check` fills the table of rows, and a `loop.Loop` then sends the
     rows that still need sending.
@@ -108,20 +109,24 @@ class Run:
         self.journal_path = options.journal or client.journal_in(self.folder, self.operation)
         #: The journal, once `holding_the_journal` has opened it. A dry run never opens it.
         self.journal: Journal | None = None
-        # A user who names a journal explicitly vouches for it, so we accept records that were made by another caller.
+        # The client normally refuses a journal that was written with other headers or credentials, which may mean
+        # another account. A user who names the journal with --journal vouches for it, so we skip that check.
         self._callers = "any" if options.journal else "same"
         column = input.key_of(profile)
-        #: Gives the client each row's key for the journal. It is None if rows are known only by their content.
+        #: Gives the client the key under which the journal records each row. It is None if there is no key column, and
+        #: the journal then recognises a row by a digest of its request.
         self.key = ColumnKey(column, _identity_of, not profile.key_is_case_sensitive) if column else None
 
         #: Which field names and headers of the operation are secret.
         self.secret_names = OperationSecrets(self.operation).names
-        # If a constant field only looks like a secret, the user must declare whether it is one.
+        # If a field with the same value for every row has a name that looks secret, the user must declare whether it is
+        # a secret. `require_declared` raises if the profile does not say.
         guesses = self.secret_names.guesses_in_item({name: name for name in profile.constant_fields})
         require_declared(guesses.values(), BESIDE_EACH_ITEM)
         #: The mask for text that is shown to the user. It also hides values whose names only look secret.
         self.mask = Mask(self.secret_names.hidden)
-        #: The mask for data that goes into a digest. It hides only real secrets, so that no guess can affect a digest.
+        #: The mask for data that is hashed to recognise a job in a later run. It hides only known secrets, and not
+        #: values whose names merely look secret, so that the digest does not depend on a guess about a name.
         self.digest_mask = Mask(self.secret_names.in_items, in_urls=False)
 
         self.table = RowTable()
@@ -134,13 +139,14 @@ class Run:
         self.alerts: list[str] = []
         #: Advice to show if the run ends with pending or unknown rows. Each is a template, as in `FailureKind.advice`.
         self.advice_if_open: list[str] = []
-        #: Set only if the journal has records from release 0.3.0 or before.
+        #: Recognises rows that release 0.3.0 or an earlier one sent. It is set only if the journal has such records.
         self._earlier: EarlierReleases | None = None
         self._reader: JournalReader | None = None
 
     def make_mapper(self, kind: type[Mapper], profile: Profile) -> Mapper:
-        """Create a mapper of this class for the run's input and its current operation."""
-        # Each mapper must count identical rows separately, so its tallies get a unique prefix.
+        """Create a mapper of the class ``kind``, which turns the input's rows into requests for the run's operation."""
+        # A mapper numbers identical rows to give them different ids. Several mappers may read the same input and count
+        # in the same table, so each gets a unique prefix that keeps its counts apart from the others'.
         prefix = self.table.tally("")
         return kind(
             profile,
@@ -153,12 +159,12 @@ class Run:
 
     @property
     def sends_plain_json(self) -> bool:
-        """True if each row's JSON is the whole body of a request, and is not put into a chunk or encoded further."""
+        """True if each row's JSON is a request's whole body, and is not combined with other rows or encoded further."""
         return not (self.operation.body or self.operation.chunks)
 
     @contextlib.asynccontextmanager
     async def holding_the_journal(self, label: str) -> AsyncIterator[None]:
-        """Open the journal and lock out every other command. The journal's file changes only once a batch begins."""
+        """Open the journal and lock out every other command. Its file changes only once `Client.map` begins a batch."""
         async with open_journal(self.journal_path, label=label, lazily=True) as self.journal:
             yield
 
@@ -170,7 +176,10 @@ class Run:
         return self._reader
 
     def saved_files(self, *, path: Path | None = None, owner: str | None = None) -> Sequence[JournalFile]:
-        """Return the result files that the journal has recorded, oldest first, optionally for one path or one owner."""
+        """Return the result files that the journal has recorded, oldest first.
+
+        ``path`` selects those that were saved at one path, and ``owner`` those that were saved for one row.
+        """
         journal = self.reader()
         return journal.files(path=path, owner=owner) if journal else []
 
@@ -192,8 +201,8 @@ class Run:
 
         Doing this before anything is sent makes the report complete even if the run stops at once.
 
-        ``on_other_caller`` is called if the journal's records were made by another caller. It may raise to stop the
-        run. If it returns, those records are treated as this caller's.
+        ``on_other_caller`` is called if the journal was written with other headers or credentials, and so perhaps for
+        another account. It may raise to stop the run. If it returns, the journal is used anyway.
         """
         with self.input.opened():
             self.input.read(self)
@@ -208,7 +217,11 @@ class Run:
         self.output.check(self)
 
     async def _consult_journal(self) -> None:
-        """Preview the rows. If an earlier release wrote the journal, adapt the rows to it and preview them again."""
+        """Ask the journal where each row stands, and enter the answers into the table.
+
+        Releases up to 0.3.0 made different requests from some rows. If one of them wrote the journal, we change those
+        rows to the form in which they were sent and ask again, so that they are not taken for new rows.
+        """
         try:
             await self._preview_rows()
             if self.plan.is_of_an_earlier_release:
@@ -238,7 +251,7 @@ class Run:
         return self.client.preview(self.output.operation_for(self, is_preview=True), items, **self._journal_options)
 
     async def _preview_rows(self) -> None:
-        """Rebuild the plan, and every row's outcome in the table, from the journal. Fail rows that repeat a key."""
+        """Recompute each row's outcome, and the totals in ``plan``, from the journal. Fail rows that repeat a key."""
         table = self.table
         table.forget_outcomes()
         self.plan = Plan(has_journal=self.journal_path.exists())
@@ -252,8 +265,9 @@ class Run:
                 item = preview.outcome.item
                 first = table.at(preview.repeats)
                 if first.is_edited and preview.sent_before == "same":
-                    # This row is the one that was sent, and a different row with its key has been inserted above it.
-                    # The row that was sent keeps the key, and the rows above it become the duplicates.
+                    # Two rows have the same key. This one matches what an earlier run sent under that key, so ``first``
+                    # is a different row that has been inserted above it since. The row that was sent keeps the key, and
+                    # the rows above it become the duplicates.
                     table.give_key_to(item, f"{self.profile.key} repeats row {item.number}")
                     has_moved_keys = True
                 elif first.identity:
@@ -262,7 +276,7 @@ class Run:
             await self._preview_rows()
 
     def _enter_preview(self, preview: Preview[RowItem, Any]) -> None:
-        """Enter what the journal says about one row into the table and the plan."""
+        """Enter what the journal says about one row into the table, and into the totals in ``plan``."""
         outcome = preview.outcome
         item = outcome.item
         self.plan.oldest_format = preview.oldest_format
@@ -291,7 +305,7 @@ class Run:
         self._enter_outcome(item, outcome, preview)
 
     def _enter_new_row(self, preview: Preview[RowItem, Any]) -> None:
-        """Count a row that the client would send, unless it repeats another row or the rules reject it."""
+        """Count a row that the client would send, unless it repeats another row's key or `RowRules` rejects it."""
         item = preview.outcome.item
         if self._earlier and item.identity in self._earlier.marked_keys:
             number = self._earlier.marked_keys[item.identity]
@@ -304,11 +318,12 @@ class Run:
     async def check_lookup(self) -> str | None:
         """Try the profile's lookup on the first row to send, and raise `ConfigError` if the lookup is broken.
 
-        Without this check, a mistake in the lookup would show only after a reply had been lost, when we need it most.
+        The lookup is a request that asks the service whether it has a row. Without this check, a mistake in it would
+        show only after a reply had been lost, when we need it to decide whether to send the row again.
 
         The problem is returned as a warning instead of raised in two cases. If earlier runs have reached this service,
-        the cause may be an outage. And a lookup with no ``settles_after`` only confirms what ``exists`` has already
-        said, so the import can do without it.
+        the cause may be an outage. And a lookup may omit ``settles_after`` only if the service refuses duplicates, in
+        which case sending a row again is safe and the import can do without the lookup.
         """
         lookup = self.operation.lookup
         item = next(self.table.to_send(), None)
@@ -330,7 +345,7 @@ class Run:
 
     @property
     def collects_separately(self) -> bool:
-        """True if the run submits all its chunks first, and collects their results in a second batch.
+        """True if the run first submits all its chunks (jobs with many rows), and then collects them in a second batch.
 
         Only a few chunks are then in memory at once. We do this for large inputs to a service that is written in
         Python, such as OpenAI's, where a chunk's job takes hours. Other services finish their chunks quickly.
@@ -338,7 +353,8 @@ class Run:
         chunks = self.operation.chunks
         if not (chunks and self.profile.whole_service) or self.options.resend_unknown:
             return False
-        # The second batch gets only some of the rows, so the journal must be able to tell rows apart by an id.
+        # The second batch gets only the pending rows. With no key or ``row_id``, the journal tells identical rows apart
+        # by how many came before them, which works only if a batch gets all the rows.
         has_ids = self.key is not None or "row_id" in self.profile.named
         return has_ids and self.table.size > _CHUNKS_IN_MEMORY * chunks.max_items
 
@@ -354,7 +370,8 @@ class Run:
         max_in_flight = self.profile.limits.max_in_flight
         wait = not self.options.no_wait
         if self.collects_separately and operation.chunks:
-            # The user's limit then applies to the jobs at the service, and a lower one to the chunks in memory.
+            # The user's ``max_in_flight`` now caps the unfinished jobs at the service. The client gets a
+            # ``max_in_flight`` that may be lower, to cap how many chunks of rows it holds in memory.
             chunks = attrs.evolve(operation.chunks, max_jobs=min(operation.chunks.max_jobs, max_in_flight))
             operation = attrs.evolve(operation, chunks=chunks)
             max_in_flight = min(max_in_flight, _CHUNKS_IN_MEMORY)
@@ -381,14 +398,15 @@ class Run:
     def _enter_outcome(
         self, item: RowItem, outcome: Outcome[RowItem, Any], preview: Preview[RowItem, Any] | None = None
     ) -> FailureKind | None:
-        """Write a row's outcome into the table, unless the rules do so, and return the outcome's kind of failure.
+        """Write a row's outcome into the table, unless `RowRules.take_outcome` does, and return its kind of failure.
 
         ``preview`` is given if the outcome was read from the journal.
         """
         kind = kind_of(outcome)
         outcome = self._note_uncompared_secrets(item, outcome, kind)
-        # A final row is left out of the batch. Rows with no key are never final: the journal tells identical rows apart
-        # by how many came before them, so the batch must be given all of them.
+        # ``is_final`` means that the journal leaves nothing to do for the row, so it is not given to `Client.map`. Rows
+        # with no key are never final: the journal tells identical rows apart by how many came before them, so
+        # `Client.map` must be given all of them.
         is_final = preview is not None and preview.action == "nothing" and self.key is not None
         if self._earlier and (warning := self._earlier.doubt_about_an_edit(item, kind, preview)):
             self.table.mark(item, "succeeded", result=result_of(outcome), error=warning, is_final=is_final)
@@ -418,9 +436,10 @@ class Run:
     def _note_uncompared_secrets(
         self, item: RowItem, outcome: Outcome[RowItem, Any], kind: FailureKind | None
     ) -> Outcome[RowItem, Any]:
-        """Note in the plan if this row was sent earlier and has a secret, to which a change would not be noticed.
+        """Set a flag in ``plan`` if this row was sent earlier and has a secret cell, such as a password.
 
-        Return the outcome without the client's warning about that, because the summary says it once for all rows.
+        The journal does not compare secrets, so a change to that cell would not be noticed. Return the outcome without
+        the client's warning about that, because the flag makes the summary say it once for all rows.
         """
         if isinstance(outcome, Succeeded) and SECRETS_NOT_COMPARED in outcome.warnings:
             self.plan.has_uncompared_secrets = True
@@ -431,7 +450,7 @@ class Run:
         return outcome
 
     def advice_for(self, kind: FailureKind) -> Sequence[str]:
-        """Return the advice for a kind of failure. The rules' advice comes first, then the input's, then the kind's."""
+        """Return the advice for a kind of failure: the rules' if they have any, or else the input's, or the default."""
         return {**self.input.advice, **self.rules.advice}.get(kind, kind.advice)
 
     def report(self) -> tuple[list[str], Iterator[tuple[RowItem, list[Any]]]]:

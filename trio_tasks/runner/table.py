@@ -161,14 +161,15 @@ class RowTable:
     ) -> None:
         """Store a row's outcome. For a success, ``error`` holds the warnings.
 
-        The row stops counting as remembered from an earlier run if its outcome changes, or if it has been edited and
-        now fails, because the user has not seen that outcome before.
+        The column ``remembered`` marks an outcome that only repeats an earlier run's. We clear it if the outcome
+        changes, or if the row has been edited and now fails, because the user has not seen that outcome before.
         """
         kind_name = None
         if kind:
             kind_name = kind.name
             self._kinds[kind_name] = kind
-        # The summary lists a kind that has a heading under that heading, so its rows need no cause to be grouped by.
+        # The summary groups rows by ``cause``, which is the error without the row's own values. If the kind of failure
+        # has a heading, its rows are listed under that instead, so they need no cause.
         cause = None
         if error and not (kind and kind.heading):
             cause = cause_of_problem(error) if kind == INVALID else cause_for_row(item, error)
@@ -191,7 +192,7 @@ class RowTable:
         self.db.execute(f"UPDATE rows SET {_NO_OUTCOME} WHERE place = ?", (item.place,))
 
     def forget_outcomes(self) -> None:
-        """Clear every row's outcome, so that the rows can be previewed again."""
+        """Clear every row's outcome, so that the outcomes can be read from the journal afresh."""
         self.db.execute(f"UPDATE rows SET {_NO_OUTCOME}, invalid = NULL, is_edited = NULL WHERE outcome NOT NULL")
 
     def give_key_to(self, item: RowItem, problem: str) -> None:
@@ -238,8 +239,8 @@ class RowTable:
     def to_send(self, limit: int | None = None, *, with_pending: bool = True) -> Iterator[RowItem]:
         """Return the rows to give to the client: the new rows, and those that an earlier run left unfinished.
 
-        ``limit`` caps only the number of new rows. If ``with_pending`` is false, rows that are pending in a chunk are
-        left out.
+        ``limit`` caps only the number of new rows. If ``with_pending`` is false, we leave out the rows that have
+        already been submitted in a chunk (a job with many rows) and await its result.
         """
         condition = "is_final IS NOT 1"
         if not with_pending:
@@ -252,7 +253,7 @@ class RowTable:
         return self.items(condition)
 
     def pending_by_job(self) -> Iterator[RowItem]:
-        """Yield the rows that are pending in a chunk, with the rows of each job together.
+        """Yield the rows that await the result of a chunk (a job with many rows), with the rows of each job together.
 
         The caller may change the table while it iterates, because SQLite sorts all the rows before it returns any.
         """

@@ -42,8 +42,9 @@ class Input(abc.ABC):
     noun: ClassVar[str]
     #: The columns that this input supplies by itself, or None if the columns come from a file's headers.
     given: ClassVar[SuppliedColumns | None] = None
-    #: True if every run starts a new job once the last one has ended. The user has then not asked for that particular
-    #: job to be redone, so its result must not replace a file that the user has edited.
+    #: True if running the same command again starts a new job once the last one has ended, as with an export. A new job
+    #: is then no sign that the user wants the old result redone, so its result must not replace a result file that the
+    #: user has edited.
     repeats_by_itself: ClassVar[bool] = False
     #: The command-line option that saves this input's results, for use in advice.
     save_option: ClassVar[str] = "--save DIR"
@@ -71,7 +72,10 @@ class Input(abc.ABC):
         """Return the path of a row's result, relative to the folder of results and without a suffix."""
 
     def owner_of_result(self, item: RowItem) -> str:
-        """Return the name of the owner of a row's result file. A result may replace only a file with the same owner."""
+        """Return the name by which the journal records whose result a saved file is. By default it is the row's key.
+
+        In a ``--save`` folder, a new result may replace an earlier one that was recorded under the same name.
+        """
         return item.identity or ""
 
     def heading(self, rows: str) -> str:
@@ -90,7 +94,7 @@ class Input(abc.ABC):
         return journal.parent if journal else Path()
 
     def key_of(self, profile: Profile) -> str | None:
-        """Return the name of the rows' key as the journal stores it, or None if the rows have no key."""
+        """Return the name of the key column, which the journal stores, or None if the rows have no key."""
         return profile.key
 
     def opened(self) -> AbstractContextManager[object]:

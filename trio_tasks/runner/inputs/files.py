@@ -67,7 +67,8 @@ class Files(Input):
 
     def read(self, run: Run) -> None:
         own_paths = _own_paths(run)
-        # A shell's * also expands to the command's own files, such as its journal. Counting those as seen skips them.
+        # A shell's * also expands to the command's own files, such as its journal. We start ``seen`` with those files,
+        # so that the loop below skips them as it does duplicates.
         journal_files = [Path(f"{run.journal_path}{ending}") for ending in ("", "-wal", "-shm", "-lock")]
         seen = {path_from(run.folder, path) for path in (*run.options.own_files, *journal_files)}
         self._result_names = []
@@ -87,7 +88,7 @@ class Files(Input):
         self._report_skipped(run)
 
     def _report_skipped(self, run: Run) -> None:
-        """Tell the user what was skipped, and raise an alert if a skipped file may have been meant as an input."""
+        """Tell the user what was skipped. A file that may have been meant as an input is named even with --quiet."""
         if self._skipped_count:
             run.notes.append(f"Left out: {self._skipped_count:,} hidden files, system files or links to folders.")
         if not self._skipped_own_paths:

@@ -54,7 +54,10 @@ class OneJob(Input):
         return file_name(self._name)
 
     def owner_of_result(self, item: RowItem) -> str:
-        """Return one owner for all jobs with the same request, so that each job's result replaces the previous one."""
+        """Return the job's key without its number, as the name under which the journal records the result's file.
+
+        All jobs with the same request share that name, which lets each job's result replace the previous one.
+        """
         return self._key_prefix
 
     def read(self, run: Run) -> None:
@@ -76,8 +79,8 @@ class OneJob(Input):
     ) -> tuple[RowItem, JournalRecord | None]:
         """Return the latest job with this request and its journal record if it is unfinished, or else a new job.
 
-        The key has ``digits`` digits of a digest of the target, the ``headers``, and the body. ``mask`` hides the
-        body's secrets from the digest, so that a changed password does not make it a different job.
+        The key has ``digits`` digits of a digest of the service, the operation, the ``headers``, and the body. ``mask``
+        hides the body's secrets from the digest, so that a changed password does not make it a different job.
         """
         body = mask.data(run.mapper.of_values({}, "job").body)
         digest = sha256_of(json.dumps([[run.target_name, headers], body], sort_keys=True))

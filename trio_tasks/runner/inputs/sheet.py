@@ -125,7 +125,8 @@ class RowFile(Input):
                 sample.append(row)
             item = mapper.map(row)
             if item.problem:
-                # In a file that has only keys, the other cells are missing on purpose.
+                # ``status`` may be given a file with only the key column, to name the rows to ask about. The other
+                # cells are then missing on purpose, so a row that has a key is not invalid.
                 is_excused = run.has_keys_alone and item.identity
                 problem = None if is_excused else run.mask.knowing(item.body).line(item.problem)
                 item = attrs.evolve(item, problem=problem)
@@ -194,7 +195,8 @@ class RowFile(Input):
 def _probably_has_a_header(mapper: Mapper, sample: list[Row]) -> bool:
     """Return True if some header is exactly the name of a profile's column, or stands above email addresses.
 
-    An alias or a secret column's name is not evidence: "user" could be someone's login, and "password" their password.
+    Otherwise the first line may be data. A match with an alias or a secret column's name is not evidence, because
+    "user" could be someone's login, and "password" their password.
     """
     for header, target in mapper.headers.items():
         if target and target.is_declared and not target.column.secret and fold(header) == fold(target.name):
@@ -216,7 +218,8 @@ def _check_literal_braces(profile: Profile, mapper: Mapper) -> Iterator[str]:
         for column in profile.columns:
             if column != name and fold(column) == fold(name):
                 raise ConfigError(f"{mistake}; write {{{column}}}")
-        # The name of a declared column can only be literal here if it came from a setting's value, which is plain text.
+        # In the profile's own text, a declared column's {name} would have been a placeholder. So this one came from a
+        # ``--set`` value, which is meant literally, and is no mistake.
         is_declared = name in profile.columns and name != profile.key
         if not is_declared and any(fold(name) in names_of(header) for header in mapper.headers):
             raise ConfigError(f"{mistake}; add [columns.{name}]")
@@ -233,7 +236,7 @@ def _copy_of(pipe: IO[bytes]) -> IO[bytes]:
         shutil.copyfileobj(pipe, copy)
         copy.flush()
     except OSError as error:
-        with contextlib.suppress(OSError):  # Closing flushes the buffer, which would fail in the same way again.
+        with contextlib.suppress(OSError):  # Closing flushes the buffer, and that write would fail too.
             copy.close()
         if is_disk_full(error):
             raise TemporaryFolderError.of(error) from None

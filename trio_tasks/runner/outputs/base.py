@@ -23,7 +23,8 @@ class Output:
     This base class is also the default output, which writes nothing: results are only in the journal and the report.
     """
 
-    #: True if results are written to files. The journal's copy of a result is then of no use if it has been masked.
+    #: True if results are written to files. A file must hold the real result, so if the journal's copy has had secrets
+    #: masked, the result is fetched from the service again.
     saves: ClassVar[bool] = False
     #: True if results go to standard output, so that nothing else may be printed there.
     prints: ClassVar[bool] = False
@@ -52,7 +53,9 @@ class Output:
         """Prepare for the first result. This is not called in a dry run."""
 
     async def write(self, run: Run, outcome: Succeeded[RowItem, Any]) -> None:
-        """Deliver a result that the operation did not deliver itself: a chunk's entry, or a result from the journal.
+        """Deliver a result that was not delivered when its job was collected.
+
+        That is a row's share of the result of a job with many rows, or a result that was read from the journal.
 
         The journal has already recorded the row's success. So if this method fails, `recognise` must notice the missing
         result in the next run.
@@ -61,7 +64,8 @@ class Output:
     def kind_of(self, run: Run, item: RowItem, error: Error) -> failures.FailureKind | None:
         """Return the kind of failure for a row that is pending with this error, or None if it is not about output."""
         if isinstance(error, NotJson | TooLarge):
-            # Saving to a file would not help with a chunk, whose entries have to be read as JSON in any case.
+            # We normally advise saving such a result to a file. That would not help with a chunk (a job with many
+            # rows), whose result has to be parsed in any case to give each row its share.
             return failures.NOT_SAVED if run.operation.chunks else failures.NEEDS_A_FILE
         return failures.NOT_SAVED if isinstance(error, CannotWrite) else None
 

@@ -30,12 +30,15 @@ class Folder(FileOutput):
         return self._path / run.input.name_of_result(item)
 
     def is_an_edit(self, run: Run, item: RowItem, path: Path, result: SavedResult) -> bool:
-        """Return True if this result was the last one saved at the path, and the file there is not an older result.
+        """Return True if the file at the path, which differs from the row's ``result``, is the user's edit of it.
 
-        An older result is still there if a run recorded the new file but was stopped before it could write it.
+        We assume so if the journal shows that this result was the last one saved at the path, and the file matches no
+        older result. An older one is still there if a run recorded the new file but was stopped before writing it.
         """
         files = run.saved_files(path=path)
-        if not files:  # Release 0.3.0 recorded no files, but the result of a download says where it was saved.
+        if not files:
+            # Release 0.3.0 kept no list of saved files. But for a downloaded result it stored the path in place of the
+            # value, so we can still tell whether the result was saved here.
             return result.path == path and not result.is_in_the_journal
         *earlier, last = files
         is_stale = any(has_content(path, file.sha256) for file in earlier)
@@ -51,7 +54,8 @@ class Folder(FileOutput):
         if any(has_content(path, result.sha256) for result in same_name):
             return True
         # The file has been edited, or is not ours. We replace it only if this row was the last to save a file at this
-        # very path, and the user has asked for the row to be done again.
+        # very path, and the user has asked for the row to be done again. The user has not asked if the input starts a
+        # new job on every run (``repeats_by_itself``).
         files = run.saved_files(path=path)
         belongs_to_another_row = files and files[-1].owner != self.owner(run, item)
         was_saved_here = any(result.path == path and not result.is_in_the_journal for result in same_name)
@@ -71,7 +75,7 @@ class Folder(FileOutput):
                 earlier.remove()
 
     def check(self, run: Run) -> None:
-        """Raise `ConfigError` if two results would have the same name, or if a result could replace a foreign file.
+        """Raise `ConfigError` if two results would share a name, or one could replace a file not saved for its row.
 
         A result's suffix is not known until it arrives, so any file with the result's stem could be in its way.
         """
@@ -131,15 +135,16 @@ def _not_ours(run: Run) -> str:
 
 
 def _row_with_stem(run: Run, stem: Path) -> RowItem | None:
-    """Return the first row whose result has this path before its suffix, from the table of `Folder._index_stems`."""
+    """Return the first row whose result has this path before its suffix. `Folder._index_stems` must have run."""
     index = run.table.select_value("SELECT place FROM stems WHERE stem = ?", folded(str(stem)))
     return None if index is None else run.table.at(index)
 
 
 def _possible_stems(path: Path) -> set[Path]:
-    """Return the stems of all results that could be saved at this path.
+    """Return every path that could become this one when a result's suffix, if it has one, is added.
 
-    For ``a.csv.gz`` they are ``a``, ``a.csv`` and ``a.csv.gz``. A multi-part result's folder gets no suffix.
+    For ``a.csv.gz`` they are ``a``, ``a.csv`` and ``a.csv.gz``. A result that is saved as a folder of files gets no
+    suffix.
     """
     if path.is_dir():
         return {path}

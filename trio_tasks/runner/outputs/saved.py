@@ -20,7 +20,7 @@ from ..._model.plain_data import sha256_of
 
 #: The size in bytes of the largest saved result that is read back into memory for a report.
 _LARGEST_READ_BACK = 16 * 1024 * 1024
-#: The glob pattern for the files in a multi-part result's folder.
+#: A result that has several files is saved as a folder of ``000001.jsonl`` and so on. This glob matches those files.
 _PARTS = "[0-9]*"
 
 
@@ -40,7 +40,11 @@ class SavedResult:
 
     @classmethod
     def at(cls, path: Path, draft: Path | None = None) -> SavedResult:
-        """Describe the file or folder at the path, or else the ``draft`` that is about to be moved there."""
+        """Compute the digest of the result at the path, and return it as a `SavedResult`.
+
+        ``draft`` is a temporary file or folder that is about to be moved to the path. If it is given, it is read
+        instead.
+        """
         source = draft or path
         path = in_real_folder(path)
         if not source.is_dir():
@@ -89,7 +93,7 @@ def in_real_folder(path: Path) -> Path:
 
 
 def has_content(path: Path, sha256: str) -> bool:
-    """Return True if the file or multi-part folder at the path has this digest, and False if it cannot be read."""
+    """Return True if the result file, or folder of result files, has this digest. Return False if it is unreadable."""
     try:
         return SavedResult.at(path).sha256 == sha256
     except (OSError, ValueError):
@@ -108,8 +112,9 @@ def holds_only(folder: Path, saved: Iterable[SavedResult]) -> bool:
 def read_back(result: Any, folders: Sequence[Path]) -> Any:
     """Return the content of the JSON file that a saved result refers to. Return any other result unchanged.
 
-    A file that is too large or cannot be read also leaves the result unchanged. A service could send a result that
-    looks like a reference to any local file, so a file outside the result ``folders`` must also match its digest.
+    A file that is too large or cannot be read also leaves the result unchanged. A reference is just JSON with a path
+    and a digest, so a service could forge one to make us read any local file. A file outside the ``folders`` in which
+    results are saved is therefore read only if it matches the digest.
     """
     saved = SavedResult.from_json(result)
     if saved is None:

@@ -43,8 +43,8 @@ class FileOutput(Output, abc.ABC):
     """Saves each result as a file, or as a folder of files if the result has several.
 
     If a row is a job by itself, the journal holds only a `SavedResult`, and the result is fetched again if its file
-    goes missing. For a chunk's entry, or a result that an earlier run did not save, the journal holds the value and the
-    file is written from that value.
+    goes missing. If the row shared a job with other rows, or an earlier run collected its result without saving it, the
+    journal holds the value and the file is written from that value.
     """
 
     saves = True
@@ -92,7 +92,7 @@ class FileOutput(Output, abc.ABC):
             records = journal.find(item.identity)
         values = [change.result for record in records for change in record.history if change.event == "succeeded"]
         results = [SavedResult.from_json(value) or self._as_file(run, item, value)[0] for value in values]
-        # A path that the journal has recorded since then belongs to another row.
+        # The journal lists no files for this row. So if it lists one of these paths, another row has saved there since.
         return [result for result in results if not journal.files(path=result.path)]
 
     async def _claim(self, run: Run, item: RowItem, result: SavedResult) -> None:
@@ -102,8 +102,9 @@ class FileOutput(Output, abc.ABC):
             self.check_replaceable(run, item, result)
         owner = self.owner(run, item)
         if result.is_in_the_journal and result.path.is_file():
-            # Record the file that is about to be replaced, too. If the write then fails, the next run knows that the
-            # old file is not the user's edit of the new result.
+            # Record the digest of the file that is about to be replaced, too. If the write then fails, the next run
+            # finds a file that differs from the new result. This digest shows that it is stale, and not the user's
+            # edit.
             await run.journal.record_file(result.path, owner, sha256_of_file(result.path))
         for name, digest in result.part_digests.items():
             await run.journal.record_file(result.path / name, owner, digest)
@@ -112,7 +113,8 @@ class FileOutput(Output, abc.ABC):
     def operation_for(self, run: Run, *, is_preview: bool = False) -> Operation[Any, Any]:
         """Return an operation that saves each job's result, and gives the journal a `SavedResult` in its place.
 
-        An operation with chunks is returned unchanged, because `write` saves the entries of a chunk.
+        An operation with chunks (jobs with many rows) is returned unchanged, because `write` saves each row's share of
+        such a job's result.
         """
         operation = run.operation
         if operation.chunks:
@@ -129,8 +131,8 @@ class FileOutput(Output, abc.ABC):
                     return CONVERTER.structure(result, bytes) if operation.returns is bytes else result
                 if is_preview:
                     return result
-                # A real batch is given a row with a saved result only if the file is missing. Refusing to load the
-                # stored value makes the client fetch the result again.
+                # Outside a preview, the run gives the client a row with a saved result only if the file has gone
+                # missing. Refusing to load the journal's value makes the client fetch the result again.
                 raise ValueError(f"{result['saved_as']} is missing")
 
         async def save(job: FinishedJob) -> dict[str, Any]:
@@ -167,7 +169,7 @@ class FileOutput(Output, abc.ABC):
                 path.parent.mkdir(parents=True, exist_ok=True)
 
     def _as_file(self, run: Run, item: RowItem, value: object) -> tuple[SavedResult, bytes]:
-        """Return the path and the digest that a row's value has as a file, and the file's content. Write nothing."""
+        """Return the path and digest, and the bytes, of the file in which a result would be saved. Write nothing."""
         if isinstance(value, bytes):
             suffix = ".bin"
             content = value
@@ -230,7 +232,7 @@ class FileOutput(Output, abc.ABC):
         for item in run.table.items("identity NOT NULL"):
             stem = self.stem_of(run, item)
             for draft in drafts_in(stem.parent).get(draft_name(stem), ()):
-                # A draft may be a folder or a file, so we try both ways of removing it.
+                # A half-written result may be a folder or a file, so we try both ways of removing it.
                 shutil.rmtree(draft, ignore_errors=True)
                 with contextlib.suppress(OSError):
                     draft.unlink()
@@ -238,7 +240,8 @@ class FileOutput(Output, abc.ABC):
     def kind_of(self, run: Run, item: RowItem, error: Error) -> failures.FailureKind | None:
         if isinstance(error, CannotWrite | NotJson):
             return failures.NOT_SAVED
-        # If the row's file was missing and could not be fetched again, the missing file is still what to advise on.
+        # The row was marked `FILE_LOST` if its saved result was missing when the run began. If fetching the result
+        # again has failed too, we keep that kind, so that the summary's advice is about the missing file.
         return failures.FILE_LOST if run.table.kind_at(item) is failures.FILE_LOST else None
 
 

@@ -83,7 +83,7 @@ class StandardOutput(Output):
 
 
 def _is_a_list(description: Description) -> bool:
-    """Return True if a description guarantees that each job's result is a list of result records."""
+    """Return True if the description of a service's protocol guarantees that each job's result is a list of records."""
     result = description.result
     # ``status.result`` picks the result out of the last poll, and that could be any JSON value.
     if not result or description.status.result:

@@ -81,7 +81,7 @@ class BodyTemplate:
         return body
 
     def pruned(self, body: dict[str, Any]) -> dict[str, Any]:
-        """Return a copy of a filled body, with the names of its absent tables removed from any array that lists them.
+        """Return a copy of a row's body in which no array lists the name of a top-level object that the row lacks.
 
         For example, SCIM's ``schemas`` array names each extension object in the body. If a row has no cells for an
         extension, that object is left out, and then ``schemas`` must not name it.

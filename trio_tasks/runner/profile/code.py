@@ -62,6 +62,7 @@ class ServiceCrashed(Error):
         """Wrap an exception that the user's code caused, with secrets masked. Return None for any other exception."""
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in _user_files]
         # If a user's function has the wrong parameters, calling it raises TypeError with no frame in the user's file.
+        # So once any user code has been loaded, we blame it for every TypeError.
         may_be_a_bad_signature = _user_files and isinstance(error, TypeError)
         if not (frames or may_be_a_bad_signature):
             return None

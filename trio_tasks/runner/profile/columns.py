@@ -34,12 +34,12 @@ class Destination:
     is_declared: bool
 
 
-#: The destination of each of a row's headers, in the row's order. It is None for a header that is ignored.
+#: The column that each of a row's headers goes to, in the row's order. It is None for a header that is ignored.
 Destinations: TypeAlias = dict[str, Destination | None]
 
 
 class HeaderMatcher:
-    """Finds the destination of each header of a file."""
+    """Finds the column that each header of a file goes to."""
 
     def __init__(
         self,
@@ -53,28 +53,33 @@ class HeaderMatcher:
     ) -> None:
         """Prepare to match headers, and raise `ConfigError` if one of the ``renames`` is not allowed.
 
-        :param declared: The destinations of the profile's columns, by every folded name and alias.
-        :param other: Returns the destination of a header that matches none of those columns.
+        :param declared: The profile's columns, by every name and alias, without case or punctuation.
+        :param other: Returns a column for a header that matches none of those, or None if the header is not sent.
         :param renames: The ``--map`` options, as pairs of a header and a column.
         :param reads_types: True if a header such as ``price:number`` gives its column a type.
-        :param may_share: Returns a true value if ``--map`` may send several headers to a destination.
+        :param may_share: Returns a true value if ``--map`` may send several headers to one column.
         """
         self._profile = profile
         self._declared = declared
         self._other = other
         self._reads_types = reads_types
         self._may_share = may_share
-        #: The destination that ``--map`` gives each folded header, or None if the header is mapped to `NOWHERE`.
+        #: The column that ``--map`` gives each header, or None if it says not to send that header. The dict's keys are
+        #: *folded* headers, without case or punctuation.
         self.renamed = {fold(header): self._mapped_destination(header, name) for header, name in renames}
-        #: The headers that ``--map`` names and that have not been seen in the file yet, by their folded forms.
+        #: The headers that ``--map`` names and that have not been seen in the file yet, by their forms without case or
+        #: punctuation.
         self.unused_renames = {fold(header): header for header, _ in renames}
 
     def _named(self, name: str) -> Destination | None:
-        """Return the declared column with this name or alias, or else the destination of an undeclared header."""
+        """Return the profile's column with this name or alias, or else treat the name as a header that it lacks.
+
+        Such a header gets a column of its own, or None if the profile does not send other columns.
+        """
         return self._declared.get(fold(name)) or self._other(name)
 
     def _mapped_destination(self, header: str, name: str) -> Destination | None:
-        """Return the destination for ``--map header=name``."""
+        """Return the column that ``--map header=name`` sends the header to, or None if its cells are not to be sent."""
         if name == NOWHERE:
             return None
         target = self._named(name)
@@ -86,9 +91,10 @@ class HeaderMatcher:
         return target
 
     def match(self, headers: tuple[str, ...]) -> Destinations:
-        """Return each header's destination, or raise `FileError` if two headers would go to the same field.
+        """Return the column that each header goes to, or raise `FileError` if two would go to the same field.
 
-        A ``--map`` option takes priority, then a match of the header's whole text, and then a name inside the header.
+        A ``--map`` option takes priority, then a match of the header's whole text, and then a name inside the header,
+        such as the one in ``User name [userPrincipalName]``.
         """
         targets = self.match_whole(headers)
         self._match_annotated(targets)
@@ -105,14 +111,14 @@ class HeaderMatcher:
         return targets
 
     def match_whole(self, headers: tuple[str, ...]) -> Destinations:
-        """Return each header's destination, going only by the header's whole text and ignoring ``--map``."""
+        """Return the column that each header goes to, going only by the header's whole text and ignoring ``--map``."""
         present = {fold(header) for header in headers}
         targets: Destinations = {}
         for header in headers:
             folded = fold(header)
             target = self._declared.get(folded)
-            # If the file also has the column's own name as a header, a mere alias counts as some other column. That
-            # does not apply to a secret's alias, whose cells could then be shown.
+            # If a file has both "email" and its alias "mail", only "email" goes to that column, and "mail" counts as an
+            # undeclared header. We do not do this to a secret column's alias, whose cells might then be shown unmasked.
             if target and not target.column.secret and fold(target.name) in present - {folded}:
                 target = None
             targets[header] = target or self._other(header)
@@ -136,20 +142,22 @@ class HeaderMatcher:
                 is_template = True
             elif target and not target.column.secret:
                 unmatched_labels[header] = label
-        # In a file that is not a template, brackets may be part of a column's name, as in "weight [kg]".
+        # ``is_template`` means that some header matched in this way, so the file seems to be a vendor's template. Only
+        # then do we drop the brackets from the other headers. Elsewhere they may belong to the name: "weight [kg]".
         if is_template:
             self._match_labels(targets, unmatched_labels, taken)
 
     def _declared_for(self, label: str, field: str | None) -> Destination | None:
         """Return the declared column for a header of the form ``label [field]``, preferring a match of the field."""
         by_field = self._declared.get(fold(field)) if field else None
-        # We never match a boolean by its field, since the label may ask the opposite: "Block sign in [accountEnabled]".
+        # We never match a boolean column by the field, since the cells answer the label, which may ask the opposite.
+        # Under "Block sign in [accountEnabled]", a "yes" means that the account is not enabled.
         if by_field and by_field.column.type != "boolean":
             return by_field
         return self._declared.get(fold(label))
 
     def _match_labels(self, targets: Destinations, labels: dict[str, str], taken: set[tuple[str, ...]]) -> None:
-        """Send each of a template's undeclared headers under its label alone, unless that would clash with another.
+        """Send each undeclared ``Label [field]`` header under its label alone, unless that would clash with another.
 
         ``labels`` gives the label of each such header, and ``taken`` holds the field paths that are already in use.
         """
@@ -178,7 +186,7 @@ class HeaderMatcher:
                 targets[header] = named
 
     def _rename_for(self, header: str) -> str | None:
-        """Return the folded name under which a ``--map`` option refers to this header, or None if no option does."""
+        """Return the key in ``renamed`` of the ``--map`` option that refers to this header, or None if none does."""
         return next((name for name in names_of(header) if name in self.renamed), None)
 
     def is_mapped(self, header: str) -> bool:

@@ -24,6 +24,7 @@ def with_guesses_as_secrets(profile: ProfileT, found: set[str]) -> ProfileT:
     try:
         guessing.check()
     except ConfigError:
-        # A guessed column is used where no secret is allowed, such as in a path, so it cannot have been secret.
+        # A column whose name looked secret is used where no secret is allowed, such as in a URL path. So the earlier
+        # release cannot have treated it as secret, and we keep the profile as it is.
         return profile
     return guessing

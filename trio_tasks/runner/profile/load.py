@@ -142,7 +142,9 @@ def _check_settings(declared: object, settings: Mapping[str, str]) -> None:
 
 
 def _check_chunk_fields(table: dict[str, Any]) -> None:
-    """Raise `ConfigError` for a placeholder in the fields that are sent beside a chunk's rows, which no row can fill.
+    """Raise `ConfigError` for a ``{placeholder}`` in a field that is sent once for a whole job of many rows.
+
+    No single row could fill it. Only the idempotency key is allowed, since that belongs to the job.
 
     This check runs before the settings are filled in, so that a setting's value may contain braces.
     """
@@ -216,6 +218,7 @@ def _substitute_in_text(
         return templates.escaped(setting) if is_template else setting
 
     text = _SETTING.sub(value_of, text)
-    # Every constant is later filled in as a template, but a header is only if it has something like {name} in it.
+    # Literal braces must be doubled only in text that will later be filled in as a template. Every constant will be,
+    # but a header will be only if it has something like {name} in it.
     would_be_filled = templates.is_header_template(text) if is_header else is_constant
     return templates.escaped(text) if would_be_filled and not is_template else text

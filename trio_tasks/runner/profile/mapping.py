@@ -34,7 +34,8 @@ from .rejects import REASON, UNREADABLE, without_reason
 #: The characters that are stripped from the ends of a cell: all of Unicode's white space, of which U+3000 is the last,
 #: and two zero-width spaces.
 _PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\ufeff"
-#: `Mapper.headers` takes no more undeclared headers once it has this many. Every row of a JSON file may bring new ones.
+#: Once `Mapper.headers` has this many headers, it remembers no more that the profile does not declare. Each row of a
+#: JSON file may bring new ones, so the dict could otherwise grow without limit.
 _MAX_HEADERS = 200
 #: How many hexadecimal digits a ``row_id`` has.
 _ROW_ID_LENGTH = 28
@@ -60,7 +61,8 @@ class Mapper:
         :param is_table: True for CSV or a workbook, and False for JSON.
         :param folder: The folder that the paths in ``file`` columns are relative to.
         :param count: Returns how many times it has been called with a text. It numbers identical rows.
-        :param prunes_listings: True if `json_of` should apply `BodyTemplate.pruned` to each body.
+        :param prunes_listings: True to remove, from an array such as SCIM's ``schemas``, the names of the objects that
+            a row's body lacks.
         """
         self._profile = profile
         self._is_table = is_table
@@ -71,9 +73,10 @@ class Mapper:
         self._keeps_types = profile.other_columns == "keep"
         self._names_row_id = "row_id" in profile.named
 
-        #: The destinations of the profile's columns, by name. Columns that a subclass leaves unread are not here.
+        #: For each of the profile's columns, its settings and the request field that it fills. Columns that a subclass
+        #: leaves unread are not here.
         self._columns = {name: _declared_destination(profile, name) for name in filter(self._is_read, profile.columns)}
-        #: The destinations of the profile's columns, by every folded name and alias.
+        #: The same objects as in ``_columns``, by each column's name and aliases without case or punctuation.
         self._declared: dict[str, Destination] = {}
         #: The names of the columns whose cells must not be empty.
         self._required: list[str] = []
@@ -87,15 +90,16 @@ class Mapper:
             if column.default is not None or column.default_from:
                 self._with_defaults[name] = column
 
-        # ``_copies`` gives the folded original of each extra header that `_with_copies` adds to a row.
+        # If ``--map`` sends one header to several columns, each row gets a copy of that cell under an invented header.
+        # ``_copies`` maps each invented header to the original one, without case or punctuation.
         renames, self._copies = _split_copies(renames)
         self.matcher = HeaderMatcher(
             profile, self._declared, self._other, renames, reads_types=self._reads_types(), may_share=self._may_share
         )
-        #: Returns the destination of each of a row's headers. Matching is slow, so it is cached. The cache has several
-        #: entries because each row of a JSON file may have different fields.
+        #: Returns the column that each of a row's headers goes to. Matching is slow, so it is cached. The cache has
+        #: several entries because each row of a JSON file may have different fields.
         self._targets = functools.lru_cache(maxsize=128)(self._match)
-        #: The headers seen so far, each with its destination, or with None if the header is ignored.
+        #: The headers seen so far, each with the column that it goes to, or with None if the header is ignored.
         self.headers: dict[str, Destination | None] = {}
 
         self.template = BodyTemplate(profile, folder, {name: target.path for name, target in self._columns.items()})
@@ -132,7 +136,7 @@ class Mapper:
         return False
 
     def _apply_rules(self, row: Row, cells: dict[str, Any], targets: Destinations) -> str | None:
-        """Return the row's problem, if it has one. A subclass may also change ``cells`` before they are converted."""
+        """Return why the row cannot be sent, or None. A subclass may also change ``cells`` before their conversion."""
         return row.problem
 
     def _reads_types(self) -> bool:
@@ -167,7 +171,7 @@ class Mapper:
         return [name for name in self._required if name not in found]
 
     def _match(self, headers: tuple[str, ...]) -> Destinations:
-        """Return the destination of each of these headers, and remember them in `headers`."""
+        """Return the column that each of these headers goes to, and remember the matches in ``self.headers``."""
         targets = self.matcher.match(headers)
         for header, target in targets.items():
             if len(self.headers) < _MAX_HEADERS or (target and target.is_declared):
@@ -175,7 +179,7 @@ class Mapper:
         return targets
 
     def _other(self, header: str) -> Destination | None:
-        """Return the destination of a header that matches none of the profile's columns, or None if it is not sent."""
+        """Return a text column for a header that matches none of the profile's, or None if its cells are not sent."""
         name = self._profile.field_for_other(header)
         if name is None:
             return None
@@ -200,7 +204,10 @@ class Mapper:
         return self.build(Row(0, {name: key}), {name: self._columns[name]})
 
     def _with_copies(self, originals: dict[str, Any]) -> dict[str, Any]:
-        """Return a copy of a row's cells, with an extra cell for each further column that ``--map`` gives a header."""
+        """Return a copy of a row's cells, with a cell repeated for each further column that ``--map`` sends it to.
+
+        With ``--map Mail=email --map Mail=login``, the cell under "Mail" is repeated under the header "Mail, as login".
+        """
         cells = dict(originals)
         for copy, name in self._copies.items():
             for header, cell in originals.items():
@@ -213,7 +220,8 @@ class Mapper:
         for header, target in targets.items():
             if target and not target.column.secret:
                 visible = _without_invisible_characters(cells[header], is_key=target.name == self._profile.key)
-                # Replacing a `Formatted` cell with an equal plain string would lose the number behind it.
+                # A workbook's cell may be a `Formatted`, a string that also carries the number that it displays.
+                # Replacing it with an equal plain string would lose that number.
                 if visible != cells[header]:
                     cells[header] = visible
 
@@ -242,7 +250,9 @@ class Mapper:
                 if isinstance(value, dict | list) or "\n" in key or "\r" in key:
                     key = None
                     problems.append(f"{target.name} is not one value on one line; look for a stray quote")
-        if not row.problem:  # In a row that could not be read properly, an empty cell is only a symptom.
+        # If the row already has a problem, such as too many cells, that may be why a required cell is empty. We then
+        # report only that problem.
+        if not row.problem:
             problems += [f"{name} is empty" for name in self._required if name not in filled]
         return self.of_values(columns, key, problems, filled, row.number)
 
@@ -323,8 +333,8 @@ class Mapper:
         if not (self._beside_secrets or self._secret_columns.intersection(item.columns)):
             return item
         columns = {name: value for name, value in item.columns.items() if name not in self._secret_columns}
-        # Emptying the password removes the whole field "{user}:{password}" from the body. Rows that differ only in
-        # their user must still look different, so such columns go into an extra field that is never sent.
+        # Emptying the password removes the whole field "{user}:{password}" from the body. The journal must still tell
+        # apart rows that differ only in their user, so columns like ``user`` go into an extra field that is never sent.
         beside = {name: columns.get(name) for name in self._beside_secrets}
         return attrs.evolve(item, columns=columns, body=self.body_of(columns), extra={"": beside} if beside else None)
 
@@ -340,7 +350,7 @@ class Mapper:
 
 
 def _declared_destination(profile: Profile, name: str) -> Destination:
-    """Return the destination of one of the columns that the profile declares."""
+    """Return the settings of a column that the profile declares, with the path of the request field that it fills."""
     column = attrs.evolve(profile.columns[name], secret=profile.secrecy.is_hidden(name))
     path = tuple(profile.field_of(name).split(".")) if profile.body is None else (name,)
     return Destination(name, column, path, is_declared=True)
@@ -356,7 +366,7 @@ def _split_copies(renames: Sequence[tuple[str, str]]) -> tuple[list[tuple[str, s
     """Invent an extra header wherever ``--map`` sends one header to a second or further column.
 
     With ``--map Mail=email --map Mail=login``, the second rename becomes one from "Mail, as login". Return the changed
-    renames, and a dict from each invented header to the folded header whose cells it copies.
+    renames, and a dict from each invented header to the header whose cells it copies, without case or punctuation.
     """
     changed = []
     copies = {}
@@ -385,7 +395,10 @@ def _without_invisible_characters(cell: Any, *, is_key: bool) -> Any:
 
 
 def _remove_prefixes(cells: dict[str, Any], targets: Destinations) -> None:
-    """Strip each column's ``escape`` and ``prefixes`` from the start of its cell, in place."""
+    """Strip each column's ``escape`` and ``prefixes`` from the start of its cell, in place.
+
+    The ``escape`` is a character, such as an apostrophe, that some exports put before every string.
+    """
     columns = {
         header: target.column
         for header, target in targets.items()
@@ -411,7 +424,10 @@ def without_padding(cell: Any) -> Any:
 
 
 def _plain_cell(cell: Any, column: Column, *, keeps_type: bool) -> Any:
-    """Return a cell with its number format resolved and its padding stripped. A secret keeps its spaces."""
+    """Return a cell without white space at its ends, unless it is a secret that is not blank.
+
+    A workbook's formatted number becomes either the displayed text or the number itself, as suits the column.
+    """
     if isinstance(cell, Formatted):
         cell = _shown_or_number(cell, column, keeps_type=keeps_type)
     if column.secret and str(cell).strip():
@@ -423,16 +439,20 @@ def _shown_or_number(cell: Formatted, column: Column, *, keeps_type: bool) -> st
     """Choose, for this column, between a workbook's number as the sheet displays it and the number itself."""
     if column.type == "text" and not keeps_type:
         return str(cell)
-    # A format such as 00-00-0000 may spell out a date or a code, so we use what is displayed. An amount is different:
-    # the comma in 1,234 must not split it into a list.
+    # A format such as 00-00-0000 may spell out a date or a code, so we use what is displayed. For an amount we use the
+    # number itself, so that, for example, the comma in 1,234 does not split it into a list.
     if column.type in ("text", "date", "list") and not cell.is_amount:
         return str(cell)
     return cell.number
 
 
 def _default_value(column: Column, columns: dict[str, Any]) -> Any:
-    """Return the value for an empty cell: the column's ``default_from`` over the row's values, or its ``default``."""
+    """Return the value for an empty cell.
+
+    That is the column's ``default_from`` expression, evaluated on the row's other values. If that gives nothing, it is
+    the column's ``default``.
+    """
     default = column.default
-    if isinstance(default, str):  # It may be one of the words in the column's table of values.
+    if isinstance(default, str):  # It may be a word that the column's ``values`` translate, as they would a cell.
         default = column.values.get(default, default)
     return evaluated(column.default_from, columns) or values.as_json(default)

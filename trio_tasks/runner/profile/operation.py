@@ -79,7 +79,8 @@ def _operation_of_request(profile: Profile, takes: Any, folder: Path) -> Operati
             return name
         if profile.body is not None:
             return as_column(name) if of_rows else template.field_of(profile.body, name)
-        # Without a ``[body]``, the path's placeholders name fields. A header must use the same name for the same value.
+        # Without a ``[body]``, the path's placeholders name request fields and not columns. If the path uses this
+        # column's field, a header must use that name too, so that the client sees that they are one value.
         field = profile.field_of(name)
         return as_column(name) if of_rows and field not in templates.names(request.path) else field
 
@@ -137,7 +138,7 @@ def _json_with_idempotency_key(row: RowItem, idempotency_key: str) -> dict[str, 
 
 
 def with_columns_in_order(operation: Operation[Any, Any], profile: Profile, mapper: Mapper) -> Operation[Any, Any]:
-    """Return the operation with a fixed list of columns for its CSV chunks, since a service may go by position.
+    """Fix the columns' order if the operation uploads many rows as one CSV file, since a service may go by position.
 
     The list starts with ``request.chunks.columns``. Then come the fields of ``[body]``, or if there is none, the
     profile's columns, the file's other columns, and the constants.

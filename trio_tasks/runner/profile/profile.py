@@ -94,7 +94,8 @@ class RequestTable:
         """Return an operation with this table's settings, whose items have the type ``takes``."""
         options = attrs.asdict(self, recurse=False, filter=lambda _, value: value is not None)
         if options.pop("content", None) is not None:
-            # The operation must know that its body is not JSON. `operation_of` replaces this with the real function.
+            # ``content`` is a raw body, and an `Operation` with no ``body`` function is taken to send JSON. So we give
+            # it a stand-in, which `operation_of` later replaces with the function that really encodes the content.
             options["body"] = lambda _: Body()
         fields = dict.fromkeys(options.pop("result_fields"), _NotNull)
         returns = cast(Any, TypedDict)("result_fields", fields) if fields else Any
@@ -159,12 +160,15 @@ class Profile:
 
     @property
     def unsent_columns(self) -> list[str]:
-        """The columns that are read only for a subclass's tables, such as ``[links]``, and are not in the request."""
+        """The columns that are read from the file but left out of the row's request. This base class has none.
+
+        A subclass uses such columns for requests of its own, such as those that add a user to groups.
+        """
         return []
 
     @property
     def has_rules(self) -> bool:
-        """True if a subclass has tables, such as ``[update]``, that need each row's columns and its ``row_id``."""
+        """True if a subclass's TOML tables, such as ``[update]``, need each row's column values and ``row_id`` kept."""
         return False
 
     @property
@@ -225,7 +229,7 @@ class Profile:
     @functools.cached_property
     def key_fields(self) -> list[str]:
         """The dotted names of the body's fields that contain the idempotency key."""
-        if idempotency.KEY in self.columns:  # The placeholder then means that column.
+        if idempotency.KEY in self.columns:  # A column has that name, so {idempotency_key} means the column.
             return []
         texts = templates.strings([self.body, self.constants])
         return [".".join(path) for path, text in texts if idempotency.KEY in templates.names(text)]
@@ -240,7 +244,7 @@ class Profile:
 
     @property
     def literal_texts(self) -> list[str]:
-        """The strings among the constants and the headers that have no placeholder, as they will be sent."""
+        """The strings in ``[constants]`` and in the request headers that have no placeholder, as they will be sent."""
         texts = templates.strings([self.constants, self.request_table.headers])
         return [literal for _, text in texts if (literal := templates.fill_json(text, {}))]
 
@@ -275,7 +279,7 @@ class Profile:
     def id_of(self, result: object, sent: object) -> str | int | None:
         """Return the service's id for a row, from the row's result and its request body, or None if there is none."""
         found = evaluated(self.id, {"result": result, "sent": sent})
-        # An id that has been partly masked is no longer the real id.
+        # The result has had its secrets replaced by ``***``. An id that contains that mark is no longer the real id.
         return found if isinstance(found, str | int) and HIDDEN not in str(found) else None
 
     def client_options(self) -> dict[str, Any]:

@@ -18,12 +18,19 @@ UNREADABLE = "(could not be read)"
 
 
 def with_checksum(reason: str, cells: dict[str, Any]) -> str:
-    """Append a checksum of a rejected row's cells to the reason, so that `without_reason` can tell if it was edited."""
+    """Append a checksum of a rejected row's cells to the reason that is written beside them in the rejects file.
+
+    When that file is imported, the checksum shows whether the user has edited the row.
+    """
     return f"{reason} {_checksum(cells)}"
 
 
 def without_reason(row: Row) -> Row:
-    """Remove the `REASON` cell from a row of a rejects file, and give the row a problem if it was not corrected."""
+    """Remove the "Why it was rejected" cell from a row of a ``--rejects`` file that is being imported again.
+
+    The row is marked invalid if the checksum at the end of that cell shows that the user has not changed it, or if
+    another cell still says that it could not be read.
+    """
     cells = dict(row.cells)
     reason = str(cells.pop(REASON))
     checksum = _checksum(cells)

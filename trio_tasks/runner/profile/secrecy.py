@@ -50,14 +50,14 @@ class ColumnSecrecy:
         return self.is_secret(column) or (column != self._profile.key and self._declared_or_guessed(column, guess))
 
     def _declared_or_guessed(self, column: str, guess: Callable[[str], bool]) -> bool:
-        """Return the profile's declaration of whether a column is secret. If it has none, ``guess`` from the name."""
+        """Return whether the profile declares a column secret. If it does not say, apply ``guess`` to the name."""
         declared = self.declaration(column)
         if declared is not None:
             return declared
         return self._profile.guess_secrets and self.name_matches(column, guess)
 
     def name_matches(self, column: str, rule: Callable[[str], bool]) -> bool:
-        """Return True if the rule is true of the column's name, or of the last name in its dotted ``field``."""
+        """Return True if ``rule`` accepts the column's name, or the last name in the dotted field that it fills."""
         return rule(column) or rule(self._profile.field_of(column).rpartition(".")[2])
 
     def declaration(self, name: str) -> bool | None:
@@ -88,7 +88,11 @@ class ColumnSecrecy:
         return [*_distinct_field_names(fields, selected), *embedded]
 
     def declared_in(self, operation: Operation[Any, Any]) -> Operation[Any, Any]:
-        """Return the operation with the profile's secrets added. The operation knows fields, and not columns."""
+        """Return the operation with the profile's declarations of what is secret added to its own.
+
+        The profile speaks of a file's columns, but an operation knows only the fields of a request. So each column is
+        translated into the fields that it fills.
+        """
         profile = self._profile
         secrets: list[str | Callable[[str], Any]] = [
             *operation.secrets,

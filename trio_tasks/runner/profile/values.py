@@ -35,7 +35,7 @@ _MIDNIGHT = re.compile(r"[T ]0?0:00(:00(\.0+)?)?Z?$")
 
 
 def convert(cell: Any, column: Column) -> Any:
-    """Convert a cell by the column's table of ``values`` if it has one, or else by the column's ``type``."""
+    """Look a cell up in the column's ``values``, which map allowed words to JSON, or else convert it by ``type``."""
     if not column.values:
         return _CONVERTERS[column.type](cell, column)
     for word, value in column.values.items():
@@ -97,7 +97,8 @@ def _number(cell: Any, column: Column) -> int | float:
         raise ValueError('is ambiguous; set decimal = "." or "," for this column in the profile')
     if not readings or len(typed) > 100:
         raise ValueError("is not a number")
-    # Nobody writes a thousands separator before an exponent, so in 1,234E5 the reading closer to zero is meant.
+    # Two readings remain only for a number with an exponent, such as 1,234E5. Nobody writes a thousands separator
+    # there, so the comma is a decimal mark, which gives the reading closer to zero.
     return _int_or_float(min(readings, key=abs))
 
 
