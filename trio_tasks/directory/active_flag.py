@@ -33,7 +33,9 @@ class ActiveFlag:
         field_sense = sense_of_words(field)
         sent_for_yes = [value for word, value in column.values.items() if yes_or_no(word) and isinstance(value, bool)]
         if field_sense is not None and (sent_for_yes or not column.values):
-            # The field's name outranks the column's. The profile may invert it, as with ``values = {yes = false}``.
+            # The service sees only the field, so its name ("suspended", say) decides what true means, whatever the
+            # column is called. If the profile sends false for a yes, with ``values = {yes = false}``, a yes means the
+            # opposite.
             yes_means = field_sense == all(sent_for_yes)
         if yes_means is None:
             has_words_for_both = {True, False} <= set(map(sense_of_words, column.values))
@@ -42,7 +44,7 @@ class ActiveFlag:
         return cls(column, yes_means)
 
     def read_cell(self, cell: object) -> bool | None:
-        """Return whether a cell in this column's own sense means "active", or None if we cannot tell."""
+        """Return whether a cell means "active", or None if we cannot tell. A yes or no is read by ``yes_means``."""
         return text_means_active(str(cell), self.yes_means)
 
     def read_value(self, value: object) -> bool | None:

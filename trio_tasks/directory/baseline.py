@@ -17,13 +17,15 @@ from .. import Parts
 from .records import UserRecord
 from .rows import REQUEST, PersonRow, Reference
 
-#: The value that the journal should store for each of a row's parts. None means that the part should be dropped.
+#: By name, what the journal should store for a row: mostly the digest of a cell, or of a link to a group or a manager.
+#: None means that the journal should forget that name.
 Digests: TypeAlias = dict[str, str | None]
 #: Stored instead of a digest when we do not know what the service has. It equals no digest, so the cell looks edited.
 NOT_KNOWN = "?"
-#: The journal part for a note about a cell is this prefix followed by the column. Its value is a key of `_NOTE_TEXTS`.
+#: A note is a warning that the journal keeps so that every run repeats it, such as that the service has reformatted a
+#: phone number. It is stored under this prefix followed by the column, and its value is a key of `_NOTE_TEXTS`.
 NOTE_PREFIX = "(note) "
-#: The journal part for a note about the account as a whole.
+#: The name under which the journal keeps a warning about the account as a whole, such as that it was never activated.
 ACCOUNT_NOTE = NOTE_PREFIX + "(account)"
 _NOTE_TEXTS = {
     "tidied": "the service has kept another value than was sent for {}",
@@ -42,7 +44,7 @@ _UNLINK_ADVICE = "--unlink removes a link that this journal made; remove any oth
 class KnownUser:
     """What the journal has about a row that has succeeded, in this run or an earlier one."""
 
-    #: The row's digests and links as the journal stores them, or None if it has none.
+    #: The journal's digests of the row's cells, groups and so on, and which of them are unsent. None if it has none.
     parts: Parts | None
     #: The service's reply to the request that created the user.
     result: Any
@@ -61,7 +63,7 @@ class Baseline:
     """A row compared with what the journal remembers of it. The defaults describe a row that has never succeeded."""
 
     row: PersonRow = attrs.field(eq=False)
-    #: The row's parts exactly as the journal stores them.
+    #: The digests of the row's cells, groups and so on, and which of them are unsent, exactly as the journal has them.
     stored: Parts = attrs.field(factory=Parts)
     #: The stored digests, corrected by everything that we can infer without asking the service.
     digests: Digests = attrs.field(factory=dict)
@@ -73,7 +75,8 @@ class Baseline:
     may_be_ours: bool = False
     #: Whether the journal can tell which cells were edited. If it cannot, every cell is compared with the service.
     has_digests: bool = False
-    #: The columns whose cells have been edited, or whose values at the service are in doubt.
+    #: The columns whose cells have been edited, or whose values at the service are unknown, as after an update that got
+    #: no answer.
     edited: list[str] = attrs.field(factory=list)
     #: The columns that say "not active", although the reply to the user's creation said "active".
     contradicted: list[str] = attrs.field(factory=list)
@@ -83,12 +86,16 @@ class Baseline:
     has_other_changes: bool = False
 
     def unsynced(self, references: Iterable[Reference]) -> list[Reference]:
-        """Return those of the links that the journal does not know to exist at the service."""
+        """Return those of the named groups, managers and so on that the journal does not know the user to have."""
         return [reference for reference in references if self.digests.get(reference.part) != reference.digest]
 
     @functools.cached_property
     def links(self) -> list[Reference]:
-        """The row's links. A cell such as "Sales, EMEA" counts as one name, unless all its pieces have been linked."""
+        """The groups, manager and so on that the row names for its user.
+
+        A cell such as "Sales, EMEA" may name one group or two. We take it as one, unless the journal shows that the
+        user is in both "Sales" and "EMEA", and does not show them in a group with the whole name.
+        """
         links: list[Reference] = []
         for reference in self.row.references:
             was_split = reference.pieces and self.unsynced([reference]) and not self.unsynced(reference.pieces)
@@ -97,12 +104,15 @@ class Baseline:
 
     @property
     def due_links(self) -> list[Reference]:
-        """The row's links that the journal does not know to exist at the service."""
+        """The groups, manager and so on that the row names, and that the journal does not know the user to have."""
         return self.unsynced(self.links)
 
     @property
     def only_initial_links_due(self) -> bool:
-        """Whether no cell is edited, and some links are due in a column that an earlier request left unfinished."""
+        """Whether the row only needs to finish giving its user their groups or manager, as just after their creation.
+
+        That is so if no cell is edited, and a link is missing in a column for which the journal has unsent links.
+        """
         unfinished_columns = set(map(self.row.layout.link_column, self.stored.owed))
         return not self.edited and any(link.column in unfinished_columns for link in self.due_links)
 
@@ -110,7 +120,8 @@ class Baseline:
     def needs_update_option(self) -> bool:
         """Whether the row has changes that are sent only with ``--update``.
 
-        A column's first links need only ``--links``. Changing a column that is already linked is an update.
+        Giving a user their first groups, or their first manager, needs only ``--links``. Changing such a column after
+        it has been sent in full is an update.
         """
         column_of = self.row.layout.link_column
         unfinished_columns = {*map(column_of, [*self.stored.owed, *self.stored.in_doubt])}
@@ -120,9 +131,10 @@ class Baseline:
         return has_edited_cells or has_edited_links or self.has_other_changes
 
     def stale_links(self, wanted: list[Reference]) -> list[str]:
-        """Return the journal parts of the links that may exist at the service, but are not among ``wanted``.
+        """Return the journal's names, such as "groups: sales", for the groups or manager that the row has dropped.
 
-        A link is never stale if its whole column is missing from the file.
+        These are the links that the user may still have at the service, but that are not among ``wanted``. A link does
+        not count if its whole column is missing from the file.
         """
         layout = self.row.layout
         wanted_parts = {reference.part for reference in wanted}
@@ -133,10 +145,11 @@ class Baseline:
         ]
 
     def journal_changes(self, digests: Digests, unfinished: Collection[str] = ()) -> Digests:
-        """Return the parts that the journal must be told about, so that it ends up with ``digests``.
+        """Return what must be written to the journal for this row, so that it ends up with ``digests``.
 
-        Telling the journal about a part that is pending or in doubt also marks that part as done. We do that unless
-        the part is in ``unfinished``, or its column is missing from the file.
+        A part is one cell, or one link to a group or manager. If the journal has a part as unsent, or as sent with no
+        answer, writing its digest also marks it as done. We do that unless the part is in ``unfinished``, or its column
+        is missing from the file.
         """
         stored = self.stored
         layout = self.row.layout
@@ -152,8 +165,8 @@ class Baseline:
     def lasting_warnings(self, digests: Digests, stale_links: list[str]) -> list[str]:
         """Return a warning for each difference from the service that this run leaves as it is.
 
-        ``digests`` is what the journal will have after this run. ``stale_links`` names the links that stay although
-        the row no longer has them.
+        ``digests`` is what the journal will have after this run. ``stale_links`` names the groups or manager that the
+        user keeps although the row no longer names them.
         """
         warnings = describe_notes(digests)
         emptied = [name for name in self.emptied if digests.get(name)]
@@ -185,7 +198,8 @@ def make_baseline(row: PersonRow, known: KnownUser | None, *, may_be_ours: bool 
     else:
         is_request_unchanged = stored.is_amended
     if edited:
-        # After an update, the user is a mix of several requests, so no single request's digest describes them.
+        # We drop the digest of the request that created the user. Once the edits are sent, the user is the result of
+        # several requests, and that digest no longer describes them.
         digests[REQUEST] = None
     contradicted = [] if stored.is_amended else _check_creation_reply(row, known, digests)
     return Baseline(
@@ -215,16 +229,16 @@ def _infer_digests(stored: Parts, row: PersonRow, known: KnownUser) -> Digests:
 
 
 def _is_cell_part(row: PersonRow, part: str) -> bool:
-    """Return True if a journal part stands for a cell, and not for a link or for bookkeeping such as "(request)"."""
+    """Return True if a name in the journal's digests is a cell's, unlike "groups: sales" or "(request)"."""
     return not (part.startswith("(") or row.layout.link_column(part))
 
 
 def _check_creation_reply(row: PersonRow, known: KnownUser, digests: Digests) -> list[str]:
-    """Compare the reply to a user's creation with the row, and add notes about any differences to ``digests``.
+    """Compare the reply to a user's creation with the row, and store a warning in ``digests`` where they differ.
 
-    Return the columns that say "not active" although the reply shows an active account. Every run checks those
-    columns, because the run that got the reply may have been killed before it could disable the account. The other
-    columns are checked only by the run that created the user.
+    Return the columns that say "not active" although the reply shows an active account. Every run checks those columns,
+    because the run that got the reply may have been killed before it could disable the account. The other columns are
+    checked only by the run that created the user.
     """
     reply = UserRecord(row, known.result, digests)
     if note := account_note(row, reply):
@@ -241,7 +255,10 @@ def _check_creation_reply(row: PersonRow, known: KnownUser, digests: Digests) ->
 
 
 def account_note(row: PersonRow, record: UserRecord) -> str | None:
-    """Return the note for an account that was never activated, or is disabled while its row says "active", or None."""
+    """Return the code of the warning that the account needs, or None.
+
+    It needs one if it was never activated, or if it is disabled while its row says "active".
+    """
     if record.is_not_activated:
         return "staged leaver" if row.disabling else "staged"
     if any(map(row.says_active, row.layout.active_flags)) and record.is_disabled:
@@ -250,7 +267,7 @@ def account_note(row: PersonRow, record: UserRecord) -> str | None:
 
 
 def describe_notes(digests: Digests) -> list[str]:
-    """Return the warning for each note among a row's journal parts."""
+    """Return the text of each warning (a "note") that the journal keeps among a row's digests."""
     return [
         _NOTE_TEXTS[note].format(part.removeprefix(NOTE_PREFIX))
         for part, note in digests.items()

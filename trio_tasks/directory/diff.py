@@ -29,9 +29,11 @@ class UpdateOptions:
     update: bool = False
     #: Whether to overwrite users whom the journal does not know, and to accept a changed employee number.
     adopt: bool = False
-    #: Whether to read the columns that grant access, such as groups, and to make those links.
+    #: Whether to read the columns that grant access, such as groups, and to give users the groups or manager named
+    #: there.
     links: bool = False
-    #: Whether to remove links that this journal made and that the row no longer names.
+    #: Whether to take away a group or manager that a run with this journal gave a user, once the row no longer names
+    #: it.
     unlink: bool = False
     #: Whether to compare every cell with the service, and not only the edited cells.
     recheck: bool = False
@@ -45,7 +47,8 @@ class Diff:
     disabling: dict[str, list[Difference]] = attrs.field(factory=dict)
     #: The differences of the other columns that are to be sent.
     changes: dict[str, list[Difference]] = attrs.field(factory=dict)
-    #: The digests that the journal should have before anything is sent.
+    #: By column, the digests for the journal to store before anything is sent, such as for cells that need no sending
+    #: because the service has their values already.
     digests: Digests = attrs.field(factory=dict)
     #: The columns that are not sent, because they are not known to be edited and the user record cannot show them.
     uncompared: list[str] = attrs.field(factory=list)
@@ -66,26 +69,28 @@ def diff(baseline: Baseline, record: UserRecord, options: UpdateOptions) -> Diff
     result = _compare_cells(baseline, record, compares_all=options.recheck or not baseline.has_digests)
     is_our_account = baseline.has_digests or options.adopt or (baseline.may_be_ours and not result.changes)
     if not is_our_account:
-        # Without --adopt we do not even disable this user. The planner fails the row later, naming every difference.
+        # The journal cannot show that this account is ours to change, so without --adopt we do not even disable it. The
+        # planner fails the row later, naming every difference.
         result.changes |= result.disabling
         result.disabling = {}
 
     result.problem = _why_identifier_blocks(row, record, result.changes, conflicts, options)
     if result.problem and _NAME_COLUMNS.intersection(conflicts):
-        # A name differs too, so this may be an old row for someone who had this key before the account's owner did.
+        # The row fails over an identifier, such as its employee number, and a name differs too. It may be the row of
+        # someone who had this key before the account's owner did, so it must not disable the account.
         result.disabling = {}
     return result
 
 
 def _compare_cells(baseline: Baseline, record: UserRecord, *, compares_all: bool) -> Diff:
-    """Compare the edited cells, or all cells, with the user record. A cell that disables is always compared."""
+    """Compare the edited cells, or all cells, with the user record, and always any cell that says "not active"."""
     row = baseline.row
     result = Diff(digests=baseline.digests | row.suspended_under)
     for name in row.digests:
         if compares_all or name in baseline.edited or name in row.disabling:
             _compare_cell(name, baseline, record, result)
     for name in baseline.emptied:
-        # An empty active flag, such as a leaving date that has been removed, agrees with an account that is enabled.
+        # An empty status cell, such as a leaving date that has been removed, agrees with an account that is enabled.
         is_enabled_again = name in row.layout.active_flags and not record.is_disabled
         if record.can_show(name) and (record.cell(name) is None or is_enabled_again):
             # The service agrees with the empty cell, so there is nothing left to warn about.
@@ -97,7 +102,10 @@ def _compare_cells(baseline: Baseline, record: UserRecord, *, compares_all: bool
 
 
 def _compare_cell(name: str, baseline: Baseline, record: UserRecord, result: Diff) -> None:
-    """Compare one cell with the user record, and add to ``result`` either a change to send or the cell's digest."""
+    """Compare one cell with the user record, and add to ``result`` either a change to send or the cell's digest.
+
+    Adding the digest makes the journal treat the cell as up to date, so that later runs do not send it.
+    """
     row = baseline.row
     is_edited = name in baseline.edited
     says_active = row.says_active(name)
@@ -119,16 +127,17 @@ def _compare_cell(name: str, baseline: Baseline, record: UserRecord, result: Dif
         changes = result.disabling if says_active is False else result.changes
         changes[name] = differences
         if baseline.has_digests and not is_edited:
-            # The journal takes this cell to be in sync. If we are stopped before we send it, the next run must retry.
+            # The service differs although the cell was not edited, so the journal's digest still matches the cell. We
+            # overwrite that digest, so that the next run sees an edit if we are stopped before we send the cell.
             result.digests[name] = NOT_KNOWN
 
 
 def _may_enable(name: str, baseline: Baseline) -> bool:
-    """Return True if the cell in the active flag ``name`` was edited in a way that may enable the account.
+    """Return True if the row's cell in the status column ``name`` was edited in a way that may enable the account.
 
-    A cell can also come to say "active" because the file has gained the column, or has lost a header that may have
-    disabled the account. Neither is a decision about this person, so neither enables them. The exception is a new
-    column whose default is "not active".
+    A row can also come to say "active" because the file has gained the column, or has lost a header, such as "Leaving
+    date", whose cell may have disabled the account. Neither is a decision about this person, so neither enables them.
+    The exception is a new column whose default is "not active".
     """
     layout = baseline.row.layout
     earlier_headers = json.loads(baseline.digests.get(SUSPENDED_UNDER) or "[]")
@@ -147,7 +156,10 @@ def _may_still_change(name: str, baseline: Baseline) -> bool:
 
 
 def _identity_conflicts(baseline: Baseline, record: UserRecord) -> dict[str, str]:
-    """Return, by column, a description of each name or identifier that the user had and that the row contradicts."""
+    """Describe, by column, each name or identifier (such as an employee number) in which the row contradicts the user.
+
+    Such a conflict suggests that the row and the account may be two different people.
+    """
     row = baseline.row
     identifiers = row.layout.identifiers
     conflicts = {name: f"the row's {name} has been emptied" for name in baseline.emptied if name in identifiers}
@@ -163,7 +175,8 @@ def _identity_conflicts(baseline: Baseline, record: UserRecord) -> dict[str, str
 def _why_not_this_account(baseline: Baseline, record: UserRecord, conflicts: dict[str, str]) -> str | None:
     """Return an error message if the account belongs to another person, or if we have nothing to compare the row with.
 
-    ``conflicts`` describes, by column, the names and identifiers that differ.
+    ``conflicts`` describes, by column, the names and the identifiers (such as an employee number) in which the row and
+    the account differ.
     """
     if None not in (record.id, baseline.id) and str(record.id) != str(baseline.id):
         return f"the service now has another user with this key, whose id is {record.id}; {FORGET_ADVICE}"

@@ -9,7 +9,7 @@ from ..runner.failures import FailureKind
 
 _CORRECT_AND_RERUN = ("Correct the cause, in the file or at the service. Then {command} sends only what is missing.",)
 
-#: This kind has no advice for the summary, because each row's own error says what to do.
+#: The row's user was not changed as the row asks. The summary has no advice for this, since the row's error explains.
 NOT_UPDATED = FailureKind("not updated")
 UPDATE_REFUSED = FailureKind("update refused", _CORRECT_AND_RERUN, needs_correcting=True)
 UPDATE_IN_DOUBT = FailureKind("update in doubt", ("To settle an interrupted update, run the import with --update.",))
@@ -32,5 +32,5 @@ class RowError(Exception):
 
     @property
     def is_permanent(self) -> bool:
-        """Whether a retry would fail in the same way. That is not so after an outage, for example."""
+        """Whether a retry would meet this error again, as it would after a refusal but may not after an outage."""
         return self.outcome == "failed"

@@ -24,7 +24,10 @@ _Step: TypeAlias = "str | ElementSelector"
 
 
 def no_preference(value: object) -> int:
-    """Score every value as 0. This is the `Rank` to use when there is no cell to compare with."""
+    """Score every value as 0, so that no element of a list, such as of email addresses, is preferred for its value.
+
+    This is the default for reading a field of a user record when we have no value from a row to look for.
+    """
     return 0
 
 
@@ -47,22 +50,24 @@ class ElementSelector:
         return all(str(get_field(element, name) or "").casefold() == label for name, label in self._labels.items())
 
     def _is_unlabelled_primary(self, element: object) -> bool:
-        """Return True for an element such as ``{"primary": true}``, which has a flag of ours but no ``type``."""
+        """Return True for an element such as ``{"primary": true}``, which has the template's flag but no ``type``."""
         has_label = any(get_field(element, name) for name in self._labels)
         return not has_label and any(get_field(element, name) is True for name in self.constants)
 
     def choose(self, elements: list[Any], values: list[Any], rank: Rank) -> int | None:
         """Return the index of the element that the template describes, or None if the list has no such element.
 
-        ``values`` holds what each element has at the rest of the path. We prefer the elements with our labels, such as
-        ``type = "work"``, then an unlabelled primary element, and then any element whose value ``rank`` recognises.
+        ``values`` holds each element's value for the field being read, such as its email address. We prefer the
+        elements with the template's labels, such as ``type = "work"``, then an unlabelled primary element, and then any
+        element whose value ``rank`` scores above 0, which means that it is or was the row's value.
         """
         candidates = [index for index, element in enumerate(elements) if self.matches_labels(element)]
         if self._labels and len(candidates) == 1:
             return candidates[0]
         if not candidates:
             candidates = [index for index, element in enumerate(elements) if self._is_unlabelled_primary(element)]
-        # If the template has several elements and this one has no label, only the value can tell which is meant.
+        # Only the value can tell which element is meant if nothing has matched so far, or if the template's list has
+        # several elements and this one has no label.
         if not candidates or not (self._labels or self.is_only_element):
             candidates = [index for index, value in enumerate(values) if rank(value)]
 
@@ -73,7 +78,7 @@ class ElementSelector:
         return max(candidates, key=score, default=None)
 
     def new_element(self, elements: list[Any]) -> dict[str, Any]:
-        """Return the constants for an element that is to be appended to ``elements``.
+        """Return the template's fixed fields, such as ``type = "work"``, for an element to append to ``elements``.
 
         A flag such as ``primary`` is left out if an existing element has it, since only one element may be primary.
         """
@@ -183,7 +188,7 @@ def _replace(steps: Sequence[_Step], data: Any, value: object, rank: Rank) -> An
     replaced = _replace(rest, elements[index], value, rank)
     elements[index] = replaced
 
-    # Another element with the same labels may hold the new value already, as a second work address can. We drop that
+    # Another element of the same type may hold the new value already, as a second work address can. We drop that
     # element, so that the list has no duplicate. Email addresses are compared without regard to letter case.
     text = str(value)
     normalize = str.casefold if "@" in text else str

@@ -40,7 +40,10 @@ _SCHEMA = """
 
 
 class Finder:
-    """Finds user records at the service. It keeps any listing in the run's database, indexed by key and identifiers."""
+    """Finds user records at the service, with a search for each or by listing all users.
+
+    Listed users are kept in the run's database, indexed by key and by identifiers such as the employee number.
+    """
 
     def __init__(self, run: Run, layout: PersonLayout) -> None:
         self._run = run
@@ -51,9 +54,11 @@ class Finder:
         self._db.executescript(_SCHEMA)
         #: For a profile with ``[update.within]``, the value that a user record must have for this import to change it.
         self._scope: object = None
-        #: Whether the listing fitted on one page. It then cannot have skipped anybody.
+        #: Whether all of the service's users fitted on one page. With several pages, a user can be skipped if the pages
+        #: shift while we read them.
         self._is_listing_complete = False
-        #: The time, on Trio's clock, by which lookups will show the last run's writes.
+        #: A service's searches may take a while to show a change. This is the time, on Trio's clock, by which they will
+        #: show what the last run changed.
         self._consistent_at = -math.inf
         #: Whether lookups might still have lagged behind the last run's writes when `prepare` was called.
         self.may_lag = False
@@ -86,7 +91,10 @@ class Finder:
             await runner.run("Listing", [self._cache.once("some pages", self._list_users(max_pages=people_to_find))])
 
     def _fetch_scope(self, within: Within) -> Steps[None]:
-        """Set ``_scope`` to the value that ``[update.within]`` points at, or to a `RowError` if that fails."""
+        """Fetch the value, such as an organisation's id, that marks the users whom this import may change.
+
+        It is stored in ``_scope``. If the request fails or its answer lacks the value, a `RowError` is stored instead.
+        """
         try:
             answer = yield LookupRequest(Search(path=within.path))
             self._scope = evaluated(within.value, answer) or RowError(f"its answer has no {within.value}")
@@ -98,8 +106,9 @@ class Finder:
 
         If the first page shows that there are more pages than that, we keep only the first.
 
-        A listing with a finite limit is only a shortcut, so its failure is ignored. A full listing raises `RowError`
-        for a temporary failure such as an outage, but not if the service refuses to list users.
+        With a finite ``max_pages``, the listing only saves lookups of single users, so its failure is ignored. With no
+        limit, `RowError` is raised for a temporary failure such as an outage, but not if the service refuses to list
+        users.
         """
         listing = self._layout.update.list
         if listing is None:
@@ -111,10 +120,12 @@ class Finder:
             total = evaluated(listing.total, first_page)
             max_records = max_pages * page_size
             if isinstance(total, int) and total > max_records:
-                # Lookups are cheaper than the remaining pages, so we stop before the second page is requested.
+                # There are more pages than people to find, so looking each person up takes fewer requests. This limit
+                # ends the loop below before the second page is requested.
                 max_records = page_size - 1
             count = 0
-            # When pages shift, they may repeat or fall short of the total. What we have read until then is still good.
+            # If users are added or deleted while we read, pages may repeat or fall short of the total, which raises
+            # ProtocolError. What we have read until then is still good.
             with contextlib.suppress(ProtocolError):
                 async with job.records(kind=dict[str, Any]) as records:
                     async for record in records:
@@ -131,7 +142,7 @@ class Finder:
                 raise
 
     def _store(self, record: dict[str, Any]) -> None:
-        """Store a listed user record under its key and under each of its identifiers."""
+        """Store a listed user record under its key, and under each identifier such as its employee number."""
         user_id = str(self._profile.id_of(record, record))
         text = json.dumps(record)
         for column in self._layout.key, *self._layout.identifiers:
@@ -153,9 +164,10 @@ class Finder:
         return [record for record in records if evaluated(within.of_record, record) == self._scope]
 
     def find(self, row: PersonRow, known_id: object) -> Steps[Any]:
-        """Return the JSON of the row's user, or None if there is no such user. The listing is tried before a lookup.
+        """Return the JSON of the row's user, or None if there is no such user.
 
-        ``known_id`` is the user's id according to the journal, or None.
+        We ask the service only if the users that have been listed already do not give exactly one match. ``known_id``
+        is the user's id according to the journal, or None.
         """
         listed = self._matching(self._listed_with(self._layout.key, row.item.key), row, known_id)
         if len(listed) == 1:
@@ -165,8 +177,9 @@ class Finder:
     def look_up(self, row: PersonRow, known_id: object, *, waits_for_lag: bool = False) -> Steps[Any]:
         """Ask the service for the user with the row's key or ``known_id``. Return their JSON, or None if there is none.
 
-        The profile's searches are tried in order until one is conclusive, and `RowError` is raised if none is. With
-        ``waits_for_lag``, the requests are delayed until lookups will show the last run's writes.
+        The profile's searches are tried in order until one finds the user or shows that there is none, and `RowError`
+        is raised if none does. A service's searches may take a while to show a change. With ``waits_for_lag``, the
+        requests are delayed until they will show what the last run changed.
         """
         *preferred, fallback = self._profile.searches
         usable = [search for search in preferred if search.can_search_for(row.item.key)]
@@ -230,7 +243,10 @@ class Finder:
         return [record for record in records if UserRecord(row, record, {}).has_the_key]
 
     def find_by_identifiers(self, row: PersonRow) -> Steps[list[tuple[str, UserRecord]]]:
-        """Return the users who share an identifier with the row but have another key, each with the shared column."""
+        """Return the users who have another key than the row, but the same identifier, such as an employee number.
+
+        Each comes with the name of the column that matches.
+        """
         users = []
         for column, value in row.identifiers.items():
             candidates = yield from self._candidates_with(column, value)
@@ -241,7 +257,10 @@ class Finder:
         return users
 
     def _candidates_with(self, column: str, value: object) -> Steps[list[Any]]:
-        """Return the user records that may have this identifier. If we cannot search for it, we list all users."""
+        """Return the user records that may have this value in an identifying column, such as the employee number.
+
+        If the service cannot be searched by that column, we list all users.
+        """
         searched = None
         if not self._is_listing_complete and (search := self._layout.update.lookup_by.get(column)):
             try:

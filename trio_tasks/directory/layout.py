@@ -14,7 +14,8 @@ from .mapping import PeopleMapper
 from .profile import DirectoryProfile
 from .profile_tables import Update
 
-#: The folded names of the columns that identify a person, unless the profile states ``identifies``.
+#: The names, in lower case and without punctuation, of the columns besides the key that tell one person from another. A
+#: profile can name others with ``identifies``.
 _DEFAULT_IDENTIFIERS = "externalid", "employeenumber", "employeeid"
 #: Supplies the default settings for a profile that has no ``[request.lookup]``. This request is never sent.
 _DEFAULT_LOOKUP = Lookup("/")
@@ -34,7 +35,7 @@ class PersonLayout:
         self.key = profile.key or ""
         #: By name, the columns that say whether an account is active.
         self.active_flags = mapper.active_flags
-        #: The file's headers that go to an active flag, folded.
+        #: The file's headers that are read into those columns, reduced to their letters and digits in lower case.
         self.active_flag_headers = sorted(
             fold(header)
             for header, destination in mapper.headers.items()
@@ -89,6 +90,9 @@ class PersonLayout:
         return column in names or self.field_name(column) in names
 
     def link_column(self, part: str) -> str | None:
-        """Return the column of a journal part that is a link, such as "groups" for "groups: sales", or else None."""
+        """Return the column for the journal's name of a group or manager, such as "groups" for "groups: sales".
+
+        Return None for any other name, such as that of an ordinary cell.
+        """
         column = part.partition(":")[0]
         return column if column in self.profile.links else None

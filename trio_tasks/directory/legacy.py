@@ -14,9 +14,10 @@ from .rows import REQUEST, PersonRow
 
 
 class EarlierDigests:
-    """Translates the digests of releases up to 0.3.0, which left out whatever merely looked like a secret.
+    """Translates the digests of cells that releases up to 0.3.0 stored in the journal.
 
-    Without this, an unchanged cell with such content would seem edited, and would be sent again.
+    Those releases left anything that merely looked like a secret out of a digest. Today's digest of such a cell is
+    different, so without this the cell would seem edited, and would be sent again.
     """
 
     def __init__(self, run: Run, layout: PersonLayout) -> None:
@@ -45,7 +46,9 @@ class EarlierDigests:
             if old_digest == stored.digests.get(part, "") and old_digest != new_digest:
                 upgraded[part] = new_digest
         if self._layout.mapper.reads_links and stored.is_amended:
-            # The earlier releases forgot a link once its cell no longer named it, though the link may still exist.
+            # The earlier releases dropped a link, such as a group membership, from the digests once the row no longer
+            # named it, though the service may still have it. We restore it from the journal's history of requests, so
+            # that it can be reported or removed.
             forgotten = filter(self._layout.link_column, parts_sent(self._run, item) - stored.digests.keys())
             upgraded |= dict.fromkeys(forgotten, NOT_KNOWN)
         return upgraded

@@ -30,19 +30,20 @@ from .records import Difference, UserRecord
 from .rows import EMPTY, PersonRow, Reference, normalize_name
 from .writes import LinkChange, LinkTarget
 
-#: For a link such as "manager", the journal part "(target) manager" lists the ids that the link may point to, one on
-#: each line. With the ids we can remove a link even after its group has been renamed.
+#: Along with a user's manager or group, the journal stores its id at the service, under a name such as "(target)
+#: manager". If it is unsure which of several ids applies, it has one on each line. With the id we can take a user out
+#: of a group even after the group has been renamed.
 _TARGET_PREFIX = "(target) "
 
 
 @attrs.define
 class LinkDiff:
-    """What is to be done about the links of one row."""
+    """What is to be done about one row's links, which tie its user to groups, a manager or the like."""
 
     changes: list[LinkChange] = attrs.field(factory=list)
-    #: The digests and target ids that the journal should have before any of the changes is sent.
+    #: What the journal should store before any change is sent: digests of links, and the ids of the groups or managers.
     digests: Digests = attrs.field(factory=dict)
-    #: The journal parts of the links that stay at the service, although the row no longer names them.
+    #: The links, such as "groups: sales", that stay at the service although the row no longer names them.
     stale: list[str] = attrs.field(factory=list)
     #: By column, the error for the first name that cannot be linked to.
     errors: dict[str, RowError] = attrs.field(factory=dict)
@@ -53,12 +54,12 @@ class LinkDiff:
         return [change.difference for change in self.changes if change.target is None]
 
     def target_ids(self, part: str) -> list[str]:
-        """Return the ids that a link may point to, according to the journal."""
+        """Return the service's ids that the journal has for a group or manager, named as in "groups: sales"."""
         return (self.digests.get(_TARGET_PREFIX + part) or "").splitlines()
 
 
 class _StaleLink(NamedTuple):
-    """What the service shows about a link that the row no longer names."""
+    """What the service shows about a user's link to a group or manager that their row no longer names."""
 
     #: The id of the group or manager that the link points to, or None if we cannot tell.
     target_id: str | None
@@ -67,7 +68,7 @@ class _StaleLink(NamedTuple):
 
 
 class Linker:
-    """Resolves the names in a row's link columns, and decides which links to make or remove."""
+    """Finds the groups, manager and so on that a row names, and decides which to link its user to or unlink from."""
 
     def __init__(
         self, run: Run, layout: PersonLayout, finder: Finder, people: PeopleTable, options: UpdateOptions
@@ -79,11 +80,11 @@ class Linker:
         self._people = people
         self._options = options
         self._cache = LookupCache()
-        #: Whether the run has yet to send its new rows. Until it has, a link may point to a user who does not exist.
+        #: Whether the run has yet to send its new rows. Until it has, a row may name a manager who does not exist yet.
         self.is_before_creation = True
 
     def diff(self, baseline: Baseline, record: UserRecord) -> Steps[LinkDiff]:
-        """Return what is to be done about a row's links. This only reads from the service."""
+        """Return which groups, manager and so on to give the user or take away. This only reads from the service."""
         link_column = self._layout.link_column
         result = LinkDiff()
         for part, digest in baseline.digests.items():
@@ -95,7 +96,8 @@ class Linker:
         to_check = {reference.part: reference for reference in references}  # A cell may name a group twice.
         stale = baseline.stale_links(wanted)
         if not (self._options.unlink or self._options.recheck):
-            # We may not remove these links and need not verify them, so we only report them.
+            # The row no longer names these groups or this manager. Only --unlink removes them, and only --recheck asks
+            # the service whether the user still has them, so we just report them.
             result.stale = stale
             stale = []
 
@@ -115,7 +117,10 @@ class Linker:
         return result
 
     def _wanted_links(self, baseline: Baseline) -> Steps[list[Reference]]:
-        """Return the row's links. A cell such as "Sales, EMEA" is split at its commas if no group has that name."""
+        """Return the groups, manager and so on that the row names for its user.
+
+        A cell such as "Sales, EMEA" is split at its commas if the service has no group with the whole name.
+        """
         wanted: list[Reference] = []
         for reference in baseline.row.references if self._options.recheck else baseline.links:
             is_ambiguous = reference.pieces and baseline.unsynced([reference])
@@ -126,7 +131,10 @@ class Linker:
         return wanted
 
     def _current_ids(self, link: Link, record: UserRecord) -> Steps[list[str]]:
-        """Return the ids that a user is linked to. The list is empty if the profile does not say how to read them."""
+        """Return the ids of what the user has now in one column, such as the ids of their groups.
+
+        The list is empty if the profile does not say how to read them.
+        """
         data = record.data
         if data is not None and link.current_search:
             data = yield make_request(link.current_search, {"id": record.id})
@@ -135,9 +143,10 @@ class Linker:
     def _compare_wanted(
         self, reference: Reference, record: UserRecord, current_ids: list[str], result: LinkDiff
     ) -> Steps[None]:
-        """Add a change to ``result`` for a link that the row names, or only its digest if the user has the link.
+        """Add a change to ``result`` that gives the user a group or manager which the row names.
 
-        ``current_ids`` are the ids that the user is linked to in this column.
+        If the user has it already, add only what the journal should store about it. ``current_ids`` are the ids of the
+        groups or the manager that the user has now in this column.
         """
         column = reference.column
         is_single_link = reference.part == column
@@ -204,16 +213,21 @@ class Linker:
     def _decide_stale(
         self, part: str, state: _StaleLink, row: PersonRow, wanted: list[Reference], result: LinkDiff
     ) -> None:
-        """Note in ``result`` whether a link that the row no longer names is removed, forgotten, or only reported."""
+        """Note in ``result`` what to do about a group or manager that the row no longer names.
+
+        We remove it at the service, or drop it from the journal if there is nothing to remove, or else only report it.
+        """
         column, _, group_name = part.partition(": ")
         target_id = state.target_id
         # If a group has been renamed both at the service and in the sheet, the row still wants it under its new name.
         wanted_ids = [result.digests.get(_TARGET_PREFIX + other.part) for other in wanted if other.column == column]
         is_still_wanted = target_id and target_id in wanted_ids
-        # An unknown name in this column may be a typo for this very link, so we then remove nothing from the column.
+        # If the row has a name in this column that we could not find, it may be a typo for the very group that seems to
+        # have been dropped. We then remove nothing from the column.
         may_remove = self._options.unlink and self._links[column].remove and column not in result.errors
-        # A service may show no groups although there are some, and leaving a group twice is harmless. But if our
-        # manager is gone, someone may have set another, whom the request would remove.
+        # We remove a group even if the user seems to have left it, since a service may not show a user's groups, and
+        # leaving twice is harmless. But if the manager whom we set is gone, someone may have set another, whom the
+        # request would remove.
         needs_removal = not is_still_wanted and (group_name or not state.seems_gone)
 
         if target_id and may_remove and needs_removal and part in parts_sent(self._run, row.item):
@@ -242,7 +256,7 @@ class Linker:
         link = self._links[reference.column]
         key = reference.column, reference.identity
         if link.lookup is None:
-            # A manager who is missing before the new rows are sent may exist afterwards, so each phase asks again.
+            # A manager who is missing before the new rows are sent may exist afterwards, so we ask again then.
             return (yield from self._cache.once((key, self.is_before_creation), self._find_user(link, reference.name)))
         if with_members and link.members_lookup:
             # A group may have too many members to read. We can do without them, as adding a member twice is harmless.
@@ -252,7 +266,7 @@ class Linker:
         return (yield from self._cache.once(key, _find_group(link, link.lookup, reference)))
 
     def _find_user(self, link: Link, key: str) -> Steps[LinkTarget | None]:
-        """Return the user with this key as a link target, or None if they are in the file and yet to be created.
+        """Return the user with this key, such as someone's manager, or None if their row is yet to be created.
 
         Raise `RowError` if there is no such user, or if the account with this key may belong to someone else.
         """
@@ -279,9 +293,10 @@ class Linker:
 
 
 def parts_sent(run: Run, item: RowItem) -> set[str]:
-    """Return the journal parts of a row for which this journal has sent a request that may have taken effect.
+    """Return the row's cells and groups or manager for which the journal has an update that may have taken effect.
 
-    A link that we only found at the service is not among them, and neither is one whose request was refused.
+    They are named as in the journal, such as "title" or "groups: sales". A group that we only found the user to be in
+    is not among them, and neither is one whose request was refused.
     """
     journal = run.reader()
     if not journal:
@@ -305,14 +320,15 @@ def ids_in(expression: str | None, data: object) -> list[str]:
 
 
 def _shows_links(link: Link, record: UserRecord) -> bool:
-    """Return True if we have the user record, and the profile says how to read this column's existing links."""
+    """Return True if we have the user record, and the profile says how to see which groups or manager a user has."""
     return record.data is not None and bool(link.current or link.members)
 
 
 def _stale_link(ids: list[str], current_ids: list[str], *, can_tell: bool) -> _StaleLink:
-    """Compare the ``ids`` that a stale link may point to with the ``current_ids`` that its user is linked to.
+    """Work out whether a user still has a group or manager that their row no longer names.
 
-    ``can_tell`` says whether a link that is missing from ``current_ids`` may be assumed to be gone.
+    ``ids`` are the ids that this group or manager may have, and ``current_ids`` are those that the user has now.
+    ``can_tell`` says whether one that is missing from ``current_ids`` may be assumed to be gone.
     """
     for linked_id in current_ids:
         if linked_id in ids:
@@ -321,13 +337,13 @@ def _stale_link(ids: list[str], current_ids: list[str], *, can_tell: bool) -> _S
 
 
 def _error_about(reference: Reference, error: RowError) -> RowError:
-    """Return the error with the link's column and name in front, since a row may have several links."""
+    """Return the error with a prefix such as "groups 'Sales'", since a row may name several groups and a manager."""
     kind = failures.INVALID if error.kind else None
     return RowError(f"{reference.column} {reference.name!r}: {error.message}", kind, error.outcome)
 
 
 def _find_group(link: Link, search: Search, reference: Reference) -> Steps[LinkTarget | None]:
-    """Return the group, or other link target, with the reference's name. Raise `RowError` unless there is just one."""
+    """Look up the group, or similar object, that a row names. Raise `RowError` unless exactly one has that name."""
     answer = yield make_request(search, {"name": reference.name})
     groups = [
         group
@@ -344,7 +360,7 @@ def _find_group(link: Link, search: Search, reference: Reference) -> Steps[LinkT
 
 
 def _make_target(link: Link, target_id: object, data: object, *, hides_members: bool = False) -> LinkTarget:
-    """Return what a link's request needs from the JSON of a group or a user. Raise `RowError` if it has no id."""
+    """Take from a group's or a manager's JSON what is needed to link a user to it. Raise `RowError` if it has no id."""
     if not isinstance(target_id, str | int):
         raise RowError("its record has no id")
     values = {name: evaluated(name.removeprefix("target."), data) for name in link.target_placeholders}

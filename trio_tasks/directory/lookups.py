@@ -127,7 +127,10 @@ class LookupRunner:
         self._waiting.append((steps, request))
 
     async def _run_round(self, label: str) -> None:
-        """Send the request of each waiting generator, and then resume the generators that waited for another's."""
+        """Send the request that each waiting generator has yielded, and resume the generator with the answer.
+
+        Then resume those that yielded None, which were waiting for an answer that another generator had asked for.
+        """
         batches = defaultdict(list)
         idle = []
         for steps, request in self._waiting:

@@ -26,12 +26,15 @@ from .status import IgnoredStatusDetector, sense_of_header, sense_of_words, yes_
 _NULLS = "NULL", r"\N"
 #: Matches the right side of ``--map 'Termd=not active'``, where "is" or "not" says what a yes under the header means.
 _COLUMN_WITH_SENSE = re.compile("(is|not) (.+)")
-#: A cell that goes to an active flag: its header, its value, the name of the flag's column, and the flag.
+#: A cell that says whether an account is active: its header in the file, its value, the name of the profile's column
+#: that it is read into, and that column's `ActiveFlag`.
 _FlagCell: TypeAlias = tuple[str, object, str, ActiveFlag]
 
 
 class PeopleMapper(Mapper):
-    """A mapper that preserves the meaning of cells such as "Suspended: yes", and drops rows that are not people.
+    """Turns rows into requests, and drops the rows that are not people, such as footers.
+
+    It also keeps the meaning of status cells, so that "Suspended: yes" becomes ``active = false``.
 
     It does not read the columns that grant access, such as groups. `LinkingMapper` does.
     """
@@ -42,11 +45,12 @@ class PeopleMapper(Mapper):
     def __init__(self, profile: DirectoryProfile, renames: Sequence[tuple[str, str]] = (), **options: Any) -> None:
         #: The columns that grant access, if this mapper does not read them.
         self._unread_columns = [] if self.reads_links else [*profile.links, *profile.needs_links]
-        #: For each folded header that would go to one of ``_unread_columns``, the name of that column.
+        #: For each header (as `fold` spells it) that would be read into one of ``_unread_columns``, that column's name.
         self._unread_by_header = {
             fold(alias): name for name in self._unread_columns for alias in (name, *profile.columns[name].aliases)
         }
-        #: For each folded header that ``--map`` gives a sense: True for "is COLUMN", and False for "not COLUMN".
+        #: By header (as `fold` spells it), whether a yes under it is a yes in its column, if ``--map`` says so: True
+        #: for ``HEADER=is COLUMN``, and False for ``HEADER=not COLUMN``.
         self._stated_senses: dict[str, bool] = {}
         super().__init__(profile, self._prepare_renames(renames), **options)
 
@@ -65,8 +69,8 @@ class PeopleMapper(Mapper):
     def _prepare_renames(self, renames: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
         """Return the ``--map`` pairs of header and column in the form that the base class understands.
 
-        We note and remove the "is" or "not" of ``Termd=not active``. A header that is mapped only to columns which we
-        do not read is mapped to nowhere instead.
+        We note and remove the "is" or "not" of ``Termd=not active``. A header that is mapped only to columns which need
+        ``--links``, such as groups, is ignored if that option was not given.
         """
         kept = []
         unread = {}
@@ -95,23 +99,28 @@ class PeopleMapper(Mapper):
         return column not in self._unread_columns
 
     def _other(self, header: str) -> Destination | None:
-        """Return the destination of an undeclared header, or None for a header such as "Groups" without ``--links``."""
+        """Return where to send a header that matches none of the columns that we read, or None to ignore it.
+
+        Without ``--links``, a header such as "Groups" is ignored, so that it is not sent as an ordinary field.
+        """
         if self._unread_by_header.keys().isdisjoint(names_of(header)):
             return super()._other(header)
         return None
 
     def _may_share(self, target: Destination) -> ActiveFlag | None:
-        """Return the column's active flag, or None if the column is about something else.
+        """Return the column's `ActiveFlag` if the column says whether an account is active, and otherwise None.
 
-        Several headers may share an active flag, and a cell under any of them can then suspend the account.
+        A true result lets several headers, such as "Suspended" and "Leaving date", be mapped to this one column. A cell
+        under any of them can then suspend the account.
         """
         return self.active_flags.get(target.name) if target.is_declared else _undeclared_flag(target.name)
 
     def select(self, rows: Iterable[Row], on_note: Callable[[str], None]) -> Iterator[Row]:
         """Yield the rows that are people.
 
-        The caller maps each row before it takes the next. After the last row, raise `FileError` if a column that is
-        not sent seems to mark someone as not active.
+        After the last row, raise `FileError` if a column that is not sent seems to mark someone as not active. The
+        evidence is gathered as rows are turned into requests, so the caller must do that to each row before it takes
+        the next.
         """
         if self._is_table and self._is_about_people:
             rows = filter_people((self._without_nulls(row, on_note) for row in rows), self._key_cell, on_note)
@@ -166,13 +175,16 @@ class PeopleMapper(Mapper):
         return next(iter(cells.values()))
 
     def _apply_rules(self, row: Row, cells: dict[str, Any], targets: Destinations) -> str | None:
-        """Rewrite each cell that goes to an active flag in that flag's own terms. Return the row's problem, if any."""
+        """Rewrite each status cell as the profile's column needs it. Return why the row is invalid, or None.
+
+        For example, a "yes" under the header "Suspended" becomes "false" for the column ``active``.
+        """
         problem = row.problem
         # In a malformed row, such as one with too many cells, a "no" or a date may belong to another column. We then
         # trust only an unambiguous word such as "Resigned".
         may_be_misaligned = problem and not row.unreadable
         flag_cells, ignored_cells = self._find_status_cells(cells, targets)
-        # The flags that a cell has set to "not active". A later cell of this row cannot undo that.
+        # The status columns that a cell has set to "not active". A later cell of this row cannot undo that.
         suspended: set[str] = set()
         for header, cell, column, flag in flag_cells:
             cells[header] = ""
@@ -192,14 +204,15 @@ class PeopleMapper(Mapper):
     def _find_status_cells(
         self, cells: dict[str, Any], targets: Destinations
     ) -> tuple[list[_FlagCell], dict[str, object]]:
-        """Return the row's cells that go to an active flag, and, by header, the cells that we expect to be ignored.
+        """Return the cells that set whether the account is active, and, by header, the cells that will have no effect.
 
         Empty cells, lists and objects are in neither result.
         """
         flag_cells: list[_FlagCell] = []
         ignored_cells = {}
         for header, destination in targets.items():
-            # If the profile declares an active flag, the service may well ignore any field that is not declared.
+            # A header that the profile does not declare may be sent under its own name. But if the profile has a column
+            # for whether the account is active, we assume that the service ignores such an extra field.
             has_effect = destination and (destination.is_declared or not self.active_flags)
             is_accounted_for = has_effect or self._is_mapped(header)
             flag = destination and self._may_share(destination)
@@ -217,14 +230,15 @@ class PeopleMapper(Mapper):
     def _sense_of(self, header: str, cell: object, column: str, flag: ActiveFlag) -> bool | None:
         """Return True if a yes under ``header`` means "active", False if it means "not active", or None if unknown.
 
-        ``header`` goes to the active flag ``column``. Raise `FileError` if the answer is unknown and ``cell`` is a yes
-        or a no, since a wrong guess would enable exactly the people who should be disabled.
+        ``header`` is read into the profile's status column ``column``. Raise `FileError` if the answer is unknown and
+        ``cell`` is a yes or a no, since a wrong guess would enable exactly the people who should be disabled.
         """
         yes_means = sense_of_header(header)
         if self._stated_senses and fold(header) in self._stated_senses:
             yes_means = self._stated_senses[fold(header)] == flag.yes_means
         elif yes_means is None and not self._is_mapped(header):
-            # The header is one of the profile's own aliases for the column, so it has the column's sense.
+            # No --map names the header, so it is the profile's own name or alias for the column. A yes under it
+            # therefore means what a yes in the column means.
             yes_means = flag.yes_means
         if yes_means is None and flag.yes_means is not None and yes_or_no(cell) is not None:
             same = shell_word(f"{header}=is {column}")
@@ -242,7 +256,7 @@ class LinkingMapper(PeopleMapper):
     reads_links = True
 
     def _value_of(self, cell: Any, target: Destination, *, keeps: bool) -> Any:
-        """Convert a cell, but do not split a list of links at its commas.
+        """Convert a cell to its column's type, but do not split a list of names, such as groups, at its commas.
 
         "Sales, EMEA" may be one group or two, and only the service can tell. So a cell without a semicolon, a bar or a
         line break stays one string until its name has been looked up.
@@ -259,5 +273,5 @@ class LinkingMapper(PeopleMapper):
 
 @functools.lru_cache(maxsize=1024)
 def _undeclared_flag(name: str) -> ActiveFlag | None:
-    """Return the active flag for a header that is sent under its own name, or None if it is about something else."""
+    """Return an `ActiveFlag` for a header that the profile does not declare, if it is a status such as "Enabled"."""
     return ActiveFlag.detect(name, name, Column())

@@ -16,9 +16,11 @@ from ..files.rows import Row
 _TOTALS_LABEL = re.compile(
     r"(?:^|\s)(?:(?:sub-?)?totals?|totaal|totale|sum|summe|gesamt|(?:head)?count|number of)(?:$|[\s:])", re.IGNORECASE
 )
-#: Matches a cell that is no evidence of a person: a figure, a date, or the rest of a sentence after its comma.
+#: Matches a cell that a footer could have, and so does not show that its row is a person: a figure, a date, or the rest
+#: of a sentence that was split at a comma, which begins with a space.
 _FILLER = re.compile(r" |[^@]*\d[^@]*$")
-#: Traits that a footer or a piece of a street address often has, and that the keys of most sheets do not have.
+#: Patterns for a row's key cell, such as its login. Each is a trait that real keys mostly lack, but that is common when
+#: the cell really holds a footer, or the second line of a street address.
 _KEY_TRAITS = {
     "a space": re.compile(r".*[\s:]"),
     "a capital": re.compile("[A-Z][^@]*$"),
@@ -26,9 +28,9 @@ _KEY_TRAITS = {
     "no address": re.compile("[^@]*$"),
 }
 _PLACEHOLDER_KEY = re.compile(r"TB[ACD]|(?i:n/a)|[-?.]+")
-#: The trait of a line that has fewer separators than the header.
+#: Noted for a person whose line in the file has fewer cells than the header, so that such lines count as normal.
 _SHORT_LINE = "a short line"
-#: The trait of a line that has all of its separators.
+#: Noted for a person whose line in the file has a cell, even if an empty one, for every column of the header.
 _WHOLE_LINE = "a whole line"
 _UNLIKE_OTHER_ROWS = (
     "it has one cell or few, unlike the rows above, as a footer or the rest of a line break has; "
@@ -37,7 +39,10 @@ _UNLIKE_OTHER_ROWS = (
 
 
 class _RowShape:
-    """What one row looks like. The methods compare that with ``usual``, the traits of the people above the row."""
+    """The features of one row that help to tell a person from a footer or a line of totals.
+
+    The methods take ``usual``, the traits seen in the people above this row, such as "a space" in the key.
+    """
 
     def __init__(self, row: Row, key: str) -> None:
         self._row = row
@@ -66,9 +71,10 @@ class _RowShape:
         return (self._is_sparse or self._row.is_short) and not self.traits <= usual
 
     def checked_row(self, usual: set[str]) -> Row:
-        """Return the row, with a problem if its key is a placeholder such as "TBD" or if it looks cut off.
+        """Return the row, marked as invalid if its key is a placeholder such as "TBD" or if it looks cut off.
 
-        A single word that resembles the other keys may be a login. So it fails, and is never dropped as a footer.
+        A row looks cut off if it has one filled cell and its line ends early, unlike the lines above. That cell may
+        still be someone's login, so we fail the row, which the user will notice, rather than drop it as a footer.
         """
         if _PLACEHOLDER_KEY.fullmatch(self.key):
             return _with_problem(self._row, f"{self.key!r} only stands in for a key")
@@ -84,9 +90,11 @@ def filter_people(
 
     ``key_of`` returns the cell that holds a row's key. ``on_note`` is told what is left out.
     """
-    # The odd rows since the last person. We hold them back, because they may be a footer if no person follows.
+    # The rows since the last person that look like a footer. We hold them back, because they can be a footer only if no
+    # person follows.
     held_back: list[Row] = []
-    # The traits of the people so far. Rows that have only one filled cell do not contribute.
+    # What the rows of people have looked like so far, such as "a space" in the key. Later rows are compared with this.
+    # Rows that have only one filled cell do not contribute.
     usual: set[str] = set()
     for row in rows:
         shape = _RowShape(row, str(key_of(row)).rstrip())

@@ -21,7 +21,8 @@ from .writes import Write
 
 #: The word by which a plan or a summary says what is done about a row.
 PlannedAction: TypeAlias = Literal["create", "disable", "update", "adopt", "link", "unchanged"]
-#: The step that a person is waiting for: "lookup" is `Planner.find`, and "decision" is `Planner.decide`.
+#: The planning step that a person is waiting for: "lookup" fetches their user from the service (`Planner.find`), and
+#: "decision" works out what to send (`Planner.decide`).
 Stage: TypeAlias = Literal["lookup", "decision"]
 # The column ``place`` is a row's index, under the same name as in the runner's table ``rows``, which we join with.
 _SCHEMA = """
@@ -58,7 +59,7 @@ class Person:
     #: What keeps the row from succeeding, if anything does.
     error: RowError | None = None
     has_failed_write: bool = False
-    #: The links to people in the file who are yet to be created, such as a new manager.
+    #: The people whom this row names, such as its manager, who are in the file too and are yet to be created.
     awaited_links: list[Difference] = attrs.field(factory=list)
 
     @property
@@ -74,7 +75,7 @@ class Person:
 
 
 class PeopleTable:
-    """A run's people, their identifiers and their pending writes.
+    """SQLite tables of a run's people, their identifiers (such as employee numbers), and the changes to be sent.
 
     Values are pickled. That is safe because no other process can reach the database.
     """
@@ -130,14 +131,15 @@ class PeopleTable:
         return key
 
     def add_writes(self, writes: Iterable[Write], *, is_counted: bool = False) -> None:
-        """Queue writes for sending. ``is_counted`` says whether their row counts towards ``--limit``."""
+        """Queue changes to users for sending. ``is_counted`` says whether their row counts towards ``--limit``."""
         rows = ((write.row_index, write.request, is_counted, pickle.dumps(write)) for write in writes)
         self._db.executemany("INSERT INTO writes VALUES (NULL, ?, ?, ?, ?)", rows)
 
     def apply_limit(self, limit: int) -> int:
-        """Drop the writes of all but the first ``limit`` rows that count towards it. Return how much of it is unused.
+        """Apply ``--limit``: of the rows that count towards it, keep the queued changes of only the first ``limit``.
 
-        The people in the dropped rows are not planned any further, and are left for another run.
+        Return how much of the limit is unused. The people in the dropped rows are not planned any further, and are left
+        for another run.
         """
         total: int = self._table.select_value("SELECT count(DISTINCT place) FROM writes WHERE is_counted")
         beyond_limit = "SELECT DISTINCT place FROM writes WHERE is_counted ORDER BY place LIMIT -1 OFFSET ?"
@@ -158,7 +160,10 @@ class PeopleTable:
         return self._table.select_value("SELECT 1 FROM writes WHERE place = ?", item.place) is not None
 
     def remove_write(self, write: Write, *, with_new_links: bool) -> None:
-        """Remove a write from the queue. If ``with_new_links``, also remove the writes that would link its user."""
+        """Remove a change from the queue.
+
+        With ``with_new_links``, also remove the changes that would give the same user groups or a manager.
+        """
         query = "DELETE FROM writes WHERE place = ? AND (number = ? OR (? AND request LIKE 'link %'))"
         self._db.execute(query, (write.row_index, write.number, with_new_links))
 

@@ -15,7 +15,7 @@ _LEFT_OPEN = "it was left open, so what it needs shows only once that is settled
 
 
 class PlannedRow(NamedTuple):
-    """One row, as a plan or a report shows it."""
+    """What is done about one row, or would be done in a dry run, in the form in which it is shown to the user."""
 
     line: ReportLine
     item: RowItem
@@ -62,7 +62,7 @@ def _describe(run: Run, line: ReportLine, item: RowItem, person: Person) -> tupl
 
 
 def _why_not_linkable(run: Run, person: Person) -> str | None:
-    """Return an error message if a person awaits a new user, such as a manager, who will not be created."""
+    """Return an error message if the row names another row's person, say as manager, who will not be created."""
     for link in person.awaited_links:
         other = run.table.with_identity(run.mapper.of_key(link.new).identity)
         if other and run.table.get(other, "is_final"):

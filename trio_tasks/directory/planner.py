@@ -49,7 +49,8 @@ class Planner:
             problem = f"row {other.number} has this {self._layout.key} too, so neither changes the account"
             raise RowError(problem, failures.INVALID)
         if not baseline.is_ours:
-            # The user exists, so we keep the row out of the batch that creates users.
+            # The user exists, although the row has never succeeded. Giving the row an outcome for now keeps it out of
+            # the batch that creates users.
             self._run.table.mark(item, "not_sent", error=NOT_SENT_YET, is_final=True)
 
         record = UserRecord(baseline.row, person.record, baseline.digests)
@@ -74,7 +75,8 @@ class Planner:
             return data
         if self._finder.may_lag and self._may_be_outdated(baseline, data):
             data = yield from self._finder.look_up(row, baseline.id, waits_for_lag=True)
-        # A lookup that uses an edited cell cannot find the user until the edit is sent, so a miss proves nothing.
+        # If the lookup searches by a cell that has been edited, such as an email address, the service still has the old
+        # value. Finding nobody then does not show that the user is gone.
         if data is not None or any(map(self._layout.is_used_in_lookup, baseline.edited)):
             return data
         # The login may have been changed at the service, in which case an employee number can still find the user.
@@ -93,15 +95,16 @@ class Planner:
         cells = diff(baseline, UserRecord(baseline.row, data, baseline.digests), self._options)
         if data is None or cells.problem or {*cells.changes, *cells.disabling} != {*baseline.edited}:
             return True
-        # A display name is built from the user record's other cells, and whether a new identifier is accepted depends
-        # on whether the user record shows a disabled account.
+        # Two kinds of edit depend on other fields of the user record, which may be out of date. A display name is
+        # rebuilt from the record's other cells, and a new employee number is refused if the record shows a disabled
+        # account.
         if any(self._layout.composite_fields(name) or name in self._layout.identifiers for name in baseline.edited):
             return True
         reads_links = self._options.recheck or baseline.due_links or baseline.stale_links(baseline.links)
         return bool(reads_links) and baseline.stored.is_amended
 
     def decide(self, baseline: Baseline, person: Person) -> Steps[None]:
-        """Plan the remaining changes to an existing user, or check that a new user can be created."""
+        """Plan the changes to an existing user, other than disabling them, or check that a new user can be created."""
         item = baseline.row.item
         table = self._run.table
         record = UserRecord(baseline.row, person.record, baseline.digests)
@@ -121,7 +124,7 @@ class Planner:
             person.differences = [change.difference for change in links.changes]
 
     def _plan_changes(self, baseline: Baseline, record: UserRecord, person: Person) -> Steps[None]:
-        """Plan the writes for the cells and links of a user who exists."""
+        """Plan the requests that bring an existing user's fields, groups and manager into line with their row."""
         builder = WriteBuilder(baseline, record)
         links = yield from self.linker.diff(baseline, record)
         if links.errors and not baseline.only_initial_links_due:
@@ -150,7 +153,10 @@ class Planner:
         self._queue_writes(builder, person, action)
 
     def _plan_only_removals(self, builder: WriteBuilder, links: LinkDiff, person: Person) -> None:
-        """Plan to remove a row's stale links, although the row fails for an unknown name and is granted nothing."""
+        """Plan only to take away the groups or manager that the row no longer names.
+
+        This is for a row that fails because a name in it cannot be found. It gains no access, but may still lose some.
+        """
         additions = []
         for change in links.changes:
             if change.digest == EMPTY:
@@ -163,7 +169,7 @@ class Planner:
             self._queue_writes(builder, person, "link")
 
     def _check_creatable(self, row: PersonRow) -> Steps[None]:
-        """Raise `RowError` if a new row lacks a required cell, or has the identifier of someone with another key."""
+        """Raise `RowError` if a new row lacks a required cell, or has another user's employee number or similar id."""
         if problem := self._layout.profile.why_not_creatable(row.item.columns):
             raise RowError(problem, failures.INVALID)
         owners = {column: self._people.other_owner_of(row, column) for column in row.identifiers}
@@ -177,7 +183,7 @@ class Planner:
                 raise RowError(problem, failures.INVALID)
 
     def _queue_writes(self, builder: WriteBuilder, person: Person, action: PlannedAction) -> None:
-        """Note the builder's writes in ``person``, and queue them for sending unless this is a dry run."""
+        """Record the builder's planned changes in ``person``, and queue them for sending unless this is a dry run."""
         baseline = builder.baseline
         has_request = any(write.sends and not write.problem for write in builder.writes)
         if self._run.journal:
@@ -203,8 +209,9 @@ def _first_error(links: LinkDiff) -> RowError:
 def _require_no_differences(baseline: Baseline, cells: Diff, links: LinkDiff, person: Person) -> None:
     """Raise `RowError` if the user differs from the row. This is for a run without ``--adopt``.
 
-    If the journal has no digests for a row, we may not overwrite its user, so the row succeeds only if the two agree.
-    Missing links do not count if an interrupted attempt may have created the user, since links are made afterwards.
+    The journal either does not know this user, or cannot tell which cells were edited. We may then not overwrite the
+    user, so the row succeeds only if the two agree. A missing group or manager does not count if an interrupted attempt
+    may have created the user, since those are added only after the creation.
     """
     differences = [difference for of_column in cells.changes.values() for difference in of_column]
     if not person.may_be_ours:

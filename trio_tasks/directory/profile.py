@@ -30,16 +30,17 @@ class DirectoryProfile(Profile):
 
     @property
     def has_rules(self) -> bool:
-        """Whether the profile can update or link users."""
+        """Whether the profile can change existing users: update their fields, or give them groups or a manager."""
         return bool(self.update or self.links)
 
     @functools.cached_property
     def unsent_columns(self) -> list[str]:
-        """The columns that are read for links or for actions, and are not in the request that creates a user."""
+        """The columns, such as groups, that are sent by requests of their own and not when a user is created."""
         columns = list(self.links)
         update = self.update
         if update and update.not_activated and self.body is not None:
-            # This service creates accounts that are neither enabled nor disabled, so only an action uses the flag.
+            # This service creates accounts that are neither enabled nor disabled. So a column such as ``active`` may be
+            # used only by an action, which is a separate request such as "suspend".
             columns += [action.column for action in update.actions if action.column not in self.named]
         return columns
 
@@ -59,7 +60,8 @@ class DirectoryProfile(Profile):
     def requests(self) -> dict[str, Change]:
         """The requests that change an existing user, by name, in the order in which they are sent.
 
-        Removing links comes first and making links comes last, so that access is taken away before any is granted.
+        Removing groups and managers comes first and adding them comes last, so that access is taken away before any is
+        granted.
         """
         requests: dict[str, Change] = {
             f"unlink {name}": link.remove for name, link in self.links.items() if link.remove
@@ -71,7 +73,7 @@ class DirectoryProfile(Profile):
 
     @functools.cached_property
     def searches(self) -> list[Search]:
-        """The ways to find a user by key, in order. The second is tried only if the first is inconclusive."""
+        """The ways to find a user by key. The second is tried only if the first cannot tell whether the user exists."""
         searches = [self.update.lookup] if self.update and self.update.lookup else []
         if lookup := self.request_table.lookup:
             searches.append(

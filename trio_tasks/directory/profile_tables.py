@@ -23,13 +23,14 @@ from ..runner.profile.values import as_json
 
 @attrs.frozen
 class _SearchDialect(Immediate):
-    """The dialect of lookups: the reply is the result, and a 200 must contain JSON."""
+    """How the reply to a search is read: it is the result itself, with no job to poll, and a 200 must contain JSON."""
 
     #: How to fetch the further pages, if the result has any.
     result: Fetching | None = None
 
     def start(self, reply: Reply) -> Step:
-        # The profile's expression could take a reply without JSON for "no such user", and we would create a duplicate.
+        # A reply without JSON, such as a login page, could be read as "no such user". We would then create a duplicate
+        # of a user who exists.
         if reply.status == 200 and reply.json() is None:
             raise reply.unexpected("the lookup's answer")
         return super().start(reply)
@@ -77,7 +78,8 @@ class Search:
 class Change:
     """A request that changes an existing user. It must be harmless to repeat."""
 
-    #: Whether the method may be DELETE. We allow that only for removing a link, so that no user is ever deleted.
+    #: Whether the method may be DELETE. We allow that only for taking a group, a manager or the like away from a user,
+    #: so that no user is ever deleted.
     may_delete: ClassVar[bool] = False
     method: str = "POST"
     path: str
@@ -143,7 +145,8 @@ class Action(Change):
 class Within:
     """The ``[update.within]`` table, for a lookup that also finds users whom this import must not change."""
 
-    #: The path of a GET request that we send once, to learn the import's scope.
+    #: The path of a GET request that we send once, to learn the import's scope: a value, such as an organisation's id,
+    #: that marks the users whom it may change.
     path: str
     #: An expression that picks the scope out of the reply to ``path``.
     value: str = expression(default="@")
@@ -192,7 +195,7 @@ class Update(Change):
 
 @attrs.frozen(kw_only=True)
 class Removal(Change):
-    """The ``[links.COLUMN.remove]`` table: the request that removes a link."""
+    """The ``[links.COLUMN.remove]`` table: the request that takes a group, a manager or the like away from a user."""
 
     may_delete: ClassVar[bool] = True
     method: str = "DELETE"
@@ -206,14 +209,14 @@ class Link(Change):
     lookup: Search | None = None
     #: A search like ``lookup`` that also returns the members, for when ``lookup`` omits them since they may be many.
     members_lookup: Search | None = None
-    #: An expression for the name of a link target that the lookup has found.
+    #: An expression for the name of a group, or other target, that ``lookup`` has found.
     name: str = expression(default="name")
-    #: An expression for the id of a link target that the lookup has found.
+    #: An expression for the id of a group, or other target, that ``lookup`` has found.
     id: str = expression(default="id")
     #: An expression for the ids of a link target's members.
     members: str | None = expression()
-    #: An expression for the ids that a user is linked to already. It reads the reply to ``current_path`` if that is
-    #: set, and the user record otherwise.
+    #: An expression for the ids of the targets, such as groups, that a user has already. It reads the reply to
+    #: ``current_path`` if that is set, and the user record otherwise.
     current: str | None = expression()
     current_path: str | None = None
     #: How to follow the pages of the reply to ``current_path``.
@@ -227,12 +230,15 @@ class Link(Change):
 
     @functools.cached_property
     def current_search(self) -> Search | None:
-        """The search for a user's existing links. It is cached because requests are batched by their search object."""
+        """The search that reads which groups, or other targets, a user has now. It is None without ``current_path``.
+
+        It is cached because requests go into one batch only if they share the same `Search` object.
+        """
         if not self.current_path:
             return None
         return Search(path=self.current_path, absent_on_404=True, pages=self.current_pages)
 
     @functools.cached_property
     def target_placeholders(self) -> list[str]:
-        """The placeholders that name a field of the link target, such as ``target.displayName``."""
+        """The placeholders for a field of the group or manager being linked to, such as ``target.displayName``."""
         return [name for name in self.placeholders if name.startswith("target.")]

@@ -16,7 +16,10 @@ from .rows import PersonRow
 
 
 class Difference(NamedTuple):
-    """One field or link that differs between the service and a row. A dry run shows it as one line."""
+    """One value that differs between the service and a row, such as a title or a group.
+
+    A dry run shows it as one line.
+    """
 
     #: The column whose cell differs, or None for a composite field, such as a display name made from two cells.
     column: str | None
@@ -42,7 +45,8 @@ class UserRecord:
         self.data = data
         self._row = row
         self._layout = row.layout
-        #: The journal's digests of the row's cells. They show which element of a list, such as of addresses, is ours.
+        #: By column, the digest of the value that the service is known to have been given. When the user has a list,
+        #: such as several addresses, the digest shows which element came from this row.
         self._digests = digests
 
     @property
@@ -57,12 +61,12 @@ class UserRecord:
 
     @property
     def is_disabled(self) -> bool:
-        """Whether any active flag in the user record says that the account is not active."""
+        """Whether any status field of the user record, such as ``active`` or ``suspended``, says "not active"."""
         return any(flag.read_value(self.cell(name)) is False for name, flag in self._layout.active_flags.items())
 
     @property
     def has_the_key(self) -> bool:
-        """Whether the user record has the row's key, either as it was typed or as it is normalised."""
+        """Whether the user record has the row's key, such as a login, either as typed or in the journal's spelling."""
         item = self._row.item
         their_key = self.cell(self._layout.key)
         ignore_case = not self._layout.profile.key_is_case_sensitive
@@ -70,9 +74,10 @@ class UserRecord:
         return any(is_same(our_key, their_key, ignore_case=ignore_case) for our_key in our_keys)
 
     def rank(self, column: str) -> Rank:
-        """Return a function that scores which value in a list, such as a user's addresses, belongs to this column.
+        """Return a function that scores how likely a value in the user record is to be this column's.
 
-        The value that the cell had when it was last synced scores 2, and a value equal to the cell as it is scores 1.
+        It is used to pick from a list, such as a user's several addresses. The value that the row had when it last
+        agreed with the service scores 2, a value equal to the row's present cell scores 1, and any other scores 0.
         """
 
         def score(value: object) -> int:
@@ -111,7 +116,8 @@ class UserRecord:
     def differences(self, column: str, *, is_edited: bool) -> list[Difference] | None:
         """Return how the user record differs from one cell of the row: [] if they agree, or None if we cannot tell.
 
-        ``is_edited`` makes the comparison stricter, so that an edit which changes only the letter case is sent.
+        ``is_edited`` says that the cell has changed since it was sent. It makes the comparison stricter, so that an
+        edit which changes only the letter case is sent.
         """
         if self.data is None or self._row.holds_a_secret(column):
             return None
@@ -121,7 +127,8 @@ class UserRecord:
             if self._is_equal(column, ours, theirs, is_edited=is_edited):
                 return []
             return [Difference(column, self._layout.field_name(column), theirs, ours)]
-        # The cell cannot be read back by itself, but a field such as a display name may contain it.
+        # The user record has no field that shows just this cell. But the cell may be part of a combined field, as a
+        # given name is part of a display name, and we can compare that field instead.
         values = self.cells | self._row.item.columns
         paths = self._layout.composite_fields(column)
         if not paths or any(self.would_lose_words(path, values) for path in paths):
@@ -165,12 +172,14 @@ class UserRecord:
         """Return True if rebuilding a field such as a display name from ``values`` would lose words that it has."""
         their_words = _words_in(path.read(self.data))
         if all(map(self._layout.path_of, path.columns)):
-            # Each cell can be read back by itself. A word that is in none of the old or new cells, as "Dr" is in
-            # "Dr Ada King", shows that someone chose this value at the service.
+            # Each column that the field is made from also has a field of its own, so we know its old value. A word that
+            # is in none of the old or new cells, as "Dr" is in "Dr Ada King", shows that someone chose this value at
+            # the service.
             sources = self.cells, self._row.item.columns
             cells = [source.get(name) for source in sources for name in path.columns]
             return not set(their_words).issubset(_words_in([path.template, *cells]))
-        # Some cell is stored only inside this field. If we lack a cell, the field's extra words may be its value.
+        # Some column, such as a middle name, is stored only inside this field. If ``values`` lacks a column, and the
+        # service's text has more words than ours, those words may be that column's value.
         our_words = _words_in(path.parsed_template.fill(values))
         lacks_a_cell = not values.keys() >= set(path.columns)
         return lacks_a_cell and len(their_words) > len(our_words)

@@ -20,29 +20,34 @@ from .._model.plain_data import as_list
 from ..runner.item import RowItem
 from .layout import PersonLayout
 
-#: The journal part for the digest of the whole request, without its secrets. It reveals a change that is in no cell,
-#: such as an edited constant in the profile.
+#: The name under which the journal stores the digest of a row's whole request, without its secrets. That digest reveals
+#: a change that is in no cell, such as an edited constant in the profile.
 REQUEST = "(request)"
-#: The journal part that lists the headers which may have disabled the account, if the file had several such headers.
+#: The name under which the journal stores the file's status headers, such as "Suspended" and "Leaving date", when a row
+#: disables its account and the file has several. A later file that lacks one of them may not enable the account.
 SUSPENDED_UNDER = "(suspended under)"
-#: Stored instead of a digest for a link that has been removed, and for a cell that is known to be empty.
+#: Stored in the journal instead of a digest, for a cell that is known to be empty, or for a group or manager that the
+#: user no longer has.
 EMPTY = ""
 #: One encoder for all digests. `json.dumps` with options would build a new encoder for each cell.
 _encode = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
 def normalize_name(name: object) -> str:
-    """Return a key, an identifier or a group's name in the form in which it is compared: NFC, stripped, lower case."""
+    """Return a login, an employee number or a group's name in the form for comparing: NFC, stripped, lower case."""
     return unicodedata.normalize("NFC", str(name)).strip().lower()
 
 
 def index_key(value: object) -> str:
-    """Return a key or an identifier as our tables index it. JSON escapes lone surrogates, which SQLite rejects."""
+    """Return a value such as a login or an employee number, normalised for looking it up in our SQLite tables.
+
+    It is encoded as JSON, because that escapes lone surrogates, which SQLite rejects.
+    """
     return json.dumps(normalize_name(value))
 
 
 class Reference(NamedTuple):
-    """One name in a link column, such as one of the groups in a ``groups`` cell."""
+    """One name in a row of something to link the user to, such as a manager or one of the groups in a cell."""
 
     column: str
     #: The name as it was typed.
@@ -50,7 +55,8 @@ class Reference(NamedTuple):
     #: The name in the form in which it is compared.
     identity: str
     #: The link's name in the journal: "manager" for a single link, or "groups: sales" for a name in a list. Each name
-    #: in a list is a separate part, so that editing the cell does not rejoin a group that the user has left.
+    #: in a list is recorded separately, so that adding one group to the cell does not send the others again, and so
+    #: rejoin a group that the user has left.
     part: str
     digest: str
     #: If the name is a whole cell with commas, such as "Sales, EMEA", the names between the commas. We link to those
@@ -59,7 +65,10 @@ class Reference(NamedTuple):
 
 
 class PersonRow:
-    """One mapped row, seen as a person. Its digests are computed when they are first needed, and then kept."""
+    """One row of the file, seen as a person, with the digests from which the journal tells which cells were edited.
+
+    The digests are computed when they are first needed, and then kept.
+    """
 
     def __init__(self, layout: PersonLayout, item: RowItem) -> None:
         self.layout = layout
@@ -116,9 +125,10 @@ class PersonRow:
 
     @property
     def suspended_under(self) -> dict[str, str]:
-        """The journal part that lists the headers which may have disabled the account, if this row disables it.
+        """What the journal stores about the file's status headers, if this row disables its account.
 
-        With it, a later file that merely lacks one of those headers does not enable the account again.
+        With several such headers, as "Suspended" and "Leaving date", any of them may be the reason. We list them, so
+        that a later file that merely lacks one does not enable the account again.
         """
         if not self.disabling:
             return {}
@@ -136,17 +146,17 @@ class PersonRow:
 
     @property
     def empty_flags(self) -> dict[str, str]:
-        """A journal part with the value `EMPTY` for each active flag that the file has and this row leaves empty.
+        """`EMPTY` for each status column, such as ``active``, that the file has and this row leaves empty.
 
-        These parts let us tell later whether the cell was filled in, which is an edit that may enable the account, or
-        the whole column was added to the file, which is not.
+        The journal stores these with the digests. They let us tell later whether the cell was filled in, which is an
+        edit that may enable the account, or the whole column was added to the file, which is not.
         """
         flags_in_file = self.layout.columns_in_file.intersection(self.layout.active_flags)
         return dict.fromkeys(flags_in_file.difference(self._updatable_columns), EMPTY)
 
     @functools.cached_property
     def references(self) -> list[Reference]:
-        """The names in the row's link columns, such as each of its groups and its manager."""
+        """The names of what the row's user is to be linked to, such as each of their groups and their manager."""
         references = []
         for column in self.layout.profile.links:
             cell = self.item.columns.get(column)
@@ -161,7 +171,10 @@ class PersonRow:
         return references
 
     def _make_reference(self, column: str, name: str) -> Reference:
-        """Describe one name in a link column. Its letter case matters only if it is a case-sensitive user key."""
+        """Describe one name in a column such as ``groups`` or ``manager``.
+
+        Its letter case matters only if the name is another user's key, and the profile's keys are case-sensitive.
+        """
         profile = self.layout.profile
         keeps_case = profile.links[column].lookup is None and profile.key_is_case_sensitive
         identity = unicodedata.normalize("NFC", name) if keeps_case else normalize_name(name)
@@ -170,6 +183,9 @@ class PersonRow:
 
     @functools.cached_property
     def initial_parts(self) -> Parts:
-        """What the journal stores when this user is created: the digests of the cells, and every link as still due."""
+        """What the journal stores when this user is created: the digests of the cells, and what is still to be sent.
+
+        The latter is each of the row's groups, its manager and the like, which need requests of their own afterwards.
+        """
         digests = self.empty_flags | self.suspended_under | self.digests | {REQUEST: self.request_digest}
         return Parts(digests=digests, owed={reference.part: "" for reference in self.references})

@@ -44,7 +44,8 @@ _UPDATE_ADVICE = ("Add --update to send the edits. If this is someone else, give
 class DirectoryRules(RowRules):
     """The rules for importing any file of rows, since any rows may be people.
 
-    Every profile gets the checks of `PeopleMapper`. A profile with ``[update]`` or ``[links]`` also gets an `Updater`.
+    Every profile gets `PeopleMapper`, which keeps footers from becoming accounts and leavers from being created active.
+    A profile with ``[update]`` or ``[links]`` also gets an `Updater`, which changes existing users.
     """
 
     _run: Run
@@ -73,7 +74,7 @@ class DirectoryRules(RowRules):
             }
 
     def begin(self, run: Run) -> None:
-        """Start afresh, once the rows have been read and before the journal is asked about them."""
+        """Reset the state for a run, after the rows have been read and before the journal is asked about them."""
         if run.output.saves and self.has_plan:
             raise ConfigError("--save cannot go with --update or --links")
         assert isinstance(run.mapper, PeopleMapper)
@@ -88,12 +89,16 @@ class DirectoryRules(RowRules):
         return dict.fromkeys(self._layout.mapper.unread_links, "Without --links, these columns are not used")
 
     def take_new_row(self, preview: Preview[RowItem, Any]) -> str | None:
-        """Take a row that has never been sent. Return why its user cannot be created, or None."""
+        """Check a row that is about to be sent, and return why its user cannot be created, or None.
+
+        A row that passes is handed to the updater, if there is one, which may look it up at the service first.
+        """
         if self._options.update:
             require_declared(preview.guesses, _WHY_SECRETS_MATTER)
         item = preview.outcome.item
         updater = self._updater
-        # A row that is looked up first may turn out to have a user, and then needs none of the cells for creating one.
+        # If the row is looked up at the service first, its user may turn out to exist. It then does not need the cells
+        # that only a new user needs, such as a password, so we do not require them yet.
         is_looked_up = updater and updater.looks_up_new_rows
         will_be_created = not (self._run.options.is_status or is_looked_up)
         if will_be_created and (problem := self._profile.why_not_creatable(item.columns)):
@@ -121,8 +126,9 @@ class DirectoryRules(RowRules):
             updater.add_known(row, self._known_user(item, outcome, parts))
             return True
         if isinstance(outcome, Failed):
-            # We look the user up after a conflict, or after a refusal that the journal merely remembers. A refusal
-            # that this run meets or retries, such as of a weak password, does not suggest that the user exists.
+            # The user may exist although creating them failed, so we look them up after an "already exists", or after
+            # an earlier run's refusal that this run does not retry. A refusal that this run meets or retries, such as
+            # of a weak password, does not suggest that the user exists.
             is_only_remembered = preview and preview.action == "nothing"
             if updater.looks_up_new_rows and (is_only_remembered or kind is not failures.REFUSED):
                 updater.add_new(item, may_be_ours=kind in failures.PERHAPS_OURS)
@@ -170,11 +176,15 @@ class DirectoryRules(RowRules):
         return EarlierDigests(self._run, self._layout)
 
     def batch_options(self) -> dict[str, Any]:
-        """Return the further arguments for the `Client.map` that creates users, so that the journal stores digests."""
+        """Return the further arguments for the `Client.map` that creates users.
+
+        They make the journal store a digest of each cell, from which a later run can tell which cells were edited.
+        """
         if not self._updater:
             return {}
-        # When rows are looked up first, a failed row reaches the batch only if it failed because its user existed, and
-        # that user has since been deleted. Such a row must be sent again even without --retry-failed.
+        # Suppose that an earlier run failed a row because its user existed. When rows are looked up first, such a row
+        # reaches the batch only if that user has since been deleted, so it must be sent again even without
+        # --retry-failed.
         retry_failed = self._run.options.retry_failed or self._updater.looks_up_new_rows
         return {"parts": self._initial_parts, "retry_failed": retry_failed}
 
@@ -207,7 +217,8 @@ class DirectoryRules(RowRules):
     def report(self, run: Run, *, is_table: bool) -> tuple[list[str], Iterator[tuple[RowItem, list[Any]]]]:
         """Return the names of the report's columns, and the row and the values for each line of the report.
 
-        A report has one line for each row, except that a dry run's plan has one for each change if it is a table.
+        A report has one line for each row. The exception is a dry run with ``--update`` or ``--links`` whose report is
+        a table (``is_table``), which has one line for each change that would be made.
         """
         if not self._updater:
             return run.report()

@@ -22,15 +22,17 @@ from .rows import PersonRow
 from .update_body import UpdateBody
 from .writes import JOURNAL_ONLY, Write
 
-#: The seconds for which we retry a link. A service may reject a link until a new user has been replicated, but it
-#: rejects the link in the same way for ever if the user has been deleted.
+#: The seconds for which we retry a request that adds or removes a user's group or manager. A service may reject it
+#: until a new user has been replicated. It gives the same error for ever if the user has been deleted, so we need a
+#: limit.
 _LINK_DEADLINE = 180.0
-#: The name and the request for writes that only update the journal. They have no ``sends``, so it is never sent.
+#: The name and a dummy request for the writes that only update the journal. `Client.amend` needs a request, but never
+#: sends this one, because such writes have nothing in ``sends``.
 _JOURNAL_ONLY_REQUEST = JOURNAL_ONLY, Change(path="/")
 
 
 class WriteSender:
-    """Sends a run's queued writes, as one batch for each of the profile's requests."""
+    """Sends a run's queued changes to existing users, as one batch for each of the profile's requests."""
 
     def __init__(self, run: Run, layout: PersonLayout, finder: Finder, people: PeopleTable) -> None:
         self._run = run
@@ -48,8 +50,9 @@ class WriteSender:
         assert run.key
         if loop.limit is not None:
             loop.limit = self._people.apply_limit(loop.limit)
-        # The journal is updated first, so that it knows what is due if we are killed. It is updated again last,
-        # because a reply can lead to a note, for example when the service has reformatted a value.
+        # The writes that only update the journal go first, so that it knows what is still to be sent if we are killed.
+        # They get a second turn at the end, because a reply can give us a warning to store, for example that the
+        # service has reformatted a value.
         for name, change in _JOURNAL_ONLY_REQUEST, *self._layout.profile.requests.items(), _JOURNAL_ONLY_REQUEST:
             total = self._people.count_writes(name)
             if total and not loop.has_stopped:
@@ -60,8 +63,9 @@ class WriteSender:
                     journal=run.journal,
                     key=run.key,
                     max_in_flight=run.profile.limits.max_in_flight,
-                    # The run has checked already that the journal belongs to this caller. This request may use other
-                    # headers, which a second check would mistake for a different caller.
+                    # The run has checked already that the journal was written by the same caller, judging by the
+                    # headers and credentials that create users. This request may use other headers, which a second
+                    # check would mistake for a different caller.
                     callers="any",
                 )
                 await loop.drive("Linking" if "link" in name else "Updating", total, batch, on_outcome)
@@ -81,8 +85,8 @@ class WriteSender:
     async def _check_reply(self, job: FinishedJob) -> list[str]:
         """Return the columns for which the reply to a write shows another value, such as a reformatted phone number.
 
-        Raise `FailedLate` if the reply shows that an active flag or a link was not changed, so that the journal does
-        not record the write as done. A reply that is not this user's record is not checked.
+        Raise `FailedLate` if the reply shows that the account's active state, group or manager did not change as asked,
+        so that the journal does not record the write as done. A reply that is not this user's record is not checked.
         """
         write: Write = job.item
         if not isinstance(job.status, dict):
@@ -118,8 +122,9 @@ class WriteSender:
             row = self._row_of(write)
             person = self._people.get(row.item)
             baseline = make_baseline(row, person.known)
-            # If the login was changed at the service, the planner found the user by an identifier. The row's own key
-            # would find nobody, so we search for the key in the user record that the planner found.
+            # If the login was changed at the service, the planner found the user by another cell, such as the employee
+            # number. The row's own key would find nobody, so we search for the key in the user record that the planner
+            # found.
             planned = UserRecord(row, person.record, {})
             their_key = None if planned.has_the_key else planned.cell(self._layout.key)
             data = await self._look_up_now(draft, row.with_key(their_key) if their_key else row, write.id)
@@ -130,7 +135,7 @@ class WriteSender:
         return Start(body=Body(json=body))
 
     async def _look_up_now(self, draft: Draft, row: PersonRow, user_id: object) -> object:
-        """Return the JSON of the row's user, or None, by sending the lookup's requests from within a write's job."""
+        """Return the JSON of the row's user, or None, by searching at once, as part of the job that updates them."""
         steps = self._finder.look_up(row, user_id)
         answer = None
         try:

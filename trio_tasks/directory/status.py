@@ -37,15 +37,15 @@ _NEUTRAL_WORDS = (
     "(?:is|has|been|still|currently|user|account|acct|member|employee|profile|access|credential|(?:from)?(?:signin|login)"
     "|logon|status|state|flag|yesno|yn|truefalse)*"
 )
-#: Matches folded text that names a state, such as "accountenabled" or "notlocked".
+#: Matches the name of an account's state, in lower case and without separators, as "accountenabled" or "notlocked".
 _STATE_NAME = re.compile(
     f"{_NEUTRAL_WORDS}(?P<not>not|non|un)?(?:{_ACTIVE_WORDS}|(?P<off>{_INACTIVE_WORDS})){_NEUTRAL_WORDS}"
 )
-#: Matches a folded header that names the time of a deactivation, such as "suspendedat".
+#: Matches a header for the time of a deactivation, in lower case and without separators, such as "suspendedat".
 _DEACTIVATION_DATE_NAME = re.compile(f"(?:date)?{_NEUTRAL_WORDS}(?:{_INACTIVE_WORDS})(?:at|on|date|since|time)?")
 #: Matches a cell which says that the person has left. More words may follow, as in "Terminated for Cause".
 _LEAVER_CELL = re.compile(rf"(?:{_LEAVER_WORDS})\b|(?:left|former|separated|baja)$", re.IGNORECASE)
-#: Matches a folded cell that describes a current employee, such as "fulltime".
+#: Matches a cell that describes a current employee, in lower case and without separators, such as "fulltime".
 _EMPLOYED_CELL = re.compile(
     "(?:active|current|working|(?:full|part)time|[fp]t|permanent|fixedterm|temporary|regular|contract(?:or)?|intern"
     "|probation)+"
@@ -210,7 +210,7 @@ class _CellSignal(enum.Enum):
 
 @functools.lru_cache(maxsize=4096)
 def _signal_of(header: str, text: str) -> _CellSignal:
-    """Classify a cell of a column that does not go to the profile's active flag."""
+    """Return what a cell suggests about whether its person is active. It is from a column that the import ignores."""
     if is_effectively_empty(header, text):
         return _CellSignal.HARMLESS
     sense = sense_of_header(header)
@@ -235,7 +235,7 @@ class IgnoredStatusDetector:
     """
 
     def __init__(self) -> None:
-        #: How many cells under each header gave each signal.
+        #: How many cells under each header gave each signal, which is a hint such as "not active" or "a past date".
         self._counts = Counter[tuple[str, _CellSignal]]()
         #: For each header and signal, the number of the first row that has the signal and would be active.
         self._first_rows: dict[tuple[str, _CellSignal], int] = {}
@@ -261,7 +261,10 @@ class IgnoredStatusDetector:
         return None
 
     def _is_suspicious(self, header: str, signal: _CellSignal) -> bool:
-        """Return True if a cell with this signal may mean "not active", given its header and the rest of its column."""
+        """Return True if an unclear cell, such as a past date or an unknown word, may mean "not active".
+
+        ``signal`` says which kind of cell it is. We judge by its header, and by the other cells of its column.
+        """
         topic = _topic_of(header)
         if topic in (_HeaderTopic.LEAVING, _HeaderTopic.STATUS) or self._counts[header, _CellSignal.ACTIVE]:
             return signal in (_CellSignal.PAST_DATE, _CellSignal.UNKNOWN)

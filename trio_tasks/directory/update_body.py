@@ -25,7 +25,8 @@ class UpdateBody:
         layout = row.layout
         self._row = row
         self._record = record
-        #: The journal parts that have a digest. They include every column that had a value when it was last synced.
+        #: The names under which the journal has a digest for this row. They include every column that had a value when
+        #: the row last agreed with the service.
         self._previously_filled = {name for name, digest in baseline.stored.digests.items() if digest}
         row_values = {name: row.item.columns[name] for name in row.digests if not row.holds_a_secret(name)}
         new_values = self._values_to_send(row_values, columns)
@@ -33,13 +34,15 @@ class UpdateBody:
         self._identity = {name: row.item.columns.get(name) for name in (layout.key, "row_id")} | {"id": user_id}
         #: The value for each placeholder.
         self._values = row_values | record.cells | new_values | self._identity
-        #: By column, the changes to values that ``default_from`` derives from the changed cells.
+        #: The changes to columns whose default is computed from other cells (``default_from``), and which must follow
+        #: when those cells change.
         self._derived = self._derived_changes()
         self._values |= {name: difference.new for name, difference in self._derived.items()}
         self._changed_columns = {*new_values, *self._derived}
         #: By name, the fields that combine a changed cell with other text, such as a display name.
         self._composites = {path.name: path for name in new_values for path in layout.composite_fields(name)}
-        #: The columns of each composite field that must be left as it is.
+        #: For each such combined field that someone may have set by hand at the service, the columns that it is made
+        #: from. A template string with exactly these columns is not sent.
         self._protected = [path.columns for path in self._composites.values() if self._must_not_overwrite(path)]
         #: The placeholders of the strings that are kept. `_keep_string` adds to this while the template is filled.
         self._used_placeholders: set[str] = set()
@@ -73,12 +76,13 @@ class UpdateBody:
         if self._row.layout.update.onto_record:
             if self._record.data is None:
                 return {}  # Without the user record to send back, the request would clear the other fields.
-            # A stale user record may still say "active", and sending that back would enable the account again.
+            # The whole user record is sent back, and it may have been read before we disabled the account. Its "active"
+            # would enable the account again, so we also send the cells that say "not active".
             columns = [*columns, *self._row.disabling]
         return {name: merged(self._record.cells.get(name), row_values[name]) for name in columns if name in row_values}
 
     def _must_not_overwrite(self, path: FieldPath) -> bool:
-        """Return True if a composite field, such as a display name, may hold a value that was chosen at the service."""
+        """Return True if a field made from cells, such as a display name, may have been set by hand at the service."""
         if self._record.data is None:
             # If a lookup has failed to find the user, we cannot see the field, so we leave it alone. A profile that
             # has no lookup could never see it, and always overwrites it.
@@ -103,7 +107,11 @@ class UpdateBody:
         return changes
 
     def _variants(self, new_values: dict[str, Any]) -> dict[str, Any]:
-        """Return the values for placeholders such as ``{phone:new}``, ``{phone:edited}`` and ``{phone:list}``."""
+        """Return the values for placeholders such as ``{phone:new}``, ``{phone:edited}`` and ``{phone:list}``.
+
+        ``:new`` has the cell's value if the service has no value yet, and ``:edited`` has it otherwise. ``:list`` is
+        the user's whole list, such as of phone numbers, with the new value put in.
+        """
         record = self._record
         filled_at_service = self._previously_filled if record.data is None else record.cells
         variants = {}

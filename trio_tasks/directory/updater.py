@@ -46,7 +46,7 @@ _PlanningStep: TypeAlias = Callable[[Baseline, Person], Steps[None]]
 
 
 class Updater:
-    """Takes each person in a run through lookup, planning and writing, and records the outcome of their row."""
+    """Looks each person up at the service, plans and sends their changes, and records the outcome of their row."""
 
     def __init__(self, run: Run, layout: PersonLayout, options: UpdateOptions) -> None:
         self._run = run
@@ -68,8 +68,9 @@ class Updater:
         """
         row = PersonRow(self._layout, item)
         owns_identifiers = self.people.claim_identifiers(row, has_account=False)
-        # An employee number may belong to a row above. If there is a journal, the number may also belong to an
-        # existing user whose row comes later, or is no longer in the file.
+        # We must not create a second user with someone's employee number or other identifier. That someone may be in a
+        # row above. If there is a journal, they may also be an existing user whose row comes later, or is no longer in
+        # the file.
         may_share_identifiers = row.identifiers and (self._run.plan.has_journal or not owns_identifiers)
         if self.looks_up_new_rows or row.references or may_share_identifiers:
             stage: Stage = "lookup" if self.looks_up_new_rows else "decision"
@@ -122,12 +123,15 @@ class Updater:
                 self.people.add_writes([Write(key=item.identity or "", row_index=item.place, settles=settles)])
 
     def _queue(self, item: RowItem, person: Person) -> None:
-        """Store a person who waits for a planning step, and stop reporting their row's outcome as an earlier run's."""
+        """Store a person who is yet to be looked up or planned.
+
+        This run now has work to do on their row, so the summary must not count the row's outcome as an earlier run's.
+        """
         self.people.put(item, person)
         self._table.put(item, "remembered", None)
 
     def _unread_links_error(self, stored: Parts) -> RowError | None:
-        """Return an error if an earlier run left links unmade, and this run cannot make them without ``--links``."""
+        """Return an error if the user still lacks groups or a manager, and this run has no ``--links`` to add them."""
         if not stored.owed:
             return None
         unread_columns = self._layout.mapper.unread_links.values()
@@ -137,14 +141,14 @@ class Updater:
     async def before_sending(self, loop: Loop) -> None:
         """Look up the queued people, disable the leavers, and plan the other changes. A dry run only plans."""
         if self._options.update:
-            # A row that is invalid because of some other cell must still disable its account.
+            # A row that says "not active" must disable its account even if another of its cells makes the row invalid.
             for item in self._table.items("problem NOT NULL AND identity NOT NULL"):
                 if PersonRow(self._layout, item).disabling:
                     person = self.people.get(item)
                     person.stage = "lookup"
                     self.people.put(item, person)
-        # Without --update, we look a new row's identifiers up only if the journal has a key that the file no longer
-        # has, since only then can one of our users have come back under a new key.
+        # A new row may be one of our users under a new key, which a search for its employee number would reveal.
+        # Without --update we search only if the journal has a key that the file lacks, as that user's old key would be.
         journal = self._run.reader()
         plan = self._run.plan
         has_dropped_keys = False
@@ -154,13 +158,19 @@ class Updater:
         await self._plan(loop)
 
     async def after_sending(self, loop: Loop) -> None:
-        """Plan the links of the users who were just created, and the links to them. Then send all queued writes."""
+        """Plan what had to wait for the new users to be created, and then send all queued changes.
+
+        That is the groups and managers of the new users, and the rows that name a new user as their manager.
+        """
         self._planner.linker.is_before_creation = False
         await self._plan(loop)
         await self._sender.send(loop, self._on_write_outcome)
 
     async def _plan(self, loop: Loop) -> None:
-        """Run both planning steps for the queued people. Between the steps, send the writes that are queued so far."""
+        """Look the queued people up at the service, and then decide what to send for each.
+
+        In between, send the changes that are queued so far, so that leavers are disabled first.
+        """
         runner = LookupRunner(loop, self._layout.profile)
         people_to_find = self.people.count_waiting_for("lookup") if self._options.update else 0
         await self._finder.prepare(runner, people_to_find)
@@ -184,24 +194,26 @@ class Updater:
             person.error = RowError(self._mask.line(error.message), error.kind, error.outcome)
             is_untouched = not (person.known or person.has_planned_request)
             if error.is_permanent and is_untouched and self._planner.linker.is_before_creation:
-                # The runner passes an invalid row to the client, without sending it, so that the journal records why.
+                # We mark the row as invalid so that the journal records the error. The runner hands such rows to the
+                # client, which records them as failed and sends nothing.
                 self._table.put(item, "invalid", error.message)
         if person.stage is None and not person.error:
             person.error = self._unread_links_error(baseline.stored)
         self.people.put(item, person)
-        # A new row gets its outcome when it is created. A dry run gives no outcome to a row that it would change.
+        # Two kinds of row get no outcome here: a new row, which gets one when its user is created, and a row that a dry
+        # run has planned to change, since that change is never sent.
         is_to_be_created = not (person.known or person.record or person.error)
         is_only_planned = person.has_planned_request and not self._run.journal
         if not (is_to_be_created or is_only_planned):
             self._record_outcome_if_done(item, person)
 
     def _on_write_outcome(self, outcome: Outcome[Write, Any]) -> None:
-        """Take a write off the queue, and record its row's outcome if the write failed or was the row's last."""
+        """Take a finished change off the queue, and record its row's outcome if the change failed or was the last."""
         write = outcome.item
         item = self._table.at(write.row_index)
         person = self.people.get(item)
         error = _write_error(outcome)
-        # If an update of a user fails, we do not grant that user any new links either.
+        # If an update of a user's cells fails, we do not give that user any new groups or manager either.
         self.people.remove_write(write, with_new_links=error is not None and not write.link)
         if error:
             person.stage = None
@@ -237,9 +249,10 @@ class Updater:
 
 
 def _write_error(outcome: Outcome[Write, Any]) -> RowError | None:
-    """Return the error that a write's outcome gives its row, or None if the write is done.
+    """Return the error that a row gets from the outcome of a change to its user, or None if the change is made.
 
-    A write that had a ``problem`` from the start also gives None, because the planner has failed its row already.
+    A change that was known to be unsendable (``write.problem``) also gives None, because its row was failed when the
+    change was planned.
     """
     write = outcome.item
     if isinstance(outcome, Succeeded) or isinstance(outcome.error, AlreadyExists) or write.problem:
@@ -254,7 +267,8 @@ def _write_error(outcome: Outcome[Write, Any]) -> RowError | None:
         return RowError(message, UPDATE_REFUSED)
     if name_of(outcome) == "not_sent":
         return RowError(message, None, "not_sent")
-    # A pending update counts as unknown too, because the next run compares the user again instead of polling the job.
+    # The update got no answer, or its job is still pending. Both count as unknown, because the next run does not poll
+    # an update's job. It compares the row with the service again.
     return RowError(message, UPDATE_IN_DOUBT, "unknown")
 
 
@@ -270,7 +284,7 @@ def _unsent_edit_error(baseline: Baseline) -> RowError:
 
 
 def _unfinished_error(stored: Parts) -> RowError | None:
-    """Return an error if the journal shows that some of a row's cells or links are in doubt or are still due."""
+    """Return an error if the journal has a cell, group or manager of the row as unsent, or as sent with no answer."""
     if stored.in_doubt:
         return _in_doubt_error(stored.in_doubt)
     if stored.owed:
@@ -280,7 +294,7 @@ def _unfinished_error(stored: Parts) -> RowError | None:
 
 
 def _in_doubt_error(parts: Iterable[str]) -> RowError:
-    """Return the error for a row whose update of these cells or links got no answer."""
+    """Return the error for a row whose update of these cells, groups or manager got no answer."""
     message = f"its update was interrupted, and may or may not have sent {', '.join(parts)}"
     return RowError(message, UPDATE_IN_DOUBT, "unknown")
 

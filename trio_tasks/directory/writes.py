@@ -22,7 +22,10 @@ JOURNAL_ONLY = "note"
 
 @attrs.frozen(kw_only=True)
 class Write(Amendment, ItemWithColumns):
-    """One change to a user, in the form in which `Client.amend` takes it."""
+    """One change to a user, in the form in which `Client.amend` takes it.
+
+    That method sends the request, and records it in the journal under the key of the user's row.
+    """
 
     #: The index of the user's row among the run's rows.
     row_index: int
@@ -35,7 +38,8 @@ class Write(Amendment, ItemWithColumns):
     body: Any = attrs.field(default=None, repr=False)
     #: Whether the body has values from the user record. Such a body is rebuilt from a fresh record before it is sent.
     echoes_record: bool = False
-    #: The link that this write makes or removes, as an error message names it ("groups 'Sales'"), or "" for no link.
+    #: The group or manager that this write adds or removes, as an error message names it ("groups 'Sales'"). It is ""
+    #: for any other write.
     link: str = ""
 
     def _to_json_(self) -> Any:
@@ -43,10 +47,11 @@ class Write(Amendment, ItemWithColumns):
 
 
 class LinkTarget(NamedTuple):
-    """The group or user that a name in a link column refers to."""
+    """The group or user at the service that a name in a column such as ``groups`` or ``manager`` refers to."""
 
     id: str | int
-    #: The values for placeholders such as ``{target.displayName}`` in the link's request.
+    #: The values for placeholders such as ``{target.displayName}`` in the request that gives a user this group or
+    #: manager.
     values: dict[str, Any] = {}  # noqa: RUF012
     #: The ids of the users who are known to be members.
     members: frozenset[str] = frozenset()
@@ -55,7 +60,7 @@ class LinkTarget(NamedTuple):
 
 
 class LinkChange(NamedTuple):
-    """A link that is to be made or removed."""
+    """A link between a user and a group, a manager or the like, which is to be made or removed."""
 
     #: The link's name in the journal, such as "groups: sales".
     part: str
@@ -67,7 +72,7 @@ class LinkChange(NamedTuple):
 
 
 class WriteBuilder:
-    """Collects the writes that bring one user up to date with their row."""
+    """Collects the writes (requests, and updates of the journal) that bring one user up to date with their row."""
 
     def __init__(self, baseline: Baseline, record: UserRecord) -> None:
         self.baseline = baseline
@@ -90,7 +95,8 @@ class WriteBuilder:
     def add_cells(self, changes: dict[str, list[Difference]]) -> None:
         """Add the requests that send these columns' cells.
 
-        A cell that cannot be sent gets a write with a ``problem``, so that the journal records why it is still due.
+        For a cell that cannot be sent we add a `Write` with a ``problem``. That makes no request, but the journal
+        records that the cell has yet to be sent, and why.
         """
         row = self._row
         values = row.layout.mapper.without_secrets(row.item.columns) | {"id": self._user_id}
@@ -133,7 +139,8 @@ class WriteBuilder:
         update = self._update
         if self._user_id is None and any("id" in change.placeholders for change in (update, *update.actions)):
             return "it has changed, and the service gave no id to update it by"
-        # An interrupted request may have added another value. With no user record to show that, we could add a second.
+        # The profile may send a column's first value with an "add" operation (``{phone:new}``). If an earlier run's
+        # "add" of another value got no answer, and we have no user record to check, the user could end up with both.
         stored = self.baseline.stored
         is_added_blindly = self._record.data is None and f"{name}:new" in update.placeholders
         is_other_value_in_doubt = stored.in_doubt.get(name) not in (None, EMPTY, self._row.digests[name])
@@ -142,7 +149,10 @@ class WriteBuilder:
         return None
 
     def add_link(self, change: LinkChange) -> None:
-        """Add the request that makes or removes a link, or a write with a ``problem`` if that is impossible."""
+        """Add the request that gives a user a group or manager, or takes one away.
+
+        If that is impossible, add a `Write` with a ``problem``, which sends nothing and fails the row.
+        """
         column, _, old, new = change.difference
         request = f"unlink {column}" if change.digest == EMPTY else f"link {column}"
         sends = {change.part: change.digest}
@@ -152,7 +162,8 @@ class WriteBuilder:
         elif self._user_id is None:
             self._add(request=request, sends=sends, problem=f"{UNLINKED}: the service gave no id to link it by")
         else:
-            # Only a dry run, which sends nothing, gets here with a target that is yet to be created.
+            # The target is None if it is a user, such as a manager, who is yet to be created. Only a dry run gets here
+            # with such a target, and it sends nothing, so an empty id will do.
             target = change.target or LinkTarget("")
             name = new or old
             values = target.values | {"id": self._user_id, "target": target.id, "name": name}
@@ -160,10 +171,11 @@ class WriteBuilder:
             self._add(request=request, sends=sends, columns=values, body=body, link=f"{column} {name!r}")
 
     def add_journal_update(self, digests: Digests, *, later: Sequence[str] = (), earlier: Collection[str] = ()) -> None:
-        """Have the journal store ``digests``, and which parts are still due, before any of the writes is sent.
+        """Have the journal store ``digests``, and which cells and links are unsent, before any of the writes is sent.
 
-        Call this last. ``later`` names the parts that a later step will send. ``earlier`` names the parts that this run
-        has sent already, whose digests in the journal are newer than ours and must not be overwritten.
+        The journal calls each cell, and each link to a group or manager, a part. Call this last. ``later`` names the
+        parts that a later step will send. ``earlier`` names the parts that this run has sent already, whose digests in
+        the journal are newer than ours and must not be overwritten.
         """
         baseline = self.baseline
         due = [part for write in self.writes for part in write.sends]
@@ -171,7 +183,7 @@ class WriteBuilder:
         changes = baseline.journal_changes(digests, due)
         settles = {part: digest for part, digest in changes.items() if part not in earlier}
         if len(self.writes) == 1:
-            # A single write can carry the journal update itself, which saves an amendment.
+            # A single request can carry the journal update itself, which saves a separate write to the journal.
             self.writes = [attrs.evolve(self.writes[0], settles=settles, owes=later)]
         elif settles or not (baseline.is_ours and baseline.stored.owed.keys() >= set(due)):
             self._add(settles=settles, owes=due)
