@@ -96,8 +96,10 @@ def read(path: str, query: Callable[[sqlite3.Connection], T]) -> T | None:
             has_wal = status_before[0]
             if not os.path.isfile(real_path):
                 raise JournalError(f"{path} is not a journal; name another file")
-            # Even a read-only connection creates a missing -wal file, unless it is "immutable". An immutable connection
-            # takes no locks, so its result or its error counts only if no writer touched the file during the query.
+            # A reader must not create a missing -wal file, whose absence is how an incomplete copy of a journal is
+            # detected. Even a read-only connection creates it, unless the connection is "immutable". An immutable
+            # connection takes no locks, so its result or its error counts only if no writer touched the file during the
+            # query.
             takes_locks = has_wal and os.path.getsize(real_path) > 0
             uri = read_only_uri(real_path) + ("" if takes_locks else "&immutable=1")
             try:
@@ -154,8 +156,8 @@ def locked(real_path: str) -> Iterator[None]:
                         removal_failed = not _try_to_remove(lock_path)
                 return
     finally:
-        # Windows cannot remove an open file, so try again now that the lock file is closed. For the same reason, this
-        # cannot remove a lock file that the next writer has already opened.
+        # Windows cannot remove an open file, so try again now that the lock file is closed. If the next writer has
+        # already opened the file, Windows refuses again, so that writer's lock is safe.
         if removal_failed:
             _try_to_remove(lock_path)
         del _lock_owners[real_path]

@@ -20,10 +20,10 @@ from .section import Section
 
 
 def with_fields(record: Record, fields: str | None) -> Record:
-    """Return a copy of a record with ``fields``, which is the JSON of the `Parts` that its item was sent with.
+    """Return a copy of a record with ``fields``, the JSON that tracks its item's parts (such as a row's cells).
 
-    A success whose parts are not all sent yet, such as a new user who has still to join a group, is stored as an
-    amended record instead. That says that the service has the item, but that the item has not succeeded.
+    An item may be created while some parts are still to be sent, such as a new user who has yet to join a group. Its
+    record is then marked "amended" instead of succeeded, which says that the service has the item but work remains.
     """
     record = record._replace(fields=fields)
     parts = decode_parts(record) if record.state == "succeeded" else None
@@ -33,7 +33,10 @@ def with_fields(record: Record, fields: str | None) -> Record:
 
 
 def _as_amended(record: Record, parts: Parts, error: Error | None) -> Record:
-    """Return a copy of a record that is marked as amended, with these parts and the outcome that they imply.
+    """Return a copy of a record, marked "amended": the service has the item, and further requests may change it.
+
+    ``parts`` tracks the item's pieces, such as a row's cells, and decides the outcome: unknown if a request to change
+    one has had no answer, else failed if one is still to be sent, else succeeded.
 
     Unless that outcome is a success, the record gets an error: ``error``, or else the first error among the unsent
     parts, or else a list of their names.
@@ -50,23 +53,27 @@ def _as_amended(record: Record, parts: Parts, error: Error | None) -> Record:
 class AmendedItem:
     """The latest version of one item's journal record, shared by all of a batch's amendments to that item.
 
-    Those amendments may be in flight together, so each must build on the others' changes before they reach the disk.
+    An amendment is a change to some parts of an item that the service already has, such as a few cells of a row.
+    Several may be in flight together, so each must build on the others' changes before those reach the disk.
     """
 
     def __init__(self, key: str) -> None:
         self.key = key
         self._record: Record | None = None
-        # The outcome under which this run has counted the item, or None if this run has not changed it.
+        # The outcome under which the item is counted in this run's totals, or None if this run has not changed it.
         self._counted_as: str | None = None
-        # The parts that were already in doubt before this batch's first amendment to the item.
+        # The parts that had been sent without an answer before this batch first amended the item. They stay in doubt
+        # even if the service refuses this batch's amendment.
         self._initially_in_doubt: Mapping[str, str] = {}
-        # The claims of the amendments that have called `read` and may still hold the item's key.
+        # The claims (requests for the lock on the item's key) of the amendments that have called `read` and may still
+        # hold that lock.
         self._claims: list[KeyClaim] = []
 
     def read(self, history: TargetRecords, claim: KeyClaim) -> None:
-        """Bring the record up to date for an amendment that has just acquired the item's key with ``claim``.
+        """Load the item's record for an amendment (a change to the item) whose ``claim`` has just locked its key.
 
-        The journal is not read while an earlier amendment still holds the key, because the copy in memory is newer.
+        Amendments to one item share that lock. While an earlier one still holds it, the journal is not read, because
+        the record in memory may have changes that are not on disk yet.
         """
         holders = [earlier for earlier in self._claims if earlier.is_held]
         if not holders:
@@ -83,17 +90,21 @@ class AmendedItem:
 
     @property
     def _parts(self) -> Parts:
-        """The item's stored parts. They are empty unless the service has the item."""
+        """What the record knows about the item's parts, such as a row's cells. Empty unless the service has it."""
         stored = decode_parts(self._record) if self.is_at_the_service else None
         return stored or Parts()
 
     def write(self, journal: Section, amendment: Amendment, state: State, mask: Mask, error: Error | None) -> None:
         """Apply an amendment's new state to the item's record, and queue the record for the next commit.
 
+        An amendment is a request that changes some parts of an existing item, such as a few cells of a row.
+
         ``error`` is the reason, already masked, why the amendment was left unfinished.
         """
         if isinstance(state, Accepted | Finished) and error is None:
-            return  # The parts were marked as in doubt when they were sent, and stay so until the job has a result.
+            # The record has said since the submission that these parts may or may not have changed. That stays true
+            # until the job has a result, so there is nothing to write.
+            return
         if rules.is_done(state):
             error = None
         elif isinstance(state, FailedState):
@@ -101,7 +112,8 @@ class AmendedItem:
         old_parts = self._parts
         parts = rules.after(old_parts, amendment, state, str(error or ""), self._initially_in_doubt)
 
-        # An amendment may adopt an item that the service has although this journal did not create it.
+        # If the journal does not show that the service has the item, the caller has found it there. The item is then
+        # "adopted": it gets a record of success, although no run is known to have created it.
         is_adopted = not self.is_at_the_service
         if is_adopted:
             self._record = Record("succeeded", ADOPTED, {"result": {"id": parts.id}})
@@ -112,8 +124,9 @@ class AmendedItem:
         if is_adopted:
             journal.write(self.key, record, "adopted", {})
         elif not (event or amendment.owes) and record.state != rules.outcome_with(old_parts):
-            # An amendment that sends nothing gets a history line only if it changes the outcome. One that announces
-            # parts for later (`owes`) gets none: the record reads "failed" until they are sent, but nothing has failed.
+            # An amendment that makes no request gets a line in the item's history only if it changes the outcome. One
+            # that lists parts for later amendments to send (`owes`) gets no line even then: the record's outcome is
+            # "failed" until they are sent, but a "failed" line would mislead, since nothing has gone wrong.
             event = record.state
         if event or not is_adopted:
             journal.write(self.key, record, event, _details_of_event(amendment, error))
@@ -122,7 +135,10 @@ class AmendedItem:
 
 
 def _event_of_request(amendment: Amendment, state: State, mask: Mask) -> EventName | None:
-    """Return the history event for the state of an amendment's request, or None if the amendment sends nothing."""
+    """Return the event to add to an item's history when a request to change that item has reached ``state``.
+
+    Return None if the ``amendment``, which describes the change, is only recorded and needs no request.
+    """
     if isinstance(state, Sending):
         return "updating"
     if not amendment.sends:
@@ -131,7 +147,7 @@ def _event_of_request(amendment: Amendment, state: State, mask: Mask) -> EventNa
 
 
 def _details_of_event(amendment: Amendment, error: Error | None) -> dict[str, object]:
-    """Return the JSON object for an amendment's history line: the names of the parts that it sends, and its error."""
+    """Return what an item's history stores about a change to it: the error, and the parts sent, such as cell names."""
     details: dict[str, object] = {}
     if amendment.sends:
         details["parts"] = list(amendment.sends)

@@ -23,7 +23,7 @@ from .records import SENT, Record, load_record, load_shared_ticket
 
 #: How many rows one query copies. Queries are kept short because a running writer may have to wait for each.
 _ROWS_COPIED = 100
-#: The size of `TargetRecords._written_hashes`.
+#: The number of slots in `TargetRecords._written_hashes`, a hash table that flags the keys that a run has written.
 _HASH_SLOTS = 1 << 20
 _COPYING = "copy into the temporary folder"
 _TABLES_OF_A_COPY = """
@@ -31,29 +31,34 @@ _TABLES_OF_A_COPY = """
     CREATE TABLE tickets (digest TEXT PRIMARY KEY, ticket TEXT);
 """
 _OLDEST_RULE = "SELECT oldest_rule FROM targets WHERE id = ?"
-#: An SQL condition that selects the records that have neither succeeded nor failed. It leaves out amended records,
-#: because an amendment is never resumed.
+#: An SQL condition that selects the records that have neither succeeded nor failed. It leaves out records marked
+#: "amended", whose item the service already has. What is unfinished there is a later change to the item, and a rerun
+#: never resumes such a change.
 UNSETTLED = """state IN ('pending', 'unknown', 'not_sent') AND instr(detail, '"amended":true') = 0"""
 
 
 class TargetRecords:
-    """Read access to the records that a journal has for one target. Create one with `live` or `copied`."""
+    """Read access to a journal's records for one target, which is an endpoint that items are sent to.
+
+    Create one with `live` or `copied`.
+    """
 
     def __init__(
         self, db: sqlite3.Connection, path: str, target: int | None, run: int | None, closing: contextlib.ExitStack
     ) -> None:
         self.path = path
-        #: The oldest version of the digest rules (see `identity.RULE`) that the target's records were made with. It is
-        #: None if the target had no records when this object was created.
+        #: The oldest version of the rules for hashing items (see `identity.RULE`) that the target's records were made
+        #: with. It is None if the target had no records when this object was created.
         self.oldest_rule: int | None = None
         #: Whether the service has accepted one of the target's items before, which shows that the endpoint works.
         self.shows_an_accepted_job = False
         self._db = db
         self._target = target
         self._closing = closing
-        # An SQL condition that is true if this run has changed a record. Each history line begins with its run.
+        # An SQL condition that is true if this run has changed a record. The ``history`` column has a line for each
+        # change, which is a JSON list that begins with the run's number.
         self._is_of_this_run = f"(instr(char(10) || history, char(10) || '[{run},') > 0)" if run else "0"
-        # All the items of a chunk share one stored ticket, so it is worth parsing only once.
+        # All the items of a chunk (a job with many items) share one stored ticket, so it is worth parsing only once.
         self._shared_ticket = functools.lru_cache(maxsize=64)(functools.partial(load_shared_ticket, db))
         # In a first run nearly every key is new, and querying for each would take 5% of the run's time. So if the
         # target began with no records, this table flags the hash of each key written since, and `recall` skips the
@@ -64,7 +69,8 @@ class TargetRecords:
     def live(cls, path: str, target: int, run: int | None, closing: contextlib.ExitStack, *, has_records: bool) -> Self:
         """Read directly from the journal that this process is writing, until ``closing`` exits. This blocks.
 
-        ``run`` is the number of the current run. ``has_records`` says whether anything has been sent to the target.
+        ``target`` is the journal's number for the endpoint whose records to read, and ``has_records`` says whether
+        anything has been sent to that endpoint. ``run`` is the number of the current run.
         """
         uri = read_only_uri(os.path.realpath(path))
         with as_journal_errors("read", path), contextlib.ExitStack() as on_error:
@@ -85,7 +91,8 @@ class TargetRecords:
     def copied(cls, path: str, target: int | None, condition: str, closing: contextlib.ExitStack) -> Self:
         """Copy the target's records that meet an SQL condition into a temporary database. This blocks.
 
-        If ``target`` is None, the copy is empty. It is deleted when ``closing`` exits, even if this method raises.
+        ``target`` is the journal's number for the endpoint that the items were sent to. If it is None, the copy is
+        empty. The copy is deleted when ``closing`` exits, even if this method raises.
         """
         with as_journal_errors(_COPYING, path):
             history = cls(temporary_database(_TABLES_OF_A_COPY, closing), path, target, None, closing)
@@ -96,8 +103,8 @@ class TargetRecords:
     def _copy_from(self, source: sqlite3.Connection, condition: str) -> None:
         """Copy records from the journal in short queries, since another run may be writing to it.
 
-        Tickets are copied after items. A chunk's ticket is never stored later than the items that refer to it, so
-        every copied item finds its ticket.
+        The items of a chunk (a job with many items) refer to one row of the ``tickets`` table. That row is never stored
+        later than the items, so copying the tickets last ensures that every copied item finds its ticket.
         """
         self.oldest_rule = select_value(source, _OLDEST_RULE, self._target)
         items = (
@@ -121,12 +128,15 @@ class TargetRecords:
             fields_file.copy_in(self.path, source, self._db)
 
     def note_written(self, identity: str) -> None:
-        """Note that this run has written a record under a key, so that `recall` no longer skips the query for it."""
+        """Note that this run has written a record under the key ``identity``.
+
+        If there were no records to begin with, `recall` saves time by querying only for keys that were noted here.
+        """
         if self._written_hashes:
             self._written_hashes[hash(identity) % _HASH_SLOTS] = True
 
     def recall(self, identity: str) -> Record | None:
-        """Return the committed record with this key, or None if there is none."""
+        """Return the committed record of the item whose key is ``identity``, or None if there is none."""
         if self._written_hashes and not self._written_hashes[hash(identity) % _HASH_SLOTS]:
             return None
         query = f"""SELECT state, content, detail, fields, {self._is_of_this_run} FROM items
@@ -139,7 +149,8 @@ class TargetRecords:
     def by_job(self) -> Iterator[list[tuple[str, Record]]]:
         """Yield a list of ``(key, record)`` pairs for each job. Use this only on an instance from `copied`.
 
-        The items of one chunk come in one list, and every other item comes in a list of its own.
+        The items of one chunk (a job with many items) come in one list, and every other item comes in a list of its
+        own.
         """
         query = "SELECT job_of(identity, detail), identity, state, content, detail, fields FROM items ORDER BY 1, 2"
         with as_journal_errors("read", self.path):
@@ -148,10 +159,11 @@ class TargetRecords:
                 yield [(identity, load_record(self._shared_ticket, *columns)) for _, identity, *columns in rows]
 
     def find_unseen_key(self, contents: list[str], has_seen: Callable[[str], bool]) -> str | None:
-        """Return the key under which an earlier run sent an item with one of these content digests, or None.
+        """Return the key under which an earlier run sent an item whose digest is among ``contents``, or None.
 
-        Keys for which ``has_seen`` returns True have occurred in the current call's input. They are skipped, and are
-        never returned again.
+        The caller uses this to notice that an item which looks new was already sent under another key. A key for which
+        ``has_seen`` returns True belongs to another item of the current input, and so is no sign of that. It is
+        skipped, and is never returned again.
         """
         placeholders = ",".join("?" * len(contents))
         query = f"SELECT rowid, identity FROM sent WHERE content IN ({placeholders}) LIMIT 1"
@@ -165,7 +177,9 @@ class TargetRecords:
 
     @functools.cached_property
     def _content_index(self) -> sqlite3.Connection:
-        """A temporary database that maps content digests to keys, for items that earlier runs sent and did not fail.
+        """A temporary database that finds an item's key from its digest, which is its record's ``content`` column.
+
+        It covers the items that earlier runs sent and that have not failed.
 
         Few calls need this index, so it is built on demand and not kept in the journal.
         """
@@ -178,6 +192,6 @@ class TargetRecords:
 
 
 def _job_of(identity: str, detail_json: str) -> str:
-    """Return a sort key that is equal for the records of one chunk, and unique for a record that is in no chunk."""
+    """Return a sort key that is equal for the records of one chunk (a job with many items), and otherwise unique."""
     detail = json.loads(detail_json)
     return f"chunk {detail['ticket']}" if "position" in detail else f"item {identity}"

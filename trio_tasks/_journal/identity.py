@@ -27,16 +27,20 @@ from .._model.plain_data import json_text, storable
 from .._model.secret_names import Names, is_among
 from .._threads import reading
 
-#: The version of the rules for computing digests. It is the number of the journal format that introduced them.
+#: The version of the rules for computing the digests by which a journal recognises items, endpoints and credentials. It
+#: is the number of the journal format that introduced them.
 RULE = 4
-#: The stored description of the key, for a call that has no key.
+#: What a journal stores as the way in which items are identified, if the call has no ``key`` argument. It completes the
+#: message "the journal knows items by ...".
 BY_CONTENT = "their content"
-#: The stored description of the key, for a call whose idempotency keys serve as its items' keys.
+#: What a journal stores as the way in which items are identified, if their idempotency keys serve as their keys. It
+#: completes the message "the journal knows items by ...".
 BY_IDEMPOTENCY_KEY = "their idempotency keys"
 #: A call's ``key`` argument: the name of a field, a function of the item, or None to identify items by their content.
 Key: TypeAlias = str | Callable[[Any], object] | None
 Pairs: TypeAlias = list[tuple[str, str]]
-#: A call's ``callers`` argument, which says how closely its headers and credentials must match the stored ones.
+#: A call's ``callers`` argument, which says what must match the earlier runs in its journal: both headers and
+#: credentials ("same"), only the headers that are not credentials ("same tenant"), or nothing ("any").
 Callers: TypeAlias = Literal["same", "same tenant", "any"]
 #: Encodes JSON so that equal data always gives equal text.
 canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
@@ -61,11 +65,13 @@ class Target:
     secret_fields: Names
     #: The names of the query parameters and form fields that are secret.
     secret_settings: Names
-    #: For each name that the operation lists: True if it is secret, False if it is not, or None if it only looks so.
+    #: For each field name that the operation lists as secret, not secret or possibly secret: True if it is secret,
+    #: False if it is not, or None if it only looks so.
     declared: dict[str, bool | None]
-    #: The headers that are not credentials. They may select a tenant, so ``callers="same tenant"`` compares them.
+    #: The headers that are not credentials. They may select a tenant, so even a call with ``callers="same tenant"`` is
+    #: refused if they differ from those of the journal's earlier runs.
     tenant: Pairs
-    #: The credentials that stay fixed during a call, which ``callers="same"`` compares as well.
+    #: The credentials that stay fixed during a call. With ``callers="same"``, these must match an earlier run's too.
     credentials: list[str]
 
     @property
@@ -75,15 +81,16 @@ class Target:
 
     @property
     def digest(self) -> str:
-        """The digest under which a journal stores this target. It omits credentials, so that they can be rotated."""
+        """The digest by which a journal recognises this endpoint. It omits credentials, so that they can be rotated."""
         return self.digest_without(self.secret_settings, self.secret_settings)
 
     def digest_without(self, in_query: Names, in_operation: Names, *, keeps_idempotency_key: bool = False) -> str:
-        """Return a digest of the base URL, the method, the path, the query and a chunk's form.
+        """Return a digest of where items are sent: the base URL, the method, the path, the query and any form.
 
-        The form counts because it can say where a chunk goes. ``in_query`` names the parameters to omit from the base
-        URL's query, and ``in_operation`` those to omit from the operation's own query and form. A query parameter that
-        holds the idempotency key is omitted too, unless ``keeps_idempotency_key`` is set.
+        The form is the set of fields that is uploaded along with a chunk (many items in one job). It counts because a
+        field can say where the items go. ``in_query`` names the parameters to omit from the base URL's query, and
+        ``in_operation`` those to omit from the operation's own query and form. A query parameter that holds the
+        idempotency key is omitted too, unless ``keeps_idempotency_key`` is set.
         """
 
         def is_included(name: str, value: str) -> bool:
@@ -111,7 +118,7 @@ class Target:
 
     @property
     def file_name(self) -> str:
-        """The default name of this target's journal.
+        """The default file name of the journal for the items that are sent to this endpoint.
 
         The name does not depend on the input file, so a renamed or corrected copy of the input finds the same journal.
         """
@@ -129,17 +136,20 @@ def digest_of_item(fields: Any, more: list[Any], settings: Any) -> str:
 
 
 def content_with(item_digest: str) -> str:
-    """Return an item's digest in the form of a record's ``content``, which is prefixed with the rule's version."""
+    """Return an item's digest as a record's ``content`` column stores it, prefixed with the hashing rules' version."""
     return f"{RULE}:{item_digest}"
 
 
 def is_current(content: str) -> bool:
-    """Return True if a record's ``content`` was computed by the current rule."""
+    """Return True if a record's ``content``, which is its item's digest, was hashed the way this release hashes."""
     return content.startswith(f"{RULE}:")
 
 
 def identity_by_content(content: str, occurrence: int) -> str:
-    """Make a key for an item that has none. ``occurrence`` numbers the equal items of one call, starting at 1."""
+    """Make a key for an item that has none, from the item's digest ``content``.
+
+    ``occurrence`` numbers the equal items of one call, starting at 1, so that each gets a key of its own.
+    """
     return f"{content.rpartition(':')[2]}#{occurrence}"
 
 
@@ -196,11 +206,11 @@ def describe_key(key: Key) -> str:
 
 
 def is_surely_another_key(key: Key, fields: Any, stored_identity: str, *, is_lone: bool) -> bool:
-    """Return True if the key function must have changed, given that a new key's content is already in the journal.
+    """Return True if the caller must have changed its ``key`` function since an earlier run sent this item.
 
-    The item with these ``fields`` has a key that the journal does not know, but the same content is stored under
-    ``stored_identity``. That is harmless if keys come from outside the content, such as an order number that is not
-    sent: two items can then be equal. It counts as a changed key function in two cases:
+    The item with these ``fields`` has a key that the journal does not know, but an equal item was sent under the key
+    ``stored_identity``. That is harmless if keys are not part of what is sent, such as a private order number: two
+    different items can then be equal. It counts as a changed key function in two cases:
 
     * The stored key is one of the item's own values.
     * The function has a closure or default arguments, whose values `describe_key` cannot see. A call for a single item

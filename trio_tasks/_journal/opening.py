@@ -29,10 +29,11 @@ class Journal:
         require_trio()
         self._run = OwningRun("journal")
         self._run.check()
-        # The section of each target that has been used, by the target's number in the file.
+        # For each target (an endpoint that items are sent to) that has been used, by its number in the file: the
+        # `Section` through which calls read and write its records.
         self._sections: dict[int, Section] = {}
-        # The section for each combination of target, key and caller that has passed `_register`. This is a cache,
-        # since hashing a caller's credentials takes many milliseconds.
+        # The section for each combination of target, kind of key, headers and credentials that `_register` has allowed.
+        # This is a cache, since hashing a caller's credentials takes many milliseconds.
         self._checked: dict[str, Section] = {}
         # Whether `_register` is running in a thread. It may drop entries of `_checked`, so the cache is then bypassed.
         self._is_checking = False
@@ -73,7 +74,10 @@ class Journal:
             pass
 
     async def _section(self, target: Target, key: Key, described: str | None, callers: Callers) -> Section | None:
-        """Return the target's section. Raise `JournalError` if its records have another kind of key or another caller.
+        """Return the `Section` through which a call reads and writes the records of items sent to ``target``.
+
+        Raise `JournalError` if those items were identified by another kind of key, or were sent with headers or
+        credentials that differ from this call's by more than ``callers`` allows.
 
         ``described`` is the description of the key that the journal stores (see `identity.describe_key`). A call with
         no items of its own, such as ``resume``, passes None to accept any key. Such a call gets None if the journal has
@@ -98,9 +102,10 @@ class Journal:
             return self._checked[cache_key]
 
     def _register(self, target: Target, key: Key, described: str | None, callers: Callers) -> Section | None:
-        """Check that a call may use the journal, store its target and caller, and return its section. This blocks.
+        """Check that a call may use the journal, and return the `Section` with its endpoint's records. This blocks.
 
-        The check comes first, so that a call that is refused changes nothing in the file.
+        The endpoint (``target``) and a hash of the call's headers and credentials are stored for later checks. That
+        happens after this check, so that a call that is refused changes nothing in the file.
         """
         writer = self._writer
         in_use = [number for number, section in self._sections.items() if section.calls]
@@ -110,12 +115,12 @@ class Journal:
         with writer.transaction():
             number = targets.register(writer.db, known_number, target, key, described)
         if known_number is None:
-            # Nothing has been sent to the target, so this call's key and caller have replaced any earlier ones. Calls
-            # that were accepted before must be checked again.
+            # Nothing has been sent to the target, so this call's kind of key, headers and credentials have replaced any
+            # that were stored for it. The cached approvals of earlier calls were based on the old ones, so drop them.
             self._checked = {name: section for name, section in self._checked.items() if section.target != number}
         if number not in self._sections:
-            # Now that our run has begun, no earlier run can write, even if its lock file was deleted. Such a run may
-            # have written since the first `find`, though, so look again.
+            # If somebody deleted the lock file, an earlier run may still be alive and may have written records since
+            # the first `find`, so look again. It can write no more, since its commits fail once a later run has begun.
             has_records = targets.find(writer.path, target, described, callers, in_use) is not None
             history = TargetRecords.live(writer.path, number, writer.run, self._closing, has_records=has_records)
             self._sections[number] = Section(writer, number, history)

@@ -37,13 +37,15 @@ _BYTES_READ = 1024 * 1024
 
 #: Looking a stored state up in this table validates it, since a damaged one raises `KeyError`.
 _OUTCOMES: dict[str, OutcomeName] = {name: name for name in get_args(OutcomeName)}
-#: The history events that give an item its result.
+#: The events in an item's history that come with a result. "adopted" means that the item was found to exist at the
+#: service, and its result holds the service's id for it.
 _EVENTS_WITH_A_RESULT = "succeeded", "adopted"
 #: An SQL condition for paging through the ``items`` table. Its parameters are the primary key of the last row read.
 _AFTER = "(target, identity) > (?, ?)"
 #: A primary key that sorts before every row of the ``items`` table.
 _START = -1, ""
-#: The error message to show for a record that has none stored, by its outcome or by the event "forgotten".
+#: The error message to show for a record that has none stored. The key is the record's outcome, or "forgotten" if its
+#: last change was that the user reset it with `forget`.
 _DEFAULT_ERRORS = {
     "unknown": "it was sent, and no answer has been recorded",
     "forgotten": "it was forgotten on request, so it may be sent again",
@@ -139,8 +141,9 @@ class JournalFile:
 class JournalReader:
     """A read-only view of a journal, which `read_journal` returns.
 
-    Iterate over it to get a `JournalRecord` for each item, in key order within each target. Every method reads the file
-    afresh, a few rows at a time. During a run, each item therefore appears once, as it was when its row was read.
+    Iterate over it to get a `JournalRecord` for each item, in key order within each service and operation. Every method
+    reads the file afresh, a few rows at a time. During a run, each item therefore appears once, as it was when its row
+    was read.
 
     :param path: The journal's file.
     """
@@ -149,7 +152,7 @@ class JournalReader:
         self.path = os.fspath(path)
         if not read_format(self.path):
             raise JournalError(f"{self.path} is empty, and is not a journal; name another file")
-        # All the items of a chunk share one stored ticket, so it is worth reading only once.
+        # All the items of a chunk (a job with many items) share one stored ticket, so it is worth reading only once.
         self._shared_ticket = functools.lru_cache(maxsize=64)(self._read_shared_ticket)
 
     def __enter__(self) -> Self:
@@ -165,9 +168,9 @@ class JournalReader:
             yield from map(self._to_public_record, rows)
 
     def find(self, key: object) -> list[JournalRecord]:
-        """Return the records that have this key. There is at most one for each target.
+        """Return the records that have this key. There is at most one for each service and operation in the journal.
 
-        Letter case is ignored for a target whose keys were stored in lower case, as an import's usually are.
+        Letter case is ignored for an operation whose keys were stored in lower case, as an import's usually are.
 
         :param key: The value of an item's key, which is compared as text.
         """
@@ -212,7 +215,7 @@ class JournalReader:
 
     @property
     def runs(self) -> list[JournalRun]:
-        """The journal's runs, oldest first. Formats 1 and 2 did not record runs."""
+        """The journal's runs, oldest first. Versions 1 and 2 of the file format did not record runs."""
         # A run may begin or end while we read, so look for a writer both before and after.
         had_a_writer = is_locked(self.path)
         rows = self._select("SELECT number, label, started_at, ended_at, counts FROM runs ORDER BY number")
@@ -253,7 +256,7 @@ class JournalReader:
             record = load_record(self._shared_ticket, outcome, content, detail_json)
             detail = record.detail
             lines = [json.loads(line) for line in history_lines.split("\n") if line]
-            if not lines:  # Formats 1 and 2 kept no history, so the record itself is the only known change.
+            if not lines:  # Journal formats 1 and 2 kept no history, so the record is the only known change.
                 lines = [[None, None, outcome, detail]]
             history = _to_changes(lines, detail, content)
             latest = history[-1]
@@ -262,7 +265,9 @@ class JournalReader:
             if outcome == "pending":
                 ticket = with_record(detail["ticket"].for_item(detail.get("position")), key, record)
             result = latest.result
-            if "amended" in detail:  # Amendments have no results, so show the result of the item that they changed.
+            if "amended" in detail:
+                # The item was updated after it was created or found. An update stores no result, so show the one from
+                # before the updates.
                 result = next((past.result for past in history[::-1] if past.event in _EVENTS_WITH_A_RESULT), None)
             error = _error_in(detail)
             default_message = _DEFAULT_ERRORS.get("forgotten" if latest.event == "forgotten" else outcome)
@@ -329,15 +334,17 @@ def _as_counts(pairs: Iterable[tuple[str, int]]) -> Counter[OutcomeName]:
 def _to_changes(lines: list[Any], detail: dict[str, Any], content: str) -> tuple[JournalChange, ...]:
     """Convert the parsed lines of a record's history. ``detail`` and ``content`` are the record's current columns.
 
-    A success's line does not hold its result. The result is in the record's ``detail`` or, if the item was forgotten
-    later, in the copy of ``detail`` on the "forgotten" line. That is why the lines are processed from newest to oldest.
+    A success's line does not hold its result. The result is in the record's ``detail``, unless the user has since reset
+    the item with `forget`, which moves ``detail`` to a "forgotten" line. The lines are processed from newest to oldest,
+    so that this line is seen before the success whose result it holds.
     """
     changes: list[JournalChange] = []
     for run, seconds, event, *rest in reversed(lines):
         extra = rest[0] if rest else {}
         result = without_references(detail.get("result")) if event in _EVENTS_WITH_A_RESULT else None
-        # Format 1 did not mask every secret in a result. A line with no run is from format 1 or 2, and if the record
-        # has changed since (`changes` is not empty), its content no longer says which, so assume format 1.
+        # Journal format 1 did not mask every secret in a result, so such a result is masked now. A line with no run is
+        # from format 1 or 2, and the prefix of `content` says which. If the record has changed since (`changes` is not
+        # empty), `content` may have been overwritten, so assume format 1 to be safe.
         if run is None and (changes or formats.format_of(content) == 1):
             result = formats.mask_result(result)
         if event == "forgotten":

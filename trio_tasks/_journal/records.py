@@ -39,12 +39,15 @@ from .._sql import select_value
 
 #: The events that can appear in an item's history. `reader.JournalChange` explains them.
 EventName: TypeAlias = Literal[OutcomeName, "sent", "cancel", "forgotten", "adopted", "updating", "updated"]
-#: The ``content`` of a record whose item was found at the service instead of being sent. It matches no item's digest.
+#: A record's ``content`` is normally the digest of the item that was sent. This value, which equals no item's digest,
+#: stands in for it if the item was found to exist at the service instead.
 ADOPTED = "4:adopted"
-#: An SQL condition that selects the records that a rerun must respect. The other records, such as those of invalid or
-#: forgotten items, exist only for people who read the journal.
+#: An SQL condition that selects the records that a rerun must respect: those of items that the service has, may have,
+#: or has rejected. Only these have the item's digest in ``content``. The other records, such as those of invalid items
+#: or of items that the user has reset with `forget`, exist only for people who read the journal.
 SENT = "content != ''"
-#: The error for an item in doubt whose record has no error, as happens when a run is killed during a submission.
+#: The error for an item that may or may not have reached the service, if its record has no error. That happens when a
+#: run is killed during a submission.
 _CRASHED = "an earlier run sent this and did not learn what became of it"
 
 
@@ -58,36 +61,41 @@ class Record(NamedTuple):
     content: str
     #: The rest of the item's state, as JSON data. The exception is ``detail["ticket"]``, which is a `Ticket`.
     detail: dict[str, Any]
-    #: The item's `Parts` as JSON text, if it has any.
+    #: The item's `Parts` as JSON text, if it has any. They track pieces that can be updated later, such as a row's
+    #: cells.
     fields: str | None = None
-    #: Whether the current run has already changed this record, and has therefore counted the item.
+    #: Whether the current run has already changed this record, and has therefore counted the item in its totals.
     is_of_this_run: bool = False
 
     @property
     def counted_as(self) -> OutcomeName | None:
-        """The outcome under which this run has counted the item, or None if this run has not changed the record."""
+        """The outcome under which the item is in this run's totals, or None if this run has not changed the record."""
         return self.state if self.is_of_this_run else None
 
     @property
     def is_open(self) -> bool:
-        """Whether the item is pending or in doubt, so that the service may still report on it."""
+        """Whether the item's job is pending or its submission has no known outcome, so that it may yet succeed."""
         return self.state in ("pending", "unknown")
 
 
 def encode_parts(parts: Parts) -> str:
-    """Encode an item's parts for a record's ``fields`` column, omitting the attributes that are empty."""
+    """Encode what is known of an item's parts, such as a row's cells, as JSON that omits the empty attributes."""
     # An id of 0 must be kept, and 0 == False, so False is tested by identity.
     attributes = attrs.asdict(parts, filter=lambda _, value: value is not False and value not in (None, {}))
     return json.dumps(attributes, separators=(",", ":"))
 
 
 def decode_parts(record: Record | None) -> Parts | None:
-    """Decode a record's ``fields`` column. Return None if there is no record, or if it has no parts."""
+    """Decode what a record knows of its item's parts, such as a row's cells. Return None if nothing is stored."""
     return Parts(**json.loads(record.fields)) if record and record.fields else None
 
 
 def is_at_the_service(record: Record | None) -> bool:
-    """Return True if the service has the record's item. It still does after an amendment to the item has failed."""
+    """Return True if the service has the record's item.
+
+    A record is marked "amended" once an existing item is being changed. Its state then tells how the change went, and
+    the service has the item even if that state is "failed".
+    """
     return record is not None and (record.state == "succeeded" or "amended" in record.detail)
 
 
@@ -125,8 +133,9 @@ def to_record(state: State, mask: Mask, error: Error | None = None, *, keeps_tic
 
 
 def _detail_of_attempt(attempt: Attempt, error: Error | None) -> dict[str, Any]:
-    """Return the ``detail`` for an item that is pending or in doubt. `_attempt_in` reads it back."""
-    detail: dict[str, Any] = {"sent_by": max(attempt.sent_by)}  # The later of the two clocks' readings.
+    """Return a record's ``detail`` for a submission whose outcome is not known yet. `_attempt_in` reads it back."""
+    # `sent_by` is a time by which the request had arrived or been lost, read from two clocks. The later one is safe.
+    detail: dict[str, Any] = {"sent_by": max(attempt.sent_by)}
     if key := attempt.idempotency_key:
         detail |= {
             "idempotency_key": key.value,
@@ -135,7 +144,8 @@ def _detail_of_attempt(attempt: Attempt, error: Error | None) -> dict[str, Any]:
             "start": key.start,
         }
     if attempt.earlier is not None:
-        # An earlier attempt is still in doubt. Store its content digest, or just True if the item is unchanged.
+        # The item was also sent before this attempt, and what became of that is still unknown. Store the digest of the
+        # item as it was sent then, or just True if the item has not been edited since.
         detail["after_doubt"] = True if attempt.earlier == attempt.content else attempt.earlier
     if attempt.job_length:
         detail["job_length"] = attempt.job_length
@@ -166,7 +176,9 @@ def _without_inline_result(ticket: Ticket | None) -> Ticket | None:
         return ticket
     link = ticket.ending.link or ""
     if ticket.ending.kept_page or link.startswith("data:"):
-        # A ticket with a URL can poll its job again. One without a URL keeps an empty ending, which leads nowhere.
+        # The result is inside `ending`, the ticket's copy of the job's final poll. A ticket with a URL can drop that
+        # and poll again. A ticket without a URL has nothing to poll, so it keeps an empty `ending`, which still says
+        # that the job has ended.
         return attrs.evolve(ticket, ending=None if ticket.url else Ending(link=""))
     return ticket
 
@@ -175,7 +187,7 @@ def from_record(record: Record, now: Moment, *, is_inherited: bool = True) -> St
     """Return the state that a record stands for, or None if a rerun should ignore the record.
 
     A result is returned as JSON, not yet converted to the operation's type. Pass ``is_inherited=False`` if the current
-    call may itself have made the record's submission.
+    call may itself have made the record's submission. ``resend_unknown`` then does not apply to that submission.
     """
     content = record.content
     detail = record.detail
@@ -207,7 +219,7 @@ def from_record(record: Record, now: Moment, *, is_inherited: bool = True) -> St
 
 
 def _attempt_in(record: Record, now: Moment, is_inherited: bool) -> Attempt:
-    """Rebuild the submission of a record that is pending or in doubt. If it has no time, assume that it was ``now``."""
+    """Rebuild the submission of an item that is pending or unknown. If no time was stored, assume it was ``now``."""
     detail = record.detail
     sent_by = Moment(detail["sent_by"], detail["sent_by"]) if "sent_by" in detail else now
     idempotency_key = None
@@ -237,7 +249,8 @@ def load_record(
 ) -> Record:
     """Parse the columns of a row of the ``items`` table.
 
-    An item of a chunk stores only the digest of the chunk's ticket. ``shared_ticket`` returns the ticket for a digest.
+    An item of a chunk (a job with many items) stores only the digest of the job's ticket, which is stored once.
+    ``shared_ticket`` returns the ticket for a digest.
     """
     detail = json.loads(detail_json)
     if ticket := detail.get("ticket"):
@@ -246,12 +259,12 @@ def load_record(
 
 
 def load_shared_ticket(db: sqlite3.Connection, digest: str) -> Ticket:
-    """Read a chunk's ticket from the ``tickets`` table. Raise `TicketError` if it is missing or malformed."""
+    """Read the ticket that all the items of one job share. Raise `TicketError` if it is missing or malformed."""
     return Ticket.from_json(select_value(db, "SELECT ticket FROM tickets WHERE digest = ?", digest) or "")
 
 
 def is_news(record: Record, previous: Record | None) -> bool:
-    """Return True if a record deserves a history line, because it has a new outcome or a new error message."""
+    """Return True if a record has a new outcome or a new error message, and so deserves a line in the history."""
     if previous is None or previous.state != record.state:
         return True
     return "error" in record.detail and record.detail["error"][0] != previous.detail.get("error", [None])[0]

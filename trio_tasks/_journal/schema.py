@@ -51,7 +51,8 @@ _TABLES = f"""
 """
 #: Makes every commit survive a power cut. On macOS that takes ``fullfsync``.
 _DURABLE = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;"
-#: Automatic checkpoints are off, because they would clear the main file's ``needs_wal`` flag. See `checkpoint`.
+#: Turns on WAL mode without automatic checkpoints. Those would clear the main file's ``needs_wal`` flag, by which a
+#: copy of the journal that lacks its ``-wal`` file is detected. See `checkpoint`.
 _WITH_WAL = "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 0;"
 
 
@@ -72,8 +73,8 @@ def check(db: sqlite3.Connection, path: str, *, has_wal: bool) -> int:
     if version >= 2:
         needs_wal = select_value(db, "SELECT max(needs_wal) FROM upkeep")
     else:
-        # Format 1 has no flag, but at first it kept even its tables in the -wal file. So a file with no tables is
-        # incomplete if it is in WAL mode, which byte 18 of SQLite's header says.
+        # Format 1 has no `needs_wal` flag, but until its first checkpoint even its tables were only in the -wal file.
+        # So a file with no tables is incomplete if it is in WAL mode, which byte 18 of SQLite's header says.
         needs_wal = not tables and not has_wal and Path(path).read_bytes()[18:19] == b"\2"
     if needs_wal and not has_wal:
         raise JournalError(
@@ -114,6 +115,9 @@ def open_for_writing(db: sqlite3.Connection, version: int) -> None:
 def checkpoint(db: sqlite3.Connection) -> bool:
     """Merge the ``-wal`` file into the main file, and leave the main file flagged with ``needs_wal = 1``.
 
+    The flag is then reset to 0, but only in the ``-wal`` file. So a copy of the main file alone, which would lack later
+    commits, still says 1 and can be refused.
+
     Return False if a reader blocked the merge. The main file's flag is then unchanged, because SQLite does not merge a
     page that has changed since that reader began.
     """
@@ -124,13 +128,18 @@ def checkpoint(db: sqlite3.Connection) -> bool:
 
 
 def close(db: sqlite3.Connection, real_path: str) -> None:
-    """Close the writer's connection, leaving the journal in a state that `check` accepts."""
+    """Close the writer's connection, leaving the journal in a state that `check` accepts.
+
+    `check` refuses a journal whose ``needs_wal`` flag is set and whose ``-wal`` file is missing, and SQLite removes
+    that file on closing. So the flag is reset first and, if that fails, an empty ``-wal`` file is left behind.
+    """
     is_flagged = False
-    # The disk may be full, and a file of format 1 whose migration failed has no flag to update.
+    # Errors are ignored: the disk may be full, and a file of format 1 whose migration failed has no flag to update.
     with contextlib.suppress(sqlite3.Error):
         db.rollback()
         if checkpoint(db):
-            # Merge the reset of the flag too. Closing the connection would do so only if nobody is reading.
+            # `checkpoint` has reset the flag only in the -wal file, so merge that change too. Closing the connection
+            # would do so only if nobody is reading.
             db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     with contextlib.suppress(sqlite3.Error):
         is_flagged = select_value(db, "SELECT needs_wal FROM upkeep")

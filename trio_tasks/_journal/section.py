@@ -12,7 +12,10 @@ from .storage import JournalWriter
 
 
 class Section:
-    """Reads, writes and locks the journal records of one target. All calls that send to that target share it."""
+    """Reads, writes and locks the journal records of one target, which is an endpoint that items are sent to.
+
+    All calls that send to that target share one instance.
+    """
 
     def __init__(self, writer: JournalWriter, target: int, history: TargetRecords) -> None:
         self.writer = writer
@@ -27,7 +30,11 @@ class Section:
 
     @contextlib.contextmanager
     def used(self) -> Iterator[None]:
-        """Count a call as using this section, so that a call with another key or caller cannot take the target over."""
+        """Count a call as using this endpoint's records for the duration of the block.
+
+        While nothing has been sent to an endpoint, a new call may replace the kind of key and the credentials that the
+        journal has stored for it. That is not allowed while a call is counted here, since it may send at any moment.
+        """
         self.calls += 1
         try:
             yield

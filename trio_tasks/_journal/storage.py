@@ -31,17 +31,19 @@ from .identity import digest
 from .legacy import fields_file
 from .records import EventName, Record
 
-#: A queued write: the target's number, the item's key, its record, and the event and JSON object for its history.
+#: A queued write: the journal's number for the endpoint, the item's key, its record, and the event name and JSON object
+#: for the line to add to the item's history.
 _Change: TypeAlias = tuple[int, str, Record, EventName | None, Mapping[str, object] | None]
 
 #: How much the ``-wal`` file may grow between checkpoints.
 _MOST_WAL_BYTES = 8 * 1024 * 1024
-#: How often a new run tries the checkpoint that sets the ``needs_wal`` flag. Each try can wait `WRITER_TIMEOUT`.
+#: How many times a new run tries the checkpoint that marks the main file as incomplete without its ``-wal`` file. A
+#: reader can block the checkpoint, and each try waits up to `WRITER_TIMEOUT` for that reader.
 _TRIES_TO_MARK = 20
 _compact_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-# An SQL expression for a record's history so far. The history is a column of the item's own row, so that a change
-# needs only one write. A record of format 1 or 2 has none, so the record itself becomes the first line, with no run
-# and no time.
+# An SQL expression for a record's history so far, which has one line of JSON for each change. The history is a column
+# of the item's own row, so that a change needs only one write. A record that was written in journal format 1 or 2 has
+# no history, so the record itself becomes the first line, with no run and no time.
 _HISTORY = """iif(history = '', '[null,null,"' || state || '",' || detail || ']' || char(10), history)"""
 _WRITE = f"""
     INSERT INTO items (target, identity, state, content, detail, history, fields) VALUES (?, ?, ?, ?, ?, ?, ?)
@@ -49,7 +51,8 @@ _WRITE = f"""
         detail = excluded.detail, fields = excluded.fields,
         history = iif(excluded.history = '', history, {_HISTORY} || excluded.history)
 """
-# The last condition counts the history's lines, so that a record that has changed since it was read is skipped.
+# Resets a record to "not sent", and logs that in its history. Each change adds a line to the history, so the last
+# condition compares the number of lines in order to skip a record that has changed since the caller read it.
 _FORGET = f"""
     UPDATE items SET state = 'not_sent', content = '', detail = '{{}}', fields = NULL,
         history = {_HISTORY} || printf('[%d,%.3f,"forgotten",', ?, ?) || detail || ']' || char(10)
@@ -94,13 +97,14 @@ class JournalWriter:
         self.error: JournalError | None = None
         #: The records that the next commit will write.
         self.unwritten: list[_Change] = []
-        #: The keys that the next commit will change, each as the new key, the target's number and the old key.
+        #: The keys that the next commit will change, each as the new key, the endpoint's number and the old key.
         self.renamed: list[tuple[str, int, str]] = []
         #: The rows that the next commit will add to the ``files`` table.
         self.files: list[tuple[str, str, str]] = []
         # While a commit is waiting for `lock`, this is the event that it will set when it has finished.
         self._next_commit: trio.Event | None = None
-        # All the items of a chunk refer to one stored copy of its ticket, which is encoded and written only once.
+        # All the items of a chunk (a job with many items) refer to one stored copy of its ticket, which is encoded and
+        # written only once.
         self._store_shared_ticket = functools.lru_cache(maxsize=64)(self._store_ticket)
         self._closing = contextlib.ExitStack()
         with as_journal_errors("open", self.path):
@@ -124,7 +128,7 @@ class JournalWriter:
                 yield
 
     def _open_file(self) -> None:
-        """Create or migrate the journal, connect to it, and flag it as needing its ``-wal`` file."""
+        """Create or migrate the journal, connect to it, and flag it so that a copy without ``-wal`` is refused."""
         version = read_format(self.path) if os.path.exists(self.path) else 0
         if version == 0:
             schema.create(self._real_path)
@@ -209,8 +213,8 @@ class JournalWriter:
     def forget(self, items: Iterable[tuple[int, str, int]]) -> int:
         """Mark items as not sent, in one transaction, and return how many records were changed.
 
-        Each item is given as its target's number, its key and the number of lines in its history. An item whose history
-        no longer has that length is skipped.
+        Each item is given as the journal's number for its endpoint, its key and the number of lines in its history. An
+        item whose history no longer has that length has changed since the caller read it, and is skipped.
         """
         with self.transaction(), as_journal_errors("write", self.path):
             rows = ((self.run, time.time(), *item) for item in items)
@@ -244,7 +248,11 @@ class JournalWriter:
         return is_merged
 
     def _to_row(self, change: _Change, run_and_time: str) -> tuple[object, ...]:
-        """Return the parameters of `_WRITE` for a queued change. A chunk's ticket is stored as a side effect."""
+        """Return the parameters of the SQL statement `_WRITE` for a queued change.
+
+        If the item is in a chunk (a job with many items), this also stores the job's ticket in a table of its own, and
+        the item's row gets only the ticket's digest.
+        """
         target, identity, record, event, extra = change
         detail = without_nulls(record.detail)
         if ticket := detail.get("ticket"):
@@ -259,7 +267,7 @@ class JournalWriter:
         return target, identity, record.state, record.content, _compact_json(detail), history_line, record.fields
 
     def _store_ticket(self, ticket: Ticket) -> str:
-        """Add a chunk's ticket to the ``tickets`` table, and return the digest by which its items refer to it."""
+        """Store the ticket of a job with many items once, and return the digest by which those items refer to it."""
         text = ticket.to_json()
         ticket_digest = digest(text)
         self.db.execute("INSERT OR IGNORE INTO tickets VALUES (?, ?)", (ticket_digest, text))

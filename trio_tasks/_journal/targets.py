@@ -27,7 +27,7 @@ from .records import SENT
 
 
 def find(path: str, target: Target, key: str | None, callers: Callers, in_use: Container[int] = ()) -> int | None:
-    """Return the target's number in a journal, or None if nothing has been sent to it. This blocks.
+    """Return a journal's number for a target (an endpoint), or None if nothing has been sent to it. This blocks.
 
     Raise `JournalError` if the call may not use the target's records. ``key`` is the description of the call's key, or
     None to accept any key. ``in_use`` has the numbers of the targets that other calls of this run are using. Those are
@@ -49,7 +49,10 @@ def find(path: str, target: Target, key: str | None, callers: Callers, in_use: C
 
 
 def _matching_targets(db: sqlite3.Connection, target: Target) -> list[tuple[int, str]]:
-    """Return the number and the key description of each stored target that matches this one, best match first."""
+    """Return the journal's targets (endpoints that items are sent to) that match this one, best match first.
+
+    Each is returned as its number and the description of the key that identifies its items.
+    """
     query = "SELECT id, key FROM targets WHERE digest = ? AND rule < ?"
     matches = []
     # Matches by an earlier release's digest come first. That release may have stored two targets, such as URLs with
@@ -69,7 +72,10 @@ def wrong_key_error(path: str, key: str) -> JournalError:
 
 
 def _stored_declarations(db: sqlite3.Connection, number: int) -> dict[str, bool | None] | None:
-    """Return the `Target.declared` of a target's earlier runs, or None if only releases before format 4 wrote to it."""
+    """Return which field names earlier runs declared secret or not secret, for the endpoint with this number.
+
+    Return None if only releases before journal format 4, which did not store that, have used the endpoint.
+    """
     text = select_value(db, "SELECT declared FROM targets WHERE id = ?", number)
     return json.loads(text) if text else None
 
@@ -78,8 +84,8 @@ def _check_declared_secrets(db: sqlite3.Connection, path: str, number: int, targ
     """Raise `JournalError` if a field has become secret, or has stopped being secret, since earlier runs.
 
     Secrets are left out of digests, so such a change alters the digest of every item with that field. Items without a
-    key would look new and be sent again. Items with a key would merely look edited, so for them it is an error only if
-    the call's own declaration contradicts a stored one.
+    key are identified by their digests, so they would look new and be sent again. Items with a key would merely look
+    edited, so for them it is an error only if the call's own declaration contradicts a stored one.
     """
     stored = _stored_declarations(db, number)
     if stored is None:
@@ -95,16 +101,19 @@ def _check_declared_secrets(db: sqlite3.Connection, path: str, number: int, targ
 
 
 def _check_caller(db: sqlite3.Connection, path: str, number: int, target: Target, callers: Callers) -> None:
-    """Raise `OtherCaller` unless the call matches one of the target's stored callers as closely as ``callers`` asks."""
+    """Raise `OtherCaller` if no earlier run sent to this target (endpoint) with this call's headers and credentials.
+
+    With ``callers="same tenant"`` the credentials may differ, and with ``callers="any"`` nothing is compared.
+    """
     if callers == "any":
         return
     stored = db.execute("SELECT salt, tenant, credentials FROM callers WHERE target = ?", (number,)).fetchall()
     if stored:
-        salt = stored[0][0]  # All of a target's callers share one salt.
+        salt = stored[0][0]  # All the hashes that are stored for one target have the same salt.
         ours = _hash_caller(target, salt)
         is_same_tenant = any(row[:2] == ours[:2] for row in stored)
         is_same_caller = ours in stored
-    else:  # Every run of the current format stores its caller, so only earlier releases have used this target.
+    else:  # This release always adds a row to `callers`, so only earlier releases have used this target.
         is_same_tenant, is_same_caller = legacy.compare_caller(db, number, target, _slow_digest)
     if not is_same_tenant:
         raise OtherCaller(
@@ -138,7 +147,10 @@ def _scrypt(text: str, salt: bytes) -> str:
 
 
 def register(db: sqlite3.Connection, number: int | None, target: Target, key: Key, described: str | None) -> int:
-    """Store a call's target, declared secrets and caller, and return the target's number.
+    """Store a call's target (its endpoint), and return the journal's number for that target.
+
+    The names that the call declares secret and hashes of its headers and credentials are stored too, so that later
+    calls can be checked against them.
 
     ``number`` is what `find` returned. If it is None, nothing has been sent to the target, so this call replaces
     whatever an earlier call stored about it. ``described`` is the description of ``key``, or None if any key will do.
@@ -149,8 +161,8 @@ def register(db: sqlite3.Connection, number: int | None, target: Target, key: Ke
         db.execute(query, (target.digest, described, RULE))
         number = select_value(db, "SELECT id FROM targets WHERE digest = ?", target.digest)
         db.execute("DELETE FROM callers WHERE target = ?", (number,))
-    # Upgrade an earlier release's digest of the target. If two of its targets have the same digest under the current
-    # rule, only the first is upgraded, and the other keeps its old digest.
+    # If an earlier release stored the target, replace its digest with the one that this release computes. Two old
+    # targets may get the same new digest, which must be unique, so the second to be used keeps its old one.
     db.execute("UPDATE OR IGNORE targets SET digest = ?, rule = ? WHERE id = ?", (target.digest, RULE, number))
     declared = (_stored_declarations(db, number) or {}) | target.declared
     db.execute("UPDATE targets SET declared = ? WHERE id = ?", (canonical(declared), number))
@@ -167,12 +179,12 @@ def register(db: sqlite3.Connection, number: int | None, target: Target, key: Ke
 
 
 def has_target(path: str, target: Target) -> bool:
-    """Return True if a journal knows the target, whether or not anything has been sent to it. This blocks."""
+    """Return True if a journal lists this endpoint, whether or not anything has been sent to it. This blocks."""
     return bool(read(path, lambda db: _matching_targets(db, target)))
 
 
 def find_in(folder: Path, target: Target) -> Path:
-    """Return the path of a target's default journal in a folder, whether or not the file exists yet.
+    """Return the path of the default journal for a target (an endpoint) in a folder, even if it does not exist yet.
 
     A journal is named after its target's digest. Earlier releases computed some digests differently, for example by
     including a credential, so the folder's other journals for the same host are searched too.

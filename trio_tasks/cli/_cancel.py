@@ -32,7 +32,8 @@ async def cancel(service: Service, named_journal: Path | None, yes: bool) -> int
         if not (named_journal or path.exists()):
             path = find_journal_here()
         try:
-            # By naming a journal, the user confirms that it is this account's, so credentials are not compared.
+            # A journal is normally refused if it was written with other headers or credentials. By naming it with
+            # --journal, the user confirms that it is this account's, so that check is skipped.
             jobs = await client.cancel_all(operation, path, dry_run=not yes, callers="any" if named_journal else "same")
         except OtherCaller:
             complain(f"{other_caller_message(path)}; if it is this account's, add {journal_option(path)}")

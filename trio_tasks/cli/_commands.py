@@ -45,7 +45,10 @@ _COMMAND_FOR_INPUT: dict[type[Input], str] = {RowFile: "import FILE", Files: "ru
 
 
 def _exit_on_signal(number: int, _frame: object) -> None:
-    """Exit on SIGTERM or SIGHUP. Nothing needs saving, since a run installs its own handler while it sends rows."""
+    """Exit on SIGTERM or SIGHUP.
+
+    Nothing needs saving. While rows are being sent, another handler replaces this one and stops the run gracefully.
+    """
     if trio.lowlevel.currently_ki_protected():
         # The signal has interrupted Trio's own code, which must not see an exception. Exit without unwinding.
         err.show_cursor()
@@ -301,7 +304,10 @@ def _load_service(
 
 
 def _load_for_any_input(options: dict[str, Any]) -> tuple[str, _run.Service] | None:
-    """Try the profile with each kind of input. Return the first command that it suits and its `Service`, or None."""
+    """Find which command the profile (the service's description) is written for, by loading it for each in turn.
+
+    Return the first command for which it loads, such as "import FILE", and the `Service`. Return None if there is none.
+    """
     for input_class, command in _COMMAND_FOR_INPUT.items():
         with contextlib.suppress(ConfigError):
             service, _ = _load_service(input_class.given, **options)
@@ -318,7 +324,7 @@ def _parse_options(input: Input, options: dict[str, Any], *, needs_secret: bool 
             command, _ = alternative
             raise ConfigError(f"{error}. The profile suits `trio-tasks {command}`") from None
         raise
-    # The profile and the service's code may be files, which must be neither read as input nor overwritten.
+    # The values of --profile and --service may be files, which must be neither read as input nor overwritten.
     own_files = [Path(name) for name in (options["profile"], options["code"]) if name and Path(name).is_file()]
     return _run.Options(service=service, input=input, own_files=own_files, **other_options)
 

@@ -12,10 +12,11 @@ from .._model.plain_data import json_text
 from ..directory.plan import PlannedRow
 from ._terminal import say
 
-#: The symbol that begins a row's line, by the row's action. A row with another action is listed only if it has a note.
+#: The symbol that begins a row's line in a dry run's output, by what a real run would do with the row. A row with any
+#: other action, such as "unchanged", is listed only if it has a note such as an error or a warning.
 _SYMBOLS = {"create": "+", "disable": "-", "update": "~", "adopt": "~", "link": "~", "unknown": "?"}
 _COLOURS = {"+": "green", "-": "red", "~": "yellow", "!": "red", "?": "magenta"}
-#: The words that follow each action's count in the plan's last line, in the order in which they are printed.
+#: The labels for a dry run's line of totals, such as "Plan: 3 to create, 1 to update", in the order of printing.
 _TOTAL_LABELS = {
     "create": "to create",
     "disable": "to disable",
@@ -27,12 +28,12 @@ _TOTAL_LABELS = {
     "fail": "would fail",
     "unknown": "could not be looked up",
 }
-#: The actions whose counts are printed even if they are zero.
+#: The actions that appear in a dry run's line of totals even if no row has them, as in "0 to create".
 _ALWAYS_COUNTED = "create", "update", "unchanged"
 
 
 def show_plan(rows: Iterable[PlannedRow], link_columns: Collection[str]) -> Counter[str]:
-    """Print the plan, and return how many rows have each action.
+    """Print what a real run would do with each row, and return how many rows have each action, such as "create".
 
     A row that would be only partly written, such as a new user whose group does not exist, also counts under "fail".
     """
@@ -52,7 +53,10 @@ def show_plan(rows: Iterable[PlannedRow], link_columns: Collection[str]) -> Coun
 
 
 def _show_row(row: PlannedRow, link_columns: Collection[str]) -> None:
-    """Print a row's action and its changed fields. This uses click, because rich is too slow for a million lines."""
+    """Print what a real run would do with a row, and the fields that it would change.
+
+    This uses click, because rich is too slow for a million lines.
+    """
     if row.action in _SYMBOLS or row.note:
         symbol = "!" if row.would_fail else _SYMBOLS.get(row.action, " ")
         heading = f"{symbol} {row.action} row {row.line.row}"
@@ -65,7 +69,8 @@ def _show_row(row: PlannedRow, link_columns: Collection[str]) -> None:
         old = _format_value(difference.old)
         new = _format_value(difference.new)
         change = f"{old} -> {new}"
-        # A link that is only added or only removed, such as a group membership, is shown as `+ "Sales"` or `- "Sales"`.
+        # A link column names a user's groups or manager. If one of those is only added or only removed, it is shown as
+        # `+ "Sales"` or `- "Sales"`.
         if difference.column in link_columns and None in (difference.old, difference.new):
             change = f"+ {new}" if difference.new else f"- {old}"
         click.secho(printable(f"      {difference.label}: {change}"))

@@ -24,7 +24,7 @@ from ._terminal import err, format_counts, say
 _PLAIN_EVERY = 5.0
 #: The rate of rows per second is averaged over about this many seconds.
 _RATE_WINDOW = 20.0
-#: How many seconds a notice about a wait stays visible after the wait has ended.
+#: How many seconds a notice below the progress bar, such as "retrying: ...", stays after the delay that it announces.
 _NOTICE_LINGER = 2.0
 #: The most distinct causes of failure to count, so that memory stays bounded if every row fails differently.
 _MAX_CAUSES = 100
@@ -71,7 +71,8 @@ class Progress:
         self._total = 0
         # What the current batch does, such as looking people up. It is empty for the batch that sends the rows.
         self._activity = ""
-        # For each topic, most important first: the Trio time until which its notice is shown, and the notice's text.
+        # The notices that say why requests are waiting, most important topic first. Each is the Trio time until which
+        # it is shown, and its text.
         self._notices = {"service": _NO_NOTICE, "throttled": _NO_NOTICE, "retry": _NO_NOTICE}
         # The progress, from 0 to 1, that the service reports for each running job, by the index of its first item.
         self._job_progress: dict[int, float] = {}
@@ -93,7 +94,7 @@ class Progress:
         self._samples = deque([(trio.current_time(), counts.total())])
 
     def on_event(self, event: Event) -> None:
-        """Update the notices and the jobs' progress from one of the client's events."""
+        """Note from one of the client's events why requests are waiting, or how far a job has got, for display."""
         match event:
             case Waiting(_, error, delay, limit):
                 self._set_notice("service", delay, _describe_wait(limit, error, delay))
@@ -150,7 +151,7 @@ class Progress:
         return text
 
     def _notes(self) -> list[str]:
-        """Return the lines below the bar: the most important notice, the jobs' progress and the commonest failure."""
+        """Return the lines below the progress bar: why requests wait, the jobs' progress and the commonest failure."""
         if self.stopping:
             return ["stopping: waiting for requests in flight (Ctrl-C again to stop now)"]
         current_notices = [text for until, text in self._notices.values() if trio.current_time() < until]
@@ -163,9 +164,10 @@ class Progress:
         return notes
 
     def _outcome_counts(self) -> list[Text]:
-        """Return a line with the counts by outcome if the batch sends the rows themselves, and otherwise no line.
+        """Return a line such as "5 succeeded, 2 failed" while the input's rows are being submitted, or else no line.
 
-        The counts would be misleading for other batches: a lookup that "fails" may simply have found nobody.
+        During another activity, such as looking users up, the counts would mislead: a lookup that "fails" may simply
+        have found nobody.
         """
         return [] if self._activity else [format_counts(self.counts)]
 

@@ -59,8 +59,8 @@ def show(path: Path, keys: Sequence[str], run: int | None, report: Path | None) 
     missing += [record.key for record in named if not _changes_in(run, record)]
     records = named if keys else journal
 
-    # The report is written before anything is printed, since a closed pipe could end the command. It is not written
-    # if a key is missing, so that a typing mistake does not replace an earlier, complete report.
+    # The report is written first, because printing to a closed pipe (as with `| head`) could end the command. It is not
+    # written if one of the keys was not found, so that a typing mistake does not replace an earlier, complete report.
     if missing:
         report = None
     if report:
@@ -88,13 +88,18 @@ def show(path: Path, keys: Sequence[str], run: int | None, report: Path | None) 
 
 
 def forget_rows(path: Path, keys: Sequence[str], run: int | None, *, yes: bool) -> int:
-    """Forget some keys or the rows that a run sent, or only list them unless ``yes`` is set. Return the exit code."""
+    """Mark rows as not sent in the journal, so that the next run sends them again. Return the exit code.
+
+    The rows are chosen by their ``keys``, by the ``run`` that last sent them, or both. Without ``yes``, they are only
+    listed.
+    """
     if not (keys or run):
         raise ConfigError("say which rows to forget: give their keys, or --run N. `trio-tasks show` lists the runs")
     journal = read_journal(path)
     runs = _select_run(journal, run)
 
-    # With --yes, nothing is printed until the rows have been forgotten, since a closed pipe could end the command.
+    # With --yes, nothing is printed until the rows have been forgotten, since printing to a closed pipe (as with `|
+    # head`) could end the command before it had done its work.
     counts = Counter[OutcomeName]()
     for record in _records_to_forget(journal, keys, run):
         counts[record.outcome] += 1
@@ -121,7 +126,10 @@ def forget_rows(path: Path, keys: Sequence[str], run: int | None, *, yes: bool) 
 
 
 def _records_to_forget(journal: JournalReader, keys: Sequence[str], run: int | None) -> Iterator[JournalRecord]:
-    """Yield the records that ``forget`` applies to. Raise `ConfigError` if a key is missing or ambiguous."""
+    """Yield the records that the ``forget`` command would mark as not sent, given its keys and its ``--run``.
+
+    Raise `ConfigError` if a key is not in the journal, or if no run is given and the keys span several endpoints.
+    """
     named, missing = _find_records(journal, keys)
     if missing:
         raise ConfigError(f"the journal has nothing under the key {missing[0]!r}, so nothing was forgotten")
@@ -140,7 +148,8 @@ def _last_sent_in(record: JournalRecord) -> int | None:
 def _check_report_path(report: Path, journal_path: Path) -> None:
     """Raise `ConfigError` if the report cannot be written, or would overwrite anything but an earlier report.
 
-    ``show`` is not told which file was imported, so it looks at an existing file's columns to avoid destroying that.
+    The user might give the imported file's name by mistake, and ``show`` does not know which file that was. So an
+    existing file is overwritten only if it is empty or has a report's columns.
     """
     check_output_path(report, "the report", (".csv", ".jsonl"), [journal_path])
     with contextlib.suppress(OSError):

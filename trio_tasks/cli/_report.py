@@ -49,14 +49,17 @@ def check_report(path: Path, profile: Profile, other_files: Iterable[Path]) -> N
 
 
 def write_report(path: Path, run: Run) -> None:
-    """Write the report, including the columns of the profile's ``[report]`` table. Raise an `Error` on failure."""
+    """Write the ``--report`` file, which has each row's outcome. Raise an `Error` on failure.
+
+    The profile's ``[report]`` table can add columns, each computed by an expression from the row and its result.
+    """
     suffix = path.suffix.lower()
     mask = run.client.mask(run.operation).for_storing()
     expressions = run.profile.report
     built_in, rows = run.rules.report(run, is_table=suffix != ".jsonl")
     headers = [header for header in run.input.headers if not _is_secret(run, header)]
-    # For each of the profile's columns: whether any successful row has had a value there. It stays empty if no row
-    # has succeeded.
+    # For each column that the profile adds: whether any successful row has had a value there. A column that never has
+    # one gets a warning below. If no row has succeeded, this stays empty and there is no warning.
     has_a_value: dict[str, bool] = {}
 
     def add_profile_columns(item: RowItem, values: list[Any]) -> tuple[RowItem, list[Any]]:
@@ -119,7 +122,8 @@ def _write_report_workbook(
 def _is_secret(run: Run, header: str) -> bool:
     """Return True if an input column must be left out of the report.
 
-    That is so if the profile's column is secret, or if the header or the request field that it fills looks secret.
+    That is so if the profile declares the column secret, or if its header or the name of the request field that it
+    fills looks like a secret's, such as "token".
     """
     names = [header]
     if target := run.mapper.headers.get(header):
@@ -131,10 +135,10 @@ def _is_secret(run: Run, header: str) -> bool:
 
 
 def _visible_cells(run: Run, item: RowItem, headers: list[str]) -> dict[str, Any]:
-    """Return a row's cells under the headers that may be shown. The caller must still mask them.
+    """Return an input row's cells for ``headers``, the columns that are not secret. The caller must still mask them.
 
-    In a malformed row, a secret may have shifted into any column. So if such a row has a hidden cell, only its key is
-    returned.
+    In a malformed row, a secret may have shifted into any column. So if such a row has any cell outside ``headers``,
+    only the cell with the row's key is returned.
     """
     cells = run.table.cells_of(item)
     visible = {header: cells[header] for header in headers if header in cells}

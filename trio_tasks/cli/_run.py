@@ -95,7 +95,10 @@ class Options(RunOptions):
         return StandardOutput() if isinstance(self.input, OneJob) else Output()
 
     def make_rules(self) -> RowRules:
-        """Return the extra steps for the run. Only a file of rows can describe people in a directory."""
+        """Return the hooks that add steps to the run, such as updating users or adding them to groups.
+
+        Only a file of rows can describe users, so any other input gets hooks that do nothing.
+        """
         if isinstance(self.input, RowFile):
             return DirectoryRules(self.service.profile, self.update_options)
         return RowRules()
@@ -175,7 +178,10 @@ async def dry_run(options: Options) -> int:
 
 
 async def _plan_update(run: Run, rules: DirectoryRules, options: Options) -> int:
-    """Read the directory as ``--update`` or ``--links`` would, and print what would change. Return the exit code."""
+    """Do a dry run of ``--update`` or ``--links``, and return the exit code.
+
+    This reads the service's users as a real run would, and prints what that run would change.
+    """
     with _open_loop(run, Progress(is_quiet=options.quiet)) as loop:
         await rules.before_sending(loop)
     if loop.has_stopped:
@@ -233,7 +239,7 @@ async def _prepared_run(options: Options, progress: Progress | None = None) -> A
 
 
 def _check_output_paths(run: Run, options: Options) -> None:
-    """Raise `ConfigError` if the report or the rejects could not be written, or would overwrite a file of the run."""
+    """Raise `ConfigError` if ``--report`` or ``--rejects`` cannot be written, or names a file that the run uses."""
     other_files = [*run.input.paths, *options.own_files, run.journal_path, *run.output.paths]
     if options.report:
         check_report(options.report, run.profile, other_files)
@@ -245,7 +251,7 @@ def _check_output_paths(run: Run, options: Options) -> None:
 
 @contextlib.contextmanager
 def _open_loop(run: Run, progress: Progress) -> Iterator[Loop]:
-    """Yield the loop that drives a run's batches. Inside the block, Ctrl-C and the stop signals go to that loop."""
+    """Yield the `Loop` that sends a run's requests. In the block, it handles Ctrl-C, SIGTERM and SIGHUP itself."""
     with trio.open_signal_receiver(signal.SIGINT, *stop_signals()) as signals:
         yield Loop(run, progress, signals)
 
@@ -258,7 +264,8 @@ def _explain_abort(run: Run, options: Options, error: Error | None) -> None:
     if error.status in (401, 403):
         message += f"; check {options.service.tokens.what_to_check}"
     elif JournalError in (type(error), type(error.__cause__)):
-        # The exact type is compared, because a subclass such as `OtherCaller` has nothing to do with a full disk.
+        # A plain `JournalError` may mean that the journal's disk is full. The exact type is compared, because a
+        # subclass such as `OtherCaller` (the credentials differ from an earlier run's) never means that.
         message += f"; check that there is room on the disk of {run.journal_path.resolve().parent}"
     show_error(error, message)
 
@@ -271,7 +278,7 @@ def show_error(error: Error, message: str) -> None:
 
 
 def _finish(run: Run, options: Options, loop: Loop | None = None) -> int:
-    """Write the report and the rejects, print the summary, and return the exit code that the rows' outcomes imply."""
+    """Write the ``--report`` and ``--rejects`` files, print the summary, and return the run's exit code."""
     counts = run.table.counts()
     # The report comes first, because printing the summary raises an error if standard output is on a full disk.
     report_ok = _save_report(run, options.report)
@@ -287,7 +294,10 @@ def _finish(run: Run, options: Options, loop: Loop | None = None) -> int:
 
 
 def _finish_files(run: Run, options: Options, report_ok: bool) -> bool:
-    """Say where the report is, and write the rejects. Return True if every file that was asked for has been written."""
+    """Say where the report is, and write the ``--rejects`` file, which has the rows that need correcting.
+
+    Return True if every file that was asked for has been written.
+    """
     if options.report and report_ok:
         say(f"Report:  {options.report}")
     rejects_ok = _save_rejects(run, options.rejects)
@@ -301,7 +311,8 @@ def _save_report(run: Run, path: Path | None) -> bool:
     try:
         write_report(path, run)
     except Error as error:
-        # `status` works only on a file of rows, which is the one kind of input that has no `given` columns.
+        # Suggest `status` only if the input is a file of rows, since it works on nothing else. That is the one kind of
+        # input for which `given`, the columns that an input supplies by itself, is None.
         advice = "; `trio-tasks status --report` can write it later" if run.input.given is None else ""
         complain(f"{error}{advice}")
         return False
@@ -309,7 +320,7 @@ def _save_report(run: Run, path: Path | None) -> bool:
 
 
 def _save_rejects(run: Run, path: Path | None) -> bool:
-    """Write the rejects if a path was given, and say so. If that fails, print the error and return False."""
+    """Write the rows that need correcting to ``path``, if given. If that fails, print the error and return False."""
     if path is None:
         return True
     try:

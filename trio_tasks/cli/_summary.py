@@ -23,7 +23,8 @@ from ._terminal import STYLES, complain, err, out, pluralize, say, say_counts
 _CAUSES_SHOWN = 10
 #: Aligns a line with the text after the labels "Service: " and "Journal: ".
 _MARGIN = " " * 9
-#: An SQL condition on the run's table that selects the rows whose outcome was replayed from the journal.
+#: An SQL condition on the run's table of input rows. It selects the rows whose outcome comes from an earlier run, which
+#: the journal has remembered.
 _REPLAYED = "remembered NOT NULL"
 
 
@@ -139,8 +140,9 @@ def show_summary(run: Run, loop: Loop | None) -> None:
         say_counts("  Remembered: ", replayed)
     if changes := run.rules.summary():
         say(f"  {changes}")
-    # An error that stopped the run is printed after the summary, so listing it as each row's cause would repeat it.
-    # The causes are still needed if the rows' own errors stopped the run, or if some rows are in doubt.
+    # `show_causes` lists the rows' commonest errors. An error that stopped the run is printed after the summary, and
+    # unfinished rows carry it too, so the list would repeat it. The list is still needed if the run stopped because its
+    # first rows all failed alike, or if some rows have an unknown outcome.
     abort_error = loop.aborted if loop else None
     if not abort_error or isinstance(abort_error, FirstRowsFailedAlike) or counts["unknown"]:
         show_causes(run)
@@ -179,8 +181,8 @@ def _show_failure_kind(run: Run, kind: failures.FailureKind, rows: int) -> None:
 def _format_examples(run: Run, rows: int, examples: list[Example], *, with_dates: bool = False) -> str:
     """Return an indented line that names the example rows, followed by "..." if there are more ``rows`` than that.
 
-    With ``with_dates``, a row whose error was replayed from the journal gets the error's date. Otherwise the user would
-    think that the service had just returned that error again.
+    With ``with_dates``, a row whose error is from an earlier run is shown with the date that the journal has for it.
+    Otherwise the user would think that the service had just returned that error again.
     """
     names = []
     for number, key, journal_key in examples:
@@ -211,15 +213,17 @@ def _advice_on_resuming(
     run: Run, loop: Loop | None, counts: Counter[OutcomeName], kinds: Counter[failures.FailureKind]
 ) -> Iterator[str]:
     """Yield advice on how to finish the work that is pending or not yet sent."""
-    # A pending row that is no longer in the input is never polled, so the service may discard a result that was paid
-    # for before anybody collects it.
+    # Warn about pending jobs in the journal whose rows are not in this run's input. This run does not poll them, so the
+    # service may discard a result that was paid for before anybody collects it.
     others = run.plan.other_pending_records
     if loop and others > 0:
         rows = pluralize(others, f"other pending {run.input.noun}")
         yield f"The journal has {rows}, which this run does not collect."
         yield "Run the command that started them. {show} lists all that the journal has."
     if failures.NEEDS_A_FILE in kinds:
-        return  # Running the same command again would not help, and this kind of failure has advice of its own.
+        # A result must be saved to a file, and the user has not said where. The same command would fail again, so
+        # leave it to that failure's own advice, which names the option to add.
+        return
     if counts["pending"] and run.options.no_wait:
         yield "To collect the results, run {command} without --no-wait. Nothing will be sent twice."
     elif counts["pending"] or counts["not_sent"]:
@@ -238,7 +242,7 @@ def _advice_on_failures(
         yield "Check --url and --profile: rows that all fail alike are seldom each at fault."
     if all_failed_alike:
         yield "If the service was at fault, add --retry-failed. If the rows are, --keep-going sends the rest."
-    # If the setup is the likely culprit, do not tell the user to correct the refused rows.
+    # If a wrong --url or --profile is the likely culprit, do not tell the user to correct the refused rows.
     skipped = failures.REFUSED if url_seems_wrong or all_failed_alike else None
     for kind in kinds:
         if kind != skipped:
@@ -277,7 +281,8 @@ def _print_advice(run: Run, sentences: Iterable[str], command: str) -> None:
         "command": command,
         "save": run.input.save_option,
         "path": _request_path(run),
-        # This SQL condition is true only if the input has exactly one row, whose key can then be filled in.
+        # The suggested command names a real key only if the input has exactly one row. Otherwise this SQL condition
+        # selects no row, and the command shows the placeholder KEY.
         "forget": forget_command(f"{run.table.size} = 1"),
         "forget_edited": forget_command("is_edited AND outcome = 'failed'"),
         "show": f"`trio-tasks show{option} --report FILE.csv`",
@@ -292,7 +297,10 @@ def journal_option(journal: Path) -> str:
 
 
 def other_caller_message(journal: Path) -> str:
-    """Return the command line's wording of an `OtherCaller` error, whose own advice is meant for Python callers."""
+    """Return the message for a journal that was written with other headers or credentials than this command's.
+
+    It replaces the message of the `OtherCaller` error, whose advice is about Python arguments.
+    """
     return (
         f"the journal {journal} has items that were sent with other headers or credentials, "
         "which may be another tenant's or account's"

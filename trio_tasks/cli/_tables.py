@@ -100,7 +100,8 @@ def _to_cell(column: str, value: object, *, is_data: bool) -> object:
         return value
     is_json = column in ("result", "changes") or (is_data and not isinstance(value, str))
     text = json_text(value) if is_json else str(value)
-    # Data keeps its tabs and line breaks, which a cell can hold. Every other control character is escaped.
+    # A value in a data column keeps its tabs and line breaks, which a cell can hold. Every other control character is
+    # escaped.
     text = re.sub("[^\t\r\n]+", lambda piece: printable(piece[0]), text) if is_data else printable(text)
     if len(text) > _MAX_CELL_LENGTH:
         return f"{text[:_MAX_CELL_LENGTH]} [CUT: it has {len(text):,} characters, which a .jsonl report keeps]"

@@ -17,16 +17,19 @@ from ..._sql import select_value
 from ..records import SENT, encode_parts
 
 _FORMAT = 1
-#: Stored in place of a digest for a cell whose update is in doubt, and that had a value before the update.
+#: What a ``.fields`` file has in place of the digest of an imported row's cell, if a request to update that cell got no
+#: answer and the cell had a value before.
 _HAD_A_VALUE = "?"
-#: Stored in place of a digest for a cell whose update is in doubt, and that was empty before the update.
+#: What a ``.fields`` file has in place of the digest of an imported row's cell, if a request to update that cell got no
+#: answer and the cell was empty before.
 _WAS_EMPTY = "+"
 
 
 def move_in(journal_path: str, db: sqlite3.Connection) -> None:
     """Move the ``.fields`` file's digests into the journal that ``db`` writes, and delete the file.
 
-    A kill between the two steps is harmless: the next run repeats the copy, which skips records that have digests.
+    Release 0.2.0 kept a digest of each cell of each imported row in that file, beside the journal. A kill between the
+    two steps is harmless: the next run repeats the copy, which skips records that have digests.
     """
     db.execute("BEGIN IMMEDIATE")
     copy_in(journal_path, db, db)
@@ -37,14 +40,19 @@ def move_in(journal_path: str, db: sqlite3.Connection) -> None:
 def copy_in(journal_path: str, journal: sqlite3.Connection, destination: sqlite3.Connection) -> None:
     """Add the ``.fields`` file's digests to those records in ``destination`` that have none of their own.
 
-    ``destination`` is either the ``journal`` itself, or a temporary copy of its records for a call that does not write.
+    Release 0.2.0 kept a digest of each cell of each imported row in that file, beside the journal. ``destination`` is
+    either the ``journal`` itself, or a temporary copy of its records for a call that does not write.
     """
     query = f"UPDATE items SET fields = ? WHERE target = ? AND identity = ? AND fields IS NULL AND {SENT}"
     destination.executemany(query, _read_rows(f"{journal_path}.fields", journal))
 
 
 def _read_rows(path: str, journal: sqlite3.Connection) -> Iterator[tuple[str, int, str]]:
-    """Yield each row of a ``.fields`` file as a record's ``fields`` column, its target's number and its key."""
+    """Read a ``.fields`` file, in which release 0.2.0 kept the digests of each imported row's cells.
+
+    For each row, yield the value for its journal record's ``fields`` column, the journal's number for its target (the
+    endpoint that it was sent to), and its key.
+    """
     # The file names a target by the default name of its journal, which ends in the first 8 digits of its digest.
     numbers = {digest[:8]: number for number, digest in journal.execute("SELECT id, digest FROM targets")}
     try:

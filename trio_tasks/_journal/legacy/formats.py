@@ -9,8 +9,9 @@ from ..._model.items import COLUMN_KEY_PREFIX
 from ..._model.masking import Mask
 from ..._secrets.legacy import looked_secret
 
-# An SQL expression for the oldest format among a target's records. A record of format 1 has no "2:" before its
-# digest. A record of format 2 has no history, or a history whose first line has no run. Both signs survive migration.
+# An SQL expression for the oldest journal format among the records of one row of the ``targets`` table. A record of
+# format 1 has no "2:" before its digest. A record of format 2 has an empty ``history`` column, or one whose first line
+# has null as its run number. Both signs survive migration.
 _OLDEST_RULE = """ifnull((
     SELECT min(iif(content NOT GLOB '2:*', 1, iif(history = '' OR history GLOB '[[]null,*', 2, 3)))
     FROM items WHERE target = targets.id AND content != ''
@@ -86,10 +87,13 @@ def migrate(db: sqlite3.Connection, version: int) -> None:
 
 
 def format_of(content: str) -> int:
-    """Return the format that a record's ``content`` was written in. Format 3 used format 2's prefix, so it gives 2."""
+    """Return the journal format in which an item's digest ``content`` was stored, judging by a prefix such as "2:".
+
+    Format 1 had no prefix. Format 3 used format 2's prefix, so it gives 2.
+    """
     return int(content[0]) if content[1:2] == ":" else 1
 
 
 def mask_result(result: Any) -> Any:
-    """Mask the fields of a stored result whose names look secret. Format 1 knew fewer such names, so it stored some."""
+    """Mask the fields of a stored result whose names look secret. Journal format 1 stored some of them unmasked."""
     return Mask(frozenset({looked_secret}), in_urls=False).data(result)

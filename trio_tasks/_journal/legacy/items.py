@@ -29,7 +29,8 @@ from ..records import Record
 from .formats import format_of
 from .targets import credentials_in
 
-#: The most subsets of an item's possibly secret names to try, since their number grows exponentially.
+#: Earlier releases left secret fields out of an item's digest, so to match an old digest we try leaving out each subset
+#: of the fields that may be secret. This limits how many are tried, since their number grows exponentially.
 _MAX_SUBSETS = 64
 #: Matches text that looks like Base64 or a hash: a long run of letters with digits or capitals in the middle.
 _LOOKS_ENCODED = re.compile(r"(?=[A-Za-z0-9+/]{8})[A-Za-z0-9+/]*?([a-z][A-Z]|\d[A-Za-z])")
@@ -55,8 +56,8 @@ class LegacyMatch:
     identity: str
     #: The format that the record was stored in.
     format: int
-    #: Whether the record should be written again in the current format. That is so if its old digest omits something
-    #: that counts now, since edits to that would otherwise go unnoticed.
+    #: Whether the record should be written again in the current format. One reason is that its old digest of the item
+    #: omits data that the current digest covers, so that edits to that data would go unnoticed.
     is_outdated: bool = False
 
 
@@ -79,8 +80,9 @@ class LegacyItems:
         self._count_occurrence = count_occurrence
         self._operation = operation
         self._beside = without_key(operation.chunks.beside) if operation.chunks else None
-        # Earlier releases picked the operation's own credentials by name. So replace the ones that count today with
-        # the ones that those releases would have picked.
+        # To recompute an old digest, we must leave out the same credentials as the release that made it. Those releases
+        # picked the operation's credentials by name, so remove the ones that this release finds in the operation, and
+        # add the ones that they would have picked.
         of_the_client = set(credentials) - {*secrets.credentials, *secrets.guesses}
         in_query_or_form = [value for _, value in credentials_in(operation)]
         beside_the_items = texts_under(self._beside, frozenset[Any]({IN_JSON.search}))
@@ -96,7 +98,7 @@ class LegacyItems:
         )
 
     async def contents_of(self, given: Any, fields: Any, body: Body | None) -> list[str]:
-        """Return every content digest that an earlier release may have stored for an item.
+        """Return every digest that an earlier release may have stored for an item, as its record's ``content``.
 
         ``given`` is the caller's item, ``fields`` is its JSON, and ``body`` is what ``Operation.body`` made of it.
         """
@@ -117,7 +119,7 @@ class LegacyItems:
         contents = []
         for left_out in self._sets_to_leave_out(names, fields, is_a_row=columns is not None):
             secrets = texts_under([fields, columns], left_out)
-            # A file that was built in memory might contain a secret, so it counted only for an item with no secrets.
+            # A file that was built in memory might contain a secret, so it was hashed only if the item had no secrets.
             files = files_on_disk if secrets else all_files
             more = files + [value for name, value in unsent if value is not None and name not in left_out]
             settings = _without_credentials(all_settings, left_out, secrets + self._credentials, bool(body and secrets))
@@ -132,7 +134,10 @@ class LegacyItems:
         return contents
 
     def _sets_to_leave_out(self, names: set[str], fields: Any, *, is_a_row: bool) -> Iterable[Names]:
-        """Return each set of an item's ``names`` that an earlier release may have left out of its digest."""
+        """Return each set of an item's field ``names`` that an earlier release may have omitted from its digest.
+
+        Those releases omitted the fields that they took for secrets, and we cannot tell for certain which those were.
+        """
         maybe_secret = sorted(_lowered_among(names, self._maybe_secret))
         hidden: Names = _lowered_among(names, self._hidden)
         # If a row's secret column was sent as a nested field such as "password.value", every field named "value" was
@@ -143,8 +148,9 @@ class LegacyItems:
     def by_key(self, record: Record, identity: str, content: str | None, contents: list[str]) -> LegacyMatch:
         """Convert an earlier release's record, which was found under the item's key, to the current format.
 
-        ``content`` is the item's current digest, and ``contents`` is what `contents_of` returned. If the record has one
-        of those old digests, the item is unchanged, and the record is given the current digest.
+        ``content`` is the item's current digest, and ``contents`` has every digest that an earlier release may have
+        computed for it. If the record has one of those old digests, the item is unchanged, and the record is given the
+        current digest.
         """
         format = format_of(record.content)
         detail = dict(record.detail)
@@ -154,17 +160,22 @@ class LegacyItems:
             detail["idempotency_key"] = f'"{idempotency_key}"' if was_quoted else idempotency_key
         if content is None or record.content not in contents:
             return LegacyMatch(record._replace(detail=detail), identity, format)
-        # An unfinished record is rewritten even if its digest is equal, since it needs a fingerprint of its secrets. A
-        # record of format 1 is never rewritten: its old digest is what tells readers to mask more of its result.
+        # The record is rewritten if its old digest differs from the current one. An unfinished record is rewritten in
+        # any case, to add the small hash by which a later run notices that the item's secrets have changed. A record of
+        # format 1 is never rewritten: its old digest is what tells readers to mask more of its result.
         is_outdated = format > 1 and (record.is_open or _without_prefix(record.content) != _without_prefix(content))
         return LegacyMatch(record._replace(content=content, detail=detail), identity, format, is_outdated)
 
     def by_content(self, content: str, contents: list[str], index: int) -> LegacyMatch | None:
-        """Find an earlier release's record for an item that has no key. The arguments are as for `by_key`.
+        """Find an earlier release's record for an item that has no key, and so was stored under its digest.
+
+        ``content`` is the item's current digest, and ``contents`` has every digest that an earlier release may have
+        computed for it. ``index`` is its position in the input.
 
         Call this once for every item in input order, because equal items are told apart by counting them.
         """
-        # Stop at the first match. The remaining digests may belong to other items, whose counts must not be disturbed.
+        # Stop at the first match. Trying a digest counts one occurrence of it, and the remaining digests may belong to
+        # other items, which would then be given the wrong occurrence numbers.
         for old_digest in dict.fromkeys(map(_without_prefix, contents)):
             _, occurrence = self._count_occurrence(f"earlier {old_digest}", index)
             identity = identity_by_content(old_digest, occurrence)
@@ -175,7 +186,7 @@ class LegacyItems:
 
 
 def _without_prefix(content: str) -> str:
-    """Return a record's ``content`` without the prefix that names its format, such as ``2:all:``."""
+    """Return an item's stored digest without the prefix that names the journal format, such as ``2:all:``."""
     return content.rpartition(":")[2]
 
 
@@ -220,7 +231,7 @@ def _without(data: Any, fields_to_drop: Callable[[dict[Any, Any]], list[Any]]) -
 
 
 def _digest_in_format_1(fields: Any, left_out: Names) -> str:
-    """Return an item's digest in format 1, which covered only its JSON and matched secrets only by field name."""
+    """Return an item's digest as journal format 1 computed it: a hash of its JSON without the ``left_out`` fields."""
     public_fields = _without(fields, lambda data: [name for name in data if str(name).lower() in left_out])
     return digest(canonical(public_fields))
 
@@ -239,7 +250,7 @@ def _without_secrets(fields: Any, left_out: Names, header_values: dict[str, Any]
 
 
 def _without_credentials(settings: Any, left_out: Names, secrets: tuple[str, ...], may_be_encoded: bool) -> Any:
-    """Return the data that is sent along with an item, as format 3 hashed it.
+    """Return the data that is sent along with an item, such as form fields, as journal format 3 hashed it.
 
     A field is dropped if it is named in ``left_out`` or looks like a credential. A string becomes None if it contains
     one of the ``secrets`` or, with ``may_be_encoded``, if it looks as if it could be an encoded secret.
@@ -262,5 +273,8 @@ def _without_credentials(settings: Any, left_out: Names, secrets: tuple[str, ...
 
 
 def _looked_like_a_credential(name: str) -> bool:
-    """Return True if format 3 took a field with this name for a credential. A plain ``key`` was judged by its value."""
+    """Return True if journal format 3 took a field with this name for a credential, and so did not hash it.
+
+    The name ``key`` gives False, because such a field was judged by its value instead.
+    """
     return bool(IN_JSON.search(name) or (name.lower() != "key" and SAYS_WHO_CALLS.search(name)))

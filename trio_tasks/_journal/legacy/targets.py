@@ -26,7 +26,7 @@ _TENANT_FIELD = re.compile("tenant|org|account", re.IGNORECASE)
 
 
 def digests_of(target: Target) -> list[str]:
-    """Return the digests that formats 3, 2 and 1 stored for a target, in that order.
+    """Return the digests by which journal formats 3, 2 and 1 identified a target (an endpoint), in that order.
 
     Format 2 also included a query parameter that holds ``{idempotency_key}``. Format 1 included that too, and the
     credentials in the operation's own query and form.
@@ -49,9 +49,10 @@ def credentials_in(operation: Operation[Any, Any]) -> Pairs:
 def compare_caller(
     db: sqlite3.Connection, number: int, target: Target, slow_digest: Callable[[Pairs, bytes], str]
 ) -> tuple[bool, bool]:
-    """Compare a call with the callers that earlier releases stored for the target with this number.
+    """Compare a call's headers and credentials with those that earlier releases stored for endpoint ``number``.
 
-    Return whether one of them had the same tenant, and whether one also had all the same headers and credentials.
+    Return whether one of the stored callers had the same tenant, and whether one also had all the same headers and
+    credentials.
 
     Those releases picked the tenant's headers by their names. They stored the remaining headers and the credentials
     only if the call asked to compare them, and format 1 stored no callers at all. Whatever was not stored is assumed to
@@ -74,8 +75,9 @@ def compare_caller(
 def _old_header_value(name: str, value: str) -> str:
     """Return the value of one of `Target.headers` as earlier releases hashed it.
 
-    Only the pseudo-header ``(account)`` of a `ClientCredentials` differs. Its value is a JSON list of the token URL,
-    the client id and the extra fields, and earlier releases kept only those fields that seemed to name a tenant.
+    Only one value differs: that of ``(account)``, a pseudo-header that is never sent, if it identifies a
+    `ClientCredentials` login. Its value is a JSON list of the token URL, the client id and the extra fields, and
+    earlier releases kept only those fields that seemed to name a tenant.
     """
     if not f"{name}{value}".startswith('(account)["http'):
         return value
