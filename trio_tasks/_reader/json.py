@@ -62,8 +62,8 @@ class Scanner:
         self._window = ""
         #: The index in the window of the first character that has not been consumed.
         self._position = 0
-        #: How many characters have been loaded since the latest array element began or the latest array ended. This
-        #: limits an object that is read field by field, just as a single value is limited.
+        #: How many characters have been loaded since the latest array element began or the latest array ended. `names`
+        #: compares this with `LONGEST_RECORD`, so that an object that is read field by field cannot grow without limit.
         self._loaded = 0
 
     def peek(self) -> str:
@@ -135,7 +135,8 @@ class Scanner:
     def _widen(self) -> bool:
         """Drop the consumed text from the window and load more. Return False if there was no more to load.
 
-        The unconsumed text is at least doubled, so that decoding a long value again and again takes linear time.
+        A value that does not fit in the window is decoded again from its start after each call. The unconsumed text is
+        at least doubled each time, so that all those attempts together take linear time.
         """
         window = [self._window[self._position :]]
         unread = len(window[0])

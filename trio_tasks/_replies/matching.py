@@ -22,23 +22,23 @@ from .suspicions import is_a_message
 
 @attrs.frozen
 class Result:
-    """The finding for an item that has succeeded."""
+    """Says that one item of a job with many items has succeeded."""
 
-    #: The item's entry in the job's results, or None if the service lists only the items that failed.
+    #: The element of the job's list of results that is about this item, or None if the service lists only failures.
     data: Any = None
     warnings: tuple[str, ...] = ()
 
 
 @attrs.frozen
 class NotRun:
-    """The finding for an item that the job never ran."""
+    """Says that a job with many items ended without running this one."""
 
     reason: Error
 
 
 @attrs.frozen
 class Unread:
-    """The finding for an item whose entry may exist, but in a page of the results that we have not read."""
+    """Says that an item's outcome is not known yet, because it may be in a part of the job's results that we lack."""
 
     reason: Error
 
@@ -48,12 +48,15 @@ Finding: TypeAlias = Result | Error | NotRun | Unread | None
 
 
 def match_key(matching: Matching, fields: object) -> str | None:
-    """Return the value by which an entry of the results will identify the item that has these ``fields``."""
+    """Return the value, such as a ``custom_id``, by which a job's results will identify the item with ``fields``."""
     return _find_key(matching.item_key or matching.key, fields)
 
 
 def _find_key(expression: str | None, data: object) -> str | None:
-    """Evaluate a key's expression. The key is returned as stripped text, so that 7 matches "7"."""
+    """Return the value that pairs an item with its result, as ``expression`` finds it in either one, or else None.
+
+    The value is returned as stripped text, so that 7 matches "7".
+    """
     key = search(expression, data)
     return None if key is None else str(key).strip()
 
@@ -68,7 +71,10 @@ def read_entries(
     *,
     is_in_doubt: bool = False,
 ) -> list[Finding]:
-    """Return a finding for each item of a chunk, in the order of the items.
+    """Return what became of each item of a chunk (a job with many items), in the order of the items.
+
+    The job's result has a list of *entries*, each of which reports on one item. An item gets None if the entries do not
+    show what became of it.
 
     :param matching: The operation's rules for reading entries.
     :param keys: The `match_key` of each item.
@@ -109,7 +115,10 @@ def read_entries(
 
 
 def _read_problem(matching: Matching, entry: object) -> Finding:
-    """Return `NotRun` or an error if the entry says that its item was not run or has failed. Otherwise return None."""
+    """Return `NotRun` or an error if one item's ``entry`` in a job's results says that it was not run or failed.
+
+    Otherwise return None.
+    """
     error = search(matching.error, entry)
     has_error = words.is_error(error)
     if present(search(matching.busy, entry)):
@@ -122,7 +131,10 @@ def _read_problem(matching: Matching, entry: object) -> Finding:
 
 
 def _read_success(matching: Matching, entry: object, warnings: tuple[str, ...]) -> Finding:
-    """Apply ``matching.succeeded`` to an entry that reports no error. Return None if that settles nothing."""
+    """Apply ``matching.succeeded`` to one item's ``entry`` in a job's results, when that entry reports no error.
+
+    Return a `Result` if the item succeeded, an error if it failed, or None if the entry shows neither.
+    """
     expression = matching.succeeded
     flag = search(expression, entry)
     # Only a plain flag such as "ok" proves a failure by being false or 0. A false comparison such as status == 'made'
@@ -142,9 +154,10 @@ def _read_success(matching: Matching, entry: object, warnings: tuple[str, ...]) 
 def _unlisted_successes(item_count: int, entry_counts: Counter[int | None], successes: object) -> list[int]:
     """Return the positions of the items that count as successes because a list of failures does not mention them.
 
-    ``successes`` is the service's count of successes, which must equal the number of unlisted items, or True for a
-    service that gives no count. If any entry matched no item (None in ``entry_counts``), that entry could be the
-    failure of any unlisted item, so none of them succeeds.
+    ``entry_counts`` says how many listed failures belong to the item at each position. ``successes`` is the service's
+    count of successes, which must equal the number of unlisted items, or True for a service that gives no count. If a
+    listed failure matched no item (None in ``entry_counts``), it could belong to any unlisted item, so none of them
+    succeeds.
     """
     if None in entry_counts or successes is False:
         return []
@@ -153,7 +166,10 @@ def _unlisted_successes(item_count: int, entry_counts: Counter[int | None], succ
 
 
 def is_short(matching: Matching, status: object, result: object) -> bool:
-    """Return True if a job's list of entries is shorter than the job's total, is empty, or holds only messages."""
+    """Return True if a job's list of per-item results (its entries) looks incomplete.
+
+    It does if it is shorter than the job's stated total, is empty, or holds only messages like ``{"message": "..."}``.
+    """
     scope = {"status": status, "result": result}
     entries = search(matching.entries, scope)
     total = search(matching.total, scope)
@@ -163,7 +179,10 @@ def is_short(matching: Matching, status: object, result: object) -> bool:
 
 
 def overrule_by_entry(matching: Matching | None, finding: Finding, sent: object) -> Finding:
-    """Overrule a success if the entry itself says that its item failed or is unfinished, as ``"ok": false`` does.
+    """Return an item's outcome (``finding``), corrected if it is a success whose own data says otherwise.
+
+    The data is the item's entry in the job's results. If that reports a failure, as ``"ok": false`` does, an error is
+    returned. If it says that the item is unfinished, None is returned, which means that the outcome is unknown.
 
     This applies only while ``matching.succeeded`` has its default value, since the user's own rule takes precedence.
     Fields that only echo the item that was ``sent`` are ignored.
@@ -180,10 +199,11 @@ def overrule_by_entry(matching: Matching | None, finding: Finding, sent: object)
 def _item_positions(
     matching: Matching, keys: Sequence[str | None], entries: list[object], is_in_doubt: bool
 ) -> Sequence[int | None]:
-    """Return, for each entry, the position of its item in the chunk, or None if the item cannot be identified.
+    """Return, for each entry in a job's results, the position of its item among the job's items, or else None.
 
-    An entry is matched by its index, or else by its key. The entries are assumed to be in the order of the items only
-    if there is one for each item, no index or key contradicts that order, and the list is not ``is_in_doubt``.
+    An entry is matched by the index that it states, or else by a value that equals one of the items' ``keys``. The
+    entries are assumed to be in the order of the items only if there is one for each item, no index or key contradicts
+    that order, and nothing suggests that the list is incomplete (``is_in_doubt``).
     """
     by_exact_key = _index_unique_keys(keys)
     by_folded_key = _index_unique_keys([None if key is None else key.casefold() for key in keys])

@@ -182,7 +182,10 @@ def _objects_around_lists(value: object, data: object, *, is_in_data: bool = Fal
 
 
 def _paging_fields(containers: Iterable[object]) -> Iterator[tuple[str, Hint]]:
-    """Yield the meaning (a group of `_NAMES`) and the hint for each field that gives a total or a next page."""
+    """Yield each field that gives a total or says whether there is a next page, after the kind of field it is.
+
+    The kinds are the groups of `_NAMES`, such as "count" for ``totalCount`` and "cursor" for ``nextPageToken``.
+    """
     for container in containers:
         for name, value in as_object(container).items():
             meaning = _meaning_of(name)
@@ -209,8 +212,9 @@ def as_count(value: object) -> int | None:
 def failure_in(body: object, *, is_page_of_records: bool) -> Hint | None:
     """Return the top-level field that seems to say that a result is a failure, if there is one.
 
-    A successful result may be a summary that lists some ``errors``. So that field counts only in a page of records, in
-    a body that is nothing but a message, or next to ``"data": null``, which is how GraphQL reports a failure.
+    A field counts if it is an ``error``, or a state or flag that means failure. A field named ``errors`` is weaker
+    evidence, because a successful result may be a summary that lists some. So it counts only in a page of records, in a
+    body that is nothing but a message, or next to ``"data": null``, which is how GraphQL reports a failure.
     """
     fields = as_object(body)
     for name, value in fields.items():
@@ -229,7 +233,7 @@ def seems_to_have_a_result(status: object) -> bool:
 
 
 def not_a_result(reply: Reply, expected: str = "the service's answer") -> NotAResult:
-    """Return the error for an empty reply or a notice that came instead of what was ``expected``."""
+    """Return the error for an empty reply, or a message such as "try later", that came instead of the ``expected``."""
     return recast(reply.unexpected(expected), NotAResult)
 
 

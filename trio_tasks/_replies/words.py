@@ -38,7 +38,8 @@ RUNNING = split_words(
     "running processing inprogress working executing initializing preparing validating provisioning creating "
     "finalizing retrying canceling cancelling"
 )
-#: The states of each kind of claim, worst kind first. When a body makes several claims, the worst one counts.
+#: The state words for each kind of claim (what a reply says about its job), worst kind first. When the fields of one
+#: body disagree, the worst kind counts.
 _STATES: dict[ClaimKind, tuple[str, ...]] = {
     "failed": FAILED,
     "running": RUNNING,
@@ -47,7 +48,7 @@ _STATES: dict[ClaimKind, tuple[str, ...]] = {
 }
 _WORST_FIRST = [*_STATES]
 _KIND_OF_STATE = {state: kind for kind, states in _STATES.items() for state in states}
-#: What each boolean field claims when it is false. For example, ``"done": false`` says that the job is still running.
+#: What each boolean field says about a job when it is false. For example, ``"done": false`` means "running".
 _KIND_OF_FALSE_FLAG: dict[str, ClaimKind] = {
     "ok": "failed",
     "success": "failed",
@@ -91,7 +92,10 @@ def normalise(state: object) -> str:
 
 
 def claim_of_state(state: object) -> Claim | None:
-    """Return what a state such as "queued" claims, or None if it is unknown. An HTTP error code claims failure."""
+    """Classify a state such as "queued" as running, succeeded, partial or failed. Return None for an unknown word.
+
+    A state that is an HTTP error code counts as failed.
+    """
     kind = _KIND_OF_STATE.get(normalise(state))
     if type(state) is int and 400 <= state < 600:
         kind = "failed"
@@ -99,7 +103,9 @@ def claim_of_state(state: object) -> Claim | None:
 
 
 def claim_of_body(body: object, sent: object = None, depth: int = 0) -> Claim | None:
-    """Return the worst claim that a JSON body makes about its job, or None if the body makes no claim.
+    """Return what a JSON body says about its job's state (its *claim*), or None if it says nothing.
+
+    If fields disagree, the worst claim counts: failed, then running, then partial, then succeeded.
 
     A field that only echoes what was ``sent`` is ignored. If we sent an invitation with ``"status": "pending"``, then
     the same field in the reply describes the invitation and not the job.
@@ -125,7 +131,7 @@ def claim_of_body(body: object, sent: object = None, depth: int = 0) -> Claim | 
 
 
 def claim_of_field(name: str, value: object) -> Claim | None:
-    """Return what a single field claims about a job, if anything. ``name`` must have been normalised by `normalise`."""
+    """Return what one field says about a job's state, if anything. ``name`` must have been through `normalise`."""
     if name in _KIND_OF_FALSE_FLAG and is_no(value):
         return Claim(_KIND_OF_FALSE_FLAG[name], f"{name}: {value}".lower())
     return claim_of_state(value) if _STATE_FIELD.fullmatch(name) else None

@@ -32,7 +32,10 @@ _PATH_IN_BODY = re.compile(r"body(?:\.\w+)+")
 
 
 def raise_doubt(doubt: ProtocolError) -> None:
-    """Raise a doubt at once. This is `Recipient.on_doubt` for a caller that has no use for an incomplete result."""
+    """Raise a doubt (a sign that a result may be incomplete or may be a failure) as soon as it is found.
+
+    This is `Recipient.on_doubt` for a caller that has no use for an incomplete result.
+    """
     raise doubt
 
 
@@ -40,15 +43,18 @@ def raise_doubt(doubt: ProtocolError) -> None:
 class Recipient:
     """What the checks need to know about the code that will receive the result."""
 
-    #: The names of the fields that the recipient reads itself, such as those of the ``returns`` class. Such a field
-    #: raises no doubt, even if it is named "error" or "total".
+    #: The names of the fields that the recipient reads itself, such as those of the result type (``returns``). The
+    #: checks do not take such a field for a sign of failure or of missing records, even if it is named "error" or
+    #: "total".
     fields: Collection[str]
-    #: Whether the recipient chose the link itself. It is then trusted to notice a failure or a next page on its own.
+    #: Whether the recipient chose the link to read, as the user's own ``retrieve`` function can. The checks then do not
+    #: look for signs of a failure or of more pages, and leave those to the recipient.
     is_trusted: bool
-    #: Whether the result is the direct reply to a request that started no job, such as a search. The recipient then
-    #: asked for only one page, so a larger total is no cause for doubt.
+    #: Whether the result is the direct reply to a request that started no job, such as a search. That request may have
+    #: asked for just one page of a listing, so we do not complain if the reply states a total larger than its records.
     asked_for_a_page: bool
-    #: Called with each doubt about the result. It may raise the doubt, or collect it and let the reading go on.
+    #: Called with each doubt, which is a sign that the result may be incomplete or may be a failure. It may raise the
+    #: doubt, or collect it and let the reading go on.
     on_doubt: Callable[[ProtocolError], None]
     #: The checks add the pages' warnings to this dict as keys, which keeps them in order and without duplicates.
     warnings: dict[str, None]
@@ -57,7 +63,10 @@ class Recipient:
 
 
 class ResultChecks:
-    """Collects what the pages of one result say, and objects as soon as the result looks incomplete or failed."""
+    """Checks the pages of one result, and reports any sign that the result is incomplete or that the job failed.
+
+    A clear failure is raised. A mere suspicion is called a *doubt*, and is passed to `Recipient.on_doubt`.
+    """
 
     def __init__(self, location: Location, recipient: Recipient) -> None:
         self._location = location
@@ -70,7 +79,7 @@ class ResultChecks:
         self._has_counted = False
         #: The largest total number of records that any reply has stated.
         self._total: Hint | None = None
-        #: The fingerprint of each counted page so far, for noticing a page that is sent twice.
+        #: A hash of the records of each counted page so far, for noticing a page that is sent twice.
         self._fingerprints: set[int] = set()
         #: The hash of the first record of each counted page so far.
         self._first_records: set[int] = set()
@@ -98,7 +107,11 @@ class ResultChecks:
         return mask.line(json_text(data))
 
     def _advice(self, key: str, if_null: str) -> str:
-        """Tell the user how to settle a doubt with a description ``key``. ``if_null`` says when to set it to null."""
+        """Return the advice for an error about a suspect result: set ``key`` in the service's description.
+
+        ``if_null`` ends the sentence "set the key to null if...", as "there are none" does. A user who has no
+        description is told of other ways too.
+        """
         if self._location.is_described:
             return f'state {key}, or {key} = "{NULL}" if {if_null}'
         return f"describe the service with {key}, give returns a class with that field, or write a retrieve function"
@@ -122,7 +135,11 @@ class ResultChecks:
     # The job's last poll
 
     def check_last_poll(self, poll: Page) -> None:
-        """Note the last poll's count of records. Object if the poll suggests a result that no key locates."""
+        """Note any count of records that the job's last poll states, to compare with the number that we read.
+
+        If the description does not say where the result is, although the poll or the ``[result]`` table suggests that
+        there is one, report that instead. Otherwise the job would succeed with no result.
+        """
         fetching = self._fetching
         status = self._status_table
         count = suspicions.count_in(poll.body)
@@ -145,9 +162,9 @@ class ResultChecks:
     def check_job_state(self, poll: Page, *, is_last: bool) -> None:
         """Raise `FailedLate` if a poll shows that the job has failed, according to the ``[status]`` table.
 
-        The dialect has not always seen the failure: the poll may be one that is read as a page of the result, or the
-        description may have been corrected since the ticket stored the poll. Where the polls are the pages, the one
-        that ``is_last`` must also show that the job has succeeded.
+        Polling does not always catch such a failure first: this poll may be read only as a page of the result, or the
+        user may have corrected the table since an earlier run stored the poll. Some services send the result's pages in
+        their polls. The poll that ``is_last`` of those pages must also show that the job has succeeded.
         """
         status = self._status_table
         label = search(status.state, poll.scope)
@@ -162,7 +179,7 @@ class ResultChecks:
             self._doubt(f"the pages of the result end while the job is in state '{label}'; check result.cursor")
 
     def check_list_of_parts(self, poll: Page) -> None:
-        """Object if the last poll's list of result files seems to continue on another page.
+        """Report a problem if the last poll's list of result files seems to continue on another page.
 
         We follow further pages of links only for ``result.link``, so ``status.result_url`` must find all the files.
         """
@@ -182,7 +199,10 @@ class ResultChecks:
         return search(self._fetching.empty_when, page.scope) is True
 
     def check_may_be_missing(self, key: str, expression: str | None, page: Page) -> None:
-        """Object to an expression that found nothing, unless ``result.empty_when`` says that the job has no rows."""
+        """Report that the ``expression`` for a description ``key`` found nothing, unless the job has no rows.
+
+        A job has no rows if the description's ``result.empty_when`` is true for this page.
+        """
         if self._is_declared_empty(page):
             return
         if self._fetching.empty_when:
@@ -227,14 +247,18 @@ class ResultChecks:
         return page.is_first and (ending.is_partial or ending.failure is not None)
 
     def _check_suspected_failure(self, page: Page) -> None:
-        """Report a doubt if a page has a field, such as ``"status": "failure"``, that the description does not read."""
+        """Report a possible failure if a page has a field such as ``"status": "failure"`` that nothing reads.
+
+        A field is read if one of the description's expressions uses it, or if the code that receives the result does.
+        """
         if self._recipient.is_trusted or self._fetching.error == NULL or self._expects_errors(page):
             return
         is_page_of_records = page.selector is not None or not page.is_first
         hint = suspicions.failure_in(page.body, is_page_of_records=is_page_of_records)
         if page.selector and not hint:
             hint = suspicions.failure_in(page.data, is_page_of_records=False)
-        # A file of a multi-part result that is only a message is not a record, even if records have the same fields.
+        # The fields that the recipient reads are normally exempt, since a record may have its own "error". But if a
+        # whole file of a multi-part result is only a message, like {"error": "expired"}, it is not a record.
         is_message_part = page.is_in_a_part and suspicions.is_a_message(page.body)
         exempt_fields = () if is_message_part else self._recipient.fields
         if hint and not (hint.name in exempt_fields or self._description_reads(hint, page)):
@@ -243,10 +267,11 @@ class ResultChecks:
         self._check_spelling("result.error", self._fetching.error, page)
 
     def _description_reads(self, hint: Hint, page: Page) -> bool:
-        """Return True if the description's cursor, error or warning expression reads the field that raised a hint.
+        """Return True if the description's cursor, error or warning expression reads the field that ``hint`` names.
 
-        The description's author has then decided what the field means, and we need not doubt it. A field that is true,
-        such as ``"has_more": true``, is too clear a sign to be explained away, so this returns False for it.
+        A hint is a field whose name suggests a failure or a next page. If an expression reads it, the description's
+        author has decided what it means, and the caller need not report it. A field that is true, such as ``"has_more":
+        true``, is too clear a sign to be explained away, so this returns False for it.
         """
         fetching = self._fetching
         expressions = f"{fetching.cursor} {fetching.error} {fetching.warning} {self._default_error_expression(page)}"
@@ -267,7 +292,8 @@ class ResultChecks:
         if location.has_polls_as_pages:
             self.check_job_state(page, is_last=page.is_last)
             warning_expression = warning_expression or self._status_table.warnings
-        # A page with no file is the job's last poll. A built-in dialect has already judged that poll for itself.
+        # A page with no file is the job's last poll. Unless the user wrote the description, the dialect (the code that
+        # interprets the polls) has already looked for warnings and failures in that poll, so we do not look again.
         if page.file or location.is_described:
             for warning in words.as_warnings(search(warning_expression, page.scope)):
                 self._warn(warning)
@@ -278,7 +304,7 @@ class ResultChecks:
             self._check_paging(page, unfollowed)
 
     def _check_paging(self, page: Page, unfollowed: str | None) -> None:
-        """Note any total that a page states. If this is the last page, object to any sign that there is another."""
+        """Note any total of records that a page states. If this is the last page, report any sign of a further one."""
         body = page.body
         data = page.data
         if data is None or not page.selector:
@@ -312,17 +338,20 @@ class ResultChecks:
         }
 
     def _is_leftover_cursor(self, hint: Hint) -> bool:
-        """Return True if a last page's hint of a next page is a harmless leftover from paging that has worked.
+        """Return True if a field of the last page that suggests a next page (``hint``) can be ignored.
 
-        Services often echo the previous cursor on the last page, or give the integer offset that would come next.
+        Services often echo the previous cursor on the last page, or give the integer offset that would come next. We
+        accept either only if ``result.cursor`` has already led to a next page, which shows that its expression is
+        right.
         """
         return self._cursor is not None and (hint.value == self._cursor or type(hint.value) is int)
 
     def _report_unread_pages(self, hint: Hint, page: Page) -> None:
         """Report that a result seems to have more pages than we have read.
 
-        A recipient that receives the cursor can follow it, so it gets only a warning. Any other recipient would mistake
-        what we have read for the whole result, so that is a doubt.
+        ``hint`` is the field or header that suggests so. If the code that receives the result gets that field too, it
+        can fetch the other pages itself, so we only warn. Otherwise it would mistake what we have read for the whole
+        result, so we report an error.
         """
         recipient = self._recipient
         advice = self._advice("result.cursor", "there are none")
@@ -341,7 +370,10 @@ class ResultChecks:
         return None if total is None else Hint("result.total", total)
 
     def _note_total(self, page: Page, suspected: Hint | None) -> None:
-        """Remember a page's total if it is the largest so far. ``result.total`` overrides a ``suspected`` total."""
+        """Remember the total number of records that a page states, if it is the largest so far.
+
+        ``suspected`` is a total that was guessed from a field's name. It is used only if there is no ``result.total``.
+        """
         hint = self._declared_total(page) if self._fetching.total else suspected
         if hint and hint.name not in self._recipient.fields and (not self._total or hint.value > self._total.value):
             self._total = hint
@@ -367,7 +399,7 @@ class ResultChecks:
         return counted.number > 0
 
     def _check_may_lack_records(self, page: Page) -> None:
-        """Object to a page in which the records' expression finds no list, unless the page seems to be just empty.
+        """Report a page in which the records' expression finds no list, unless the page seems to be just empty.
 
         Many services omit an empty list. That is not what has happened if the expression finds something other than a
         list, if the page has some other list, or if a later page or a file of a multi-part result is only a message.
@@ -379,7 +411,7 @@ class ResultChecks:
             self._report_nothing_found(self._location.selector_key, page.selector, page, advice)
 
     def _check_part_is_not_a_wrapper(self, data: object) -> None:
-        """Object if a file of a multi-part result is an object that only wraps its records, like ``{"rows": [...]}``.
+        """Report a file of a multi-part result that only wraps its records in an object, like ``{"rows": [...]}``.
 
         A file that is one object is read as one record. That must be wrong if the object contains a list of records,
         and has none of the fields that the recipient expects a record to have.
@@ -392,9 +424,9 @@ class ResultChecks:
     def _check_not_repeated(self, counted: RecordCount) -> None:
         """Raise `ProtocolError` if a page has the same records as an earlier one, as when a cursor is sent wrongly.
 
-        A repeated page could make up for missing records in the count, so with a total any repeat is an error. With no
-        total, we allow two cases in which the data itself may repeat: pages of one record, and pages that all begin
-        with the same record.
+        If the service has stated a total number of records, any repeat is an error, because the repeated records could
+        make up for missing ones when we compare our count with that total. Otherwise we allow two cases in which the
+        data itself may repeat: pages of one record, and pages that all begin with the same record.
         """
         if counted.fingerprint in self._fingerprints and (counted.number > 1 or self._total):
             self._has_repeated = True
@@ -422,7 +454,7 @@ class ResultChecks:
             self.check_may_be_missing("result.total", fetching.total, last if last.body else self._location.last_poll)
 
     def _check_count_reaches(self, total: Hint) -> None:
-        """Report a doubt if we have read fewer records than the service's ``total``."""
+        """Report that the result may be incomplete if we have read fewer records than the service's ``total``."""
         is_declared = self._fetching.total
         if self._has_found_records and not self._has_counted and not is_declared:
             return  # The result has no records to count, as a PDF has none, so a suspected total does not apply.

@@ -19,7 +19,7 @@ from .formats import TABLES
 from .page import DECODER, ELEMENTS_PER_CHECKPOINT, Page
 from .tables import rows_of
 
-#: A page's fingerprint covers at most this many records at each end of the page.
+#: To notice a page that is sent twice, we hash at most this many records from each end of every page.
 _FINGERPRINT_RECORDS = 20
 
 

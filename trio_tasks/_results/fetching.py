@@ -51,14 +51,15 @@ class ResultRequester(Protocol):
         """Make a request and return what ``read`` makes of the reply, retrying after errors that may be temporary."""
 
     def log_expressions(self, stage: Stage, reply: Reply, scope: dict[str, Any]) -> None:
-        """Report a reply to the job, which logs it and masks its secrets in any error that quotes it."""
+        """Let the job log what the description's expressions find in a reply, and mask its secrets in later errors."""
 
 
 @attrs.frozen
 class Expectation:
     """What the consumer of a result expects of its pages."""
 
-    #: The content types which confirm that a reply is the result.
+    #: The content types that the result should have. They help to tell the result from a gateway's empty reply or from
+    #: an outage notice.
     types: Collection[str] = ()
     #: Whether the consumer needs JSON or records, as opposed to accepting any kind of file.
     needs_records: bool = False
@@ -98,7 +99,11 @@ class PageFetcher:
         self.first_page: Page | None = None
 
     async def fetch(self, request: PageRequest, kept: KeptPage | None) -> Page:
-        """Fetch a page. ``kept`` is the ticket's copy of the page, for use if the service will not give it again."""
+        """Fetch a page and check it.
+
+        ``kept`` is a copy of the page that an earlier attempt stored but could not deliver. Some services give a result
+        only once, so the copy is used if the request now gets an HTTP error other than 401.
+        """
         call = request.call
         # A request's body may contain an API key, so it must not follow a link to an untrusted origin.
         if call.json is not None and not self._job.is_trusted(call.url):
@@ -173,7 +178,10 @@ class PageFetcher:
                 )
 
     def _check_may_be_empty(self, page: Page) -> None:
-        """Report a doubt about an empty page unless something vouches for it, since gateways send empty 200s too."""
+        """Report an empty page as suspect, unless something shows that the result really is empty.
+
+        Gateways send empty 200s too, and taking one for the result would silently lose the job's data.
+        """
         reply = page.reply
         is_vouched_for = (
             reply.status == 204
@@ -187,7 +195,11 @@ class PageFetcher:
             self._recipient.on_doubt(suspicions.not_a_result(reply, expected))
 
     def _check_content(self, page: Page, earlier: Page | None) -> None:
-        """Raise if a page is a notice, is in a format that the consumer cannot read, or is unlike ``earlier``."""
+        """Raise if a page is not the content that the consumer is waiting for.
+
+        It may be a notice such as "down for maintenance", be in a format that the consumer cannot read, or differ in
+        shape or encoding from ``earlier``, which is an earlier page of the same file.
+        """
         reply = page.reply
         expectation = self.expectation
         if suspicions.is_a_notice_for_a_file(reply, self._expected_types(page)):
@@ -202,7 +214,8 @@ class PageFetcher:
     def _expected_types(self, page: Page) -> Collection[str]:
         """Return the content types of the page's format if we are sure of that format, or else the consumer's types.
 
-        A JSON object does not make us sure unless the description expects JSON, because a notice is an object too.
+        The caller uses these types to tell the result from an outage notice. A notice may be a JSON object too, so an
+        object does not make us sure that the result is JSON, unless the service's description says to expect JSON.
         """
         is_sure = page.selector or page.fetching.format or page.format in TABLES or isinstance(page.data, list)
         return TYPES.get(page.format, self.expectation.types) if is_sure else self.expectation.types

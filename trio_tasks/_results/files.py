@@ -48,7 +48,8 @@ class SaveOptions:
     max_bytes: int
     #: Whether to append a suffix for the result's format, such as ``.csv``, to the caller's path.
     add_suffix: bool = True
-    #: A function to call with the result's path and its draft's path, before anything at the result's path is replaced.
+    #: A function to call just before the finished result replaces anything at its path. It gets that path, and the path
+    #: of the draft (the hidden temporary file or folder to which the result was written).
     before_saving: BeforeSaving | None = None
 
     async def announce(self, path: Path, draft: Path) -> None:
@@ -75,14 +76,16 @@ async def save(pages: Pages, path: Path, options: SaveOptions) -> Path:
     """Save a result at ``path``, and return the path of the file or folder, including any suffix that was added."""
     declared_format = "json" if pages.fetching.records else pages.fetching.format
     if not options.add_suffix and declared_format != "file":
-        # Reject a wrong name before fetching anything, because the service may give the result only once.
+        # Reject a file name that does not fit the format, such as ``out.csv`` for JSON, before fetching anything. If we
+        # found out afterwards, the result could be lost, because the service may give it only once.
         _check_name(path, declared_format)
     with (
         os_errors_as(CannotWrite, f"cannot write {path}"),
         draft_of(path) as (draft, file),
         contextlib.ExitStack() as cleanup,
     ):
-        # Each page is downloaded into the draft. If the result turns out to be one page, we need only rename the draft.
+        # Each page is downloaded into the draft, a hidden temporary file beside ``path``. If the result turns out to be
+        # one page that needs no conversion, we need only rename the draft.
         expected_types = () if options.add_suffix else types_of_path(path)
         pages.expecting(Expectation(expected_types, file=file))
         page = await anext(pages, None)
@@ -108,7 +111,10 @@ async def save(pages: Pages, path: Path, options: SaveOptions) -> Path:
 
 
 def _check_name(path: Path, format: str | None, *, is_binary: bool = False) -> None:
-    """Raise `CannotWrite` if a file's name promises a format to which a result in ``format`` cannot be converted."""
+    """Raise `CannotWrite` if a file's suffix names a format to which a result in ``format`` cannot be converted.
+
+    For example, JSON cannot be saved as ``out.csv``, nor CSV as ``out.xlsx``.
+    """
     promised = format_of_path(path)
     is_wrong_table = promised in TABLES and format not in (None, promised)
     is_binary_named_as_text = promised and is_binary
@@ -162,7 +168,7 @@ def _plan_output(page: Page, stem: Path, *, add_suffix: bool) -> _OutputFile:
         _check_name(path, page.format, is_binary=is_binary)
     promised_format = format_of_path(path) if page.format else None
     named_type, named_compression = mimetypes.guess_type(path.name)
-    # If the name says nothing about the content, a gzipped file stays gzipped.
+    # If the file's name has no suffix that names a type of content, a gzipped download is saved still gzipped.
     stays_gzipped = page.is_gzipped and is_whole_file and not (named_type or promised_format)
     is_gzipped = named_compression == "gzip" or stays_gzipped
     format = promised_format or page.format
@@ -207,7 +213,8 @@ async def _join_pages(pages: Pages, page: Page, file: IO[bytes], format: str | N
     record_count = 0
     document = None
     while True:
-        # In JSON Lines, an object with more pages after it is one record, and not the start of a merged document.
+        # A "document" is one JSON object into which all the pages are merged. When we are writing JSON Lines, a page
+        # that is an object and has more pages after it does not start one, but is written as one record.
         starts_a_document = page.is_document and not record_count and (format == "json" or page.is_last)
         if can_concatenate:
             await _write_pieces(page.pieces_to_join(is_at_the_start=not file.tell()), file)
@@ -245,7 +252,7 @@ async def _write_records(page: Page, file: IO[bytes], format: str | None, count:
 
 
 def _put_folder_in_place(draft: Path, path: Path) -> None:
-    """Rename a finished draft folder to ``path``, replacing any earlier result there. This blocks."""
+    """Rename the temporary folder ``draft`` to ``path``, replacing any earlier result there. This blocks."""
     with _moved_aside(path, draft):
         draft.rename(path)
         sync_folder(path.parent)
@@ -253,7 +260,7 @@ def _put_folder_in_place(draft: Path, path: Path) -> None:
 
 @contextlib.contextmanager
 def _moved_aside(path: Path, draft: Path) -> Iterator[None]:
-    """Move whatever is at ``path`` out of the way of ``draft``, and delete it if the block succeeds.
+    """Move aside whatever is at ``path`` so that ``draft`` can be renamed to it, and delete it if the block succeeds.
 
     This is needed when either one is a folder, since a single rename then cannot replace the other. To protect the
     user's own files, `CannotWrite` is raised if ``path`` is a folder that does not look like an earlier result.
@@ -272,7 +279,8 @@ def _moved_aside(path: Path, draft: Path) -> Iterator[None]:
 def _is_an_earlier_result(folder: Path, draft: Path) -> bool:
     """Return True if a folder holds only files that are numbered from 1, as those of a multi-part result are.
 
-    The user may have deleted some of the files, so the numbers may go as high as the number of files in ``draft``.
+    Such a folder is safe to replace with ``draft``, the new result. If the user has deleted some of the old files, the
+    highest number exceeds the number of files left, so we also allow numbers up to the number of new files.
     """
     entries = [entry for entry in folder.iterdir() if entry.name != ".DS_Store"]
     new_count = len(os.listdir(draft)) if draft.is_dir() else 0

@@ -63,7 +63,7 @@ def format_named_by(reply: Reply) -> str | None:
 
 
 def format_of_path(path: Path) -> str | None:
-    """Return the format that a file's name promises, such as "csv" for ``rows.csv.gz``, or None if it promises none."""
+    """Return the format that a file's suffix names, such as "csv" for ``rows.csv.gz``, or None if it names none."""
     return _FORMATS.get(_suffix_in(path.name)[1:])
 
 

@@ -46,8 +46,9 @@ class ExpiringLinks(abc.ABC):
     async def renew(self, url: str, refusals: int) -> None:
         """Get fresh links if ``url`` is one of this reply's links and has been refused often enough.
 
-        A link with a query is probably signed, so it is renewed after 1, 2, 4, 8... ``refusals``. Any other link may
-        just lead to a replica that is lagging, so it gets more time to start working, and is first renewed after 4.
+        ``refusals`` is how many times the service has refused the link. A link with a query probably has a signature
+        that has expired, so it is renewed after 1, 2, 4, 8... refusals. Any other link may just lead to a replica that
+        does not have the file yet, so it gets more time to start working, and is first renewed after 4.
         """
         is_power_of_two = refusals.bit_count() == 1
         is_due = is_power_of_two and (refusals > 2 or "?" in url)
@@ -66,7 +67,8 @@ class ExpiringLinks(abc.ABC):
 
 def _match_links(old: Links, new: Links) -> dict[str, str]:
     """Map each old link to the new link for the same file. An old link with no clear match is left out."""
-    # Signatures change each time, so the URL segments that occur in both replies are the ones that name the files.
+    # A link's signature changes with each reply, while the part that identifies its file does not. So a link's "name"
+    # is the set of its path segments and query parameters that occur in both replies.
     stable = _segments(*old.values()) & _segments(*new.values())
     old_names = {link: _segments(link) & stable for link in old.values()}
     new_names = {link: _segments(link) & stable for link in new.values()}
@@ -79,8 +81,9 @@ def _match_links(old: Links, new: Links) -> dict[str, str]:
         name = old_names[link]
         if old_counts[name] == new_counts[name] == 1:
             replacements[link] = new_by_name[name]
-        # Failing a unique name, match by the path in the reply. A list of files may come back in another order, so
-        # this is safe only if each reply has exactly one link at that path, whatever the list indexes.
+        # If the name does not single out one link in each reply, match by where the link is in the reply's JSON, such
+        # as files[0].url. A list of files may come back in another order, so this is safe only if each reply has
+        # exactly one link at that path, whatever the list indexes.
         elif path in new and path_counts[_without_indexes(path)] == 2:
             replacements[link] = new[path]
     return replacements

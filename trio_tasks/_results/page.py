@@ -67,7 +67,7 @@ class Page:
     reply: Reply
     #: The page's bytes as they arrived. This is None for the job's last poll, of which we keep only the JSON.
     file: IO[bytes] | None
-    #: The description's ``[result]`` table.
+    #: The settings for requesting and reading pages, from the ``[result]`` table of the service's description.
     fetching: Fetching
     #: The expression that selects the result within the page's JSON, or None if the whole body is the result.
     selector: str | None
@@ -78,8 +78,9 @@ class Page:
     format: str | None = None
     #: The result within the page's JSON. This is None if the records can only be read from the text, as in CSV.
     data: Any = None
-    #: The field names that lead to where the page's JSON has a `LongList` instead of each real list. This is None if
-    #: the whole page is in memory.
+    #: For a page that is too large to load, the field names that lead to its records, such as ``["data", "rows"]``.
+    #: Each list at or below that path stays in the file, and a `LongList` stands in for it in the page's JSON. This is
+    #: None if the whole page is in memory.
     _streamed_path: list[str] | None = None
     #: The page's size in bytes, after any decompression.
     size: int = 0
@@ -281,8 +282,9 @@ class Page:
         if self.format == "json":
             self.select_data(self.body)
         elif self._is_a_file_of_records() and search(self.fetching.error, self.scope) is None:
-            # A file with one line may parse as a JSON value. That value is a record, and the checks must not read its
-            # fields, such as "error" or "next", as statements about the job.
+            # The page is a file of records, such as JSON Lines. If it has only one line, it has also parsed as one JSON
+            # value. We hide that value from the checks, which would otherwise read the record's own fields, such as
+            # "error" or "next", as statements about the job.
             self.scope["body"] = None
 
     def _is_a_file_of_records(self) -> bool:
@@ -328,13 +330,17 @@ class Page:
             self.scope["body"] = body
 
     def _path_to_stream(self, *, is_an_array: bool) -> list[str] | None:
-        """Return the field names that lead to the lists to leave in the file, or None to load the whole page."""
+        """Return the field names that lead to a large page's records, or None if the whole page should be loaded.
+
+        The lists at or below that path stay in the file, and are later read from there one element at a time.
+        """
         table = self.fetching
         records = self.selector or "body"
         root, *names = records.split(".")
         # If we do not know where the records are, the page is probably wanted whole, so load it whenever possible.
         limit = SMALL if table.records or is_an_array else LONGEST_RECORD
-        # Another expression may need the real list, as a cursor does if it adds length(body.items) to an offset.
+        # A list that stays in the file cannot be searched. So we load it if another of the description's expressions
+        # uses it, as a cursor does if it adds length(body.items) to an offset.
         other_expressions = (
             f"{table.cursor} {table.next_url} {table.error} {table.warning} "
             f"{table.total} {table.columns} {table.empty_when}"
@@ -346,7 +352,11 @@ class Page:
 
 
 async def _read_outline(scanner: Scanner, path: list[str], depth: int = 0) -> Any:
-    """Read the scanner's next value, but put a `LongList` in place of each list at or below the end of ``path``."""
+    """Read the scanner's next value, but put a `LongList` in place of each list at or below the end of ``path``.
+
+    ``path`` is a list of field names. A `LongList` keeps only a list's length and its first and last elements, so a
+    huge page can be checked without being held in memory.
+    """
     opening = scanner.peek()
     if opening == "[" and not path:
         outline = LongList()

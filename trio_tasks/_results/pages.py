@@ -31,9 +31,11 @@ from .location import Location
 from .page import NO_RESULT, Page
 from .tables import ColumnTracker
 
-#: We give up after this many empty pages in a row. A few are normal for a service that filters each page after paging.
+#: We give up on a result after this many empty pages in a row. A few are normal, because some services split their rows
+#: into pages first and only then filter each page.
 _MOST_EMPTY_PAGES = 100
-#: A service that takes this many seconds to return an empty page is waiting for more rows, and is not looping.
+#: An empty page that takes at least this many seconds to arrive does not count towards `_MOST_EMPTY_PAGES`. We assume
+#: that the service held the request open to wait for more rows, and is not sending us round an endless loop.
 _LONG_POLL_SECONDS = 0.5
 _CANNOT_FETCH_AGAIN = "its result came with the reply to its submission, and cannot be fetched again"
 
@@ -59,7 +61,10 @@ class PageLoopGuard:
         self._requested_at = trio.current_time()
 
     def note_page(self, *, is_empty: bool) -> None:
-        """Record whether the latest page was empty yet led to another. Raise `TooLarge` after too many in a row."""
+        """Record whether the latest page was empty yet led to another. Raise `TooLarge` after too many in a row.
+
+        A slow empty page resets the count, since the service was probably waiting for more rows.
+        """
         if is_empty and trio.current_time() - self._requested_at < _LONG_POLL_SECONDS:
             self._empty_pages += 1
         else:
@@ -74,7 +79,10 @@ class _HopLinks(ExpiringLinks):
     def __init__(
         self, job: ResultRequester, call: Call, hop: Page, templates: tuple[str, ...], urls: list[str]
     ) -> None:
-        """``call`` is the request for the ``hop``, and ``templates`` (``result.link``) gave its ``urls``."""
+        """Track the ``urls`` that were found in ``hop``, a reply that only says where the result is.
+
+        To renew them, we repeat ``call``, the hop's request, and fill the URL ``templates`` again from the new reply.
+        """
         super().__init__()
         self._job = job
         self._call = call
@@ -107,7 +115,7 @@ class Pages:
         self._loop_guard = PageLoopGuard()
         self._columns = ColumnTracker()
         self._fetcher = PageFetcher(job, location, self._checks, recipient)
-        #: The description's ``[result]`` table.
+        #: The settings for requesting and reading pages, from the ``[result]`` table of the service's description.
         self.fetching = location.fetching
         first_request = PageRequest(self.fetching.call(link, location.request_scope)) if link else None
         #: The requests that are still to be made, in order. None stands for the last poll, which we already have.
@@ -123,14 +131,20 @@ class Pages:
         return self
 
     def page_to_keep(self) -> Page | None:
-        """Return the first page for the ticket to keep, if it has arrived, even if it then failed a check."""
+        """Return the result's first page if it has arrived, even if it then failed a check, and otherwise None.
+
+        The caller stores it in the job's ticket (the record from which the job is resumed), because the service may
+        give the page only once. We also return None if a stored page could later be used for the wrong link.
+        """
         return self._fetcher.first_page if self._can_keep_a_page else None
 
     @property
     def _can_keep_a_page(self) -> bool:
-        """Whether the last poll links straight to the result, so that a page kept in the ticket is unambiguous.
+        """Whether the first page may be stored with the job, for reuse if the service will not give it again.
 
-        With several files, a hop, or a link that the caller chose, a kept page might be used for the wrong link.
+        The page is stored without its URL, so the last poll must have one link that leads straight to the result. If
+        there are several files, an intermediate reply that gives the link (``result.link``), or a link that the caller
+        chose (``is_trusted``), the stored page might be used for the wrong link.
         """
         return not (self.has_parts or self.fetching.link or self._recipient.is_trusted)
 
@@ -183,10 +197,15 @@ class Pages:
         return None
 
     def _queue(self, urls: str | list[str], *, are_hops: bool = False, links: ExpiringLinks | None = None) -> None:
-        """Queue the request for one link, or for each link of a multi-part result, ahead of all other requests."""
+        """Queue the request for one link, or for each link of a multi-part result, ahead of all other requests.
+
+        ``are_hops`` says that the links lead to *hops*, which are replies that only say where the result is. ``links``
+        can renew the links if they expire.
+        """
         self.has_parts |= isinstance(urls, list)
         is_public = not are_hops and holds(self.fetching.public_when, self.latest.scope)
-        # If the result is behind a hop, the description's method and body are meant for the hop and not for the file.
+        # If the result's link came from a hop, then ``result.method`` and ``result.body`` were meant for requesting the
+        # hop, and the file itself is fetched with a plain GET.
         is_behind_a_hop = self.fetching.link and not are_hops
         for url in reversed(as_list(urls)):
             call = self.fetching.call(url, self._location.request_scope)
@@ -216,7 +235,8 @@ class Pages:
                 earlier_page = page
             self._requests.appendleft(PageRequest(next_call, page.is_hop, is_first=False, earlier_page=earlier_page))
         if page.is_hop:
-            # The hop's links are queued last, so that they go in front of the request for the next page of links.
+            # This reply is a hop: it holds only links to the result's files. Requests are added at the front of the
+            # queue, so queuing these links last means that they are fetched before the next page of links.
             has_content = self._queue_links_of_hop(page, request)
         self._loop_guard.note_page(is_empty=not (has_content or page.is_last))
         return None if page.is_hop else page
@@ -224,7 +244,8 @@ class Pages:
     def _find_next_page(self, page: Page, request: PageRequest | None) -> tuple[Call | None, str | None]:
         """Find the request for the page after this one, from ``result.cursor`` or else from a ``Link`` header.
 
-        Return that request or None, and the name of any sign of a next page that we did not follow.
+        Return that request or None, and the name of any sign of a next page that we did not follow, such as "link" for
+        a ``Link`` header. The checks use that name to report that the result may be incomplete.
         """
         if request:
             requested_url = request.call.url
@@ -232,8 +253,9 @@ class Pages:
             stored_link = None
             unfollowed = None
         else:
-            # The page is the last poll. A ticket from release 0.3.0 does not have that poll's headers, but only the
-            # next link, or the name of the sign of a next page, that was found in the reply.
+            # The page is the job's last poll, which may have been restored from a saved ticket. Tickets from release
+            # 0.3.0 lack the poll's headers. They have only the link to the next page, or else the name of whatever
+            # showed that there is a next page (``page_marker``).
             requested_url = page.reply.url
             is_public = False
             stored_link = self._location.ending.link
@@ -246,8 +268,9 @@ class Pages:
             if page.data is None or (has_a_list and not suspicions.is_one_record(page.data)):
                 call = Call("GET", link, headers=self.fetching.call(link, scope).headers)
             elif has_a_list or not page.reply.media_type.endswith("json"):
-                # The page looks like one record, so the link may lead to another record or to more of this result. We
-                # ignore the link only if the page is labelled as JSON and has no list that could continue.
+                # The page is not clearly a list of records, so its Link header may lead to more of this result, or to
+                # an unrelated next record. We do not follow the link, but report it as a sign of unread pages. Only a
+                # page that is labelled as JSON and has no list cannot continue, so its link is ignored.
                 unfollowed = "link"
         if call:
             call = attrs.evolve(call, is_public=is_public)
@@ -260,7 +283,8 @@ class Pages:
         if urls is None:
             self._checks.check_may_be_missing("result.link", ", ".join(templates), hop)
             return False
-        # With no request, the hop is the job's last poll, and the job renews its links by polling again.
+        # With no request, the reply that gave these links is the job's last poll. The job renews such links itself, by
+        # polling again.
         links = _HopLinks(self._job, request.call, hop, templates, as_list(urls)) if request else None
         self._queue(urls, links=links)
         return bool(urls)

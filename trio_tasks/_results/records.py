@@ -65,7 +65,8 @@ def _typed_rows(page: Page, kind: Any) -> Iterator[list[Any]]:
     blank_is_a_record = len(column_types) == 1 and not {str, Any, type(None)}.isdisjoint(column_types[0])
     rows = rows_of(page)
     if page.has_header:
-        # The column names were first read leniently. Reading them again checks that they are valid text too.
+        # `ColumnTracker` read the column names with any undecodable bytes replaced. We read them again, strictly this
+        # time, so that such bytes are an error in the header just as they are in a row.
         page.columns = next(rows)
         yield page.columns
     for cells in rows:
@@ -74,7 +75,7 @@ def _typed_rows(page: Page, kind: Any) -> Iterator[list[Any]]:
                 continue
             cells = [""]
         if fields:
-            # Any surplus cells are kept as text, so that the caller can see that the row is too wide.
+            # Cells beyond the header's width are kept as text, so that the caller can see that the row is too wide.
             types = itertools.chain(column_types, itertools.repeat((str,)))
             yield [*map(_convert_cell, cells, types)]
         else:

@@ -35,7 +35,7 @@ def rows_of(page: Page, errors: str = "strict") -> Iterator[list[str]]:
 
 
 def cells_of(page: Page) -> Iterator[Any]:
-    """Yield the array of cells for each record in a page of JSON, as ``result.cells`` describes."""
+    """Yield each record of a JSON page as an array of cells, which the ``result.cells`` expression selects from it."""
     if page.fetching.cells == "@":  # Each record is its own array of cells, so we save a search for each record.
         return page.elements()
     return (search(page.fetching.cells, record) for record in page.elements())
@@ -86,7 +86,10 @@ class ColumnTracker:
         page.columns = self._columns
 
     def _read_declared_columns(self, page: Page) -> None:
-        """Take the column names for a page of JSON from ``result.columns``. A later page may leave the names out."""
+        """Set the column names of a JSON page from the ``result.columns`` expression, and note any header row.
+
+        If the expression finds no names in a later page, the names from the earlier pages still apply.
+        """
         table = page.fetching
         is_first_page = not self._columns
         columns = search_every(table.columns, page.scope) or self._columns
@@ -123,8 +126,8 @@ class ColumnTracker:
     def _is_surely_a_record(self, row: list[str]) -> bool:
         """Return True if a row is clearly data and not a header.
 
-        The row must contain none of the column names. It must also have a digit in some column whose sample value has
-        a digit and whose name does not, such as "42" under "id".
+        The row must contain none of the column names. It must also have a digit in some column whose name has none, and
+        whose cell in an earlier page's record (``_sample_row``) has one too, such as "42" under "id".
         """
         if not set(row).isdisjoint(self._columns):
             return False

@@ -43,8 +43,9 @@ async def read_value(
     For ``str`` the data is the result's text, and for ``bytes`` it is the result's bytes in base64. Otherwise pages
     that are objects are merged into one object, and pages of records are joined into one list.
 
-    The pages may add up to ``max_bytes``. A chunk's results are limited by their number instead: the caller then passes
-    ``most_records``, and a temporary ``file`` into which each page is downloaded.
+    The pages may add up to ``max_bytes``. The result of a chunk (a job with many items) is limited by its number of
+    records instead: the caller then passes ``most_records``, and a temporary ``file`` into which each page is
+    downloaded.
     """
     is_raw = kind in (bytes, str)
     wants_a_list = not file and origin_of(kind) in (list, tuple)
@@ -115,7 +116,11 @@ async def _append_records(records: list[Any], page: Page, kind: Any, most_record
 
 
 def _choose_value(pages: Pages, kind: Any, document: object, records: list[Any], raw_pieces: list[Any]) -> object:
-    """Return the result's value, from whichever the pages have given: a document, records, raw content or nothing."""
+    """Return the result's value, from whichever of the last three arguments the pages have filled.
+
+    ``document`` is the merged pages that were JSON objects, ``records`` holds the records of any other pages, and
+    ``raw_pieces`` holds the content of a ``str`` or ``bytes`` result.
+    """
     if document is not None:
         if records:
             raise ProtocolError(_PAGES_DIFFER)
@@ -159,7 +164,8 @@ def _merge_lists(earlier: dict[str, Any], page: dict[str, Any], *, is_metadata: 
     only once. ``is_metadata`` says that everything in these two objects is metadata.
     """
     changed: dict[str, Any] = {}
-    # If the records are at this level, then any lists in the objects next to them only describe the records.
+    # If this object has a non-empty list, we take that list for the records. Lists inside its nested objects are then
+    # treated as metadata.
     has_records = any(value and isinstance(value, list) for value in (*page.values(), *earlier.values()))
     for name, value in page.items():
         before = earlier.get(name)
@@ -179,8 +185,9 @@ def _merge_objects(
 ) -> dict[str, Any] | None:
     """Merge an object nested in a page into the same object from the earlier pages. Return None if nothing is merged.
 
-    Lists are concatenated. Fields that are new are added too, since the object may hold records keyed by their ids,
-    unless the object ``is_metadata``.
+    Lists are concatenated. Fields that are new are added too, since the object may hold records keyed by their ids.
+    They are not added if the object ``is_metadata``, which means that it only describes the records, as paging details
+    do. If it ``is_beside_records`` (its parent has a list of records), a list that is unchanged is kept only once.
     """
     merged = _merge_lists(earlier, page, is_metadata=is_metadata or is_beside_records)
     known = merged or earlier

@@ -69,7 +69,7 @@ class Azure(Dialect):
         return _read_immediate_reply(reply)
 
     def _monitor_memory(self, reply: Reply, location: str | None, version: str | None) -> dict[str, Any]:
-        """Return the ticket's memory for a job that is polled through a status monitor.
+        """Return what to store with a job that is polled through a status monitor (a URL that returns its status).
 
         ``result`` is the URL to fetch when the job succeeds, or None if the last status is itself the result. ``final``
         says that this choice stands even if the last status names a ``resourceLocation``.
@@ -174,7 +174,7 @@ def _read_resource(reply: Reply, poll: Poll) -> Step:
 
 
 def _read_monitor(ticket: Ticket, reply: Reply) -> Step:
-    """Read the reply from a status monitor. A state that we do not know means that the job is still running."""
+    """Read the reply from a status monitor (a URL that returns a job's status). An unknown state means "running"."""
     body = reply.json()
     memory = ticket.memory
     state = search("status", body)

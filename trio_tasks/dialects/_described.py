@@ -207,7 +207,8 @@ class Description:
     cancel: Cancelling | None = None
 
     def __attrs_post_init__(self) -> None:
-        # Every job.<name> that a later request or expression uses must have been remembered from the submission.
+        # In templates and expressions, job.<name> is a value that submit.remember took from the submission's reply.
+        # Reject any name that submit.remember does not list.
         tables: dict[str, attrs.AttrsInstance | None] = {
             "poll": self.poll,
             "status": self.status,
@@ -271,7 +272,8 @@ class Described(Dialect):
         if reply.ok and url is not None and not missing:
             return self._first_step(url, scope, reply)
         if rejection := rejection_in(reply):
-            # No job was started, so there are no results for a chunk's items to be looked up in.
+            # No job was started, so drop the rejection's ``result``. For a submission of many items, the client would
+            # otherwise search it for each item's outcome.
             return attrs.evolve(rejection, result=None)
         raise self._unexpected(reply, "a job to poll", missing[0] if missing else "poll.url")
 
@@ -284,9 +286,11 @@ class Described(Dialect):
         description = self.description
         job = scope["job"]
         if first_url(description.poll.moves_to, scope, reply) and self._has_rows(scope):
-            # The reply already has rows of the result, so it is the first page and the polls are the later pages.
+            # The submission's reply already has rows of the result, and links to a next poll. Polling would lose those
+            # rows, so we treat this reply as the result's first page, and the polls as its later pages.
             return Done(reply, job=job or None)
-        # The memory is stored in tickets, so its keys must not change.
+        # The memory is saved in the job's ticket, from which a later release may resume the job. Do not rename its
+        # keys.
         memory: dict[str, Any] = {"job": job} if job else {}
         unchanging = search(description.status.unchanging, scope)
         if unchanging is not None:
@@ -344,7 +348,8 @@ class Described(Dialect):
         scope = reply.scope | {"job": ticket.memory.get("job")}
         if present(search(status.vanished, scope)):
             raise recast(reply.error(), JobVanished)
-        # The ticket's "mark" is the value that status.unchanging had in the reply to the submission.
+        # The ticket's "mark" is the value that status.unchanging, such as a creation time, had in the reply to the
+        # submission. If it differs now, this reply is about another job with the same id.
         if "mark" in ticket.memory and search(status.unchanging, scope) not in (None, ticket.memory["mark"]):
             raise JobVanished("the service has given this job's id to another job, so it has likely been restarted")
         state = search(status.state, scope)
@@ -427,7 +432,7 @@ class Described(Dialect):
     def _locate_result(
         self, scope: dict[str, Any], reply: Reply, warnings: tuple[str, ...], label: str
     ) -> Fetch | Done:
-        """Return the step that gives an ended job's result: its links if it has any, or else the value in the reply."""
+        """Return `Fetch` with the links to an ended job's result, or `Done` if the result is in the reply itself."""
         status = self.description.status
         job = scope["job"] or None
         urls = urls_of(status.result_url, scope, reply, in_paths=self.result is not None)

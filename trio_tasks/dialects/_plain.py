@@ -23,7 +23,10 @@ def _see_other(reply: Reply, *, label: str | None = None, is_confirmed: bool = T
 
 
 def _step_if_ended(reply: Reply, claim: Claim | None) -> Step | None:
-    """Return the job's final step, or None if it is still running. A 202 ends a job only by claiming a failure."""
+    """Return how the job has ended, or None if it is still running.
+
+    ``claim`` is what the reply's body says about the job. A 202 ends a job only if its body says that the job failed.
+    """
     if reply.status in FINISHED_CODES or (claim and claim.kind == "failed"):
         return final_step(reply, claim)
     return None
@@ -46,7 +49,8 @@ class Http(Dialect):
     def start(self, reply: Reply) -> Step:
         if reply.status == 303:
             return _see_other(reply, is_confirmed=False)
-        # A resource that a 201 has created may have a state of its own, such as "active", which is not a job's state.
+        # An unfamiliar state means "still running" only in a 200. A resource that a 201 has created may have a state of
+        # its own, such as "active", which is not a job's state.
         claim = self._claim(reply, unknown_means_running=reply.status == 200)
         if step := _step_if_ended(reply, claim):
             return step
@@ -63,7 +67,8 @@ class Http(Dialect):
         reply.raise_for_status()
         suspicions.check_not_a_failed_query(reply)
         if self.status_field is None and reply.has_only_errors and "data" not in reply.data:
-            # The user has said that bodies hold no job state, so these errors are the result, like a linter's findings.
+            # With status_field=None, the user has said that a body never reports the job's state. So a body that has
+            # only "errors" is the result, like a linter's findings, and not a failure.
             return Done(reply)
         claim = self._claim(reply, unknown_means_running=True)
         if step := _step_if_ended(reply, claim):
@@ -82,7 +87,7 @@ class Http(Dialect):
         return _step_if_ended(reply, claim) or Poll(reply.url)
 
     def _claim(self, reply: Reply, *, unknown_means_running: bool) -> Claim | None:
-        """Return what the reply says about the job, giving special weight to the ``status_field``.
+        """Return what the reply says about the job's state, from its ``status_field`` and from any other usual signs.
 
         With ``unknown_means_running``, an unfamiliar state in that field, such as "transcoding", is a running job.
         """

@@ -142,7 +142,8 @@ class Ogc(_BuiltIn):
 
     def start(self, reply: Reply) -> Step:
         step = super().start(reply)
-        # The description takes a 200 or 204 for the result, but the body may say that the job is running or has failed.
+        # Because of ``submit.finished``, the base class takes a 200 or 204 for the result itself. But its body may say
+        # that the job is still running or has failed.
         claim = claim_of_reply(reply) if isinstance(step, Done) else None
         if claim is None or claim.kind not in ("running", "failed"):
             return step

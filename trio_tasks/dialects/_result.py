@@ -111,8 +111,8 @@ class Fetching:
                     raise BadLink(f"the service gave a {unfillable.name} that cannot stand in a header") from None
         body = templates.fill_json(self.body, value_of)
         if body is None and isinstance(self.body, Mapping):
-            # An object is dropped when none of its placeholders has a value, but the first request has no cursor and
-            # must still send the constant fields, such as a page size.
+            # fill_json returns None for an object in which no placeholder has a value. That happens on the first
+            # request, which has no cursor yet, but must still send the constant fields, such as a page size.
             constants = {name: value for name, value in self.body.items() if not templates.names(value)}
             body = templates.fill_json(constants, value_of)
         return Call(self.method, url, body, headers)

@@ -14,21 +14,22 @@ from .._model.expressions import REPLY_ROOTS, check, present, search, search_eve
 from .._model.operation import valid_headers
 from .._model.reply import Reply
 
-#: The names that are available when reading the reply to a poll.
+#: The names that a description's expressions can use when they read the reply to a poll.
 REPLY = (*REPLY_ROOTS, "job")
-#: The names that are available when reading the reply to a submission.
+#: The names that expressions can use when they read the reply to a submission. ``sent`` is the JSON that we sent.
 ANSWER = (*REPLY, "sent")
-#: The names that are available when reading a page of a result. ``status`` is the job's last poll.
+#: The names that expressions can use when they read a page of a result. ``status`` is the job's last poll.
 RESULT = (*REPLY, "status")
-#: The names that are available when building a poll or cancel request from a ticket.
+#: The names that the templates of a poll or cancel request can use. Their values are stored in the job's ticket.
 TICKET = ("job", "url")
-#: The names that are available when building a request that polls many jobs.
+#: The names that the templates of a request that polls many jobs can use.
 MANY = ("ids", "count")
-#: The names that are available when building a submission's headers.
+#: The names that the templates of a submission's headers can use.
 SUBMISSION = ("sent", idempotency.KEY)
-#: The names that are available when building the request for a page of a result.
+#: The names that the templates of the request for a page of a result can use.
 PAGE = ("job", "url", "cursor")
-#: Matches an expression that uses one of the names above, as "job.id" and "lower(job.id)" do.
+#: Matches an expression that uses a name that templates know, such as ``job`` in "job.id" or "lower(job.id)". This
+#: tells a placeholder in a header's value from other text in braces.
 _USES_A_KNOWN_NAME = re.compile(rf"(.*[( ])?({'|'.join(ANSWER + SUBMISSION + PAGE)})\b(?!-)")
 
 

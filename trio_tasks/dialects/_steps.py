@@ -123,8 +123,9 @@ class Dialect(abc.ABC):
     most_polled_together: int = 1
     #: How to read a result, if that takes more than one GET of JSON.
     result: Fetching | None = None
-    # The `Description` that this dialect follows, or None for a dialect that is built in or written in code. With a
-    # description, errors name the keys to correct, and the debug log shows the value of each expression.
+    # The `Description` (the protocol as data) that the user wrote for this dialect, or None for a dialect that is built
+    # in or written in code. With a description, errors name the keys to correct, and the debug log shows the value of
+    # each expression.
     own_description: Any = None
 
     @abc.abstractmethod

@@ -19,7 +19,10 @@ Stage: TypeAlias = Literal["submit", "poll", "result"]
 
 
 def trace_of(description: Description, stage: Stage, reply: Reply, scope: dict[str, Any]) -> Iterator[str]:
-    """Yield one log line for the reply, and one for each expression that reads it. The caller must mask secrets."""
+    """Yield a log line for the reply, and one with the value of each of the description's expressions that reads it.
+
+    The caller must mask secrets.
+    """
     body = reply.media_type if scope["body"] is None else _format_value(scope["body"])
     yield f"{reply.method} {reply.url} -> {reply.status} {body}"
     for key, expression in _expressions_for(description, stage):

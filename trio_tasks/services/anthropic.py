@@ -44,12 +44,14 @@ operation: Operation[_Json, _Json] = Operation(
     # A batch may run for 24 hours, and then take a while to write its results.
     give_up_after=26 * 3600,
     chunks=Chunks(
-        # These sizes are far below Anthropic's limits, so that a lost reply leaves only a few items in doubt.
+        # These sizes are far below Anthropic's limits. If the reply to a submission is lost, we cannot find out whether
+        # its batch started, and a small batch leaves fewer items with an unknown outcome.
         max_items=1000,
         max_bytes=100_000_000,
         max_jobs=50,
         under="requests",
-        # One invalid custom_id makes Anthropic refuse the whole batch, so we split the chunk to find the bad item.
+        # One invalid custom_id makes Anthropic refuse the whole batch. After this error the items are sent again in
+        # smaller batches, so that only the bad item fails.
         split_on=["invalid_request_error"],
         matching=Matching(
             key="custom_id",

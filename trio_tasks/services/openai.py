@@ -30,7 +30,7 @@ _UNPROCESSED = ("pending", "running")
 
 
 async def _upload(draft: Draft) -> Start:
-    """Upload a chunk as an input file, and return the submission that starts a batch on that file."""
+    """Upload the items of one batch as an input file, and return the submission that starts a batch on that file."""
     reply = await draft.request("POST", "/v1/files", draft.body)
     file = reply.json()
     if not (isinstance(file, dict) and file.get("id")):
@@ -70,7 +70,7 @@ async def _find(lost: LostJob) -> _Json | None:
 
 
 async def _read_lines(job: FinishedJob) -> list[_Json]:
-    """Return the entries that say what became of a finished batch's items. They are usually its lines of output."""
+    """Return the objects that say what became of a finished batch's items. They are usually its lines of output."""
     state = job.status["status"]
     if state == "failed":
         return _entries_of_failed_batch(job)
@@ -89,10 +89,11 @@ async def _read_lines(job: FinishedJob) -> list[_Json]:
 
 
 def _entries_of_failed_batch(job: FinishedJob) -> list[_Json]:
-    """Return the entries for a failed batch, which has run none of its items.
+    """Return a stand-in for each item's line of output, for a failed batch, which has run none of its items.
 
-    If the batch's errors name lines of the input file, the items on those lines get those errors, and the others are
-    marked as not run. If no error names a line, the failure is the whole batch's and there are no entries.
+    If the batch's errors name lines of the input file, the items on those lines get those errors, and the others get
+    the code "batch_failed", which marks them as not run. If no error names a line, the failure is the whole batch's and
+    the list is empty.
     """
     error_list = job.status.get("errors") or {}
     errors = error_list.get("data") or []
@@ -103,7 +104,7 @@ def _entries_of_failed_batch(job: FinishedJob) -> list[_Json]:
 
 
 def _error_entries(job: FinishedJob, errors_by_line: dict[int, _Json], default: _Json) -> list[_Json]:
-    """Make an entry for every item, with the error for its line (counted from 1), or else the ``default`` error."""
+    """Make up a line of output for every item, with the error for its input line (from 1), or else ``default``."""
     return [{"index": index, "error": errors_by_line.get(index + 1, default)} for index in range(len(job.keys))]
 
 
@@ -121,7 +122,8 @@ operation: Operation[_Json, _Json] = Operation(
     # A batch may run for 24 hours, and then take a while to write its results.
     give_up_after=26 * 3600,
     chunks=Chunks(
-        # These sizes are far below OpenAI's limits, because a whole chunk is held in memory to be sent and to be read.
+        # These sizes are far below OpenAI's limits, because all the items of a batch are held in memory while it is
+        # sent, and all their results while it is read.
         max_items=1000,
         max_bytes=100_000_000,
         max_jobs=50,
