@@ -79,7 +79,7 @@ def _hook_list(on_event: Callable[[Event], object] | None) -> list[Callable[[Eve
 def _new_shared_state(
     method: str, path: str, max_jobs: int | None
 ) -> tuple[Throttle, JobDurations, FindingsCache, JobLimiter | None]:
-    """Create the last four fields of an `Endpoint`, which all of a client's calls to one operation share.
+    """Create the state that all of a client's calls to one operation share. It fills the last fields of `Endpoint`.
 
     The client calls this through an LRU cache. ``method`` and ``path`` are only there as part of the cache's key.
     """
@@ -413,8 +413,9 @@ class Client:
         endpoint = self._endpoint_for_ticket(operation, ticket)
         dialect = endpoint.dialect
         ending = ticket.ending
-        # If the service gave nothing but a link, the job may not have ended: the link could lead to a status page or a
-        # login page. We then have to fetch the link to find out.
+        # A ticket's ``ending`` is its copy of the job's final reply. If that reply only gave a link and never said
+        # "finished", the job may still be running: the link could lead to a status page or a login page instead of the
+        # result. We then have to fetch the link to find out.
         unconfirmed_link = ending.link if ending and not ending.is_confirmed else None
         if ending and not unconfirmed_link:
             await trio.lowlevel.checkpoint()
@@ -832,7 +833,9 @@ class Client:
         operation = with_idempotency_placeholder(operation)
         secrets = OperationSecrets(operation, sender.base_query)
         result_type: Any = operation.returns
-        # Except for chunks, ``retrieve`` returns the finished result, so the converter never has to build one.
+        # Check now that the converter can build the result type from JSON. It never has to if the operation has its own
+        # ``retrieve`` function, which returns the finished result. The exception is a chunk (a job with many items),
+        # for which ``retrieve`` returns JSON.
         if result_type is not None and (operation.chunks or not operation.retrieve):
             self._require_hooks(result_type)
         dialect = _checked_dialect(operation.dialect or self._dialect)

@@ -18,7 +18,8 @@ from typing import IO
 
 from ._model.errors import CannotWrite, Error
 
-#: The drafts that this process has open, so that two tasks that save to the same path get different drafts.
+#: The drafts (hidden files that are written first, then renamed to the real name) that this process has open. We track
+#: them so that two tasks that save to the same path get different drafts.
 _drafts_in_use: set[Path] = set()
 
 
@@ -56,7 +57,7 @@ def sha256_of_file(path: Path) -> str:
 
 
 def draft_name(path: Path) -> str:
-    """Return the ``NAME`` in ``.NAME-0.part``, the file name that a draft of this path has."""
+    """Return the ``NAME`` in ``.NAME-0.part``, the hidden file that is written first and then renamed to ``path``."""
     return hashlib.sha256(os.fsencode(path.name)).hexdigest()[:24]
 
 
@@ -116,7 +117,7 @@ def is_still_there(file: IO[bytes], path: Path) -> bool:
 
 
 def put_in_place(draft: Path, file: IO[bytes], path: Path, *, is_private: bool = False) -> None:
-    """Sync and close a draft, and rename it to ``path``.
+    """Sync and close ``draft``, a temporary file that is open as ``file``, and rename it to ``path``.
 
     Unless ``is_private`` is set, the draft takes on the permissions of the file that it replaces.
     """

@@ -60,12 +60,12 @@ class BatchOptions:
     goal: Goal = "result"
     #: For ``wait``, the ticket of the job to wait for. Nothing is submitted.
     ticket: Ticket | None = None
-    #: True for ``resume``, whose input is the journal's unsettled records.
+    #: True for ``resume``, whose input is the journal's records that have neither succeeded nor failed.
     resumes: bool = False
 
 
 def _admission_for(options: BatchOptions, history: TargetRecords | None) -> Admission:
-    """Create the kind of `Admission` that suits the call's input: a ticket, journal records, amendments or items."""
+    """Create the `Admission`, which finds the state in which each input begins, for this call's kind of input."""
     if options.ticket:
         return TicketAdmission(options.endpoint, options.journal_options, history, options.ticket)
     admission_class = Admission
@@ -128,8 +128,8 @@ class Batch(trio.abc.ReceiveChannel[Outcome[In, Out]], Generic[In, Out]):
         After the last outcome, this raises `trio.EndOfChannel`, or `BatchAborted` if the batch stopped early.
         """
         # If an outcome is ready, we return it without yielding to the scheduler. Otherwise a busy batch could deliver
-        # only one outcome for each pass of the event loop. This cannot starve other tasks, because there are never more
-        # outcomes ready than the batch has slots.
+        # only one outcome for each pass of the event loop. This cannot starve other tasks: the batch holds a limited
+        # number of items, so the ready outcomes soon run out and we have to wait.
         await trio.lowlevel.checkpoint_if_cancelled()
         channel = self._ledger.receive_channel
         try:
@@ -232,7 +232,7 @@ class Batch(trio.abc.ReceiveChannel[Outcome[In, Out]], Generic[In, Out]):
 
     @enable_ki_protection
     async def _run_ledger(self) -> None:
-        """Commit the ledger's writes until it is closed, which is the last thing that a batch does."""
+        """Commit the batch's journal writes until every item's outcome is on disk, and then mark the batch finished."""
         try:
             await self._ledger.run_commits(on_error=self._abort)
         finally:
@@ -242,7 +242,9 @@ class Batch(trio.abc.ReceiveChannel[Outcome[In, Out]], Generic[In, Out]):
     async def _relay_cancellation(self) -> None:
         """Enforce the timeouts of submissions, and start their grace period when the batch is cancelled.
 
-        A submission that has been sent is shielded, so it cannot notice a cancellation itself. This task is not.
+        A submission that has been sent is shielded from cancellation, so that we do not lose the ticket in its reply.
+        This task is not shielded. When it is cancelled, it calls `stop`, which gives those submissions a limited time
+        (the grace period) to finish.
         """
         try:
             await self._grace.enforce_timeouts(until=self._finished)
@@ -250,7 +252,10 @@ class Batch(trio.abc.ReceiveChannel[Outcome[In, Out]], Generic[In, Out]):
             self.stop()
 
     async def _wind_down(self) -> None:
-        """Stop the batch, and wait until every outcome is on disk. Ctrl-C during the wait ends the grace period."""
+        """Stop the batch, and wait until every outcome is on disk.
+
+        That includes waiting a while for the replies to submissions already sent. Ctrl-C gives up on those at once.
+        """
         self.stop()
         try:
             with trio.CancelScope(shield=True):
@@ -283,10 +288,10 @@ def _is_cancellation(error: BaseException) -> bool:
 def _open_unsettled(
     options: BatchOptions, journal: Section | None
 ) -> AbstractAsyncContextManager[TargetRecords | None]:
-    """Open a snapshot of the journal's unsettled records if the call needs one, and otherwise yield None.
+    """Open a copy of the journal's records that have neither succeeded nor failed, or yield None if none is needed.
 
-    ``resume`` takes these records as its input. A call with ``wait=False`` needs them to count the chunks that earlier
-    runs left running against ``max_jobs``.
+    ``resume`` takes these records as its input. A call with ``wait=False`` that sends many items in each job needs them
+    too, because jobs that earlier runs left running count against the operation's ``max_jobs``.
     """
     counts_earlier_jobs = options.goal == "no waiting" and options.endpoint.operation.chunks
     if journal and journal.has_records and (options.resumes or counts_earlier_jobs):

@@ -75,7 +75,8 @@ async def cancel_all(
         for job in jobs:
             cancellation = await _poll_and_cancel(job, started_at, dry_run=dry_run)
             cancellations.append(cancellation)
-            # If several jobs have been tried and no request has been served, the service is down. Stop early.
+            # If several jobs have been tried, and the service has processed none of the requests sent since this call
+            # began, we take it to be down. We then stop instead of failing on every remaining job in turn.
             is_down = endpoint.throttle.health.processed_sent_at < started_at and len(cancellations) >= tuning.CANARIES
             error = cancellation.error
             if is_down and cancellation.state == "error" and error:
@@ -88,7 +89,7 @@ async def cancel_all(
     open_for_writing = contextlib.nullcontext() if dry_run else journal_options.open(endpoint)
     async with open_for_writing as journal, journal_options.snapshot(endpoint, UNSETTLED) as unsettled:
         assert unsettled
-        # The ledger only writes to the journal here. No items are taken or delivered, so it needs no slots.
+        # We use the ledger only to write to the journal. No items pass through it, so its capacity is 0.
         ledger = Ledger(0, endpoint, journal_options.rules(endpoint), Clock(), journal, None)
         call_queue = endpoint.governor.open_call_queue(endpoint.throttle, _ignore, is_batch=True)
         policy = with_default_deadline(policy, _DEFAULT_DEADLINE)

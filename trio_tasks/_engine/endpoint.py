@@ -51,7 +51,9 @@ from .wakes import Wakes
 
 #: Headers that do not identify the caller, so that a journal does not compare them between runs.
 _GENERIC_HEADERS = ("accept", "accept-encoding", "connection", "content-type", "prefer", "user-agent")
-#: Takes a key that identifies a chunk's job. Returns a lock, and the list in which that job's findings are cached.
+#: A cache for jobs with many items, so that a separate ``wait`` for each item does not fetch the same results again. It
+#: takes a key that identifies the job, and returns a lock and a list. The list is filled with what the job's results
+#: say about each item.
 FindingsCache: TypeAlias = Callable[[Hashable], tuple[trio.Lock, list[Finding]]]
 
 
@@ -72,14 +74,15 @@ class Endpoint:
     wakes: Wakes
     throttle: Throttle
     durations: JobDurations
-    #: The results of the last few chunks, so that a ``wait`` for each item of a chunk fetches them only once.
+    #: The results of the last few chunks (jobs with many items), so that calling ``wait`` for each item of a chunk
+    #: fetches them only once.
     findings_cache: FindingsCache
     #: Limits the number of unfinished jobs at the service. It is None unless the operation takes chunks.
     max_jobs: JobLimiter | None
 
     @functools.cached_property
     def target(self) -> Target:
-        """The destination and the caller, under which a journal files this endpoint's records."""
+        """Where this endpoint sends items, and as whom. A journal keeps separate records for each destination."""
         return target_of(self.sender, self.dialect, self.operation, self.secrets)
 
     def mask(self, items: Iterable[Item] = ()) -> Mask:
@@ -165,7 +168,10 @@ class Endpoint:
 
     @functools.cached_property
     def _fixed_key_positions(self) -> list[str]:
-        """Describes each position of the idempotency key in a submission, apart from ``idempotency_field``."""
+        """Text that describes each place where a submission carries the idempotency key, such as a header or the path.
+
+        The operation's ``idempotency_field`` is left out, since it can depend on the item.
+        """
         operation = self.operation
         # We split the URL so that a description does not include other query parameters, which may be credentials.
         texts = re.split("[?&]", operation.path_and_query)
@@ -182,7 +188,8 @@ class Endpoint:
     def key_positions(self, given: Any) -> list[str]:
         """Describe each position of the idempotency key in an item's submission, such as a header or a field.
 
-        A resend is only safe if these are unchanged, since the service would not recognise the key anywhere else.
+        Sending the item again is only safe if the key is in the same places as the first time. Otherwise the service
+        would not recognise the repeat, and would do the work twice.
         """
         field = self.operation.idempotency_field
         in_fields = idempotency.describe_key_fields(functools.partial(field, given)) if callable(field) else field
@@ -304,7 +311,7 @@ class Endpoint:
     # Lookups
 
     def lookup_call(self, items: list[tuple[Any, Any]]) -> Call:
-        """Return the request that asks the service about these items. Each item is a ``(given, fields)`` pair."""
+        """Return a request that asks whether the service has these items. Each is a pair of an item and its JSON."""
         lookup = self.operation.lookup
         assert lookup
         first_given, first_fields = items[0]
@@ -318,7 +325,7 @@ class Endpoint:
         return Call("POST", url, body)
 
     def lookup_keys(self, given: Any, fields: Any) -> set[str]:
-        """Return the item's values that its lookup searches for, case-folded.
+        """Return the values, case-folded, that the operation's lookup searches for to see if the service has this item.
 
         These are the placeholders in the lookup's body and query or, failing that, the last one in its path. In
         ``/orgs/{org}/users/{name}``, we search for ``name``, and ``org`` only says where to look.
@@ -348,13 +355,18 @@ class Endpoint:
         dialect = self.dialect.name
         if ticket.dialect != dialect:
             raise TicketError(f"this ticket is for the {ticket.dialect!r} dialect, and this call speaks {dialect!r}")
-        # A settled ticket holds one item's result and refers to no job, so it has no chunk keys in any case.
+        # Only the ticket of a chunk (a job with many items) has ``keys``, so they must be there just when the operation
+        # takes chunks. The exception is a ticket that only holds one item's finished result (``is_settled``): it refers
+        # to no job, and never has keys.
         is_settled = ticket.ending and ticket.ending.is_settled
         if bool(ticket.keys) != bool(self.operation.chunks) and not is_settled:
             raise TicketError("this ticket is for another operation: only one of the two takes chunks")
 
     def ticket_for_next_poll(self, ticket: Ticket, step: Poll) -> Ticket:
-        """Return the ticket with the URL and memory for the next poll. If neither changed, return the same object."""
+        """Return the ticket with the URL to poll next, and with what the dialect wants to remember (``memory``).
+
+        If neither has changed, return the same object.
+        """
         url = self.url_credentials.hidden(step.url)
         memory = self.url_credentials.hidden(step.memory)
         if (url, memory) == (ticket.url, ticket.memory):
@@ -417,8 +429,8 @@ class Endpoint:
     def ending_to_read(self, step: Step, reply: Reply) -> Ending | None:
         """Return the job's ending (its final reply, as a ticket keeps it) if there is a result to read, or else None.
 
-        A job that is still running has no result. Nor has a failed job, unless it is a chunk whose result may still
-        list what happened to each item.
+        A job that is still running has no result. Nor has a failed job, unless it had many items and its result may
+        still list what happened to each of them.
         """
         if isinstance(step, Poll):
             return None
@@ -478,7 +490,7 @@ def target_of(sender: Sender, dialect: Dialect, operation: Operation[Any, Any], 
 
 
 def folded_values(data: Any) -> set[str]:
-    """Return every value in JSON data as case-folded text, which is the form in which a lookup's keys are compared."""
+    """Return every value in JSON data as case-folded text, for comparing an item with a record at the service."""
     return {text.casefold() for text in texts_in(data)}
 
 
@@ -506,7 +518,7 @@ def _fill_headers(
 
 
 def _fill_lookup_body(template: Any, items: Sequence[templates.Values]) -> Any:
-    """Fill in a lookup's body for one or more items.
+    """Fill in the JSON body of a lookup, which is a request that asks whether the service has one or more items.
 
     With several items, `Lookup` guarantees that all placeholders are inside arrays. Each array is filled once for each
     item, so ``{"ids": ["{id}"]}`` becomes ``{"ids": [1, 2, 3]}``.
@@ -526,7 +538,10 @@ def _check_files(body: Body) -> None:
 
 
 def _check_fits_a_chunk(chunks: Chunks, fields: Any, size: int) -> None:
-    """Raise `InvalidItem` if an item of ``size`` bytes is too large for a chunk, or does not suit its format."""
+    """Raise `InvalidItem` if an item cannot go into a chunk, which is a request with many items.
+
+    Its ``size`` in bytes may exceed the limit for a whole chunk, or it may be nested although chunks are sent as CSV.
+    """
     if not chunks.holds(1, size):
         raise InvalidItem(f"the item takes {size:,} bytes, and a whole job may take {chunks.max_bytes:,}")
     if chunks.format == "csv":

@@ -43,8 +43,8 @@ from .endpoint import Endpoint
 from .item import Item
 
 logger = logging.getLogger("trio_tasks")
-#: Generates the random id that a journal record gets for each submission. We do not use the global generator, because
-#: the application may seed it, and `os.urandom` is too slow.
+#: Generates the random id that a journal record gets for each submission, by which a ticket is later matched to the
+#: record. We do not use the global generator, because the application may seed it, and `os.urandom` is too slow.
 _attempt_ids = random.Random()
 #: Takes the place of the previous journal record for an item that has none.
 _NO_RECORD = Record("not_sent", "", {})
@@ -101,8 +101,9 @@ def mask_of(item: Item, endpoint: Endpoint) -> Mask:
     if not isinstance(item.state, states.SucceededState):
         return mask
     if endpoint.operation.retrieve and not endpoint.operation.chunks:
-        # This result is not the service's text, which might echo a secret that we no longer know. The caller's own
-        # ``retrieve`` function chose it (it may be a file's path, for example), so it need not be withheld.
+        # If the item was sent with a secret that it no longer has, the mask hides all text (``withholds``), in case the
+        # service echoes that secret. But this result comes from the caller's own ``retrieve`` function (it may be a
+        # file's path, for example) and not straight from the service, so we turn that off.
         mask.withholds = False
     return mask.knowing(item.state.data)
 
@@ -112,8 +113,9 @@ def outcome_of(item: Item, endpoint: Endpoint, mask: Mask, reason: Error | None 
 
     ``reason`` says why we stopped working on the item, if it has neither succeeded nor failed.
     """
-    # An outcome carries a mask of its own, which the caller can reach. So that one gets only the secrets that the item
-    # and its result contain anyway, and no others, such as the client's token.
+    # An outcome has a ``mask`` attribute for the caller's use, and a mask holds the secrets that it hides. To avoid
+    # exposing others, such as the client's token, that mask gets only the secrets that the item and its result contain
+    # anyway.
     state = item.state
     reachable = item.secrets.own
     if isinstance(state, states.SucceededState) and mask.echoed_in(state.data or state.value):
@@ -167,7 +169,8 @@ class Ledger:
         self._last_commit: list[trio.lowlevel.Task] | None = None
         # The items whose outcomes can be delivered after the next commit.
         self._awaiting_commit: list[Item] = []
-        # The claims that `_hold_key` took only for one write, and that are released after the next commit.
+        # The locks on journal keys that `_hold_key` took for a single write, and that are released after the next
+        # commit.
         self._claims_to_release: list[KeyClaim] = []
         # The task that runs `run_commits` parks here while it has nothing to commit.
         self._writer = trio.lowlevel.ParkingLot()
@@ -182,7 +185,7 @@ class Ledger:
         return item
 
     def claim(self, item: Item, *, wants_a_ticket: bool) -> bool:
-        """Put an item in the queue for its key. Return True if it holds the key now, and False if it must wait."""
+        """Queue an item for the lock on its journal key. Return True if it has the lock, and False if it must wait."""
         assert self.journal
         assert item.key is not None
         item.claim = KeyClaim(self.journal.locks, item.key, self, group=item.amends, wants_a_ticket=wants_a_ticket)
@@ -208,7 +211,8 @@ class Ledger:
             item.has_written = True
             self._commit_soon()
         if isinstance(state, (states.SucceededState, states.FailedState)):
-            # The failure of an invalid item was found just now. It is stored, and does not count as replayed.
+            # A success or a failure normally comes from the journal, and counts as ``replayed`` in the statistics. But
+            # if the item is invalid, we found that out just now, so its failure is stored and is not counted there.
             is_invalid = state.content is None
             self._replayed += not is_invalid
             self._settle(item, is_news=is_news or is_invalid)
@@ -218,7 +222,8 @@ class Ledger:
         item.state = state = table.advance(item.state, event, self.rules)
         if isinstance(state, (states.SucceededState, states.FailedState)):
             if item.identity_if_reread and isinstance(state, states.SucceededState):
-                # An earlier run's result has been read again, so the new copy may replace the stored one.
+                # The item succeeded in an earlier run, and its result had to be fetched again. Writing its record was
+                # turned off (by clearing ``identity``) in case that failed. It has worked, so we store the result.
                 item.identity = item.identity_if_reread
             self._settle(item, is_news=table.must_be_stored(event, state))
         elif self.journal and table.must_be_stored(event, state):
@@ -252,7 +257,8 @@ class Ledger:
             return
         mask = mask_of(item, self._endpoint)
         outcome = outcome_of(item, self._endpoint, mask, reason)
-        # An unsent item needs no journal record, unless this run has written one, which should then get the reason.
+        # An unsent item needs no journal record. But if this run has already stored it as not sent, we write the record
+        # again to add the reason.
         is_worth_storing = not isinstance(outcome, NotSent) or item.counted_as == "not_sent"
         if is_worth_storing and not isinstance(outcome, Succeeded):
             self._store(item, mask, outcome.error)
@@ -277,7 +283,7 @@ class Ledger:
             self.emit(Settled(outcome))
 
     def _release_and_send(self, item: Item) -> None:
-        """Release the key of an item whose outcome is on disk, and send the item down the channel."""
+        """Unlock the journal key of an item whose outcome is on disk, and send the item down the outcome channel."""
         if item.claim:
             if item.has_written and not item.amends:
                 # Any item that waits for this key gets the unmasked result, which the journal does not have.
@@ -340,7 +346,8 @@ class Ledger:
         is_new_submission = event == "sent"
         if record.is_open:
             # Until the job ends, the service may echo the secrets that were sent. We store a fingerprint of those, so
-            # that a later run can tell if the item no longer has them, and so cannot mask them.
+            # that a later run can tell if the item's secrets have changed since. That run could not mask the old ones,
+            # and so hides all the service's text about the item.
             secrets = fingerprint(item.identity, item.secrets.own)
             if not is_new_submission or item.secrets.is_incomplete:
                 secrets = previous.detail.get("secrets", secrets)
@@ -359,10 +366,10 @@ class Ledger:
         item.claim.note_job(record.detail["ticket"] if record.state == "pending" else None)
 
     def _hold_key(self, item: Item, journal: Section) -> bool:
-        """Return True if the item holds its key, and so may write its journal record. Retake the key if necessary.
+        """Return True if the item holds the lock on its journal key, and so may write its record. Retake it if need be.
 
-        A job that nobody waits for may still be polled or cancelled after its items have released their keys. We record
-        what is learned then only if the key is free and the stored record is still about the same job.
+        An item releases the lock when it gets its outcome, but its job may still be polled or cancelled after that. We
+        record what is learned then only if the lock is free and the stored record is still about the same job.
         """
         if item.claim and item.claim.is_held:
             return True
@@ -450,17 +457,19 @@ class Ledger:
 def _must_not_replace(previous: Record, record: Record) -> bool:
     """Return True if an item's previous journal record must be kept instead of this new one."""
     if previous.content and previous.state == record.state == "failed" and not record.content:
-        # The service refused the item, and the user then edited it into something invalid, whose record has no content.
-        # The service's refusal must be remembered, in case the edit is undone.
+        # The service refused the item, and the user then edited it into something invalid, whose record has no digest
+        # (``content``). We keep the refusal, so that the refused item is not sent again if the edit is undone.
         return True
-    # Once an item has been amended, only further amendments change its record.
+    # An amended record tracks the later changes that `Client.amend` makes to the item at the service. A record built
+    # from the item's original submission would lose those.
     return "amended" in previous.detail
 
 
 def _parts_to_store(record: Record, previous: Record, item: Item) -> str | None:
-    """Return the `Parts`, as JSON text, for an item's new journal record.
+    """Return the `Parts` (digests of an item's named pieces, such as a row's cells) for its new journal record.
 
-    They must describe the content that was sent. If the item has been edited since then, its own parts do not.
+    They are JSON text, and must describe the item as it was sent. ``item.parts`` does not if the item has been edited
+    since then, so in that case we keep the previous record's, if those are for the version that was sent.
     """
     if is_at_the_service(previous):
         return previous.fields

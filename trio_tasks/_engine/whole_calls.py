@@ -60,7 +60,7 @@ async def run_all(options: BatchOptions, items: list[Any]) -> list[Any]:
     taken = len(outcomes)
     if taken < total:
         # The batch stopped early. We cannot just report the remaining items as not sent, because an earlier run may
-        # have sent them. A preview gets their outcomes from the journal.
+        # have sent them. So we look up their outcomes in the journal, by means of a preview, which sends nothing.
         with contextlib.suppress(JournalError):
             async with open_previews(options.endpoint, options.journal_options, items) as previews:
                 outcomes += [preview.outcome async for preview in previews if preview.outcome.index >= taken]
@@ -116,7 +116,7 @@ async def _run_to_end(options: BatchOptions, items: list[Any]) -> tuple[Batch[An
 
 
 async def _cancel_submitted(batch: Batch[Any, Any], ticket: Ticket) -> None:
-    """Apply ``cancel_remote`` to the job of a ``submit`` that was interrupted before it could return the ticket."""
+    """Cancel the job of a ``submit`` that was interrupted before it returned, if the policy has ``cancel_remote``."""
     item = batch._ledger.last_taken
     assert isinstance(item.state, Accepted | Finished | Vanished)
     # An inherited job was started by another call, which has the ticket and may still want the result.

@@ -28,17 +28,22 @@ from .._model.masking import LABELS, Mask, fields_named, texts_in
 from .._model.plain_data import CONTAINERS, children_of
 from .._model.secret_names import Names, is_among
 
-#: The warning on a success that is replayed from a journal, if the item has secrets.
+#: The warning for an item that has secrets, and is not sent because the journal says that it has already succeeded.
 SECRETS_NOT_COMPARED = "this item was done in an earlier run, and a change to its secrets would not be noticed or sent"
-#: The reason for `require_declared` when a secret-looking value is a setting that is sent along with every item.
+#: Ends the sentence "NAME looks like a secret, and ..." in the error from `require_declared`. This wording is for a
+#: value that is sent along with every item without being one of its fields, such as a query parameter.
 BESIDE_EACH_ITEM = "it is sent with every item, so the journal must know whether a new value makes them other work"
-#: The reason for `require_declared` when a secret-looking value is in an item that is identified by its content.
+#: Ends the sentence "NAME looks like a secret, and ..." in the error from `require_declared`. This wording is for a
+#: field of an item that has no key, and that the journal therefore identifies by a digest of its fields.
 WITH_NO_KEY = "there is no key, so the journal must know whether a new value makes another item"
-#: A guessed secret that is shorter than this is not hidden. It protects nothing, and hiding it would garble messages.
+#: A value that we only guess to be secret, from its field's name, is not hidden if it has fewer characters than this.
+#: So short a value protects nothing, and replacing it wherever it occurs would garble messages.
 _SHORTEST_GUESS = 3
-#: Maps each value that only looks secret, as text, to the name that made it look so.
+#: Maps each value that we only guess to be secret, as text, to the name (such as ``token``) that made us guess so.
 Guesses: TypeAlias = dict[str, str]
-#: How secret a value in a header is. A "suspect" is weaker than a "guess": it is hidden only in messages.
+#: How to treat a value that an item puts into a header. A "secret" is hidden everywhere, and is left out of the item's
+#: digest in the journal. A "guess" only has a secret-looking name: it is hidden everywhere, but stays in the digest. A
+#: "suspect" is even less likely to be secret, and is hidden in messages but not in results.
 Secrecy: TypeAlias = Literal["secret", "guess", "suspect"]
 
 
@@ -76,7 +81,10 @@ class SecretNames:
         return _find_guesses(settings, self.in_settings, self.guessed_in_settings)
 
     def classify_placeholders(self, headers: Mapping[str, str], path: str) -> dict[str, Secrecy]:
-        """Return the secrecy of each placeholder that an item fills in the headers. Public ones are left out."""
+        """Return how secret each placeholder in the headers is, such as ``token`` in ``Bearer {token}``.
+
+        Placeholders whose values are public are left out.
+        """
         secrecy: dict[str, Secrecy] = {}
         for header, template in headers.items():
             is_credential = is_among(header, self.in_headers)
@@ -103,7 +111,7 @@ secret_names_of = functools.lru_cache(maxsize=256)(SecretNames)
 
 
 def _matching(rule: Callable[[str], bool], *, also: Names = frozenset(), unless: Names) -> Names:
-    """Return the names that satisfy ``rule`` or are in ``also``, except for those in ``unless``."""
+    """Return a set that matches the names that satisfy ``rule`` or are in ``also``, except those in ``unless``."""
 
     def matches(name: str) -> bool:
         return (rule(name) or is_among(name, also)) and not is_among(name, unless)
@@ -137,7 +145,10 @@ def field_named_by(placeholder: str) -> str:
 
 
 def secrecy_by_name(name: str) -> bool | None:
-    """Return whether an undeclared name is secret, or None if it only looks secret and so we cannot tell."""
+    """Judge a name that the user has not declared: True for ``password``, False for ``mail``, None for ``token``.
+
+    None means that the name looks secret, but that we cannot be sure.
+    """
     if secret_names.is_unmistakable(name):
         return True
     return None if secret_names.looks_secret_in_a_request(name) else False
@@ -156,8 +167,8 @@ def _find_guesses(data: Any, secret: Names, guessed: Names) -> Guesses:
         # In {"key": "colour", "value": "red"}, the field "key" is a label and not an API key.
         if name in secret_fields or (name == "key" and "value" in data):
             continue
-        # In {"credentials": {"user": ..., "password": ...}}, the known secret inside accounts for the suspicious outer
-        # name. We then judge the inner fields one by one, instead of treating the whole object as a guess.
+        # In {"credentials": {"user": ..., "password": ...}}, the password explains why the outer name looks secret. So
+        # if a value contains a known secret, we judge its inner fields one by one instead of collecting them all.
         if name in guessed_fields and without(value, secret) == value:
             # The suspicious name is the field's own, or a label next to it, as in {"type": "pin", "value": ...}.
             labels = map(str, [name, *map(data.get, LABELS)])
@@ -211,26 +222,30 @@ class ItemSecrets:
     values: tuple[str, ...] = ()
     #: The item's values that only look secret.
     guesses: Guesses = attrs.field(factory=dict)
-    #: Values that look secret, and that the operation's ``body`` function adds to the item's own.
+    #: Values that only look secret, and that are not in the item: the operation's ``body`` function adds them to the
+    #: request, as it might add an API key.
     guesses_beside: Guesses = attrs.field(factory=dict)
     #: Values that the item puts into a secret-looking header, and that are hidden only in messages.
     suspects: tuple[str, ...] = ()
     #: Values of the item's public fields that masking must leave alone, such as a username that contains the password.
     public: tuple[str, ...] = ()
-    #: Further values to hide, such as the secrets of other items in the same chunk, which this item's result may echo.
+    #: Further values to hide, such as the secrets of other items in the same job, which this item's result may echo.
     others: tuple[str, ...] = ()
     #: True if an earlier run sent the item with a secret that has since been changed or removed. We cannot mask a
     #: value that we do not know, so the service's messages about the item are withheld.
     is_incomplete: bool = False
 
     def make_public(self, key: str) -> None:
-        """Stop treating a value as a guess because it is used as a key. Keys are always stored and shown."""
+        """Stop hiding a secret-looking value that is the item's journal key or idempotency key.
+
+        Keys are always stored and shown.
+        """
         self.guesses.pop(key, None)
         self.guesses_beside.pop(key, None)
 
     @property
     def own(self) -> tuple[str, ...]:
-        """The values to hide that are in the item itself: its secrets, followed by its guesses."""
+        """The values to hide that are in the item itself: its known secrets, then the values that only look secret."""
         return *self.values, *(text for text in self.guesses if len(text) >= _SHORTEST_GUESS)
 
 

@@ -38,7 +38,8 @@ class OperationSecrets:
     def __init__(self, operation: Operation[Any, Any], base_query: Iterable[tuple[str, str]] = ()) -> None:
         declared_secrets = _with_aliases(operation, operation.secrets)
         self.names = names = secret_names_of(declared_secrets, operation.not_secret, operation.maybe_secret)
-        #: The secrecy of each placeholder in the operation's headers. A placeholder that is not listed is public.
+        #: How secret each placeholder in the operation's headers is, such as ``token`` in ``Bearer {token}``. A
+        #: placeholder that is not listed is public.
         self.placeholders = names.classify_placeholders(operation.headers, operation.path_and_query)
         # These fields of an item are secret because they go into a credential header, whatever they are called.
         self._credential_fields = self._header_fields("secret")
@@ -89,7 +90,8 @@ class OperationSecrets:
         names = self.names
         if is_in_use():  # Only a program that has imported Pydantic can have a ``SecretStr``.
             _refuse_unmasked_secret_str(without(fields, names.in_items))
-        # A row's secret column may be only a fragment of a JSON field, so we search the row's columns too.
+        # If the item is a row of a table, its JSON was built from its columns, and a secret column may have become just
+        # a part of some field's text. So we search the columns as well as the JSON.
         columns = given.columns if isinstance(given, ItemWithColumns) else None
         secrets = ItemSecrets(texts_under([fields, columns], names.in_items), names.guesses_in_item(fields))
         if self.placeholders:
@@ -129,7 +131,10 @@ class OperationSecrets:
         return mask.data(without(settings, self.names.in_settings))
 
     def may_hold_a_secret(self, request: dict[str, Any], item: ItemSecrets, mask: Mask) -> bool:
-        """Return True if a request that ``prepare`` has built might contain a secret, and so must not be stored."""
+        """Return True if a request might contain a secret, and so must not be stored in the journal.
+
+        ``request`` is the JSON form of a submission that the operation's own ``prepare`` function has built.
+        """
         guesses = self.names.guesses_in_settings(request)
         # In such a request, a field called "key" usually names an uploaded file. So that name alone is not enough, and
         # we check below whether its value looks like an API key.

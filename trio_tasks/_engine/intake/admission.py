@@ -39,14 +39,14 @@ from .journal_options import JournalOptions
 
 @attrs.frozen
 class Admitted:
-    """The result of admitting an item."""
+    """Where an item starts from in this run, once it has been encoded and looked up in the journal."""
 
     #: The state in which the item begins this run.
     state: State
     #: The state that the journal has under the item's key. It can differ from ``state``, as when a failure is retried.
     stored: State | None = None
-    #: True if ``state`` is not in the journal yet, as for an amendment that needs no request. The ledger then stores it
-    #: at once if it is a success or a failure.
+    #: True if ``state`` has to be written to the journal even though no request has been made. A success or a failure
+    #: is then written at once.
     is_news: bool = False
 
 
@@ -54,7 +54,7 @@ NEW = Admitted(Unsent())
 
 
 def invalid(problem: InvalidItem) -> Admitted:
-    """Return the admission of an item that fails without being sent."""
+    """Return the starting state of an item that fails without being sent."""
     return Admitted(FailedState(None, problem))
 
 
@@ -85,17 +85,20 @@ class Admission:
         self._is_lone = is_lone
         self._tally = Tally(history.path if history else "")
 
-        # A preview uses an item's digest to compare it with a journal record, to derive a key, or to find an item that
-        # is not plain JSON or has an unreadable file. None of that applies to the first preview of a table's rows, if
-        # they have a key column and upload nothing. Skipping the digest there speeds up a first import.
+        # Computing each item's digest takes time, so we skip it where it has no use. A preview (a dry run) needs it
+        # only to compare the item with a journal record, to derive a key, or to notice that the item is not plain JSON
+        # or has an unreadable file. None of that applies if the journal has no records yet, and the items are rows of a
+        # table that have a key column and upload nothing.
         is_first_preview = is_preview and self.oldest_format is None
         skips_digests = is_first_preview and isinstance(journal_options.key, ColumnKey) and not endpoint.operation.body
         self._digester = ItemDigester(endpoint) if history and not skips_digests else None
 
-        # A key function can start returning different keys without any change to its code, and every item would then
-        # look new. To catch that, we also search the journal for the content of each item whose key is not found.
+        # The caller's key function can start returning different keys without any change to its code, as when it is a
+        # closure. Every item would then look new and be sent again. To catch that, whenever an item's key is not in the
+        # journal, we also search the journal for the item's digest.
         self._checks_for_changed_keys = callable(journal_options.key) and self.oldest_format is not None
-        # Counting keys costs a query for each item, so we only do it if something needs to know about repeats.
+        # Noticing that two items of the input have the same key costs a query for each item, so we only do it for the
+        # three features that need to know.
         self._counts_keys = is_preview or self._checks_for_changed_keys or journal_options.resend_unknown
 
         # This recognises journal records whose digests were made by an earlier release, if there may be any.
@@ -112,7 +115,8 @@ class Admission:
     async def identify(self, item: Item) -> Admitted | None:
         """Encode an item and set its ``key``. Return None if it has a key, and the caller must go on to `recall`.
 
-        An item has no key if there is no journal, or if it is too invalid to have one. Its admission is then complete.
+        An item has no key if there is no journal, or if it is too invalid to have one. There is then nothing to look
+        up, and we return the state in which the item begins.
 
         An item that cannot be encoded still gets a key if possible. It may have been valid when an earlier run sent it,
         and we must follow that job regardless.
@@ -137,7 +141,7 @@ class Admission:
     async def recall(self, item: Item, *, has_waited: bool = False) -> Admitted:
         """Read the journal record under the item's key, and return the state in which the item begins.
 
-        ``has_waited`` is true if the item had to wait while another item held its key.
+        ``has_waited`` is true if the item had to wait for another item with the same key to finish with that record.
         """
         await self._find_record(item)
         return self._resume_from_record(item, has_waited=has_waited)
@@ -195,7 +199,8 @@ class Admission:
         first_hash, _ = self._tally.count_occurrence(f"\0{item.idempotency_key}", item_hash)
         if first_hash != item_hash:
             item.problem = InvalidItem("another item of this call has the same idempotency key")
-            item.request = None  # We keep ``content``, since the journal may show that an earlier run did this item.
+            # We keep the item's digest (``content``), since the journal may show that an earlier run did this item.
+            item.request = None
 
     async def _find_record(self, item: Item) -> None:
         """Set the item's ``record`` from the journal. A record from an earlier release may also change its ``key``."""
@@ -209,7 +214,8 @@ class Admission:
                 legacy_digests = await self._legacy_digests(item)
                 _use_legacy_record(item, self._legacy.by_key(item.record, item.key, item.content, legacy_digests))
         elif self._checks_for_changed_keys and item.content:
-            # The item looks new. Refuse to go on if an earlier run evidently sent the same content under another key.
+            # The item's key is not in the journal. If an earlier run sent the same data under another key, the key
+            # function may have changed, and going on would send every item again. We raise if that is evident.
             digests = [item.content, *await self._legacy_digests(item)]
             old_key = self.history.find_unseen_key(digests, self._tally.has_seen)
             key_function = self._journal_options.key
@@ -223,11 +229,14 @@ class Admission:
             item.record = None
         if self._legacy is None:
             return
-        # This counts the occurrences of each old digest, so it must see every item, even one that has a record.
+        # An earlier release stored identical items under their digest and a count: the first, the second and so on.
+        # `by_content` keeps that count, so it must see every item, even one that already has a record.
         found = self._legacy.by_content(item.content, await self._legacy_digests(item), item.index)
         if found and not (item.record and item.record.content):
             _use_legacy_record(item, found)
-            if not found.is_outdated:  # An outdated record is moved to the new key. Any other stays under its old one.
+            # A record that has to be rewritten in the current format (``is_outdated``) will be moved to the item's new
+            # key. Any other stays where it is, so the item takes over its old key.
+            if not found.is_outdated:
                 item.key = found.identity
 
     async def _legacy_digests(self, item: Item) -> list[str]:
@@ -237,14 +246,18 @@ class Admission:
         return await self._legacy.contents_of(item.given, item.fields, item.request.upload)
 
     def _resume_from_record(self, item: Item, *, has_waited: bool = False) -> Admitted:
-        """Return the state in which an item begins, given its ``record``, and allow the ledger to write that record."""
+        """Return the state in which an item begins, given its journal ``record``.
+
+        This also sets the item's ``identity``, without which nothing about the item is written to the journal.
+        """
         assert item.key is not None
         item.identity = item.key
         record = item.record
         secrets = item.secrets
         now = self.clock.now()
-        # ``retry_failed`` and ``resend_unknown`` apply to what the caller could have seen before this call began. They
-        # do not apply to a failure or a lost reply that another item with the same key has only just had.
+        # ``retry_failed`` and ``resend_unknown`` allow an item to be sent again after a failure or a lost reply from
+        # before this call began. They must not apply if the record was written just now, by another item with the same
+        # key. That may be so if this item had to wait for its key, or repeats a key in the input.
         rules = attrs.evolve(self.rules, retry_failed=False) if has_waited else self.rules
         may_be_from_this_call = self.rules.resend_unknown and (has_waited or item.repeats is not None)
         stored = None
@@ -253,13 +266,15 @@ class Admission:
             item.counted_as = record.counted_as
         handover = item.claim.handover if item.claim else None
         if handover:
-            # The previous holder of the key has passed us its unmasked result, which may echo that item's secrets.
+            # This item waited for another with the same key, which has passed us its final state in memory. Unlike the
+            # journal's copy, that is not masked and may echo the other item's secrets, so we hide those too.
             stored = copy_to_replay(handover.state)
             secrets.others += handover.secrets.own + handover.secrets.others
             secrets.is_incomplete = handover.secrets.is_incomplete
         if record and _has_lost_secrets(item, item.key, record):
-            # We cannot mask a secret that we no longer know. So we withhold what the service says about the item,
-            # except for the item's own values that are not secret.
+            # The item was sent with a secret that it no longer has, so we could not mask that secret if the service
+            # echoed it. Instead we hide all the service's text about the item, except for values that are in the item
+            # and are not secret.
             secrets.is_incomplete = True
             secrets.public = tuple(text for text in texts_in(item.fields) if text not in secrets.own)
         state = resume(stored, item.content, rules, now) if stored else Unsent()
@@ -282,15 +297,18 @@ class Admission:
             if state.is_masked and not self.rules.masked_results and self._endpoint.still_shows_masking(value):
                 raise ProtocolError("its result holds secrets, so only a masked copy was kept")
         except ProtocolError as error:
-            if state.content != item.content:  # The outcome will be `ItemChanged`, which needs no converted result.
+            # If the item has been edited since it succeeded, its outcome will be `ItemChanged`, which needs no result.
+            if state.content != item.content:
                 return attrs.evolve(state, value=None)
-            # Even if rereading the result fails, the item must not be resent, and the journal must keep the success.
+            # The result has to be fetched again. Even if that fails, the item must not be resent and the journal must
+            # keep the success, so we clear ``request`` (what to send) and ``identity`` (the key to write under).
             item.identity_if_reread = item.identity if self.rules.retrieves and not item.outdated_key else None
             item.identity = item.request = None
             unreadable = events.Unreadable(ProtocolError(f"this succeeded in an earlier run, but {error}"))
             return advance(state, unreadable, self.rules)
-        # A digest leaves out secrets, so we cannot tell if they have changed. An earlier release's digest also left out
-        # the values that only look secret (``guesses``).
+        # We notice edits by comparing digests, but a digest leaves out the item's secrets. So we warn that a change to
+        # one, such as a new password, has not been noticed or sent. An earlier release's digest also left out the
+        # values that only look secret (``guesses``).
         warnings = state.warnings
         if item.secrets.values or (item.outdated_key and item.secrets.guesses):
             warnings = (*warnings, SECRETS_NOT_COMPARED)

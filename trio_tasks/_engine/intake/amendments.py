@@ -11,14 +11,17 @@ from .admission import NEW, Admission, Admitted, invalid
 
 
 class AmendmentAdmission(Admission):
-    """Connects each amendment to the journal record of the item that it changes."""
+    """Connects each amendment (a change to an item that the service already has) to that item's journal record."""
 
     # The item that the previous amendment changed. Consecutive amendments of one item share this object, which lets
-    # them hold the item's key at the same time.
+    # them hold the lock on the item's journal key together, and so be sent concurrently.
     _current: AmendedItem | None = None
 
     async def identify(self, item: Item) -> Admitted | None:
-        """Give an amendment the key of the item that it changes. It is not encoded until `recall` needs a request."""
+        """Give an amendment (a change to an existing item) the journal key of the item that it changes.
+
+        The amendment is not encoded until `recall` finds that it needs a request.
+        """
         amendment = item.given
         if not isinstance(amendment, Amendment):
             raise TypeError(f"amend takes Amendments, not {type(amendment).__name__}")
@@ -32,7 +35,7 @@ class AmendmentAdmission(Admission):
         return None
 
     async def recall(self, item: Item, *, has_waited: bool = False) -> Admitted:
-        """Check that the amended item exists, and encode the amendment.
+        """Check in the journal that the service has the item that this amendment changes, and encode the amendment.
 
         An amendment is never resumed. It is safe to repeat, so it starts as unsent whatever happened in earlier runs.
         """
@@ -40,7 +43,8 @@ class AmendmentAdmission(Admission):
         assert self.history
         assert item.amends
         assert item.claim
-        if not item.claim.is_held:  # The amendment gave up waiting for the key, and will be reported as not sent.
+        # If the amendment gave up waiting for the lock on the item's journal key, it will be reported as not sent.
+        if not item.claim.is_held:
             return NEW
         item.amends.read(self.history, item.claim)
         if not (item.amends.is_at_the_service or amendment.adopts):

@@ -17,13 +17,14 @@ from ..._model.operation import sent_value, value_of
 from ..endpoint import Endpoint
 from ..item import Item
 
-#: What to put in place of an item's secrets. We try the empty string first, so that an item whose secret has been wiped
-#: keeps its digest. The second is for a ``body`` function that refuses an empty secret.
+#: An item's digest must not depend on its secrets, so we build the request body for it from a copy of the item with one
+#: of these in place of each secret. We try the empty string first, so that an item whose secret the user has since
+#: blanked keeps its digest. The second is for a ``body`` function that refuses an empty secret.
 _FILLERS = "", "A-stand-in-for-1-secret"
 
 
 class ItemDigester:
-    """Computes the content digests of one operation's items."""
+    """Computes the digest of each of an operation's items, by which a journal notices that an item has been edited."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
@@ -31,7 +32,8 @@ class ItemDigester:
         secrets = endpoint.secrets
         self._placeholders = [name for name in operation.placeholders if secrets.placeholders.get(name) != "secret"]
         self._credentials = endpoint.target.secret_values
-        # The fields that are sent next to the items of a chunk count towards each item's digest.
+        # When many items are sent in one request (a chunk), its body can have fixed fields beside the array of items.
+        # They count towards each item's digest, so that changing one counts as editing every item.
         self._chunk_settings = None
         if operation.chunks:
             self._chunk_settings = secrets.settings_without_secrets(
@@ -63,9 +65,10 @@ class ItemDigester:
     def _without_secrets(self, item: Item) -> tuple[Any, Body | None]:
         """Return the JSON and the body that the item would have if its secrets were empty.
 
-        Removing secrets from a finished request is not enough. A ``body`` function may have encoded a secret, say in
-        Base64, and a row's password may cause a whole object to be added. So we build the request again, from a copy of
-        the item that has no secrets.
+        The item's digest is made from these, and must not depend on its secrets. Removing them from the finished
+        request is not enough: the operation's ``body`` function may have encoded one, say in Base64, and a table row
+        with a password may get a whole JSON object that it would otherwise lack. So we build the request again, from a
+        copy of the item that has no secrets.
         """
         assert item.request
         endpoint = self._endpoint

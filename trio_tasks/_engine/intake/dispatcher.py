@@ -29,8 +29,9 @@ from .admission import Admission, Admitted
 from .packer import Packer
 
 T = TypeVar("T")
-#: How many resumed chunks we keep track of. If an item arrives after its chunk has been dropped, it still gets its
-#: result, but it costs a poll and a fetch of its own.
+#: A chunk is a job with many items. When we poll one that an earlier run submitted, we remember it, so that its other
+#: items can share the polls and the result as they are read from the input. This is how many chunks we remember. An
+#: item whose chunk has been forgotten still gets its result, but costs a poll and a fetch of its own.
 _MAX_RESUMED_CHUNKS = 64
 
 
@@ -47,8 +48,9 @@ class Dispatcher:
         self._scheduler = scheduler
         self._nursery = nursery
         self._packer = Packer(self._endpoint.operation.chunks, nursery, scheduler.start, batch.ledger.slots.value)
-        # For each chunk that is being resumed: its job, and the positions of the items that have arrived so far. The
-        # type of the items' state is part of the key, because all the items of one job must be in the same state.
+        # For each chunk (a job with many items) that was submitted earlier and that we are now following: its `Job`,
+        # and the positions in the chunk of the items that we have read from the input so far. The type of the items'
+        # state is part of the key, because all the items of one `Job` must be in the same state.
         self._resumed_chunks: dict[tuple[Ticket, type], tuple[Job, set[int | None]]] = {}
 
     async def run(self, items: Iterable[Any] | AsyncIterable[Any]) -> None:
@@ -90,7 +92,10 @@ class Dispatcher:
         return bool(has_more)
 
     async def _fill_slots(self, source: Any, is_async: bool) -> bool:
-        """Take an item for the slot that the caller has acquired. Return False if the input has ended.
+        """Take an item from the input and dispatch it. Return False if the input has ended.
+
+        Each item needs a slot, which is a unit of the semaphore that limits how many items the batch holds. The caller
+        has acquired one.
 
         From a synchronous input, we also take an item for every other free slot without yielding to the scheduler. The
         jobs then start together, and the journal records that precede their submissions share one commit.
@@ -110,7 +115,10 @@ class Dispatcher:
             self._ledger.slots.acquire_nowait()
 
     async def _admit(self, item: Item) -> None:
-        """Find an item's first state and dispatch the item, or start a task that waits for its key."""
+        """Find the state in which an item begins, and dispatch the item.
+
+        If another item with the same journal key is in progress, start a task that first waits for that one.
+        """
         admitted = await self._in_doubt_on_error(self._admission.identify(item), item)
         if admitted is None:
             if not self._ledger.claim(item, wants_a_ticket=self._scheduler.goal != "result"):
@@ -120,9 +128,12 @@ class Dispatcher:
         self._dispatch(item, admitted)
 
     async def _in_doubt_on_error(self, admission_step: Awaitable[T], item: Item) -> T:
-        """Await a step of an item's admission. If it raises, make sure that the item is not wrongly called unsent.
+        """Await a step of encoding an item or finding it in the journal.
 
-        A cancellation cannot interrupt admission, whose only wait is the shielded one for the digest of a file.
+        If the step raises, we do not know whether an earlier run sent the item. So unless the journal has no records,
+        the item is put in doubt, and is reported as `Unknown` instead of `NotSent`.
+
+        A cancellation cannot interrupt the step, whose only wait is the shielded one for the digest of a file.
         """
         try:
             return await admission_step
@@ -139,7 +150,10 @@ class Dispatcher:
 
     @enable_ki_protection
     async def _join(self, item: Item) -> None:
-        """Wait for the key that another item holds, and then dispatch this item. This runs in a task of its own."""
+        """Wait until this item's journal key is no longer locked by another item, and then dispatch this one.
+
+        This runs in a task of its own, so that the rest of the input is not held up.
+        """
         claim = item.claim
         assert claim
         self._packer.items_awaiting_keys += 1
@@ -159,7 +173,11 @@ class Dispatcher:
             self._batch.crashed(error)
 
     async def _wait_for_key(self, claim: KeyClaim) -> None:
-        """Wait until the claim holds its key. If another call holds the key, we may return without it."""
+        """Wait until ``claim``, an item's place in the queue for the lock on a journal key, holds that lock.
+
+        If the lock's holder belongs to another call, we may return without the lock: on a timeout, or because this call
+        only wants a ticket and the holder has one.
+        """
         timeout = self._batch.context.policy.give_up_after
         deadline = trio.current_time() + timeout
         while not claim.is_held:
@@ -179,7 +197,10 @@ class Dispatcher:
                 await claim.wait_for_news()
 
     def _finish_without_key(self, item: Item, claim: KeyClaim, state: State) -> None:
-        """Give a joined item that never got its key the outcome for ``state``, which was read from the journal."""
+        """Give an outcome to an item that stopped waiting for its journal key, which another item still has locked.
+
+        ``state`` is the item's state according to the journal.
+        """
         item.identity = item.identity_if_reread = None  # Without the key, the item must not write to the journal.
         could_be_sent = isinstance(state, Unsent | FailedState) and not (item.problem or item.amends)
         if could_be_sent and claim.holder.call is not self._ledger:
@@ -213,7 +234,10 @@ class Dispatcher:
             self._ledger.give_up(item)
 
     def _resume(self, item: Item, ticket: Ticket) -> None:
-        """Follow a job that was submitted earlier. The items of a chunk share one `Job`, so it is polled only once."""
+        """Follow a job that was submitted earlier.
+
+        If the job has many items (a chunk), they share one `Job` object, so that it is not polled once for each item.
+        """
         try:
             self._endpoint.check_ticket(ticket)
         except TicketError as error:
@@ -227,8 +251,10 @@ class Dispatcher:
         position = state.attempt.position if isinstance(state, InDoubt) else state.position
         chunk_id = ticket, type(state)
         job, positions = self._resumed_chunks.get(chunk_id, (None, set()))
-        # A job replays its past events on an item that joins late. If this position has come before, because the input
-        # repeats a key, those events have been applied already, so the item needs a new job.
+        # If we are already following this chunk for other items, `join` adds this item and applies to it all that has
+        # happened to the job so far. But a position that we have seen before means that the input repeats a key. The
+        # item's state, read from the journal, then reflects those events already, so the item gets a separate `Job`
+        # that polls the chunk afresh.
         if job and position not in positions:
             positions.add(position)
             for unfinished in job.join(item):

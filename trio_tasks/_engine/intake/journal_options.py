@@ -44,7 +44,8 @@ class JournalOptions:
     #: True if the call computes no keys itself, as in ``resume``, and so accepts whatever kind of key the journal uses.
     takes_any_key: bool = False
     parts: Callable[[Any], Parts] | None = None
-    #: For ``amend``, the endpoint to which the original items were sent. Amendments are stored in those items' records.
+    #: For ``amend``, which changes items that were sent before: the endpoint to which those items were sent. The
+    #: changes are stored in that endpoint's journal records.
     amends: Endpoint | None = None
 
     def __attrs_post_init__(self) -> None:
@@ -54,7 +55,7 @@ class JournalOptions:
 
     @property
     def key_source(self) -> Key:
-        """The field or function that gives an item's journal key, or None if items are identified by their content.
+        """The field or function that gives an item's journal key, or None if a digest of the item serves as its key.
 
         Without a ``key``, we use the idempotency key, since equal items with different ones are different work.
         """
@@ -62,7 +63,10 @@ class JournalOptions:
 
     @property
     def _key_description(self) -> str | None:
-        """The description of the key that a journal stores and compares, or None if any kind of key is acceptable."""
+        """A description of where keys come from, such as a field's name, or None if this call accepts any keys.
+
+        A journal stores this and refuses a later call with another, under whose keys every item would look new.
+        """
         if self.takes_any_key:
             return None
         return describe_key(self.key) if self.key_source is self.key else BY_IDEMPOTENCY_KEY
@@ -88,9 +92,10 @@ class JournalOptions:
 
     @contextlib.asynccontextmanager
     async def open(self, endpoint: Endpoint) -> AsyncIterator[Section | None]:
-        """Open the endpoint's section of the journal for writing. A path is locked until the block ends.
+        """Open the endpoint's records in the journal for writing. A journal given as a path is locked meanwhile.
 
-        This yields None if there is no journal, or if the call ``takes_any_key`` and the journal has no such section.
+        This yields None if there is no journal. It also does if the call only follows existing jobs
+        (``takes_any_key``), and the journal has no records for the endpoint.
         """
         journal = self.journal
         if journal is None:
@@ -128,7 +133,12 @@ class JournalOptions:
             yield await off_thread(copy_records)
 
     def _check_secrets(self, endpoint: Endpoint) -> None:
-        """Raise if the operation has an undeclared setting that looks secret, or if a key is a secret field."""
+        """Raise if using a journal is unsafe because of a secret.
+
+        That is so if a key comes from a secret field, since keys are stored. It is also so if a value that is sent with
+        every item, such as a query parameter, looks secret and the user has not declared whether it is. We could then
+        not tell whether a new value is a rotated credential or makes the items different work.
+        """
         require_declared(endpoint.secrets.guesses.values(), BESIDE_EACH_ITEM)
         for key in self.key, self.idempotency_key:
             if isinstance(key, str) and is_among(key, endpoint.secrets.secret_fields):

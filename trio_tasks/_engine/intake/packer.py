@@ -13,7 +13,7 @@ from ..item import Item
 
 @attrs.define
 class _OpenChunk:
-    """A chunk that still has room for more items."""
+    """Items that will be sent together as one job (a chunk), and that more items can still be added to."""
 
     items: list[Item] = attrs.field(factory=list)
     #: The total size of the items' JSON, in bytes.
@@ -23,7 +23,8 @@ class _OpenChunk:
 class Packer:
     """Collects items into chunks, and starts a job for each chunk when it is full or no more items are coming.
 
-    Items of different groups (see `Chunks`) never share a chunk, so there is one open chunk for each group. If the
+    A chunk is the items that are sent in one request. Items that differ in the operation's ``group_by`` value are in
+    different groups and never share a chunk, so each group has its own open chunk, which is still being filled. If the
     operation takes no chunks, every item gets its own job at once.
     """
 
@@ -33,8 +34,9 @@ class Packer:
         self._chunks = chunks
         self._nursery = nursery
         self._start_job = start_job
-        # With many groups, open chunks could use up all the batch's slots, and then none of them could ever fill. So
-        # when this many items are held, we send the fullest chunk early.
+        # The batch holds at most ``slots`` items at a time. Spread over many partly filled chunks, they could use up
+        # that limit, and then no chunk could ever fill. So when this many items are waiting in chunks, we send the
+        # fullest one early.
         self._max_held = max(chunks.max_items, slots // 2) if chunks else 0
         self._open_chunks: dict[str, _OpenChunk] = {}
         # The number of items in all the open chunks.
@@ -43,11 +45,12 @@ class Packer:
         self._linger_scope = trio.CancelScope()
         #: True while the batch has room for another item and is waiting for the input to produce one.
         self.is_awaiting_input = False
-        #: The number of the batch's items that are waiting for a key, which an item in an open chunk may be holding.
+        #: The number of the batch's items that are waiting for another item with the same journal key to finish. That
+        #: other item may be sitting unsent in an open chunk, so `_linger` sends the open chunks while this is not zero.
         self.items_awaiting_keys = 0
 
     def add(self, item: Item) -> None:
-        """Add an item to its group's open chunk, and start a job for any chunk that this fills."""
+        """Add an item to the chunk (one job's items) that its group is filling, and send any chunk that is full."""
         chunks = self._chunks
         if chunks is None:
             self._start_job([item])
@@ -72,12 +75,12 @@ class Packer:
             self._send(fullest)
 
     def flush(self) -> None:
-        """Start a job for every open chunk, however few items it has."""
+        """Start a job for every partly filled chunk of items, however few it has."""
         for group in list(self._open_chunks):
             self._send(group)
 
     def _send(self, group: str) -> None:
-        """Close a group's open chunk, and start its job."""
+        """Start one job for all the items that have been collected for this group."""
         items = self._open_chunks.pop(group).items
         self._held -= len(items)
         if not self._open_chunks:
@@ -85,10 +88,13 @@ class Packer:
         self._start_job(items)
 
     async def _linger(self, scope: trio.CancelScope, seconds: float) -> None:
-        """Every ``seconds``, send the open chunks if the batch is waiting for its input or for a key.
+        """Every ``seconds``, send the partly filled chunks of items if they might otherwise never fill.
 
-        If the batch is only waiting for a free slot, more items are sure to come, so there is no reason to send a
-        small chunk.
+        That is so if the batch is waiting for its input, or if an item is waiting for another with the same journal
+        key, which may be in one of these chunks.
+
+        If the batch has only stopped reading because it holds as many items as it may, it will read more as jobs end,
+        so there is no reason to send a small chunk.
         """
         with scope:
             while True:

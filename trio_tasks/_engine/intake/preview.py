@@ -93,7 +93,8 @@ class Preview(Generic[In, Out]):
         endpoint, item = self._sending
         request = item.request
         assert request
-        # Only the service's text can echo a secret that the item no longer has, so nothing here need be withheld.
+        # If the item was once sent with a secret that it no longer has, its mask hides all text (``withholds``), in
+        # case the service echoes that secret. This text is built from the item as it is now, so we turn that off.
         mask = endpoint.mask([item]).copy_with(withholds=False)
         body = ""
         if request.body or request.upload:
@@ -113,7 +114,8 @@ class Preview(Generic[In, Out]):
         endpoint, first = self._sending
         assert first.request
         items = [preview._sending[1] for preview in (self, *others) if preview._sending]
-        # Only the service's text can echo a secret that an item no longer has, so nothing here need be withheld.
+        # If an item was once sent with a secret that it no longer has, the mask hides all text (``withholds``), in case
+        # the service echoes that secret. This text is built from the items as they are now, so we turn that off.
         mask = endpoint.mask(items).copy_with(withholds=False)
         if chunks := endpoint.operation.chunks:
             masked_chunks = attrs.evolve(chunks, beside=mask.data(dict(chunks.beside)))
@@ -176,7 +178,7 @@ async def _previews(
 
 
 async def _preview(item: Item, endpoint: Endpoint, admission: Admission) -> Preview[Any, Any]:
-    """Admit an item just as a run would, and describe what would happen to it next."""
+    """Encode an item and look it up in the journal, just as a run would, and describe what would happen to it next."""
     admitted = await admission.identify(item)
     if admitted is None:
         admitted = await admission.recall(item)

@@ -32,10 +32,13 @@ from .journal_options import JournalOptions
 
 
 class RecordAdmission(Admission):
-    """Admits the input of ``resume``: pairs of a key and its journal record, as they were when the call began."""
+    """Finds the starting state for each input of ``resume``, which takes journal records in place of items.
+
+    Each input is a pair of a key and its record, as they were when the call began.
+    """
 
     async def identify(self, item: Item) -> Admitted | None:
-        """Move the key and the journal record into place. There is no real item, so the outcome's ``item`` is None."""
+        """Unpack the input, a key and its journal record. There is no real item, so the outcome's ``item`` is None."""
         item.key, item.record = item.given
         item.given = None
         return None
@@ -58,7 +61,7 @@ class RecordAdmission(Admission):
 
 
 class TicketAdmission(Admission):
-    """Admits the single job of a ``wait``.
+    """Finds the starting state of the one job that `Client.wait` follows, from its ticket and any journal record.
 
     The caller may also pass the job's item. That is used only to know which secrets to mask, and to find the job's
     journal record.
@@ -115,7 +118,10 @@ class TicketAdmission(Admission):
         return self._follow_without_journal(item)
 
     def _follow_with_record(self, item: Item, record: Record) -> Admitted:
-        """Admit a job that the journal has a record of, going by the record or the ticket, whichever knows more."""
+        """Return the starting state of a job that the journal has a record of.
+
+        The state comes from the record or from the caller's ticket, whichever knows more about the job.
+        """
         if item.content is None or record.state == "failed":
             item.content = record.content
         admitted = self._resume_from_record(item)
@@ -130,7 +136,7 @@ class TicketAdmission(Admission):
         return self._follow_without_journal(item)
 
     def _follow_without_journal(self, item: Item) -> Admitted:
-        """Admit the job from its ticket alone, and make sure that nothing about it is written to the journal."""
+        """Return the job's state from its ticket alone, and ensure that nothing about it is written to the journal."""
         item.identity = item.identity_if_reread = None
         item.problem = None
         item.request = None
@@ -149,7 +155,8 @@ class TicketAdmission(Admission):
         position = ticket.position if ticket.keys else None
         if not item.is_only_a_ticket:  # The ticket will be stored in a journal record, so it need not point to one.
             ticket = attrs.evolve(ticket, journal_key=None, journal_attempt=None)
-        # A state holds the position separately, so that all the items of a chunk have equal tickets.
+        # In a job with many items, ``position`` is this item's index. We keep it beside the ticket and zero it inside,
+        # so that all the job's items have equal tickets and can be recognised as sharing one job.
         return state_from_ticket(attrs.evolve(ticket, position=0), position, attempt)
 
 
