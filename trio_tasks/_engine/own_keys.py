@@ -24,8 +24,8 @@ from .item import Item
 def own_key_of(endpoint: Endpoint, item: Item, given_by: Key) -> str | None:
     """Return the caller's idempotency key for an encoded item, as a header would carry it, or raise `InvalidItem`.
 
-    The key comes from ``given_by``, a field name or a function that the caller passed. Or it is already in a header or
-    field where the operation sends its idempotency key.
+    The key comes from ``given_by``, a field name or a function that the caller passed. Or the caller has already put it
+    in the header or field where the operation sends its idempotency key. Return None if the caller chose no key.
     """
     assert item.request
     operation = endpoint.operation

@@ -76,11 +76,11 @@ class Requests:
         self._failures = 0
         #: The JSON of the reply that ``last_error`` may quote, kept for masking.
         self._failed_body: object = None
-        #: When the service began to refuse this job's queries with an error that is retried only briefly.
+        #: When this job's polls, fetches or lookups began to get an error that is retried only briefly, such as a 404.
         self._refused_since: float | None = None
         #: True if another request has reached the service since ``_refused_since``.
         self._others_got_through = False
-        #: The permit of the submission that started the job, for as long as the throttle counts the job as running.
+        #: The permit of the submission that started the job, for as long as the limit on running jobs counts the job.
         self._job_permit: Permit | None = None
 
     async def ask(
@@ -144,13 +144,16 @@ class Requests:
         return dialect.read(ticket, reply), reply
 
     def acquire(self, permit: Permit) -> Awaitable[Answer]:
-        """Wait for the governor to grant the permit ("go"). For a submission it may ask for a `probe` instead."""
+        """Wait until the client's limits allow the request, and return "go".
+
+        During an outage a submission may get "probe" instead. The caller must then call `probe`, and try again.
+        """
         if self.context.endpoint.sender.client.is_closed:
             raise WouldMissDeadline(CLOSED)
         return self.context.governor.acquire(permit, self.context.call_queue, self.deadline)
 
     async def probe(self) -> None:
-        """Make a harmless request that concerns no item, so that the governor learns whether the service is up."""
+        """Make a harmless request only to test whether the service is up, so that waiting requests can go on if so."""
         requests = Requests(self.context)
         # Send the probe as a retry. If it fails, it must not count as one more job that has run into the outage.
         requests._failures = 1
@@ -158,12 +161,12 @@ class Requests:
             await requests.ask(self.context.probe)
 
     def job_started(self, permit: Permit) -> None:
-        """Make the throttle count this submission as a running job, until `job_left` is called."""
+        """Count this submission against the limit on running jobs, until `job_left` is called."""
         permit.has_a_job = True
         self._job_permit = permit
 
     def job_left(self, *, has_ended: bool) -> None:
-        """Tell the throttle that we no longer wait for the job, and whether we saw the job end."""
+        """Stop counting the job against the limit on running jobs. ``has_ended`` says whether we saw it end."""
         if self._job_permit or has_ended:
             self.context.throttle.job_left(self._job_permit, trio.current_time(), has_ended=has_ended)
             self._job_permit = None
@@ -191,21 +194,22 @@ class Requests:
             self.context.endpoint.check_busy(fact)
         except (Busy, QuotaSpent) as busy:
             return Feedback.BUSY, busy.with_traceback(None)
-        # Some rate limiters answer with a plain 403. Only experience can show that: every item got a 403 earlier, and
-        # waiting made it go away.
+        # Some rate limiters answer with a plain 403. We treat a 403 as "busy" only if every item got one earlier, and
+        # pausing for a while made it go away.
         if fact.status == 403 and self.context.health.limits_with_403:
             return Feedback.BUSY, recast(fact.error(), Busy)
         feedback = classify.feedback_of(fact)
         return feedback, None if feedback is Feedback.SERVED else fact.error()
 
     def report(self, permit: Permit, evidence: Evidence, fact: Fact, feedback: Feedback, error: Error | None) -> None:
-        """Tell the governor and the throttle how a request went. Call this before the permit is released."""
+        """Report how a request went, so that the client can adapt its limits. Call this before releasing the permit."""
         context = self.context
         self.last_feedback = feedback
         if feedback is Feedback.SERVED:
             self.processed_sent_at = permit.began
         if not permit.is_submission:
-            # A query that keeps failing while others are served is probably at fault itself.
+            # A poll, fetch or lookup that keeps failing while others are served is probably at fault itself. The flag
+            # tells the throttle that these failures say little about the service as a whole.
             permit.is_blamed = self._failures > 1 and context.health.processed_sent_at >= self.failing_since
         if feedback in CLEAR:
             context.governor.has_answered = True
@@ -213,8 +217,9 @@ class Requests:
             # The service has answered before, perhaps for another operation. So this is an outage, not a wrong address.
             context.health.breaker.has_answered = True
         if error:
-            # The throttle may show the error to other calls. A submission's error has been masked by its job. A query's
-            # message may echo an item's secret that we do not know here, so it is replaced.
+            # The throttle keeps this error and may show it to other calls as the reason why they wait, so it must hold
+            # no secrets. A submission's error has been masked by its job. Any other request's message may echo an
+            # item's secret that we do not know here, so that message is replaced.
             error = context.endpoint.mask().error(error)
             if error.status and not permit.is_submission:
                 message = "the service turned a request away"
@@ -288,7 +293,7 @@ class Requests:
         return seconds >= self.policy.patience
 
     async def _check_others_get_through(self, since: float) -> None:
-        """Note whether any request has reached the service ``since`` that time. If none has, send a probe first."""
+        """Note whether any request has reached the service ``since`` that time. If none has, try a harmless one."""
         health = self.context.health
         if health.breaker.has_answered and health.reaching.success_sent_at < since:
             await self.probe()

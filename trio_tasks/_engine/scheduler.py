@@ -55,15 +55,17 @@ class JobLimits:
 
 def limits_for(endpoint: Endpoint, max_in_flight: int | None, goal: Goal) -> JobLimits:
     """Return the limits for a batch. ``max_in_flight`` is None if the call is for a single item."""
-    # A call for a single item needs a second slot to find out that its input has ended.
+    # An item takes up one of ``most`` places before it is read from the input. So a call for a single item needs a
+    # second place, to find out that its input has ended.
     most = max_in_flight or 2
     unfinished = []
     if goal != "no waiting" and (max_in_flight or endpoint.max_jobs):
         unfinished = [JobLimiter(2 * most)]
     chunks = endpoint.operation.chunks
     if chunks and endpoint.max_jobs:
-        # Take items for one more chunk than may run, so that the next chunk is ready when a job ends. Jobs also need a
-        # limiter of their own: a chunk can reach its byte limit with few items, so limiting items does not limit jobs.
+        # A chunk is a job with many items. Read enough items for one more chunk than may run, so that the next chunk is
+        # ready when a job ends. Jobs also need a limiter of their own: a chunk can reach its byte limit with few items,
+        # so limiting items does not limit jobs.
         items = min(most, chunks.max_jobs + 1) * chunks.max_items
         return JobLimits(items, [JobLimiter(most)], [*unfinished, endpoint.max_jobs])
     return JobLimits(most, unfinished=unfinished)
@@ -83,8 +85,8 @@ class JobScheduler:
     ) -> None:
         """Run jobs in ``nursery`` and their background tasks in ``helpers``.
 
-        The caller must cancel ``helpers`` once all jobs have ended. ``unsettled`` is a copy of the journal records that
-        earlier runs left unsettled.
+        The caller must cancel ``helpers`` once all jobs have ended. ``unsettled`` is a copy of the journal records of
+        the items that earlier runs left unfinished.
         """
         self.goal = goal
         self._batch = batch
@@ -101,7 +103,11 @@ class JobScheduler:
         )
 
     def start(self, items: list[Item], origin: JobOrigin = FIRST_JOB, *, expects_more: bool = False) -> Job:
-        """Start a task for a job with these items. ``expects_more`` is for a resumed chunk, whose items join later."""
+        """Start a task for a job with these items.
+
+        Set ``expects_more`` for a job that an earlier run sent with many items. Its other items are added with
+        `Job.join` as they are read from the input.
+        """
         job = Job(items, self._batch, origin, expects_more=expects_more)
         if self._chunks:
             job.on_accepted = self._regrouper.accepted
@@ -162,7 +168,7 @@ class JobScheduler:
             release_slots(awaited + unfinished)
             leftovers = job.close(interruption or not_waited_for)
         self._regrouper.open_jobs -= 1
-        # If the batch has been cancelled, start no new jobs. The ledger is about to give every item its outcome.
+        # If the batch has been cancelled, start no new jobs. The batch is about to give every item its outcome.
         if (leftovers or self._chunks) and trio.current_effective_deadline() > -math.inf:
             await self._regroup(job, leftovers, size)
 
@@ -205,12 +211,13 @@ class JobScheduler:
                 job.ledger.give_up(item, GaveUp(LEFT_TO_RUN), announce=False)
 
     async def _regroup(self, job: Job, leftovers: list[Item], size: int) -> None:
-        """Tell the regrouper that a job of ``size`` items has closed, so that it starts new jobs for the leftovers."""
+        """Tell the regrouper that a job of ``size`` items is over, so that it resends the unfinished ``leftovers``."""
         regrouper = self._regrouper
         ledger = self._batch.ledger
         regrouper.closed(job.report, leftovers, size, ledger.statistics().succeeded, trio.current_time())
-        # Before the regrouper concludes that no job can get through, let the caller receive the waiting outcomes. That
-        # frees slots for new items, whose jobs may succeed. Sleeping also gives the input a moment to produce them.
+        # The regrouper is stalled when the items that it sent to test an error have failed too, and no job is left
+        # running. Before it concludes that no job can succeed, let the caller receive the waiting outcomes. That makes
+        # room for new items, whose jobs may succeed. Sleeping also gives the input a moment to produce them.
         while regrouper.is_stalled and ledger.has_outcomes_waiting:  # noqa: ASYNC110
             await trio.sleep(tuning.MIN_PROBE_DELAY)
         if regrouper.is_stalled:

@@ -15,12 +15,12 @@ import trio
 from .._model.masking import texts_in
 from .._model.ticket import Ticket
 
-#: The most wakes that are remembered for jobs which are not being polled yet.
+#: The most calls to `Client.wake` that are remembered for jobs which are not being polled yet.
 MOST_EARLY = 10_000
 
 
 class Sleeper:
-    """A job that is being polled, and that can be woken between polls."""
+    """A job that is being polled. `Client.wake` can wake it between polls, which makes it poll at once."""
 
     def __init__(self, ticket: Ticket, submitted_to: str) -> None:
         #: The job's first ticket. The caller may still name the job by this ticket after its poll URL has moved.
@@ -38,7 +38,11 @@ class Sleeper:
 
 
 class Wakes:
-    """A client's index of its sleeping jobs by name. Names are stored as hashes, so a long name costs no memory."""
+    """A client's index of the jobs that it is polling, by which `Client.wake` finds a job and makes it poll at once.
+
+    A job has several names: its ticket, and each string that may be its id. Names are stored as hashes, so a long name
+    costs no memory.
+    """
 
     def __init__(self) -> None:
         #: The names of wakes that matched no job, oldest first. A webhook can arrive before polling has begun.
@@ -49,7 +53,7 @@ class Wakes:
         self._unindexed: set[Sleeper] = set()
 
     def add(self, sleeper: Sleeper) -> None:
-        """Make a job wakeable. Call this again whenever the job's ticket changes."""
+        """Let `wake` find this job. Call this again whenever the job's ticket changes."""
         self._unindexed.add(sleeper)
         if self._early:
             self._update_index()
@@ -62,7 +66,7 @@ class Wakes:
                 del self._by_name[name]
 
     def wake(self, job: Ticket | str | int) -> None:
-        """Wake every job that has this ticket, URL or id. If none has, remember the wake for a job that comes later."""
+        """Make every job with this ticket, URL or id poll at once. If there is none, remember it for a later job."""
         self._update_index()
         name = hash(_ticket_name(job) if isinstance(job, Ticket) else _last_segment(str(job)))
         if name not in self._by_name:
@@ -77,7 +81,7 @@ class Wakes:
                 sleeper.scope.cancel()
 
     def _update_index(self) -> None:
-        """Index the jobs that were added since the last time, and deliver any wakes that came early for them."""
+        """Index the jobs that were added since the last time, and wake any that `wake` named before it was added."""
         for sleeper in self._unindexed:
             for ticket in sleeper.first_ticket, sleeper.ticket:
                 for name in map(hash, (_ticket_name(ticket), *_possible_ids(ticket, sleeper.submitted_to))):

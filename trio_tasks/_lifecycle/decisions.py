@@ -32,7 +32,8 @@ from .states import (
     has_job,
 )
 
-#: How many times one item may be in doubt in one run. After that it is not resent, even where resending is safe.
+#: How many times in one run an item may be left in doubt, which means that we cannot tell whether the service acted on
+#: a submission of it. After that the item is not resent, even where resending is safe.
 MAX_DOUBTS = 5
 #: An idempotency key is reused only within this share of its lifetime, so that the request arrives before it expires.
 _KEY_MARGIN = 0.9
@@ -58,11 +59,12 @@ class Rules:
     refuses_duplicates: bool = False
     #: True if one job carries several items.
     takes_chunks: bool = False
-    #: True if a ``retrieve`` function reads each item's result. It may save the result where it can later be lost.
+    #: True if the user's ``retrieve`` function reads each item's result. It may save the result in a file that is later
+    #: lost, so the journal keeps a succeeded item's ticket, with which the result can be read again.
     retrieves: bool = False
     #: True if the caller wants the items that failed in an earlier run to be sent again.
     retry_failed: bool = False
-    #: True if the caller wants the items that an earlier run left in doubt to be sent again.
+    #: True if the caller wants to resend the items of which an earlier run could not tell whether they were done.
     resend_unknown: bool = False
     #: True if the caller accepts a stored result whose secrets have been masked.
     masked_results: bool = False
@@ -111,7 +113,7 @@ _FIRST_SEND = Send()
 
 
 def next_step(state: State, content: str | None, rules: Rules, now: Moment) -> NextStep:
-    """Decide what to do with an item. This is the only function that permits resending an item in doubt.
+    """Decide what to do with an item. Only this function permits resending an item that may already have been done.
 
     ``content`` is the digest of the item as it is now, or None if there is nothing that could be sent for it.
     """
@@ -146,12 +148,16 @@ def _reusable_key(state: InDoubt, content: str | None, rules: Rules, now: Moment
 
 
 def _step_in_doubt(state: InDoubt | Vanished, rules: Rules) -> NextStep:
-    """Decide what to do with an item in doubt that has no reusable idempotency key and no job that can be found."""
+    """Decide what to do with an item that the service may or may not have acted on.
+
+    The caller has already ruled out reusing the item's idempotency key, and searching for its job.
+    """
     if rules.looks_first:
         return LookUp() if state.may_look_up else Stop()
     may_resend = has_resends_left(state)
     may_look_up = rules.has_lookup and state.may_look_up
-    # Idempotence does not justify resending a `Vanished` item, because the service may still be running its job.
+    # A `Vanished` item had a job that the service no longer reports. That job may still be running, so idempotence does
+    # not justify resending the item.
     if may_resend and rules.idempotent and isinstance(state, InDoubt):
         return Send()
     if may_resend and rules.refuses_duplicates:
@@ -161,7 +167,8 @@ def _step_in_doubt(state: InDoubt | Vanished, rules: Rules) -> NextStep:
         return Send(after_job_from=state.attempt.sent_by)
     if may_look_up:
         return LookUp()
-    # ``resend_unknown`` covers only an attempt that the user could have checked, which means one from an earlier run.
+    # With ``resend_unknown`` the user accepts the risk of a duplicate. That covers only an attempt that the user could
+    # have checked at the service, which means one from an earlier run.
     if may_resend and rules.resend_unknown and state.attempt.is_inherited:
         return Send()
     return Stop()
@@ -227,7 +234,7 @@ def _error_of(state: State, reason: Error | None) -> Error:
 
 def resume(stored: State, content: str | None, rules: Rules, now: Moment) -> State:
     """Return the state in which a new run starts an item, given the state that the journal has ``stored`` for it."""
-    # A failure stands until the item is edited or the caller asks for a retry. The error's wording plays no role.
+    # A stored failure stands, so that the item is not resent, until the item is edited or the caller asks for a retry.
     failure_stands = content_sent(stored) == content and not rules.retry_failed
     match stored:
         case FailedState(str(sent), AlreadyExists(may_be_ours=True) as error) if not failure_stands:
@@ -238,8 +245,9 @@ def resume(stored: State, content: str | None, rules: Rules, now: Moment) -> Sta
             return Unsent()
         case InDoubt(attempt) | Accepted(attempt) | Finished(attempt):
             key = attempt.idempotency_key
-            # A chunk's idempotency key is valid only for the same items in the same order, which a new run will not
-            # reproduce. And if the key was first used in the future, the clock was set back and its age is unknown.
+            # Drop a key that cannot be reused. The key of a chunk (a job with many items) is valid only for the same
+            # items in the same order, which a new run will not reproduce. And if the key was first used in the future,
+            # the clock was set back and its age is unknown.
             if key and (rules.takes_chunks or key.first_used.wall > now.wall):
                 key = None
             # The earlier process has ended, so its request cannot be sent any later than now.

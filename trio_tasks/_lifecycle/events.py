@@ -71,7 +71,7 @@ class JobStarted(Event):
 
 @attrs.frozen
 class JobFound(Event):
-    """The job of an item in doubt has been found, from a stored ticket or by the operation's ``find``."""
+    """We did not know what became of the item, and have now found its job, by a stored ticket or by ``find``."""
 
     ticket: Ticket
 
@@ -95,7 +95,7 @@ class CannotRepeat(Event):
 
 @attrs.frozen
 class JobsTakeLonger(Event):
-    """Other jobs have shown that the job of an item in doubt may run for as long as ``seconds``."""
+    """The item may have a job that we cannot poll, and other jobs show that it may run for as long as ``seconds``."""
 
     seconds: float
 
@@ -123,7 +123,7 @@ class JobEnded(Event):
 
 @attrs.frozen
 class Split(Event):
-    """The job did nothing for the item, which may be sent again in another job: usually in a half of its chunk."""
+    """The job did nothing for the item, which may be sent again in a new job, usually with half as many items."""
 
     #: The error that stopped the job, if it is known.
     cause: Error | None = None
@@ -171,7 +171,7 @@ class Unreadable(Event):
 
 @attrs.frozen
 class Absent(Event):
-    """A lookup has shown that the service did not act on the item."""
+    """We asked the service whether it has the item, and its answer shows that it did not act on the item."""
 
     #: Set if every submission of the item got this 5xx error while other items succeeded, so the item is the cause.
     its_own_error: Error | None = None
@@ -179,7 +179,7 @@ class Absent(Event):
 
 @attrs.frozen
 class KeyFound(Event):
-    """A lookup has found that the service has a record with the item's key, and nothing shows that we created it."""
+    """The service turns out to have a record with the item's key, and nothing shows that we created that record."""
 
     #: The digest of the item as it is now.
     content: str
@@ -188,6 +188,6 @@ class KeyFound(Event):
 
 @attrs.frozen
 class LookupFailed(Event):
-    """A lookup could not tell whether the service acted on the item."""
+    """We tried to ask the service whether it has the item, and still cannot tell whether it acted on the item."""
 
     error: Error

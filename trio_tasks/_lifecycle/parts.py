@@ -17,7 +17,7 @@ from .states import FailedState, State, SucceededState, Unsent
 
 
 def is_done(state: State) -> bool:
-    """Return True if the service has the change that an amendment in this state asked for.
+    """Return True if an amendment (a request to change an existing item) in this state has had its effect.
 
     "Already exists" counts as done. A service may answer that when we add a user to a group that the user is in.
     """
@@ -28,10 +28,11 @@ def is_done(state: State) -> bool:
 
 
 def after(parts: Parts, amendment: Amendment, state: State, why: str, doubted_before: Mapping[str, str]) -> Parts:
-    """Return an item's ``parts``, updated for an amendment that has reached ``state``.
+    """Return the journal's record of an item's ``parts``, updated for an amendment that has reached ``state``.
 
-    ``why`` is the message of the state's error, or "". ``doubted_before`` has the digests of the parts that earlier
-    runs left in doubt.
+    A part is a named piece of an item, such as one column of a row, and an amendment is a request that changes some
+    parts. A part is in doubt if we cannot tell whether the service applied its change. ``why`` is the message of the
+    state's error, or "". ``doubted_before`` has the digests of the values that earlier runs left in doubt.
     """
     settled = amendment.settles
     unsettled = amendment.sends
@@ -56,7 +57,10 @@ def after(parts: Parts, amendment: Amendment, state: State, why: str, doubted_be
 
 
 def outcome_with(parts: Parts) -> OutcomeName:
-    """Return the outcome of an item that exists at the service, given which of its parts are in doubt or unsent."""
+    """Return the outcome of an item that exists at the service, given the changes to its parts (such as columns).
+
+    It is "unknown" if a change was sent and got no answer, and otherwise "failed" if a change still has to be sent.
+    """
     if parts.in_doubt:
         return "unknown"
     return "failed" if parts.owed else "succeeded"

@@ -58,22 +58,24 @@ class Attempt:
     idempotency_key: IdempotencyKey | None = None
     #: True if the attempt was made before this call began, and is known only from a journal or a ticket.
     is_inherited: bool = False
-    #: A ticket that can lead to this attempt's job. For the operation's ``find``, the ticket has no URL, and its memory
-    #: is what ``prepare`` asked to remember. If a job finished without settling the item, this is that job's ticket.
+    #: A ticket that can lead to this attempt's job. If the user's ``find`` must search for the job, the ticket has no
+    #: URL, and its ``memory`` holds the values that ``prepare`` chose for recognising the job. If a job finished
+    #: without saying what became of the item, this is that job's ticket.
     locator: Ticket | None = None
-    #: The item's position in the chunk that ``locator`` leads to.
+    #: The item's position among the items of the job that ``locator`` leads to.
     position: int | None = None
-    #: The content digest of an earlier attempt that is still in doubt. This attempt's idempotency key and ``locator``
-    #: reveal nothing about that earlier attempt.
+    #: The ``content`` of an earlier attempt that the service may also have acted on. This attempt's idempotency key and
+    #: ``locator`` reveal nothing about that earlier attempt.
     earlier: str | None = None
-    #: How many seconds other jobs were seen to take at about the time of this attempt, or 0 if none was seen.
+    #: How many seconds other jobs were seen to take at about the time of this attempt, or 0 if none was seen. From this
+    #: we estimate how long to wait before a resend, if this attempt's job cannot be polled.
     job_length: float = 0.0
 
     @property
     def follows_an_edit(self) -> bool:
-        """Return True if an earlier attempt with different content is also in doubt.
+        """Return True if the item was edited after an earlier attempt that the service may also have acted on.
 
-        In that case, learning what became of this attempt is not enough to settle the item.
+        In that case, learning what became of this attempt is not enough to know what the service has for the item.
         """
         return self.earlier not in (None, self.content)
 
@@ -82,7 +84,8 @@ class Attempt:
 class Unsent:
     """The service has provably not acted on the item."""
 
-    #: How many times the item has been in doubt in this run. The count is limited, so that resending ends.
+    #: How many times in this run we could not tell whether the service had acted on a submission of the item. The count
+    #: is limited, so that resending ends.
     doubts: int = 0
     #: Why the item will not be sent again in this run: a job ended without running it, or it was sent too often.
     #: The next run may try again.
@@ -128,7 +131,10 @@ class Accepted:
 
 @attrs.frozen
 class Vanished:
-    """The service accepted a job and has forgotten it. The item is in doubt, but its ticket may work again later."""
+    """The service accepted a job for the item, and now says that it does not know the job.
+
+    The item is in doubt: the job may or may not have done its work. The ticket is kept, since it may work again later.
+    """
 
     attempt: Attempt
     error: Error
@@ -161,7 +167,10 @@ class Finished:
 
 @attrs.frozen
 class Conflicted:
-    """The service refused the item with "already exists". A lookup must still check that, and whether we created it."""
+    """The service refused the item with "already exists".
+
+    We must still ask the service for the existing record, to check that it is there and whether we created it.
+    """
 
     #: A digest of the item as it was sent.
     content: str
@@ -215,7 +224,10 @@ def state_from_ticket(ticket: Ticket, position: int | None, attempt: Attempt, do
 
 
 def without_attempt(attempt: Attempt, doubts: int) -> Unsent | InDoubt:
-    """Return the state that an item is in if ``attempt`` changed nothing: unsent, or in an earlier attempt's doubt."""
+    """Return the state that an item is in if ``attempt`` changed nothing.
+
+    That is `Unsent`, unless the service may have acted on a still earlier attempt.
+    """
     if attempt.earlier is None:
         return Unsent(doubts)
     earlier = Attempt(

@@ -88,7 +88,8 @@ def _from_sending(state: Sending, event: events.Event, rules: Rules) -> State | 
         case events.Unanswered(error, now):
             return InDoubt(evolve(attempt, sent_by=now), error, prior.doubts + 1)
         case events.ItemRejected(error):
-            # A rejection in the reply to the submission itself counts as a refusal: it settles no earlier doubt.
+            # The service rejected the item at once, without running a job. It may have done so because an earlier
+            # attempt worked, so treat this as `Refused`, which leaves open what became of any earlier attempt.
             event = events.Refused(error)
     return _from_any_submitted(state, event, rules)
 
@@ -107,7 +108,8 @@ def _from_accepted_or_finished(state: Accepted | Finished, event: events.Event, 
         case Finished(prior=InDoubt() | Vanished() as prior), events.NotAttempted(error):
             return evolve(_still_in_doubt(prior, error), may_look_up=False)
         case Finished(), events.Unaccounted(error) if attempt.locator:
-            # An earlier run read this result and left the item in doubt. Reading the result again has not helped.
+            # An earlier run read this job's result, which did not say what became of the item. It still does not, so do
+            # not read it again in this run.
             return InDoubt(evolve(attempt, locator=state.ticket), error, may_find=False)
         case _, events.TicketChanged(ticket):
             return evolve(state, ticket=ticket)
@@ -137,12 +139,14 @@ def _from_any_submitted(state: Sending | Accepted | Finished, event: events.Even
             attempt = Attempt(attempt.content, now, earlier=attempt.earlier)
             if isinstance(state, Finished) and has_job(state.ticket):
                 attempt = evolve(attempt, locator=state.ticket, position=state.position)
-            # Sending the item again, or reading the result again, would only end the same way in this run.
+            # The job ended without saying whether it did this item. A resend or a second read of the result is unlikely
+            # to say more, so allow neither in this run. If ``locator`` is set, the next run reads the result again.
             return InDoubt(attempt, error, state.prior.doubts + 1, may_resend=False, may_find=False)
         case Unsent(), events.Split():
             return state.prior
         case InDoubt() | Vanished() as prior, events.Split():
-            # The idempotency key and the locating ticket belong to the whole chunk, and are of no use for a half.
+            # The item will be resent in a new job with only some of the same items. The earlier attempt's idempotency
+            # key and ``locator`` stand for all the items that were sent together, so drop them.
             return evolve(prior, attempt=evolve(prior.attempt, idempotency_key=None, locator=None))
     return None
 
@@ -165,7 +169,8 @@ def _from_conflicted(state: Conflicted, event: events.Event, rules: Rules) -> St
         case events.KeyFound():
             return FailedState(state.content, _already_exists(error, may_be_ours=error.may_be_ours, is_confirmed=True))
         case events.Absent():
-            # The item's key does not exist, so the conflict was over something else, such as an email address.
+            # The service has no record with the item's key, so its "already exists" was about something else, such as
+            # an email address.
             return FailedState(state.content, recast(error, ServiceError))
         case events.LookupFailed():
             return FailedState(state.content, error)
@@ -205,8 +210,9 @@ def _from_in_doubt_or_vanished(state: InDoubt | Vanished, event: events.Event, r
         case events.Loaded(value, data, warnings):
             return SucceededState(state.attempt.content, value, data, warnings)
         case events.Absent() if rules.refuses_duplicates and not rules.looks_first and has_resends_left(state):
-            # The item is resent but stays in doubt. If the service then answers "already exists", we still know that
-            # our own earlier attempt may have created the record.
+            # The service does not have the item, so it will be resent, but it does not go back to `Unsent`. If the
+            # service then answers "already exists", we still know that our own earlier attempt may have created the
+            # record.
             return evolve(state, may_look_up=False)
         case events.Absent():
             return Unsent(state.doubts)
@@ -262,10 +268,11 @@ def _shares_key(previous: Attempt, resend: Attempt) -> bool:
 
 
 def _remembering(previous: Attempt, resend: Attempt) -> Attempt:
-    """Return ``resend`` with a note of which earlier content is still in doubt.
+    """Return ``resend``, with ``earlier`` set to the digest of an earlier attempt that may also have worked.
 
-    A resend that reuses the idempotency key is the same attempt as the previous one, and so adds no doubt. Only one
-    digest can be noted. If several attempts are in doubt, prefer a digest that differs from the resend's content.
+    A resend that reuses the idempotency key is the same attempt as the previous one, so that one is not noted. Only one
+    digest can be noted. If several attempts may have worked, prefer a digest that differs from the resend's, because it
+    shows that the item has been edited.
     """
     if _shares_key(previous, resend) or previous.earlier not in (None, resend.content):
         return evolve(resend, earlier=previous.earlier)
@@ -273,7 +280,10 @@ def _remembering(previous: Attempt, resend: Attempt) -> Attempt:
 
 
 def _still_in_doubt(prior: InDoubt | Vanished, error: Error) -> InDoubt | Vanished:
-    """Return to the earlier doubt after a resend failed with ``error``, and allow no more resends in this run."""
+    """Return the item to its ``prior`` state after a resend failed with ``error``, and allow no more in this run.
+
+    The resend's failure does not show whether the service acted on the earlier attempt.
+    """
     return evolve(prior, error=combine_errors(prior.error, error), may_resend=False)
 
 

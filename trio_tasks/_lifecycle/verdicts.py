@@ -30,8 +30,9 @@ from .._model.ticket import Ending
 from . import events
 from .states import Moment
 
-# Words that suggest that a job was interrupted, and did not reject its item. A false match is safe: its only effect is
-# that an item which was already in doubt stays in doubt.
+# Words in a failed job's state or error which suggest that the job was interrupted, and did not reject its item. A
+# false match is safe: its only effect is that an item whose earlier submission may have worked is not reported as
+# failed.
 _INTERRUPTED = re.compile(
     r"cancel|abort|kill|revoked|ended as stopped|dismiss|interrupt|terminated|time[d_ -]*out|expired|deadline",
     re.IGNORECASE,
@@ -108,7 +109,8 @@ def of_failed_job(
         return events.Split(error)
     was_interrupted = error.code in _GRPC_INTERRUPTED or _INTERRUPTED.search(f"{label} {error}")
     if was_interrupted or (chunks and not blames_an_item(error, chunks)):
-        # The failure is not a verdict on the item itself, so it must not settle an earlier attempt's doubt.
+        # The job failed for a reason other than this item, so an earlier submission of the item may still have worked.
+        # `Refused` leaves that open, whereas `ItemRejected` would fail the item.
         return events.Refused(error)
     return events.ItemRejected(error)
 
@@ -121,7 +123,7 @@ def must_ask_for_entries(error: Error, chunks: Chunks | None) -> bool:
 
 
 def of_unlisted_item(ending: Ending, chunks: Chunks, now: Moment) -> events.Event:
-    """Return the event for an item of a finished chunk, if none of the chunk's entries says what became of it."""
+    """Return the event for an item of a finished chunk (a job with many items) whose result does not mention it."""
     if ending.failure:
         message, status, code = ending.failure
         return of_failed_job(ServiceError(message, status=status, code=code), None, chunks, now, can_split=False)
@@ -135,7 +137,7 @@ def has_no_room(error: Error, chunks: Chunks | None) -> bool:
 
 
 def blames_an_item(error: Error, chunks: Chunks | None) -> bool:
-    """Return True if a single item may have caused the error, so that the rest of a chunk could succeed without it."""
+    """Return True if one item may have caused the error, so that the job's other items could succeed without it."""
     is_declared = chunks is not None and error.code in chunks.split_on
     return is_declared or error.status == 413 or isinstance(error, AlreadyExists)
 

@@ -22,7 +22,9 @@ _BARE_503_ADVICE = '; if that is a rate limiter\'s, declare it with busy = "code
 
 
 def record_answer(job: Job, permit: Permit, evidence: Evidence, fact: Fact, *, repeats_key: bool) -> Error | None:
-    """Tell the ledger and the governor what came of a submission. This has no checkpoint, so nothing can be lost.
+    """Record the answer to a submission in the items' states and in the client's rate and concurrency limits.
+
+    This has no checkpoint, so a cancellation cannot lose the answer.
 
     Return the error if a retry may be worthwhile, and None if the job has its answer. Raise the error if the job gives
     up without an answer. ``repeats_key`` says that the submission reused an earlier attempt's idempotency key.
@@ -39,7 +41,8 @@ def record_answer(job: Job, permit: Permit, evidence: Evidence, fact: Fact, *, r
         return None
 
     context = job.requests.context
-    # A canary is an item with no earlier error. If one gets through, this job's error is not the endpoint's fault.
+    # A canary is another job whose first submission is in flight or waiting to be sent. If the service accepts one,
+    # that shows that the endpoint works, and that this job's error is about its own items.
     canaries = len(context.health.first_tries) + context.governor.waiting_to_submit(context.throttle)
     decision = job.tries.decide(
         permit,
@@ -55,7 +58,10 @@ def record_answer(job: Job, permit: Permit, evidence: Evidence, fact: Fact, *, r
 
 
 def _read_answer(job: Job, fact: Fact) -> tuple[Feedback, Error | None]:
-    """Return what the answer shows about the service, and its error. If there is no error, record the new job."""
+    """Return what the answer shows about the service's health, and the answer's error if it has one.
+
+    If there is no error, also record in the items' states the job that the answer describes.
+    """
     feedback, error = job.requests.judge(fact)
     if not isinstance(fact, Reply) or feedback is Feedback.BUSY:
         return feedback, error
@@ -68,7 +74,8 @@ def _read_answer(job: Job, fact: Fact) -> tuple[Feedback, Error | None]:
         return feedback, None
     error = job.endpoint.as_already_exists(error, fact.scope)
     if feedback is Feedback.FORBIDDEN and verdicts.blames_an_item(error, job.chunks):
-        # A 403 could be about the whole account, but the operation declares that this one is about an item.
+        # A 403 could be about the whole account. But the operation lists this error among those that one item can cause
+        # (in ``exists`` or ``split_on``), so treat it as a refusal of this submission only.
         return Feedback.REFUSED, error
     return feedback, error
 
@@ -94,8 +101,9 @@ def _record_refusal(job: Job, error: Error, decision: Decision, *, repeats_key: 
     error if the job gives up and leaves its items unsent.
     """
     if job.has_own_key and not repeats_key and verdicts.may_mean_key_in_use(error):
-        # Another process may be sending the caller's idempotency key right now, as when a task queue delivers a task
-        # twice. That ends soon. If the 409 persists, it is more likely about the item.
+        # The caller chose the idempotency key, so this 409 may mean that another process is sending the same key right
+        # now, as when a task queue delivers a task twice. Such a conflict soon ends, so retry for a while. If the 409
+        # persists, it is more likely about the item, so fail the item for this run only.
         is_brief = job.tries.seconds_failing < job.requests.policy.patience
         decision = Decision.TRY_AGAIN if is_brief else Decision.BELIEVE_FOR_NOW
     if decision is Decision.BELIEVE_FOR_NOW:
@@ -141,13 +149,17 @@ def _record_job(job: Job, reply: Reply) -> None:
 
 
 def _ticket_of_finished_job(job: Job, step: Step, ending: Ending) -> Ticket:
-    """Return the ticket for a job that ended in the reply to its submission. It has no URL, and holds the ending."""
+    """Return the ticket for a job that had already ended when the service answered its submission.
+
+    The ticket has no URL to poll. Instead it holds ``ending``, which is a copy of that answer.
+    """
     endpoint = job.endpoint
     is_reply_the_result = isinstance(step, Done) and isinstance(step.value, Reply) and not endpoint.dialect.result
     if is_reply_the_result and not (job.chunks or endpoint.operation.retrieve):
         # Raise now if the body does not convert to the result type. Nothing else shows that this 200 came from the
         # service and not from a proxy.
         endpoint.convert(ending.value)
-    # A journal stores no ticket for an amendment, so skip masking its reply, which may list a whole group and be slow.
+    # An amendment is a change to an item that the service already has, such as adding a user to a group. A journal
+    # stores no ticket for one, so store a placeholder and skip masking the reply, which is slow for a large group.
     stored = Ending(link=NO_LINK) if job.items[0].amends else ending.masked(job.mask_of_items())
     return Ticket(endpoint.dialect.name, "", ending=stored, keys=job.match_keys(), unmasked_ending=ending)

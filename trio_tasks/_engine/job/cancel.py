@@ -37,7 +37,8 @@ async def cancel(batch: BatchContext, ticket: Ticket, items: list[Item]) -> str 
         await trio.lowlevel.cancel_shielded_checkpoint()
         if _has_other_callers(items):
             return "the job was not cancelled, since another caller has joined it"
-    # A stopped call has one grace period in total, and a submission may already have used part of it.
+    # When a call is stopped, all its shielded requests share one grace period in which to finish. A submission may
+    # already have used part of that period, so this request gets only what remains.
     scope = trio.CancelScope(shield=True, deadline=min(trio.current_time() + policy.grace, batch.grace.ends_at))
     job = Job(items.copy(), batch)
     batch.grace.cancels.add(scope)
@@ -59,5 +60,5 @@ async def cancel(batch: BatchContext, ticket: Ticket, items: list[Item]) -> str 
 
 
 def _has_other_callers(items: list[Item]) -> bool:
-    """Return True if another caller is waiting for the journal key of any of these items, and so for their job."""
+    """Return True if another call waits for the same job, since it was given one of the job's items too."""
     return any(item.claim and item.claim.is_wanted_by_others for item in items)

@@ -38,12 +38,14 @@ async def collect(job: Job) -> None:
     ticket = state.ticket
     ending = state.ending
     if ending.is_masked:
-        # Some masked values in the stored copy only refer to values in the items, so those can be put back.
+        # The job's final status comes from a stored copy, in which secrets were masked. A value that had been copied
+        # from an item was stored as ``***(digest)``, so it can be put back from the items.
         status, value = restore_guesses([ending.status, ending.value], [item.fields for item in job.items])
         ending = attrs.evolve(ending, status=status, value=value)
     may_take_long = job.endpoint.operation.retrieve or job.endpoint.dialect.result or (job.chunks and ending.link)
     if may_take_long and not ticket.ending:
-        # Store the ending first, in case the process is killed while it reads the result.
+        # Store the job's final status (its ending) first. The service may not repeat that status, and the process could
+        # be killed while it reads the result.
         keep_ending(job, ticket, attrs.evolve(ending, kept_page=None))
     job.links = last_poll = LastPoll(job.endpoint, job.requests, ticket, ending)
     try:
@@ -63,8 +65,9 @@ async def collect(job: Job) -> None:
 def _should_abandon_result(job: Job, ticket: Ticket, last_poll: LastPoll, error: Error) -> bool:
     """Return True if an earlier run's result is gone for good, and treating its items as in doubt would help.
 
-    That helps a chunk, because only its result said which items were done, and a lookup may still tell. It helps a
-    single item only if the caller asked to resend items in doubt.
+    An item is in doubt when we do not know whether the service did its work. That state helps the items of a chunk (a
+    job with many items), because we can then ask the service about each one with a lookup. It helps a single item only
+    if the caller asked to resend items in doubt.
     """
     is_gone = ticket.ending is not None and verdicts.is_forgotten(error) and last_poll.is_job_forgotten
     if not is_gone:
@@ -73,7 +76,10 @@ def _should_abandon_result(job: Job, ticket: Ticket, last_poll: LastPoll, error:
 
 
 def keep_ending(job: Job, ticket: Ticket, ending: Ending) -> None:
-    """Store the job's final status in its ticket, unless it has secrets. The service may give it only once."""
+    """Store the ``ending`` (the job's final status) in the job's ticket, since the service may give it only once.
+
+    Nothing is stored if the status contains secrets, or if the job has no poll URL.
+    """
     stored = ending.masked(job.mask_of_items())
     if ticket.url and not stored.is_masked:
         new_ticket = attrs.evolve(ticket, ending=stored)
@@ -118,7 +124,7 @@ async def _confirm(job: Job, last_poll: LastPoll) -> bool:
 
 
 async def _read_single(job: Job, ticket: Ticket, last_poll: LastPoll) -> None:
-    """Read the result of a job that is not a chunk, and record it for the job's one item."""
+    """Read the result of a job that carries just one item, and record it for that item."""
     await last_poll.catch_up()
     ending = last_poll.ending
     retrieval = Retrieval(job, ticket, last_poll)
@@ -182,18 +188,23 @@ def _result_event(job: Job, ending: Ending, value: object, data: object, warning
 
 
 async def _read_chunk(job: Job, ticket: Ticket, last_poll: LastPoll) -> None:
-    """Read the entries in a chunk's result, and record what they say about each item."""
+    """Read the result of a chunk (a job with many items), and record what it says about each item."""
     assert job.chunks
     job.report.has_run = not last_poll.ending.failure
     findings = await findings_of(job, ticket, last_poll)
     if None in findings:
-        # An item with no entry will be in doubt. Keep the status in its ticket, so the next run can read it again.
+        # The result does not say what became of some item, so we cannot tell whether it was done. Keep the job's final
+        # status in the ticket, so that the next run can read the result again.
         keep_ending(job, ticket, last_poll.ending)
     job.advance_each(_ChunkResult(job, job.chunks, last_poll.ending, findings).event_for)
 
 
 class _ChunkResult:
-    """Turns the findings of a finished chunk, one for each position, into an event for each item."""
+    """Turns the result of a finished chunk (a job with many items) into an event for each item.
+
+    The result is a list of entries. ``findings`` holds what those entries say about each item, in the order in which
+    the items were sent.
+    """
 
     def __init__(self, job: Job, chunks: Chunks, ending: Ending, findings: list[Finding]) -> None:
         self._job = job
@@ -202,7 +213,8 @@ class _ChunkResult:
         self._findings = findings
         self._mask = job.mask()
         self._warnings = _masked_warnings(job, ending)
-        #: The secrets that each entry echoes, by the entry's ``id``. It is a cache, as all items may share one entry.
+        #: The items' secrets that appear in each entry of the result, by the entry's ``id()``. They are cached because
+        #: all the items may share one entry.
         self._echoed_secrets: dict[int, tuple[str, ...]] = {}
         #: True if the job changed nothing because of some bad items, so that the other items can be sent without them.
         self._can_resend_rest = False
@@ -216,7 +228,7 @@ class _ChunkResult:
             self._job_error, _, self._job_error_code = ending.failure
         elif ending.is_partial:
             self._job_error = "; ".join(self._warnings)
-        #: The event for an item that no entry accounts for.
+        #: The event for an item that the job's result does not mention.
         self._unlisted = verdicts.of_unlisted_item(ending, chunks, job.ledger.clock.now())
 
     def event_for(self, item: Item) -> events.Event:
@@ -235,7 +247,7 @@ class _ChunkResult:
         return self._unlisted
 
     def _event_for_result(self, item: Item, result: Result) -> events.Event:
-        """Return the event for an item that succeeded, converting its entry to the result type."""
+        """Return the event for an item that succeeded, converting its entry in the job's result to the result type."""
         # The entry may echo the secrets of other items in the chunk, so this item's mask must hide those too.
         entry_id = id(result.data)
         if entry_id not in self._echoed_secrets:

@@ -20,15 +20,15 @@ from .last_poll import LastPoll
 from .retrieval import Retrieval
 
 _SHORT = "the job finished, but its list of what became of its items is empty or cut short"
-#: The most times that a chunk's list of entries is read in one run.
+#: The most times that one run reads a chunk's result (the list of what became of each item) if it seems incomplete.
 _MOST_READS = 4
 
 
 async def findings_of(job: Job, ticket: Ticket, last_poll: LastPoll) -> list[Finding]:
-    """Return a finding for each position in the chunk.
+    """Return what the result of a chunk (a job with many items) says about each item, in the order they were sent.
 
-    A caller may `Client.wait` for each item of a chunk separately. Those calls share the findings through a cache, so
-    that the entries are fetched only once.
+    A caller may `Client.wait` for each item of a chunk separately. Those calls share these findings through a cache, so
+    that the result is fetched only once.
     """
     if not (ticket.url and job.items[0].is_only_a_ticket):
         return await _read_with_retries(job, ticket, last_poll)
@@ -37,14 +37,17 @@ async def findings_of(job: Job, ticket: Ticket, last_poll: LastPoll) -> list[Fin
         if cached:
             return cached
         findings = await _read_with_retries(job, ticket, last_poll)
-        # Do not cache a list that settles nothing or is incomplete, because the next caller may get a better one.
+        # Do not cache a result that is incomplete or mentions no item, because the next caller may get a better one.
         if any(findings) and not any(isinstance(finding, Unread) for finding in findings):
             cached += findings
         return findings
 
 
 async def _read_with_retries(job: Job, ticket: Ticket, last_poll: LastPoll) -> list[Finding]:
-    """Read the entries, and read them again while some items are unsettled and another read might settle them."""
+    """Read the job's list of what became of each item, and return what it says about each (None for nothing).
+
+    A service may publish the list gradually, so read it again while it leaves items out and may yet change.
+    """
     await last_poll.catch_up()
     previously_unsettled = None
     for reads in itertools.count(1):
@@ -57,10 +60,12 @@ async def _read_with_retries(job: Job, ticket: Ticket, last_poll: LastPoll) -> l
             findings = [None] * len(ticket.keys)
             failure = error
         if ending.failure:
-            # A job that failed need not have a complete list, or any list. The next run reads it again.
+            # A job that failed need not have a complete list, or any list, so do not retry. The next run reads it
+            # again.
             return findings
         unsettled = [finding is None or isinstance(finding, Unread) for finding in findings]
-        # Entries that came in the status itself were complete, unless that status was stored by an earlier run.
+        # Reading again can help only if the list came from a request of its own, or from a status that an earlier run
+        # stored. A list that came inside the final status of this run's own poll is taken as complete.
         may_change = any(unsettled) and (retrieval.has_fetched or ticket.ending)
         if not may_change or reads == _MOST_READS or _is_final(findings, failure, unsettled == previously_unsettled):
             break
@@ -69,7 +74,7 @@ async def _read_with_retries(job: Job, ticket: Ticket, last_poll: LastPoll) -> l
         job.report_retry(failure or ProtocolError(_SHORT), delay)
         await trio.sleep(delay)
         if job.endpoint.operation.retrieve or not ending.link:
-            # The status holds the entries or says where they are, so a fresh list needs a fresh status.
+            # The job's final status holds the list or says where it is, so poll again to get a fresh list.
             await last_poll.refresh()
     if failure:
         raise failure
@@ -77,7 +82,7 @@ async def _read_with_retries(job: Job, ticket: Ticket, last_poll: LastPoll) -> l
 
 
 def _is_final(findings: list[Finding], failure: Error | None, is_unchanged: bool) -> bool:
-    """Return True if reading a chunk's entries once more would not help.
+    """Return True if it would not help to read a job's list of what became of each item once more.
 
     The only error that is worth another read is a malformed list, since a failed request has already been retried. A
     whole list that leaves out the same items twice in a row (``is_unchanged``) is taken to be the service's last word.
@@ -88,16 +93,21 @@ def _is_final(findings: list[Finding], failure: Error | None, is_unchanged: bool
 
 
 async def _read_once(job: Job, ticket: Ticket, ending: Ending, retrieval: Retrieval) -> list[Finding]:
-    """Fetch the chunk's result, and return a finding for each position, with secrets masked in the errors."""
+    """Fetch the result of a chunk (a job with many items), and return what it says about each item.
+
+    The list is in the order in which the items were sent, and secrets are masked in its errors.
+    """
     operation = job.endpoint.operation
     assert operation.chunks
     matching = operation.chunks.matching
     data = await (operation.retrieve(retrieval) if operation.retrieve else retrieval.result_json(operation.returns))
     warnings = tuple(retrieval.warnings)
     if matching is None:
-        # There are no entries, so all the items share the job's result. A partial success then settles none of them.
+        # The service does not report on each item, so all the items share the job's result. If the job succeeded only
+        # in part, we cannot tell which items did, so each gets None.
         return [None if ending.is_partial else Result(data, warnings)] * len(ticket.keys)
-    # Each doubt is a sign that the list is incomplete. That is to be expected of a job that failed.
+    # Each of the ``doubts`` is a sign that the result is incomplete, such as a total larger than the number of entries.
+    # They are ignored for a job that failed, since its result is expected to be incomplete.
     doubts = [] if ending.failure else retrieval.doubts
     try:
         findings = read_entries(
@@ -110,9 +120,10 @@ async def _read_once(job: Job, ticket: Ticket, ending: Ending, retrieval: Retrie
             is_in_doubt=doubts != [],
         )
     except ProtocolError as error:
-        raise next(iter(doubts), error) from None  # A doubt, if there is one, explains why the list is missing.
+        # A sign that the result was incomplete explains the missing list better than this error does.
+        raise next(iter(doubts), error) from None
     if ending.failure:
-        if operation.chunks.atomic:  # The job changed nothing, so an entry that reports success does not count.
+        if operation.chunks.atomic:  # A failed atomic job changes nothing, so a reported success does not count.
             findings = [finding if isinstance(finding, Error | NotRun) else None for finding in findings]
     elif retrieval.has_fetched and None in findings and is_short(matching, ending.status, data):
         doubts.append(ProtocolError(_SHORT))
@@ -122,10 +133,11 @@ async def _read_once(job: Job, ticket: Ticket, ending: Ending, retrieval: Retrie
 
 
 def _mark_unread(findings: list[Finding], unread: Unread, lists_uncounted_failures: bool) -> list[Finding]:
-    """Replace with ``unread`` each finding that the missing piece of an incomplete list could change.
+    """Replace with ``unread`` each item's finding that could change if we had the rest of the job's result.
 
-    That applies to an item with no entry. It applies to a success too if the service lists only failures and does not
-    say how many there are, because the item's success was inferred from its absence.
+    A finding is what the result says about one item. It could change if it is None, which means that the item was not
+    mentioned. A success could change too if the service lists only failures and does not say how many there are,
+    because the item's success was inferred from its absence.
     """
     return [
         unread if finding is None or (lists_uncounted_failures and isinstance(finding, Result)) else finding

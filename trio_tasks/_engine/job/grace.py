@@ -19,7 +19,11 @@ from ..._limits.deadline import OVERSLEPT
 
 
 class Grace:
-    """Enforces the timeouts and the grace period of one batch's shielded requests."""
+    """Enforces the timeouts and the grace period of one batch's shielded requests.
+
+    These are the submissions and the requests that cancel a job. When the batch is cancelled, they may keep running for
+    a short grace period, so that their answers are not lost.
+    """
 
     def __init__(self, request_timeout: float) -> None:
         #: The submissions in flight.

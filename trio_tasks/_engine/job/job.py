@@ -41,7 +41,7 @@ from ..requests import CallContext, Requests
 from .grace import Grace
 
 T = TypeVar("T")
-#: The origin of a job whose items have not been in any other job.
+#: The history of a job whose items are new, and are not being resent from another job.
 FIRST_JOB = JobOrigin()
 
 
@@ -62,7 +62,7 @@ class BatchContext:
 class Job:
     """The items of one submission, with the means to make requests for them and to record what happens to them."""
 
-    #: The history of this job's rejected submissions. `start` sets it.
+    #: The history of this job's submissions, from which we decide whether to retry one. `start` sets it.
     tries: Tries
 
     def __init__(
@@ -80,11 +80,12 @@ class Job:
         self.report = JobReport(origin)
         #: The service's word for the job's state at the last poll, such as "queued".
         self.label: str | None = None
-        #: True if this is an earlier run's chunk. Its items may be anywhere in the input, so they `join` one by one.
+        #: True if an earlier run submitted this job with many items. They may be anywhere in this run's input, so each
+        #: is added with `join` when it is read.
         self.is_resumed_chunk = expects_more
         #: True if the caller chose the job's idempotency key. Another process may then be sending that key too.
         self.has_own_key = False
-        #: True if the job was found after its submission's reply had been lost, so that its age is unknown.
+        #: True if we had to search for the job, as after its submission's reply was lost. Its age is then unknown.
         self.was_found = False
         #: True if the job's deadline passed while the process slept, so that the job gets only one more poll.
         self.is_on_last_poll = False
@@ -94,7 +95,7 @@ class Job:
         self.has_yielded_records = False
         #: Called when the service accepts the job.
         self.on_accepted: Callable[[JobReport], None] | None = None
-        #: For a resumed chunk, the events so far. They are replayed on each item that joins late.
+        #: The job's events so far, to be replayed on each item that is added with `join`. It is None if no more can be.
         self._events_to_replay: list[Callable[[Item], events.Event]] | None = [] if expects_more else None
         self._cached_mask: Mask | None = None
         self._is_closed = False
@@ -112,7 +113,10 @@ class Job:
 
     @property
     def can_split(self) -> bool:
-        """Return True if an error that blames some item should lead to new jobs, and not yet fail these items."""
+        """Return True if the items should be resent in new jobs, and not failed, after an error that one may cause.
+
+        Halving the items again and again isolates the bad one, so that the others can succeed.
+        """
         return self.report.origin.can_split(len(self.items))
 
     @property
@@ -160,7 +164,7 @@ class Job:
         return *self.endpoint.sender.credentials.values(), *of_items
 
     def match_keys(self) -> tuple[str | None, ...]:
-        """Return, for each item of a chunk, the value by which the job's result will name that item."""
+        """Return the value by which the job's result will name each item, or () if the operation sends items singly."""
         return tuple(encoded.match_key for encoded in self.encoded_items) if self.chunks else ()
 
     def sent_json(self) -> object:
@@ -215,12 +219,16 @@ class Job:
         error.response = reply.as_response()
         event = verdicts.of_failed_job(error, step.label, self.chunks, self.ledger.clock.now(), can_split=can_split)
         if isinstance(event, events.Split):
-            # The cause of a split is passed on to other jobs, which do not know this job's secrets.
+            # The items will be resent in new jobs, which receive this error but do not know all of this job's secrets.
+            # So mask it now.
             return events.Split(self.masked(error))
         return event
 
     def refuse(self, error: Error) -> None:
-        """End all the items, because they cannot be sent. Each fails, unless an earlier attempt left it in doubt."""
+        """Give every item its outcome, because ``error`` prevents sending them.
+
+        Each item fails, unless an earlier submission of it may have worked. Such an item is not reported as failed.
+        """
         error = self.masked(error)
         for item in self.items:
             if isinstance(item.state, Unsent):
@@ -230,7 +238,9 @@ class Job:
         self.items = []
 
     def join(self, item: Item) -> list[Item]:
-        """Add a late item to a resumed chunk, and replay the job's events on it.
+        """Add an item that an earlier run sent in this job, and that has only now been read from the input.
+
+        This run has already taken up the job for its other items, so the job's events so far are replayed on the item.
 
         Return ``[item]`` if the job is already over and the item needs another job, and otherwise an empty list.
         """
@@ -244,7 +254,10 @@ class Job:
         return self.close(self._close_reason) if self._is_closed else []
 
     def expect_no_more(self) -> None:
-        """Free the events that were kept for late items. They hold the whole result, and form a reference cycle."""
+        """Note that no more items will `join`, and free the events that were kept to be replayed on them.
+
+        Those events hold the job's whole result, and form a reference cycle.
+        """
         self._events_to_replay = None
 
     def close(self, reason: Error | None) -> list[Item]:
@@ -271,7 +284,8 @@ class Job:
     def gave_up(self, message: str) -> GaveUp:
         """Return an error that says why we stopped waiting, and adds the last thing that the service said.
 
-        If the user wrote the description of the protocol, it may have missed how the job ended, so add advice on that.
+        If the user wrote the description of the service's protocol, it may lack the state or the HTTP status with which
+        this job ended, so that the job only seemed to be running. The message then advises how to add that.
         """
         mask = self.mask()
         if self.label and not mask.withholds:
@@ -306,10 +320,10 @@ class Job:
 
         If the request or ``read`` raises an `Error`, retry until another try would be useless, and then raise it.
 
-        Set ``may_be_first`` for a request that can come before any submission. It may be the first to run into a wrong
-        URL, so it gives up sooner. Clear ``is_patient`` to raise a refusal such as a 404 at once; by default a refusal
-        is retried briefly, because it may come from a lagging replica. ``links`` renews a link that has expired, and
-        defaults to the links in the job's final status.
+        Set ``may_be_first`` for a request that can come before any submission. Nothing may yet have shown that the
+        service's URL is right, so such a request is retried fewer times. Clear ``is_patient`` to raise a refusal such
+        as a 404 at once; by default a refusal is retried briefly, because it may come from a lagging replica. ``links``
+        supplies a fresh URL if the call's URL has expired, and defaults to the links in the job's final status.
         """
         requests = self.requests
         links = links or self.links
@@ -397,8 +411,8 @@ class Job:
 def _keeps_sending_wrong_body(reply: Reply, error: Error, download: Download | None, seen: list[int]) -> bool:
     """Return True if the service has answered 200 with this same unreadable body too often for a retry to help.
 
-    ``seen`` collects the hashes of those bodies. An empty body, a web page or a notice instead of the result does not
-    count, because each of those is often temporary.
+    ``seen`` collects the hashes of those bodies. An empty body, a web page, or a message from the service in place of
+    the result does not count, because each of those is often temporary.
     """
     has_body = reply.content or (download and download.is_large)
     if reply.status != 200 or not has_body:

@@ -42,7 +42,10 @@ class LastPoll(ExpiringLinks):
         return Reply(ending.code, ending.headers, content, url=url, base_url=self._endpoint.sender.base_url)
 
     async def catch_up(self) -> None:
-        """Update an ending that was stored in the ticket. Its links may have expired, or the description changed."""
+        """Bring the job's final status up to date, if it comes from a stored ticket and not from a recent poll.
+
+        Its links may have expired since, or the user may have corrected the description of the service's protocol.
+        """
         if self._ticket.ending:
             self._reinterpret()
             if self.can_poll:
@@ -57,8 +60,8 @@ class LastPoll(ExpiringLinks):
         reply = self.reply(json_bytes(old.status))
         with contextlib.suppress(Error):
             step = dialect.read(self._ticket, reply) if self.can_poll else dialect.start(reply)
-            # An ending that release 0.3.0 stored has no headers, and they may have linked to a next page. Only the old
-            # reading of its value knows about that, so it is kept.
+            # A status that release 0.3.0 stored has no headers, and a ``Link`` header may have pointed to the result's
+            # next page. Reading such a status again would lose that page, so keep ``old`` if it holds a result.
             if isinstance(step, Fetch) or (isinstance(step, Done) and (old.headers or old.value is None)):
                 new = self._endpoint.ending_of(step, reply)
                 kept_page = old.kept_page if new.link == old.link else None
@@ -82,7 +85,10 @@ class LastPoll(ExpiringLinks):
         return True
 
     def _is_a_later_page(self, new: Ending) -> bool:
-        """Return True if the service's polls page through the result, and the new poll has different records."""
+        """Return True if the new poll seems to hold a later page of the result, and must not replace the first.
+
+        That can happen when a service's poll URL moves, and each poll returns different records.
+        """
         description = self._endpoint.dialect.own_description
         if self.ending.value is None or not (description and description.poll.moves_to):
             return False

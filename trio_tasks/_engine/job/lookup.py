@@ -35,9 +35,10 @@ from ..item import Item
 from ..ledger import Clock
 from .job import Job
 
-#: The seconds that a job whose reply was lost gets to end or to be listed, if the operation has no ``settles_after``.
+#: If a submission's reply is lost, the job that it may have started is assumed to have ended, or to appear in the
+#: service's list of jobs, after this many seconds. An operation's ``settles_after`` overrides this.
 DEFAULT_SETTLES_AFTER = 60.0
-#: Takes the place of the idempotency key when an item is compared with a record. It matches any value.
+#: A wildcard that replaces the idempotency key in an item, when the item is compared with the service's record of it.
 _ANY_KEY: Any = object()
 _EDITED = "it has been edited since, so a lookup cannot tell what became of it"
 
@@ -45,10 +46,10 @@ _EDITED = "it has been edited since, so a lookup cannot tell what became of it"
 async def wait_for_absence(clock: Clock, check: Callable[[float], Awaitable[float | None]]) -> None:
     """Call ``check`` repeatedly, with backoff, until it returns None.
 
-    This is for concluding that something is absent, which is valid only once a job in doubt would have ended.
-    ``check`` is given the time from just before it looks, and must judge what it sees by that time. If it is too early
-    to conclude, ``check`` returns the latest time at which to call it again. All times are on the steady clock, so
-    setting the wall clock has no effect.
+    This is for concluding that the service lacks an item or a job, after a submission that got no answer. That is valid
+    only once any job that the submission started would have ended. ``check`` is given the time from just before it
+    looks, and must judge what it sees by that time. If it is too early to conclude, ``check`` returns the latest time
+    at which to call it again. All times are on the steady clock, so setting the wall clock has no effect.
     """
     for checks in itertools.count(1):
         check_by = await check(clock.now().steady)
@@ -58,7 +59,7 @@ async def wait_for_absence(clock: Clock, check: Callable[[float], Awaitable[floa
 
 
 async def look_up(job: Job, items: list[Item], *, absence_counts: bool = True) -> None:
-    """Look the items up, and record what that shows about each one.
+    """Ask the service whether it has these items (a lookup), and record what that shows about each one.
 
     Raise if the lookup fails for an unsent item, since that item must be checked before it is sent. If
     ``absence_counts`` is off, look just once, and record only the items that are found.
@@ -80,13 +81,19 @@ async def look_up(job: Job, items: list[Item], *, absence_counts: bool = True) -
 
 
 def waits_for_a_lost_job(job: Job, item: Item) -> bool:
-    """Return True if the item may be resent because the service refuses duplicates, once its earlier job has ended."""
+    """Return True if the item may be resent, but only after any job that an earlier attempt started has ended.
+
+    What makes such a resend safe is that the service refuses duplicates of finished work.
+    """
     step = job.ledger.next_step(item)
     return isinstance(step, Send | LookUp) and step.after_job_from is not None
 
 
 async def _look_up_together(job: Job, lookup: Lookup, items: list[Item], absence_counts: bool = True) -> None:
-    """Look up items that fit in one request. Repeat the lookup for any that is absent but may still be in a job."""
+    """Ask the service in one request whether it has these items, and record the answer for each.
+
+    An item that is absent is asked about again for as long as a job from an earlier submission may still create it.
+    """
     stated = job.endpoint.operation.settles_after if lookup.settles_after is None else lookup.settles_after
     settles_after = DEFAULT_SETTLES_AFTER if stated is None else stated
 
@@ -175,7 +182,10 @@ def records_in(reply: Reply, lookup: Lookup, *, is_out_of_reach: bool = False) -
 
 
 def _sent_by(item: Item) -> float:
-    """Return the steady time by which the item's attempt in doubt had arrived, or minus infinity if it has none."""
+    """Return the steady-clock time by which an earlier submission that may have created the item had arrived.
+
+    Return minus infinity if there was no such submission.
+    """
     match item.state:
         case InDoubt(attempt) | Vanished(attempt):
             return attempt.sent_by.steady
@@ -185,9 +195,10 @@ def _sent_by(item: Item) -> float:
 
 
 def _may_have_created_record(item: Item) -> bool:
-    """Return True if we may have created a record from the item, and every attempt in doubt sent its present content.
+    """Return True if an earlier submission may have created the item, and the item has not been edited since.
 
-    Only then does a record that matches the item prove that the item succeeded.
+    Only then does a matching record at the service prove that the item succeeded. If several submissions may have
+    worked, the item must be unchanged since all of them.
     """
     match item.state:
         case InDoubt(attempt) | Vanished(attempt):
@@ -241,7 +252,8 @@ def _event_for_records(job: Job, lookup: Lookup, item: Item, records: list[Any])
             try:
                 return events.Loaded(endpoint.convert(record), record)
             except ProtocolError as unreadable:
-                # If the service refuses duplicates, a failed lookup would lead to a resend, so report a conflict below.
+                # The record exists, but does not convert to the result type. If the service refuses duplicates,
+                # `LookupFailed` would lead to a pointless resend, so go on to report that the record exists.
                 if not job.ledger.rules.refuses_duplicates:
                     return events.LookupFailed(unreadable)
     # Check that a record really holds the item's key, because a service that ignores our filter returns every record.

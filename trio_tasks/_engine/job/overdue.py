@@ -51,7 +51,10 @@ def jobs_left_in(history: TargetRecords, batch: BatchContext) -> Iterator[Job]:
 
 
 def _item_from_record(identity: str | None, record: Record | None, state: State, counted_as: str | None = None) -> Item:
-    """Make an `Item` from just its journal record. If the item was sent with secrets, mark them as unknown."""
+    """Make an `Item` from just its journal record.
+
+    A journal stores no secrets. So if the item was sent with any, note that we cannot mask them in a reply.
+    """
     item = Item(
         identity, 0, is_only_a_ticket=True, identity=identity, record=record, state=state, counted_as=counted_as
     )
@@ -62,7 +65,8 @@ def _item_from_record(identity: str | None, record: Record | None, state: State,
 def set_aside(job: Job) -> Callable[[], Job]:
     """Return a function that recreates the job for polling.
 
-    A chunk may have thousands of items, so until then only their journal records are kept, compressed.
+    A job may have thousands of items. To save memory until the function is called, only the items' states and journal
+    records are kept, compressed.
     """
     batch = job.batch
     if not job.chunks:
@@ -73,7 +77,10 @@ def set_aside(job: Job) -> Callable[[], Job]:
 
 
 async def reserve_slots_for(jobs: Iterator[Job], limiter: JobLimiter, nursery: trio.Nursery) -> None:
-    """Poll each of an earlier run's jobs, and hold a slot for each one that is still running, even if none is free."""
+    """Poll each of an earlier run's jobs, and make those that are still running count against ``limiter``.
+
+    Each takes a slot even if none is free, because the job is running whatever the limit says.
+    """
     for job in jobs:
         if not await _has_ended(job):
             await limiter.acquire(1, at_once=True)
@@ -82,7 +89,9 @@ async def reserve_slots_for(jobs: Iterator[Job], limiter: JobLimiter, nursery: t
 
 @enable_ki_protection
 async def hold_slots(batch: BatchContext, restore_job: Callable[[], Job], held: HeldSlots, waited: float) -> None:
-    """Hold a job's slots until the job ends or this task is cancelled, and then release them.
+    """Keep counting a job that nobody waits for against the limits on unfinished jobs, until the job ends.
+
+    ``held`` is the job's slots in those limiters. They are also released if this task is cancelled.
 
     The job is polled only while another job is waiting for a slot. ``waited`` is how many seconds the job has already
     been waited for; the longer that is, the less often it is polled. If jobs wait for a slot for a whole deadline and
@@ -136,13 +145,14 @@ async def _has_ended(job: Job) -> bool:
             await store_poll(job, requests, step, reply)
             return not isinstance(step, Poll)
     except Error as error:
-        # While every request gets a 404 from an ingress, a 404 says nothing about this job.
+        # A 404 normally means that the service has forgotten the job. But while every request gets one, as from an
+        # ingress during a deployment, it says nothing about this job.
         return verdicts.is_forgotten(error) and not job.endpoint.throttle.health.has_no_routes
     return False
 
 
 async def store_poll(job: Job, requests: Requests, step: Step, reply: Reply) -> None:
-    """Store in the journal what a poll revealed and the service may not repeat: the job's new URL, or its ending.
+    """Store in the journal what a poll revealed and the service may not repeat: the job's new URL or final status.
 
     This is for a job whose result this call will not read, so that a later run still can.
     """
@@ -157,8 +167,9 @@ async def store_poll(job: Job, requests: Requests, step: Step, reply: Reply) -> 
     if ending is None:
         return
     if job.items[0].is_only_a_ticket:
-        # The status may echo secrets that were sent, and without the item we cannot mask them. So store it only if a
-        # second poll fails. That poll is not retried: a retry could outlast the deadline, and the result would be lost.
+        # The status may echo secrets that were sent, and with only a ticket we do not know them and cannot mask them.
+        # So poll again, and store the status only if that fails, which suggests that the service gives it just once.
+        # That poll is not retried: a retry could outlast the deadline, and the result would be lost.
         with contextlib.suppress(Error):
             await requests.poll(state.ticket)
             return

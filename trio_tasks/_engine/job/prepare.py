@@ -27,7 +27,7 @@ from ..._secrets.deciding import without
 from ...dialects import Call
 from .job import Job
 
-#: The most characters of JSON that the journal stores for one `Start`.
+#: The most characters of JSON that the journal stores for one `Start` (the request that ``prepare`` returns).
 _LARGEST_STORED = 64 * 1024
 
 
@@ -79,7 +79,7 @@ class LostStart(JobRequester):
 
 
 async def prepare(job: Job) -> Start | None:
-    """Run the operation's ``prepare``, and return its `Start`.
+    """Run the user's ``prepare`` function, and return its `Start`: the request that will start the job.
 
     Return None if the service refused the items' content. The items have then either failed, or are still unsent
     because their chunk was too large and will be split. Raise any other error.
@@ -107,7 +107,8 @@ async def prepare(job: Job) -> Start | None:
             is_chunk=job.chunks is not None,
         )
         match decision:
-            case Decision.TRY_AGAIN:  # The items stay unsent, so the scheduler starts a job for each half of them.
+            case Decision.TRY_AGAIN:
+                # The request was too large. The items stay unsent, so the scheduler starts a job for each half of them.
                 return None
             case Decision.BELIEVE:
                 job.refuse(error)
@@ -118,10 +119,11 @@ async def prepare(job: Job) -> Start | None:
 
 
 async def request_digest(job: Job, start: Start | None) -> str:
-    """Return a digest of what the item's own digest does not cover about a submission.
+    """Return a digest with which to check that a resend under the same idempotency key is the same request.
 
-    That is where the idempotency key is sent, which items are in the chunk, and the `Start`. Secrets are left out.
-    Journals store this digest, so the way in which it is computed must not change.
+    The item's data has a digest of its own. This one covers the rest: where in the request the idempotency key is sent,
+    which items are in the job, and ``start`` (the request that ``prepare`` returned). Secrets are left out. Journals
+    store this digest, so the way in which it is computed must not change.
     """
     endpoint = job.endpoint
     secrets = job.secrets()
@@ -140,7 +142,10 @@ async def request_digest(job: Job, start: Start | None) -> str:
 
 
 def start_as_json(job: Job, start: Start | None) -> Any:
-    """Return a `Start` as JSON to store, or None if it is a chunk's, has files, is large or may hold a secret."""
+    """Return the request that ``prepare`` made as JSON for the journal, so that a resend can repeat it exactly.
+
+    Return None if the request is for a chunk of items, has files, is large or may hold a secret.
+    """
     if start is None or start.body.sources or job.chunks:
         return None
     text = json.dumps(

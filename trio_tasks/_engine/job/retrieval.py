@@ -34,7 +34,8 @@ from .job import Job
 from .last_poll import LastPoll
 from .prepare import JobRequester
 
-#: A chunk's result may list at most this many entries for each item. That is far more than any real service lists.
+#: The result of a job with many items may have at most this many records per item. That is far more than any real
+#: service returns, and stops a result that never ends.
 _ENTRIES_PER_ITEM = 100
 
 
@@ -51,7 +52,8 @@ class Retrieval(JobRequester):
         self._pages: Pages | None = None
         self.status = ending.status
         self.keys = ticket.keys
-        # If the ending has a value, that is the result's first page, and the link leads only to the second page.
+        # If the job's final status held a ``value``, that is the result's first page. ``link`` then leads only to the
+        # second page, and is not the URL of the result.
         self.result_url = (ending.link or None) if ending.value is None else None
         self.item = None
         self.key = None
@@ -60,8 +62,8 @@ class Retrieval(JobRequester):
             self.key = job.items[0].key
         #: The masked warnings found in the pages. The dict serves as an ordered set.
         self.warnings: dict[str, None] = {}
-        #: Signs that a chunk's list of entries is incomplete. They are collected and not raised, because the entries
-        #: that did arrive still settle their own items.
+        #: Signs that the job's list of what became of each item is incomplete. They are collected and not raised,
+        #: because the piece of the list that did arrive still gives the outcomes of the items in it.
         self.doubts: list[ProtocolError] = []
         #: True if any of the result comes from a request of its own, so that reading it again could give more.
         self.has_fetched = False
@@ -81,10 +83,14 @@ class Retrieval(JobRequester):
     ) -> Pages:
         """Return the pages at ``url``, or the pages of the job's own result if ``url`` is None.
 
-        ``kind`` is the type that the result will be converted to. ``asked_for_a_page`` says that the submission was
-        answered at once, so the caller may have asked for just one page of a listing.
+        ``kind`` is the type that the result will be converted to.
+
+        ``asked_for_a_page`` says that the result is the direct reply to the submission, and no job was started. Such a
+        request may be a search or a listing of which the caller wants just one page. The flag therefore skips the check
+        that we have read as many records as the total that the reply states.
         """
-        self.keep_latest_page()  # The caller may be reading the result for a second time.
+        # If the result was opened before, save any undelivered page before `_pages` is replaced.
+        self.keep_latest_page()
         dialect = self._job.endpoint.dialect
         ending = self._last_poll.ending
         fetching = DEFAULT_FETCHING
@@ -128,8 +134,9 @@ class Retrieval(JobRequester):
     async def _read_json(self, pages: Pages, kind: Any) -> Any:
         """Join the pages into one JSON value.
 
-        If the dialect or the caller says how to fetch a chunk's entries, they are limited by their number and not by
-        their size in bytes. Each page then goes through a temporary file.
+        A job with many items may have a very large result. So if the dialect or the caller says how to fetch such a
+        result, it is limited by its number of records and not by its size in bytes. Each page then goes through a
+        temporary file.
         """
         if not self.keys or pages.fetching is DEFAULT_FETCHING:
             return await read_value(pages, kind, self._max_bytes)
@@ -182,6 +189,8 @@ class Retrieval(JobRequester):
                         value = structure(job.endpoint.converter, record, kind)
                     except ProtocolError as error:
                         raise ProtocolError(f"record {number}: {error.message}") from None
-                    # A chunk's ``retrieve`` only returns what it reads, so it is always safe to run that one again.
+                    # This flag forbids running ``retrieve`` again, since it may already have acted on the records. The
+                    # ``retrieve`` of a job with many items (it has ``keys``) only returns what it reads, so that one
+                    # may always run again.
                     job.has_yielded_records = not self.keys
                     yield value

@@ -32,12 +32,18 @@ _SIBLING_RUNNING = (
 async def settle(job: Job, *, is_first_time: bool) -> Send | None:
     """Find, look up or wait for the items in doubt, and remove from the job every item that may not be sent now.
 
+    An item is in doubt if an earlier submission of it may have worked, as when the reply was lost. Depending on what
+    the operation offers, we search for that submission's job, ask the service whether it has the item, or wait until
+    the job must have ended.
+
     Return the step that permits sending the remaining items, or None if there is nothing to send.
     """
     ledger = job.ledger
     if any(isinstance(ledger.next_step(item), Find) for item in job.items):
         await _find_job(job)
-        # A resumed chunk's job must never submit, because its events are replayed on items that join it later.
+        # A job that an earlier run sent with many items must never be submitted again from here. More of its items may
+        # yet be read from the input, and the new submission's events would be replayed on them although it did not
+        # include them.
         if job.was_accepted or job.is_resumed_chunk:
             return None
     if ledger.rules.refuses_duplicates:
@@ -57,7 +63,10 @@ async def settle(job: Job, *, is_first_time: bool) -> Send | None:
 
 
 async def _look_up_items(job: Job, *, include_unsent: bool) -> None:
-    """Look up the items whose next step is a lookup, and with ``include_unsent`` also those that were never sent."""
+    """Ask the service whether it has the items whose next step is `LookUp`.
+
+    With ``include_unsent``, also ask about the items that were never sent.
+    """
     items = [
         item
         for item in job.items
@@ -71,7 +80,10 @@ async def _look_up_items(job: Job, *, include_unsent: bool) -> None:
 
 
 def _lost_attempts(job: Job) -> dict[Item, Attempt]:
-    """Return the items that may be resent only after their lost job has ended, each with the attempt in doubt."""
+    """Return the items whose resend must wait for a job that we cannot poll and that may still be running.
+
+    Each item is mapped to the earlier attempt that may have started that job.
+    """
     return {
         item: item.state.attempt
         for item in job.items
@@ -117,11 +129,12 @@ async def _wait_for_lost_jobs(job: Job) -> None:
 
 
 async def _outlast_other_jobs(job: Job, sent_at: float, job_length: float) -> None:
-    """Wait for a lost job that was sent at ``sent_at``, when the operation does not say how long a job can take.
+    """Wait until a job that we cannot poll must have ended, when the operation does not say how long jobs take.
 
-    Wait for at least a minute, for twice as long as any job has taken, and until the jobs that began at about the same
-    time have ended. If nobody is polling one of those jobs, we cannot tell when it ends, so give up on the items.
-    ``job_length`` is the longest job duration that the items' journal records know of.
+    The job was submitted by ``sent_at``. Wait for at least a minute, for twice as long as any job has taken, and until
+    the other jobs that began at about the same time have ended. If nobody is polling one of those jobs, we cannot tell
+    when it ends, so give up on the items. ``job_length`` is the longest job duration that the items' journal records
+    know of.
     """
     durations = job.endpoint.durations
     lost = [item for item in job.items if isinstance(item.state, InDoubt | Vanished)]
@@ -154,7 +167,7 @@ async def _outlast_other_jobs(job: Job, sent_at: float, job_length: float) -> No
 
 
 async def _find_job(job: Job) -> None:
-    """Find the job of items that are in doubt, and record whether it exists.
+    """Find the job that an earlier submission of these items may have started, and record whether it exists.
 
     The attempt's ``locator`` is either the job's own ticket, or holds what the operation's ``find`` needs to search.
     """

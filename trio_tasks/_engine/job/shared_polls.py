@@ -24,7 +24,7 @@ from ..wakes import Sleeper
 
 @attrs.define(eq=False)
 class _WaitingJob:
-    """A job that is waiting for a shared poll."""
+    """A job that is waiting for a shared poll: one request that fetches the status of many jobs."""
 
     sleeper: Sleeper
     #: The earliest time at which a shared poll may include the job.
@@ -107,7 +107,8 @@ class SharedPolls:
         """
         tickets = [job.sleeper.ticket for job in jobs]
         for job in jobs:
-            # From here on a wake must not cancel the job's wait, because a status may be readable only once.
+            # `Client.wake` cancels this scope to make a job poll early. From here on it must not, because the job would
+            # miss this reply, and a service may give a status only once.
             job.sleeper.scope = None
         requests = Requests(self._context)
         requests.deadline.limit = math.inf  # Each job enforces its own deadline.
@@ -117,7 +118,8 @@ class SharedPolls:
             answers: list[Reply | Error | None] = [*self._dialect.read_many(tickets, reply)]
         except Error as error:
             is_refused = verdicts.of_query(error) is not verdicts.QueryVerdict.RETRY
-            # While every request gets a 404 from an ingress, a refusal does not show that shared polls are unsupported.
+            # A refusal suggests that the service cannot poll many jobs at once, so stop trying that. But a refusal
+            # shows nothing while every request gets a 404, as from an ingress during a deployment.
             if is_refused and not self._context.health.has_no_routes:
                 self.is_on = False
                 return

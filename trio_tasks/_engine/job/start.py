@@ -36,12 +36,16 @@ async def start(job: Job) -> None:
         error = requests.last_error = requests.last_error or requests.context.health.symptom
         has_timed_out = deadline.scope.cancel_called and not deadline.was_overslept
         if error and has_timed_out and job.tries.was_kept_out(trio.current_time(), deadline.limit):
-            job.abort(error)  # No job got in for a whole deadline, so the other items would wait just as long.
+            # The service accepted no job for a whole deadline, so the batch's other items would wait in vain too.
+            job.abort(error)
         raise
 
 
 async def _submit_with_retries(job: Job) -> None:
-    """Settle any doubt, build the submission and send it. Repeat for as long as the error is worth a retry."""
+    """Build the submission and send it. Repeat for as long as the error is worth a retry.
+
+    Before each attempt, `settle` removes the items that an earlier attempt has done, or that are unsafe to resend.
+    """
     endpoint = job.endpoint
     builder = SubmissionBuilder(job)
     retry_for: Error | None = None
@@ -83,9 +87,10 @@ async def _submit_with_retries(job: Job) -> None:
 
 
 async def _acquire_permit(job: Job) -> Permit:
-    """Wait for a permit to submit, probing the service whenever the governor asks. The caller must release the permit.
+    """Wait for a permit to submit from the governor, which enforces the limits on requests.
 
-    If the governor says that no permit can come in time, stop the whole batch.
+    During an outage the governor may first ask for a probe: a harmless request that tests whether the service is up. If
+    it says that no permit can come in time, stop the whole batch. The caller must release the permit.
     """
     permit = job.tries.new_permit(job.endpoint.operation)
     try:
@@ -102,15 +107,17 @@ async def _wait_before_retry(job: Job, error: Error) -> None:
     requests = job.requests
     deadline = requests.deadline
     health = requests.context.health
-    # While other jobs are making progress, this job's chance will come, so count its deadline from their last progress.
+    # While other jobs are being accepted or are ending, this job's turn will come. So count its deadline from the last
+    # time that happened.
     deadline.extend(health.progress_at + deadline.limit)
     delay = max(requests.delay_after(error), job.tries.least_delay)
     job.report_retry(error, delay)
     now = trio.current_time()
     retry_at = now + delay
     checks = 0
-    # A wait longer than the deadline is worth sitting out only if it applies to every item. So keep checking whether
-    # another item has been accepted meanwhile.
+    # A busy service may ask for a wait longer than the deadline. That is worth sitting out only if it applies to every
+    # item. So keep checking whether another item has been accepted meanwhile. If one has, and more than a whole
+    # deadline of the wait remains, give up on this job.
     while isinstance(error, Busy) and delay > deadline.limit and now < retry_at:
         checks += 1
         await trio.sleep_until(min(retry_at, now + backoff(checks)))
@@ -119,7 +126,8 @@ async def _wait_before_retry(job: Job, error: Error) -> None:
             raise recast(error, WouldMissDeadline, too_long_to_wait(error, retry_at - now))
     await trio.sleep_until(retry_at)
     if job.tries.last_feedback is Feedback.NO_ROUTE and not health.has_no_routes:
-        # The 404 may have come from an ingress during a deployment. A probe shows whether other requests get one too.
+        # The submission's 404 may have come from an ingress during a deployment. A probe (a harmless GET or poll) shows
+        # whether other requests get a 404 too.
         await requests.probe()
 
 

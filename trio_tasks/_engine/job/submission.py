@@ -72,14 +72,16 @@ class SubmissionBuilder:
         self._unused_key: str | None = None
 
     async def prepare(self, key: IdempotencyKey | None) -> bool:
-        """Make sure that there is a `Start` for the job's items. Return False if ``prepare`` could not make one.
+        """Get the request that starts the job (a `Start`) from the user's ``prepare``, unless we have it already.
 
-        If ``key`` is being reused and has a `Start` stored with it, use that and do not run ``prepare`` again.
+        Return False if ``prepare`` could not make one. If ``key`` is being reused and has a `Start` stored with it, use
+        that and do not run ``prepare`` again.
         """
         job = self._job
         if job.was_found and not key:
-            # The search for the previous attempt's job failed. Prepare afresh, so that this attempt remembers something
-            # new. Otherwise a later search could mistake the previous attempt's job for this one.
+            # The previous attempt's reply was lost, and the user's ``find`` has not ruled out that it started a job.
+            # ``find`` recognises a job by `Start.remember`, so run ``prepare`` again to get new values for that.
+            # Otherwise a later search could mistake the previous attempt's job for this one.
             job.was_found = False
             self._prepared_for = None
         if self._prepared_for != job.items:
@@ -91,7 +93,8 @@ class SubmissionBuilder:
     async def can_reuse(self, key: IdempotencyKey) -> bool:
         """Return True if the request would be the same as the one that was first sent with this idempotency key."""
         if key.request is None:
-            # The journal has no digest of the request. That happens only for an idempotency key sent in a header.
+            # The journal has no digest of the first request to compare with. That happens only for a key that was sent
+            # in a header, so reuse the key only if the operation still sends it in one.
             return self._job.endpoint.operation.idempotency_header is not None
         return key.request == await request_digest(self._job, None if key.start else self._start)
 
@@ -100,7 +103,8 @@ class SubmissionBuilder:
         job = self._job
         operation = job.endpoint.operation
         stored_start = start_as_json(job, self._start)
-        # A stored `Start` is resent exactly as it is, so the digest need not cover it.
+        # If the journal stores the request that ``prepare`` made, a resend repeats it exactly. The digest, which is
+        # there to detect a changed request, then need not cover it.
         digest = await request_digest(job, None if stored_start else self._start)
         own_key = job.items[0].idempotency_key
         if self._start:
@@ -142,7 +146,7 @@ def _build(job: Job, start: Start | None, key: IdempotencyKey | None) -> Submiss
     sent = endpoint.secrets.fields_without_secrets(item.given, sent)
     if operation.body or start or operation.chunks:
         sent = _without_renamed_secrets(job, sent)
-    # The URL and the headers of a chunk cannot depend on any one item.
+    # A chunk carries many items, so its URL and headers cannot depend on any one of them.
     given, fields = (None, None) if operation.chunks else (item.given, item.fields)
     method = operation.method
     url = endpoint.url_for(given, fields, bare_key)

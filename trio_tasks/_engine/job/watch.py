@@ -29,13 +29,13 @@ from .shared_polls import SharedPolls
 _COLD_PATIENCE = 10.0
 #: The fewest seconds between two polls, whatever a schedule or a ``Retry-After`` says. This prevents a busy loop.
 _SHORTEST_WAIT = 0.01
-#: If jobs have run for longer than this many seconds, a call's first job is still polled early. The new call's jobs may
-#: be much quicker than the earlier ones.
+#: Polls are timed by how long earlier jobs took. If those ran for longer than this many seconds, a new call's first job
+#: is polled early all the same, because the new call's jobs may be much quicker.
 _LONG_JOB = 300.0
 #: A job is assumed to be still running until its age is this share of the shortest job so far.
 _SURELY_RUNNING = 0.85
-#: With shared polls, the delay between a job's polls is at least this share of the job's age. Otherwise there would
-#: nearly always be some job whose poll is due.
+#: When one request polls many jobs, the delay between a job's polls is at least this share of the job's age. Otherwise
+#: there would nearly always be some job whose poll is due.
 _SHARED_SPACING = 0.02
 
 
@@ -69,7 +69,9 @@ async def watch(job: Job, shared: SharedPolls) -> None:
             else:
                 if has_ended:
                     times.ended()
-                    if job.is_on_last_poll:  # The short deadline for that poll would not be enough to read the result.
+                    if job.is_on_last_poll:
+                        # The process slept through the deadline, and the job got a short new one for a last poll. That
+                        # would not be enough to read the result.
                         requests.deadline.restart()
                     return
                 if job.is_on_last_poll:
@@ -131,14 +133,18 @@ async def _poll(job: Job, shared: SharedPolls, times: PollTimes, sleeper: Sleepe
 
 
 async def _wait_until_due(job: Job, shared: SharedPolls, times: PollTimes, sleeper: Sleeper) -> Reply | None:
-    """Wait until the job's poll is due or the job is woken. Return the job's status if a shared poll has fetched it."""
+    """Wait until the job's poll is due, or until `Client.wake` asks for an early poll.
+
+    Return the job's status if a shared poll (one request for many jobs) has fetched it meanwhile, and otherwise None.
+    """
     if shared.is_on and not sleeper.is_woken:
         reply = None
         with trio.CancelScope() as sleeper.scope:
             reply = await shared.poll(sleeper, times.earliest, times.due)
         job.requests.deadline.permit_at = trio.current_time()
         if reply is not None:
-            # Leave ``is_woken`` as it is. A wake that came after the shared poll was sent needs a poll of its own.
+            # Do not clear ``is_woken``. If it was set after the shared poll was sent, this reply may be out of date,
+            # and the job must be polled again at once.
             return reply
     if not sleeper.is_woken and times.due > trio.current_time():
         with trio.CancelScope(deadline=times.due) as sleeper.scope:
@@ -165,7 +171,7 @@ def _stub_for_large_result(job: Job, ticket: Ticket, call: Call, error: TooLarge
 
 
 def _record_poll(job: Job, state: Accepted, step: Step, reply: Reply) -> bool:
-    """Tell the log, the event hooks and the ledger what a poll said. Return True if the job has a new ticket."""
+    """Log a poll, tell the event hooks, and update the items' states. Return True if the job has a new ticket."""
     ticket = job.endpoint.ticket_for_next_poll(state.ticket, step) if isinstance(step, Poll) else state.ticket
     ending = job.endpoint.ending_to_read(step, reply)
     job.requests.note_success(reply)
@@ -179,8 +185,10 @@ def _record_poll(job: Job, state: Accepted, step: Step, reply: Reply) -> bool:
     if ending:
         job.advance_all(events.JobEnded(ending))
     elif isinstance(step, Rejected):
-        # Some services run several jobs together, and fail them all because of one. So an error is an item's own only
-        # if the item ran alone. Otherwise the item may be sent again, unless all that we have is its ticket.
+        # Some services run several jobs together, and fail them all because of one. So the error is known to be an
+        # item's own only if the item was alone in its job and no other job ran beside it. Otherwise ``can_split`` lets
+        # the item be resent in a new job, unless all that we have is its ticket. It does the same for a canary (a job
+        # sent to test whether every item gets this error), since the endpoint may be at fault.
         was_alone = len(state.ticket.keys) == 1 and not state.attempt.is_inherited and not job.report.overlapped()
         can_split = job.report.origin.is_canary or not was_alone
         for_ticket = job.failure_event(step, reply, can_split=False)
@@ -217,7 +225,7 @@ class PollTimes:
         self._began = now
         #: The job's age at the last poll that found it running, or 0 if no poll has.
         self._seen_running = 0.0
-        #: The earliest time at which a shared poll may include this job.
+        #: The earliest time at which a shared poll (one request for many jobs) may include this job.
         self.earliest = now
         #: When the job's next poll is due.
         self.due = now
@@ -227,7 +235,8 @@ class PollTimes:
             self.submitted_at = math.inf
         elif not self._is_age_known:
             self.submitted_at = job.ledger.clock.to_trio_time(state.attempt.sent_by)
-        # A job of unknown age gets a schedule of its own. It can neither use the shared schedule nor improve it.
+        # The operation's schedule learns at what age jobs end. A job of unknown age can neither use that schedule nor
+        # improve it, so it gets a new one of its own.
         self._schedule = job.requests.policy.schedule or (self._durations.schedule if self._is_age_known else Learned())
         if self._is_age_known:
             self._plan(shortest=0.0)
@@ -259,8 +268,9 @@ class PollTimes:
         if self._is_age_known:
             self._durations.note_duration(watched_for, self._seen_running)
         elif self._seen_running:
-            # This job was resumed or found, and ended while we polled it, so its duration since submission is known.
-            # ``_seen_running`` counts only from when this polling began, so it must not lower the shortest duration.
+            # The job was already running when this polling began, but we saw it end, so its duration since submission
+            # is known. ``_seen_running`` counts only from when this polling began, and would make the job seem quicker
+            # than it was, so pass infinity in its place.
             self._durations.note_duration(now - self.submitted_at, math.inf)
 
     def _plan(self, shortest: float) -> None:
@@ -274,14 +284,18 @@ class PollTimes:
         least = max(shortest, requests.retry_after)
         self.due = now + max(delay, least)
         if requests.policy.max_polls is not None:
-            # Joining a shared poll early would waste one of the job's limited polls.
+            # Being polled early, in one request with other jobs, would waste one of the job's limited polls.
             least = max(least, 0.95 * delay)
         elif isinstance(self._schedule, Learned):
             least = max(least, self._schedule.min_interval)
         self.earliest = now + least
 
     def _adjust(self, delay: float, now: float, latest: float) -> float:
-        """Adjust the learned schedule's delay for what a poll costs here. Never lengthen it beyond ``latest``."""
+        """Adjust the ``delay`` before the next poll, which the schedule has learned from how long earlier jobs took.
+
+        Shorten it for a call's first job if earlier jobs were very long, since this call's may be quicker. Lengthen it,
+        though never beyond ``latest``, if one request polls many jobs or if polls are slow or rate-limited.
+        """
         age = self._seen_running
         is_first_job = self._job.items[0].index == 0
         if is_first_job:
@@ -315,6 +329,7 @@ class PollTimes:
             wait = likely_end - age
         else:
             wait = age / 2
-        # Each job needs two requests, a submission and a poll. Waiting any longer would leave some of the rate unused.
+        # Each job needs two requests, a submission and a poll, so the rate limit lets all the jobs through in ``2 *
+        # jobs / rate`` seconds. Waiting any longer would leave some of the allowed requests unused.
         jobs = context.throttle.jobs.in_flight + context.governor.waiting_to_submit(context.throttle)
         return min(wait, 2 * jobs / rate)
