@@ -33,8 +33,8 @@ def parse_address(text: str, base: Origin | None = None, error_type: type[Protoc
 
     :param base: The service's origin. If that uses HTTPS, an ``http://`` link to the same host is upgraded to HTTPS.
     """
-    # httpx's parser is slow, and each job has different links. But those links share an origin, so where the path needs
-    # no parsing we parse only the origin, and the cache has it.
+    # httpx's parser is slow, and its results are cached. Each job has different URLs, which would miss the cache, but
+    # they share an origin. So where the path needs no escaping or resolving, we parse only the origin.
     plain = _PLAIN_URL.fullmatch(text)
     address = _parse_with_httpx(plain[1] if plain else text, base)
     if address is None:

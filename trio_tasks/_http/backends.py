@@ -207,7 +207,7 @@ class _RequestTracker:
         return response
 
     def handle_error(self, error: Exception) -> None:
-        """Tell the evidence if an exception from `send` proves that the request was not sent.
+        """Mark the request as not sent in its `Evidence`, if an exception from `send` proves that.
 
         Raise a clearer exception if the cause is a missing token or a rejected certificate. Otherwise return.
         """

@@ -69,7 +69,7 @@ class UploadStream(httpx.AsyncByteStream):
 
 
 def encode_json(data: object) -> bytes:
-    """Return plain data as compact JSON in UTF-8."""
+    """Return dicts, lists and scalars as compact JSON in UTF-8."""
     return _to_json(data).encode()
 
 
@@ -77,7 +77,7 @@ def encode_json(data: object) -> bytes:
 def opened(body: Body, boundary: str | None = None) -> Iterator[Content]:
     """Encode a body, keeping its files open until the end of the block. Raise `InvalidItem` if one cannot be opened.
 
-    :param body: The body. Its ``json`` must already be plain data.
+    :param body: The body. Its ``json`` must already consist of only dicts, lists and scalars that JSON can hold.
     :param boundary: The separator for a multipart body, which is otherwise random. With the same boundary, a resent
         body is identical to the first, byte for byte.
     """

@@ -55,7 +55,8 @@ class Cookies:
         lines = [(name, value) for name, value in reply_headers if name.lower() == b"set-cookie"]
         if not lines:
             return
-        # The request's path matters only to a cookie with no Path attribute. Otherwise leave it out of the comparison.
+        # The request's path matters only to a cookie with no Path attribute. If all have one, leave the path out, so
+        # that the same cookies in replies from different paths count as a repeat.
         have_paths = all(_HAS_PATH_ATTRIBUTE.search(value) for _, value in lines)
         target = b"/" if have_paths else request.target
         update = request.origin, target, lines, int(time.time())

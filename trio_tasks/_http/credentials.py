@@ -19,8 +19,8 @@ from .tokens import RenewedToken
 
 # A cookie whose value is shorter than this is taken for a setting, such as a language, and not for a session's secret.
 _MIN_SESSION_COOKIE_LENGTH = 12
-# To bound memory, we keep this many of the earliest credentials, which are the fixed ones, and this many of the latest,
-# which are the ones that an auth flow keeps renewing.
+# To bound the memory for credentials that must be masked, we keep this many of the earliest, which are the fixed ones,
+# and this many of the latest, which are the ones that an auth flow keeps renewing.
 _KEPT_AT_EACH_END = 16
 _QUERY_PARAMETER = re.compile(r"(?<=[?&])([^=&?#]+)=([^&#]+)")
 
@@ -30,7 +30,8 @@ class Credentials:
 
     def __init__(self, client: httpx.AsyncClient) -> None:
         self._client = client
-        #: An ordered set of the values that have been noted, with the oldest first.
+        #: An ordered set of the secret values seen in headers, query parameters and the base URL, with the oldest
+        #: first.
         self._values: dict[str, None] = {}
         self.note([*client.headers.items(), *client.params.items(), ("password", client.base_url.password)])
 
@@ -46,7 +47,7 @@ class Credentials:
         return *self._values, *auth_secrets, *sessions
 
     def note(self, pairs: Iterable[tuple[str, str]]) -> None:
-        """Remember the values of those headers or query parameters whose names look secret."""
+        """Remember, for masking, the values of those headers or query parameters whose names look secret."""
         for name, value in pairs:
             if value.strip() and looks_secret_in_http(name):
                 # Drop a scheme such as "Bearer", since the service may echo the token without it.
@@ -63,8 +64,9 @@ class Credentials:
 class UrlCredentials:
     """Keeps credentials that are query parameters, such as ``?api_key=...``, out of tickets.
 
-    A dialect may poll the submission's own URL, and a service may echo the query in its links, so a ticket's URL could
-    contain the credential. We store ``***`` in its place, and put the caller's current credential back when we poll.
+    A ticket is the storable record of a job, with the URL at which to poll it. That may be the submission's own URL, or
+    a link in which the service echoes our query, so it could contain the credential. We store ``***`` in its place, and
+    put the caller's current credential back when we poll.
 
     Someone may have altered a stored ticket. So the credential is put back only for a trusted origin, or for an origin
     to which the service itself has linked with that credential during this call.
@@ -74,7 +76,7 @@ class UrlCredentials:
         #: The credentials by parameter name. A value with a ``{placeholder}`` varies by item, and is left out.
         self._values = {name: value for name, value in query if looks_secret_in_http(name) and "{" not in value}
         self._is_trusted = is_trusted
-        #: The origins of the links in which we have found one of the credentials.
+        #: The origins of the URLs in which we have found and hidden a credential. `restored` may put it back for these.
         self._linked_origins: set[str] = set()
 
     def hidden(self, data: Any) -> Any:

@@ -40,7 +40,7 @@ def check_unpacked_size(size: int, packed: int) -> None:
 
 
 class Download:
-    """The download of one link into a file, over as many requests as it takes."""
+    """The download of one URL into a file, over as many requests as it takes."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
@@ -73,7 +73,10 @@ class Download:
         return (encoding,)
 
     def has_advanced(self) -> bool:
-        """Return True, only once, if the last request that broke got further than any request before it."""
+        """Return True if the last request that broke got further into the file than any before it.
+
+        This clears the flag, so that each advance is reported only once.
+        """
         has_advanced = self._has_advanced
         self._has_advanced = False
         return has_advanced

@@ -50,9 +50,9 @@ class Evidence:
 
     :param seconds: The timeout. It starts now, and starts again at each call of `progress`.
     :param shielded: True to shield the request from outside cancellation for exactly as long as it may have been sent.
-        Cancelling an unsent submission costs nothing, while cancelling a sent one would leave its items in doubt. A
-        shielded request does not time itself out: the caller must call `progress` just before sending it, and cancel
-        `scope` once `due` has passed.
+        Cancelling an unsent submission costs nothing, but after cancelling a sent one we could not tell whether the
+        service had acted on it. A shielded request does not time itself out: the caller must call `progress` just
+        before sending it, and cancel `scope` once `due` has passed.
     :param ends_by: The time beyond which `progress` does not extend the timeout.
     """
 
@@ -83,13 +83,16 @@ class Evidence:
             self.scope.deadline = self.due
 
     def postpone(self, seconds: float) -> None:
-        """Give a request that the caller is timing this much longer, to make up for the process being suspended."""
+        """Delay the timeout by ``seconds``, to make up for the process having been suspended.
+
+        This applies only while the caller enforces the timeout, and not the scope's own deadline.
+        """
         if not self._times_itself:
             self.due += seconds
             self._ends_by += seconds
 
     def time_itself(self, until: float) -> None:
-        """Let the scope's own deadline end the request from now on, at ``until`` at the latest."""
+        """Let the cancel scope enforce the timeout in place of the caller, and expire at ``until`` at the latest."""
         self._times_itself = True
         self._ends_by = min(self._ends_by, until)
         self.scope.deadline = self.due = min(self.due, until)
@@ -134,7 +137,9 @@ class Evidence:
     def extensions(self, timeouts: dict[str, float | None]) -> dict[str, object]:
         """Return the httpx request extensions to pass to the transport."""
         extensions: dict[str, object] = {"timeout": timeouts, "trace": self._trace}
-        if self._is_shielded:  # A submission must not use a connection that the server may be about to close.
+        if self._is_shielded:
+            # Only submissions are shielded. They must not use a connection that the server may be about to close for
+            # being idle, since we could then not tell whether the server had acted on them.
             extensions[MAX_IDLE] = MAX_IDLE_TO_SUBMIT
         return extensions
 
@@ -152,7 +157,10 @@ class Evidence:
             self.is_certificate_unconfirmed = may_reject_certificate_late(tls)
 
     def _set_stage(self, stage: _Stage) -> None:
-        """Move to a new stage, and raise or lower the shield to match."""
+        """Record how far the request has got.
+
+        A shielded request is protected from outside cancellation only while the service may have acted on it.
+        """
         self._stage = stage
         if self._is_shielded:
             self.scope.shield = self.may_have_left

@@ -84,7 +84,7 @@ def _is_exempt(url: httpx.URL, no_proxy: str) -> bool:
 
 
 def _proxy_transport(proxy: Proxy, verify: ssl.SSLContext | bool) -> httpx.AsyncHTTPTransport:
-    """Return httpx's own transport for a proxy, since ours cannot use one."""
+    """Return httpx's own transport for a proxy, since our `Transport` does not support proxies."""
     if isinstance(proxy, str) and "://" not in proxy:
         proxy = f"http://{proxy}"
     limits = httpx.Limits(max_connections=None, keepalive_expiry=MAX_IDLE_TO_SUBMIT)

@@ -77,7 +77,8 @@ class Sender:
         self.base_url = plain_base(base)
         self.base_query = client.params.multi_items()
         self.credentials = Credentials(client)
-        #: The cookies that the caller supplied. Unlike those that the service sets later, they may identify the caller.
+        #: The cookies that the caller supplied. Unlike those that the service sets later, they may identify the
+        #: caller's account, so they count among its credentials.
         self.first_cookies = sorted(f"{cookie.name}={cookie.value}" for cookie in client.cookies.jar)
         self._origin = Origin.of(base)
         self._trusted = {self._origin, *(Origin.of(parse_base_url(origin)) for origin in trusted_origins)}
@@ -92,7 +93,10 @@ class Sender:
             self._backend = OwnBackend(client.bare_transport, self._cookies)
 
     def caller_headers(self) -> list[_Header]:
-        """Return the headers that every request has, as far as they are known in advance. They identify the caller."""
+        """Return the headers that every request has, as far as they are known in advance.
+
+        A journal uses them to notice that a later run is for a different account.
+        """
         headers = self.client.headers.multi_items()
         auth = self.client.auth or self._url_auth
         if isinstance(auth, httpx.BasicAuth):
@@ -159,7 +163,8 @@ class Sender:
         except _REQUEST_ERRORS as error:
             reason = str(error) or type(error).__name__
             message = f"no complete reply to {method} {strip_url_secrets(url)}: {reason}"
-        else:  # The evidence's cancel scope ended the request.
+        else:
+            # The request timed out: the cancel scope of `evidence` ended the block above.
             reason = "timed out"
             message = f"stopped waiting for the reply to {method} {strip_url_secrets(url)}"
         if evidence.may_have_left:

@@ -183,7 +183,7 @@ class RenewedToken(httpx.Auth):
         return state
 
     def fresh(self, refused: Token | None) -> Token | None:
-        """Return the current token, or None if the caller must use `renewing` to get one.
+        """Return the current token, or None if it is missing, rejected or due for renewal. Then use `renewing`.
 
         :param refused: The token that the service has just rejected, if there is one.
         """

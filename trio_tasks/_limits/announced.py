@@ -46,8 +46,8 @@ class Announcement(NamedTuple):
 def announced_by(reply: Reply) -> Announcement | None:
     """Return the quota in the reply's headers that has the least left, or None if there is no usable one.
 
-    A quota with no reset time is unusable. So is a quota of size 0, which is how Okta refuses too many concurrent
-    requests.
+    A quota with no reset time is unusable. So is a quota of size 0, which is not a real one: Okta announces it when it
+    refuses a request because too many others are in flight.
     """
     if _REMAINING_HEADERS.isdisjoint(reply.headers):  # This runs for every reply, and most announce nothing.
         return None

@@ -70,13 +70,20 @@ class FailureHistory:
                     self._failures[kind] = [sent_at for sent_at in times if sent_at > began]
 
     def add(self, kind: Hashable, began: float, items: int = 1) -> None:
-        """Count items that have got this kind of error for the first time, unless a later request has succeeded."""
+        """Count ``items`` more items that have got this kind of error, in a request that was sent at ``began``.
+
+        They are not counted if a later request has succeeded, since that shows that the endpoint works.
+        """
         if began >= self.success_sent_at:
             times = self._failures.get(kind, []) + [began] * items
             self._failures[kind] = sorted(times)[-tuning.FAILURE_HISTORY_LENGTH :]
 
     def track(self, previous: Symptom | None, kind: Hashable, began: float, now: float, items: int = 1) -> Symptom:
-        """Return a job's symptom after another error. Count the job's items only if this kind of error is new to it."""
+        """Record a job's error, and return its new `Symptom`: which error it keeps getting, since when and how often.
+
+        The job's items are added to the endpoint's failures only if its ``previous`` error, if any, was of another
+        kind. Otherwise one bad item's retries would look like many items failing.
+        """
         if previous is None or previous.kind != kind:
             self.add(kind, began, items)
             return Symptom(kind, now, now)
@@ -91,7 +98,11 @@ class FailureHistory:
         return len(self._failures.get(kind, ()))
 
     def fault(self, symptom: Symptom) -> Fault:
-        """Return whose fault a job's error is, on the evidence so far."""
+        """Return whose fault a job's error is, on the evidence so far.
+
+        It is the item's if the error has repeated, and a request sent since its first occurrence has succeeded.
+        Otherwise it is the endpoint's if enough items have got the same error with no later request succeeding.
+        """
         if symptom.times > 1 and self.success_sent_at >= symptom.first_at:
             return Fault.ITEM
         return Fault.ENDPOINT if self.count(symptom.kind) >= tuning.CANARIES else Fault.UNCLEAR

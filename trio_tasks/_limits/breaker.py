@@ -33,40 +33,48 @@ _FIRST_TRY = "first try"
 class BreakerState(enum.Enum):
     """Which submissions the circuit breaker lets through."""
 
-    #: No submission has had a clear reply yet, so only a few items may be sent.
+    #: The service itself has not replied to any submission yet, so only a few items may be sent.
     UNTRIED = "untried"
     #: All submissions may be sent. After a failure, though, new ones wait for the replies to those in flight.
     CLOSED = "closed"
-    #: Several submissions have failed, but their items may be bad. None may be sent until a probe has been made.
+    #: Several submissions have failed, but their items may be bad. None may be sent until a probe (a harmless request
+    #: such as a GET) has shown whether the service is up.
     SUSPECT = "suspect"
-    #: The endpoint is down. One submission at a time may be sent as a trial.
+    #: The endpoint is down. One submission at a time may be sent as a trial, to find out whether it has recovered.
     OPEN = "open"
 
 
 class Breaker:
-    """Holds submissions back while they keep failing. All counts are in items, and a chunk counts as several."""
+    """Holds submissions back while they keep failing.
+
+    Submissions are counted in items, and a chunk (a job with many items) counts as `tuning.CANARIES` of them.
+    """
 
     def __init__(self, *, has_answered: bool = False) -> None:
         self.state = BreakerState.UNTRIED
         #: True if the service itself has replied to any request. If not, the URL may be wrong and waiting is pointless.
         self.has_answered = has_answered
-        #: True if the latest failure left its item in doubt, as a 502 does and a refused connection does not.
+        #: True if the service may have acted on the submission that failed last, which leaves its item in doubt. That
+        #: is so after a 502, for example, but not after a refused connection.
         self.failures_leave_doubt = False
         #: When a request last ended.
         self.active_at = -math.inf
         self._in_flight = 0
-        #: The submissions that have failed without a later one being answered, under `_ANY_TRY` and `_FIRST_TRY`.
+        #: The submissions that have failed without a later one being answered. All are counted under `_ANY_TRY`, and
+        #: those that were a job's first are also counted under `_FIRST_TRY`.
         self._failures = FailureHistory()
         #: The moving average of the share of items that fail while other items succeed.
         self._bad_item_share = 0.0
-        #: How much of the budget of canaries has been used since a submission was last answered.
+        #: How many canaries have been used since a submission was last answered. A canary is an item that we risk on
+        #: testing a doubtful endpoint, and the budget for them is `tuning.CANARIES`.
         self._canaries_used = 0
         #: When a submission last failed.
         self._failed_at = -math.inf
         #: True if the latest failure was a 500, which comes from the application and not from a gateway.
         self._failed_with_500 = False
 
-        #: When the breaker last tripped. The remaining attributes describe the time since then.
+        #: When the breaker last tripped (began to hold submissions back). The remaining attributes describe the tests
+        #: made since then: trials, which are real submissions, and probes, which are harmless requests such as a GET.
         self._tripped_at = -math.inf
         self._failed_trials = 0
         self._failed_probes = 0
@@ -83,7 +91,8 @@ class Breaker:
         """Return when the submission may be sent, or infinity if it must wait for another request's outcome."""
         match self.state:
             case BreakerState.CLOSED:
-                # After a failure, see what becomes of the submissions in flight before risking another item.
+                # After a failure, see what becomes of the submissions in flight before risking another item. An item
+                # that is already in doubt (the service may have acted on it) has nothing more to lose.
                 must_wait = self._failures.count(_FIRST_TRY) and self._in_flight and not permit.is_in_doubt
                 return math.inf if must_wait else -math.inf
             case BreakerState.UNTRIED:
@@ -94,7 +103,12 @@ class Breaker:
         return math.inf
 
     def _trial_at(self, permit: Permit) -> float:
-        """Return when the submission may be sent as a trial. The more its failure would cost, the longer it waits."""
+        """Return when the submission may be sent as a trial, to test whether an outage is over.
+
+        A failed trial may leave its item in doubt: we cannot tell whether the service acted on it. The more a failure
+        would cost, the longer the trial waits. An item that is not yet in doubt costs the most. It is called a canary,
+        and each outage has a small budget of those.
+        """
         if not self.failures_leave_doubt:  # A failed trial costs nothing.
             return self._failed_at + exponential_delay(
                 tuning.MIN_PROBE_DELAY, self._failed_trials, tuning.MAX_PROBE_DELAY
@@ -103,12 +117,13 @@ class Breaker:
             return self._failed_at + exponential_delay(
                 tuning.MIN_PROBE_DELAY, self._failed_trials, tuning.DEPLOYMENT_TIME
             )
-        if permit.can_be_looked_up and self._failed_with_500:  # The application is up, so a lookup can end the doubt.
+        if permit.can_be_looked_up and self._failed_with_500:
+            # A 500 suggests that the application is up. So if the trial fails, we can ask it whether it has the item.
             return self._failed_at + tuning.MIN_PROBE_DELAY
 
         canaries_left = tuning.CANARIES - self._canaries_used
         if canaries_left < permit.weight:
-            # The budget is spent. Only a job with a longer deadline than the default will still be waiting by then.
+            # The budget is spent, so wait so long that only a job with more than the default deadline is still there.
             trial_at = self._failed_at + 2 * tuning.LAST_CANARY_DELAY
         else:
             delay = tuning.LAST_CANARY_DELAY / math.pow(tuning.SAMPLE_SIZE, canaries_left - 1)
@@ -117,11 +132,16 @@ class Breaker:
             trial_at = self._tripped_at + delay
         if permit.is_in_batch:
             return trial_at
-        # Single-item calls come and go, so they cannot follow a schedule that is meant to last a whole batch.
+        # The delays above spread the canaries over a long batch. A single-item call such as ``run`` has only its own
+        # item to try, so cap its wait.
         return min(trial_at, self._failed_at + tuning.DEPLOYMENT_TIME)
 
     def probe_at(self) -> float:
-        """Return when to send the next probe, or infinity if no probe is needed."""
+        """Return when to send the next probe (a harmless request that shows if the service is up), or infinity.
+
+        A probe is needed only while submissions are held back, and testing with one of them could leave us unsure
+        whether the service acted on it. Once a probe has succeeded, the next test is a submission.
+        """
         needs_probe = self.is_tripped and self.failures_leave_doubt and not self._probe_succeeded
         return self._next_probe_at if needs_probe else math.inf
 
@@ -131,12 +151,16 @@ class Breaker:
         return self._failed_at + tuning.QUIET_PERIOD if has_only_failed else math.inf
 
     def begin_probe(self, now: float) -> None:
-        """Schedule the probe after the one that is about to be sent."""
+        """Note that a probe (a harmless request that tests the service) is being sent, and schedule the next one."""
         delay = exponential_delay(tuning.MIN_PROBE_DELAY, self._failed_probes + 1, tuning.MAX_PROBE_DELAY)
         self._next_probe_at = now + delay
 
     def begin(self, permit: Permit) -> None:
-        """Count a submission that is about to be sent, and note on its permit whether it is a trial or a canary."""
+        """Count a submission that is about to be sent, and note on its permit whether it is a trial or a canary.
+
+        A trial is any submission that is sent while the breaker is tripped. A canary risks a new item on an endpoint
+        that is untried or has just failed, and is charged to a small budget.
+        """
         self._in_flight += permit.weight
         permit.is_trial = self.is_tripped
         if self.state is BreakerState.UNTRIED:
@@ -150,10 +174,12 @@ class Breaker:
         self._in_flight -= permit.weight
         self.active_at = now
         if permit.is_canary and (feedback is None or (self.is_tripped and feedback not in LEAVES_DOUBT)):
-            # The canary did not end in doubt, so give it back to the budget.
+            # This submission was a canary: it was charged to the budget of items that we may leave in doubt while
+            # testing the endpoint. It was cancelled or its outcome is known, so refund it.
             self._canaries_used = max(0, self._canaries_used - permit.weight)
 
-        # A 401 or 403 may come from a gateway at a wrong URL, so it counts only once the service is known to be there.
+        # The service's own reply, even a refusal, shows that the endpoint is up. But a 401 or 403 may come from a
+        # gateway at a wrong URL, so it counts as such a reply only if the service has answered before.
         if feedback in CLEAR or (feedback in REACHED and self.has_answered):
             self.submission_answered(permit.began)
         # The failure of an item that is known to be bad must not trip the breaker.
@@ -188,7 +214,11 @@ class Breaker:
             self._canaries_used = 0
 
     def query_ended(self, began: float, feedback: Feedback, now: float) -> None:
-        """Learn from a request other than a submission. Any such request, a poll for example, serves as a probe."""
+        """Learn from a request other than a submission, such as a poll.
+
+        While submissions are held back, any such request serves as a probe: a test, with no item at risk, of whether
+        the service is up.
+        """
         self.has_answered |= feedback in CLEAR
         self.active_at = now
         if self.state is BreakerState.UNTRIED:
@@ -203,8 +233,9 @@ class Breaker:
                 self._failures.forget(_ANY_TRY)
                 self.state = BreakerState.CLOSED
             elif self._failed_probes >= tuning.STREAK_LENGTH:
-                # Probes failed during this outage and now succeed, so it is probably over. Renew the budget of
-                # canaries, and backdate the schedule so that the first trial need not wait.
+                # Probes failed during this outage and now succeed, so it is probably over. Renew the budget of items
+                # that may be risked on confirming that (canaries), and backdate their schedule so that the first need
+                # not wait.
                 self._restart_trials(began - tuning.QUIET_PERIOD, canaries_used=0)
 
     def _trip_if_needed(self, now: float) -> None:
@@ -212,7 +243,8 @@ class Breaker:
         if not self.has_answered:
             return
         has_streak = self._failures.count(_ANY_TRY) >= tuning.STREAK_LENGTH
-        # A bad item can cause a 500, but not a refused connection, so for the latter a streak of retries is enough.
+        # A bad item can cause a 500 on every retry, so only failures of first tries prove an outage. But no item can
+        # cause a refused connection, so for failures like that, retries count as proof too.
         is_unreachable = has_streak and not self.failures_leave_doubt
         if is_unreachable or self._failures.count(_FIRST_TRY) >= self._outage_threshold():
             new_state = BreakerState.OPEN
@@ -221,14 +253,20 @@ class Breaker:
         else:
             return
         if not self.is_tripped:
-            # The canaries that revealed the outage come out of its budget, but two are kept for finding its end.
+            # An outage has a budget of items that may be risked on testing the endpoint (canaries). Those that revealed
+            # the outage count against it, unless the endpoint was untried, but at least two are kept for finding its
+            # end.
             used = 0 if self.state is BreakerState.UNTRIED else min(self._canaries_used, tuning.CANARIES - 2)
             self._restart_trials(now, canaries_used=used)
             self._probe_succeeded = False
         self.state = new_state
 
     def _restart_trials(self, start: float, *, canaries_used: int) -> None:
-        """Schedule probes and trials as if the breaker had tripped at ``start``."""
+        """Restart the schedule for testing the endpoint, as if the breaker had tripped at ``start``.
+
+        The tests are probes, which are harmless requests, and trials, which are real submissions. ``canaries_used`` is
+        how much of the budget of items that trials may put at risk counts as spent.
+        """
         self._tripped_at = self._failed_at = self._next_probe_at = start
         self._canaries_used = canaries_used
         self._failed_trials = self._failed_probes = 0

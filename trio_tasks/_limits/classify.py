@@ -37,8 +37,9 @@ def check_busy(reply: Reply, expressions: tuple[str | None, ...], *, lists_entri
     """Raise `Busy` if the reply means "not acted on, try later", or `QuotaSpent` if trying later will not help.
 
     :param expressions: The user's own tests for a busy reply.
-    :param lists_entries: True if a 200 with only a list of errors may be about some of a chunk's items, while the
-        service has done the others. Otherwise such a reply, as GraphQL gives, refuses the whole request.
+    :param lists_entries: True if the request may carry many items, and its reply lists their results. A 200 with only a
+        list of errors may then be about some of the items, while the service has done the others. If false, such a
+        reply, as GraphQL gives, is taken to refuse the whole request.
     """
     status = reply.status
     is_refusal = 400 <= status < 500 or (status == 200 and reply.has_only_errors and not lists_entries)
@@ -72,18 +73,20 @@ def _head_means_busy(reply: Reply) -> bool:
 
 
 def feedback_of(reply: Reply) -> Feedback:
-    """Classify a reply for which `check_busy` did not raise."""
+    """Return what a reply shows about the service, once `check_busy` has found that it does not mean "busy"."""
     status = reply.status
     if status < 300 or status == 303:
         return Feedback.SERVED
-    # The sender follows 307 and 308, so one that gets here leads to another origin or is part of a loop.
+    # The sender follows 307 and 308, so one that gets here leads to another origin or is part of a loop. Like a 401, it
+    # shows that the request was not acted on, and that its content was not the reason.
     if status in (401, 407, 307, 308):
         return Feedback.UNAUTHORISED
     if status == 404 and not isinstance(reply.data, dict | list):
         return Feedback.NO_ROUTE
     if status == 503:
         return Feedback.OVERLOADED
-    # These statuses can be about this one request. A 408 is among them, though the engine always retries it.
+    # These statuses can be about this one request, and so are no sign of trouble at the endpoint. That includes 408,
+    # although a request that gets it is always retried.
     if status in (400, 404, 408, 409, 410, 413, 415, 422):
         return Feedback.REFUSED
     return Feedback.FORBIDDEN if 400 <= status < 500 else Feedback.DOUBT

@@ -49,7 +49,8 @@ class ConcurrencyLimit:
         #: The seconds after which a request was last seen to time out, for example at a gateway.
         self._timeout = math.inf
         self._consecutive_slow = 0
-        #: Of the slow requests that lowered the limit, the one under the highest load, as (load, latency, end time).
+        #: Of the slow requests that lowered the limit, the one that began with the most requests in flight, as (that
+        #: number, latency, end time). It is kept to check later whether a lower load really reduced the latency.
         self._slow_at_peak = (0, 0.0, 0.0)
         #: When a request last took the last free slot.
         self._filled_at = -math.inf
@@ -73,13 +74,14 @@ class ConcurrencyLimit:
     def served(self, start: LoadSnapshot, latency: float, *, fast: float, slow: float) -> None:
         """Adjust the limit from the latency of a request that was served.
 
-        :param fast: A latency up to this is acceptable, however low the baseline is.
+        :param fast: A latency up to this is acceptable, however low the baseline (the latency without load) is.
         :param slow: A latency above this is too slow, unless the baseline is nearly as high.
         """
         self._update_baseline(start, latency)
         self._served_count += 1
         baseline = self._baseline or latency
-        # Aim for a few times the baseline, between `fast` and `slow`, and well below any timeout that we have seen.
+        # Choose the latency above which a request counts as slow. Aim for a few times the baseline, between `fast` and
+        # `slow`, and well below any timeout that we have seen.
         target = min(max(fast, tuning.MAX_SLOWDOWN * baseline), slow, self._timeout / 2)
         # Work that is slow even without load needs some room above its baseline, as far as the timeout allows.
         threshold = min(max(target, tuning.MIN_SLOWDOWN * baseline), self._timeout / tuning.MIN_SLOWDOWN)
@@ -107,7 +109,7 @@ class ConcurrencyLimit:
             self._limit = max(1, min(self._limit, start.in_flight) - 1)
 
     def _update_baseline(self, start: LoadSnapshot, latency: float) -> None:
-        """Take the request's latency as a sample of the baseline if the request cannot have spent long in a queue."""
+        """Update the baseline (the latency without load) from this request, if it cannot have spent long in a queue."""
         peak_load, peak_latency, peak_ended_at = self._slow_at_peak
         has_load_halved = start.began > peak_ended_at and 2 * start.in_flight <= peak_load
         if has_load_halved and latency * tuning.MIN_SLOWDOWN > peak_latency:

@@ -26,7 +26,8 @@ class Deadline:
     def __init__(self, limit: float) -> None:
         #: The seconds that the job is allowed.
         self.limit = limit
-        #: The scope in which the job runs. Its deadline is `ends` plus any pauses that have not been charged.
+        #: The scope in which the job runs. Its deadline is `ends`, plus the time spent in `paused` since
+        #: `charge_for_pauses` was last called.
         self.scope = trio.CancelScope()
         #: When the job's time is up if pauses are ignored. It is infinite until the clock starts.
         self.ends = math.inf
@@ -57,7 +58,7 @@ class Deadline:
         self.scope.deadline = trio.current_time() + remaining
 
     def charge_for_pauses(self) -> None:
-        """Take back the time that pauses have added. If the job is then overdue, it is cancelled."""
+        """Count the time spent in `paused` against the job after all. If its time is then up, it is cancelled."""
         if self.scope.deadline != self.ends:
             self.scope.deadline = self.ends
             self._pauses_charged_at = trio.current_time()

@@ -30,10 +30,12 @@ from .limit import next_send_time
 from .permits import Kind, Permit
 from .throttle import Blocker, Throttle
 
-#: What `Governor.acquire` tells its caller to do: make the request, or probe the service and then ask again.
+#: What `Governor.acquire` tells its caller to do: make the request ("go"), or first make a harmless request that tests
+#: whether the service is up, and then ask again ("probe").
 Answer: TypeAlias = Literal["go", "probe"]
 
-# The errors that explain a wait for an announced quota, by `Blocker.limit`. No request need have failed before these.
+# The errors that we report as the cause of a wait for an announced quota, by `Blocker.limit`. Such a wait may begin
+# before any request has failed, so there may be no real error to report.
 _QUOTA_ERRORS = {
     "quota": Busy("the quota that the service announces is used up"),
     "sharing": Busy("the quota that the service announces is low, and the rest is left for other callers"),
@@ -91,7 +93,7 @@ class CallQueue:
         return Kind.FINISH, Kind.POLL, Kind.RESUBMIT, Kind.SUBMIT
 
     def excuses(self, seconds: float) -> bool:
-        """Try to exempt a wait that the service has just stated from the jobs' deadlines. Return True on success."""
+        """Try to exempt a wait that the service has just asked for from the jobs' deadlines. Return True on success."""
         now = trio.current_time()
         return self.is_patient and seconds <= tuning.MAX_STATED_WAIT and self.throttle.excuse_wait(now + seconds, now)
 
@@ -142,7 +144,10 @@ class Governor:
         is_patient: bool = False,
         is_batch: bool = False,
     ) -> CallQueue:
-        """Return the queue for a new call. If the operation has been idle, forget any outage that it was last in."""
+        """Return the queue for a new call, such as a ``map`` or a ``run``.
+
+        If the operation has been idle for a while, forget its failures, so that an old outage does not delay this call.
+        """
         health = throttle.health
         is_idle = throttle not in self._queues and not throttle.request_concurrency.in_flight
         if is_idle and health.symptom and trio.current_time() - health.breaker.active_at > tuning.QUIET_PERIOD:
@@ -157,8 +162,8 @@ class Governor:
         """Wait until the request may be sent.
 
         After "go", the caller must make the request and then call `release`. After "probe", which only a submission
-        gets, the caller holds no permit: it must probe the service and call this again. If the wait is cancelled, there
-        is nothing to release.
+        gets, the caller holds no permit: it must make a harmless request that tests whether the service is up, and call
+        this again. If the wait is cancelled, there is nothing to release.
 
         The job's deadline ends the wait only if the service is the cause of it, and not the client's own limits.
 
@@ -190,7 +195,8 @@ class Governor:
         except BaseException:
             if waiter.answer is None:
                 self._dequeue(waiter, call_queue)
-                self.dispatch()  # This waiter may have been keeping the timer for the others.
+                # One waiter's cancel scope serves as the timer for all. It may have been this one's, so set it anew.
+                self.dispatch()
             elif waiter.answer == "go":
                 self.release(permit, throttle)
             raise
@@ -199,7 +205,8 @@ class Governor:
 
         answered_at = trio.current_time()
         if call_queue.is_patient and throttle.excused_until > now:
-            # Give the job back the time that it spent in a wait which is exempt from deadlines.
+            # The service asked for a wait that does not count against deadlines (see `CallQueue.excuses`). Extend the
+            # job's deadline by as much of that wait as it spent queued here.
             deadline.extend(deadline.ends + min(throttle.excused_until, answered_at) - now)
         deadline.got_permit(answered_at)
         return waiter.answer
@@ -217,7 +224,8 @@ class Governor:
         wake_at = now = trio.current_time()
         while self._queues and self._free_slots:
             if wake_at > now:
-                # Any waiter can keep the timer, since whichever task wakes up calls this method again.
+                # No request can go before `wake_at`. We have no timer task, so make one waiter wake up then. Any will
+                # do, since whichever task wakes up calls this method again.
                 first_operation = next(iter(self._queues.values()))
                 first_call = next(iter(first_operation.calls))
                 keeper = next(waiter for waiters in first_call.waiters for waiter in waiters)
@@ -226,7 +234,7 @@ class Governor:
             wake_at = self._next_at if self._next_at > now else self._answer_next(now)
 
     def _answer_next(self, now: float) -> float:
-        """Answer the first waiter that can be answered, and return ``now``. If none can, return when to try again."""
+        """Wake the first waiting request that need wait no longer, and return ``now``. Or return when to try again."""
         soonest = math.inf
         for throttle, queue in self._queues.items():
             needs_canary = throttle.health.breaker.is_tripped or throttle.is_paused
@@ -237,8 +245,9 @@ class Governor:
                     waiters = call_queue.waiters[kind]
                     if kind not in untried_kinds or not waiters:
                         continue
-                    # Neighbouring rows of a file are often bad in the same way. So take a canary from the back of the
-                    # queue, as far as possible from the items that have just failed.
+                    # While the endpoint is failing, a new item serves as a canary: it tests whether the endpoint or the
+                    # earlier items were at fault. Neighbouring rows of a file are often bad in the same way, so take it
+                    # from the back of the queue, as far as possible from the items that have just failed.
                     is_canary = needs_canary and kind is Kind.SUBMIT
                     waiter = next(reversed(waiters) if is_canary else iter(waiters))
                     retry_at = self._try_to_answer(waiter, call_queue, now)
@@ -251,7 +260,11 @@ class Governor:
         return soonest
 
     def _try_to_answer(self, waiter: _Waiter, call_queue: CallQueue, now: float) -> float:
-        """Give the waiter a permit, an error or a probe to make, and return ``now``. Or return when to try again."""
+        """End the request's wait if possible, and return ``now``. Otherwise return when to try again.
+
+        The wait ends with a permit, with an error, or with "probe", which tells the waiting task to make a harmless
+        request that tests whether the service is up.
+        """
         permit = waiter.permit
         throttle = call_queue.throttle
         blocker = throttle.blocker_for(permit, now)
@@ -350,7 +363,8 @@ def _has_waited_too_long(waiter: _Waiter, call_queue: CallQueue) -> bool:
         return False
     permit = waiter.permit
     throttle = call_queue.throttle
-    # While other jobs make progress, a submission will get its permit eventually. So count from the latest progress.
+    # While other jobs are being accepted or are ending, a submission will get its permit eventually. So measure its
+    # wait from the last time that either happened.
     waiting_since = throttle.health.progress_at if permit.is_submission else -math.inf
     if call_queue.is_patient:
         waiting_since = max(waiting_since, throttle.excused_until)

@@ -18,7 +18,8 @@ class Health:
     breaker: Breaker
     #: The submissions that were not accepted.
     submitting: FailureHistory
-    #: The requests of any kind that got a 404 which seems to come from an ingress and not from the service.
+    #: The requests of any kind that got a 404 which seems to come from an ingress (a proxy in front of the service,
+    #: with no route to it) and not from the service itself.
     reaching: FailureHistory
     #: The failures of the operation's ``prepare`` function.
     preparing: FailureHistory
@@ -32,7 +33,7 @@ class Health:
         #: The submissions in flight that are their job's first, as an ordered set with the oldest first.
         self.first_tries: dict[Permit, None] = {}
         #: True if the journal shows that the endpoint has worked before. The URL is then known to be right, so a 404
-        #: for every item is an outage even at the start of this run.
+        #: for every item is treated as an outage, even before anything has been accepted in this run.
         self.worked_in_an_earlier_run = False
         #: When a submission was last accepted.
         self.accepted_at = -math.inf
@@ -48,17 +49,20 @@ class Health:
 
     @property
     def has_no_routes(self) -> bool:
-        """True if several different requests in a row have got a 404 that seems to come from an ingress."""
+        """True if several different requests in a row got a 404 that seems to be from a proxy, not the service."""
         return self.reaching.count(Feedback.NO_ROUTE) >= tuning.STREAK_LENGTH
 
     @property
     def is_out_of_reach(self) -> bool:
-        """True if the breaker has tripped because submissions do not get as far as the service."""
+        """True if the circuit breaker is holding submissions back because they do not get as far as the service."""
         return self.breaker.is_tripped and not self.breaker.failures_leave_doubt
 
     @property
     def limits_with_403(self) -> bool:
-        """True if every item got a 403, and a pause put an end to that. Such a 403 is then treated as throttling."""
+        """True if the service seems to use 403 for its rate limit, so that a 403 should be treated as throttling.
+
+        The evidence is that we paused because every item got a 403, and that a submission was accepted after that.
+        """
         return self.accepted_at > self.paused_for_403_at
 
     def has_older_first_try(self, permit: Permit) -> bool:

@@ -43,11 +43,15 @@ class Pace:
     rate: float = math.inf
     #: How many requests may be in flight at once, before scaling.
     concurrency: float = math.inf
-    #: The seconds for which we stay near the rate and the concurrency before trying for much more.
+    #: The time scale of the growth, in seconds. For about one cycle after resuming, we stay near the measured rate and
+    #: concurrency. Then both grow ever faster, in case the service has raised its limit.
     cycle: float = 1.0
 
     def scale(self, now: float) -> float:
-        """Return the factor by which the rate and the concurrency are multiplied at this time."""
+        """Return the factor by which to multiply the measured rate and concurrency at this time.
+
+        It starts just below 1 and grows ever faster, so that we find out if the service has raised its limit.
+        """
         cycles = (now - self.resumed_at) / self.cycle
         if cycles >= 3:  # By now the formula would allow thousands of times the rate, so drop the limit.
             return math.inf
@@ -56,18 +60,22 @@ class Pace:
 
 @attrs.define
 class _Pause:
-    """The circumstances in which a limit paused, from which its next pace is worked out."""
+    """The circumstances in which refusals made us stop sending. They help to choose the `Pace` at which we resume."""
 
-    #: `Pace.scale` when the pause began. It is infinite if no limit was in force.
+    #: The multiple of the measured rate that we were allowing when the pause began. It is infinite if no limit was in
+    #: force.
     scale: float
-    #: True if the refusal was a bare 503, which may not come from a rate limiter, and leaves a submission in doubt.
+    #: True if the refusal was a 503 with no sign of throttling. That may not come from a rate limiter, so we cannot
+    #: tell whether the service acted on a submission that gets it.
     is_bare_503: bool
     #: True if the refusal looks like a cap on concurrency: we were above the measured pace, and the refusal came back
     #: much faster than a request is served.
     may_be_concurrency_cap: bool
-    #: How many requests were in flight when the pause began, less those that have since been refused.
+    #: How many requests the service was handling at once: those in flight when the pause began, less those that have
+    #: since been refused.
     admitted: int
-    #: How many probes have been scheduled without waiting for the end of a long ``Retry-After``.
+    #: How many probes (single requests that test whether the service accepts us again) have been scheduled without
+    #: waiting for the end of a long ``Retry-After``.
     early_probes: int = 0
 
 
@@ -81,7 +89,8 @@ class AdaptiveLimit:
     def __init__(self) -> None:
         self.in_flight = 0
         self.pace = Pace()
-        #: The current pause, or None while requests are being sent normally.
+        #: The current pause, or None while requests are being sent normally. Refusals start a pause, during which only
+        #: one request at a time is sent, as a probe of whether the service accepts us again.
         self.pause: _Pause | None = None
         #: When the current or the latest pause began.
         self.paused_at = -math.inf
@@ -89,7 +98,7 @@ class AdaptiveLimit:
         self.retry_after_ends = -math.inf
         #: The earliest time at which the next request may begin.
         self._next_at = -math.inf
-        #: When the probe that is in flight began. It is infinite if there is none.
+        #: When the probe (the one request allowed during a pause) began. It is infinite if none is in flight.
         self._probe_began = math.inf
         #: The moving average of how long a request takes, or 0 before the first has completed.
         self._mean_duration = 0.0
@@ -98,7 +107,8 @@ class AdaptiveLimit:
         #: How many refusals add 1 to the score. It is above 1 while the service seems to refuse at random.
         self._refusals_per_point = 1
 
-        #: The rate that the previous measurement gave.
+        #: The rate that the previous measurement gave. A measurement counts the requests that are served from the end
+        #: of one pause to the end of the next.
         self._last_rate = 0.0
         #: How many measurements in a row have each given a lower rate than the one before.
         self._consecutive_drops = 0
@@ -115,22 +125,28 @@ class AdaptiveLimit:
         self._long_wait_began = math.inf
         #: When that long ``Retry-After`` ends.
         self._long_wait_ends = -math.inf
-        #: How many probes must also be refused before all requests wait for a long ``Retry-After``.
+        #: A long ``Retry-After`` may be meant for one item only. This many more requests must be refused during a pause
+        #: before all requests wait for it.
         self._max_early_probes = 1
 
     def ready_at(self, now: float) -> float:
         """Return when the next request may begin, or infinity if another request must end first."""
         if self._probe_began < math.inf:
-            # The probe may be a long upload or download, so wait only a limited time for its end.
+            # We are paused after refusals, and one request (the probe) is testing whether the service accepts us again.
+            # It may be a long upload or download, so wait only a limited time for its end.
             return self._probe_began + tuning.MAX_PROBE_DELAY
         if not self.pause and self.in_flight >= self.pace.concurrency * self.pace.scale(now):
             return math.inf
         return self._next_at
 
     def begin(self, now: float) -> None:
-        """Count a request that is about to be sent. During a pause, it is the probe."""
+        """Count a request that is about to be sent.
+
+        If refusals have paused sending, this request is the probe: the others wait to see whether it is served.
+        """
         if now - self._next_at > tuning.TYPICAL_WINDOW:
-            # We have been idle, so the measurement and any pause are out of date.
+            # We have been idle, so our count of served requests no longer measures the service's rate limit, and any
+            # pause is out of date.
             self._start_measurement(now)
         if self.pause:
             self._probe_began = now
@@ -138,9 +154,10 @@ class AdaptiveLimit:
         self._next_at = next_send_time(self._next_at, now, self.pace.rate * self.pace.scale(now))
 
     def served(self, began: float, now: float, *, resets_score: bool = False) -> None:
-        """Count a request that the service let through, and resume sending if it was a probe.
+        """Count a request that the service let through. If it was sent during a pause, resume sending at a new pace.
 
-        :param resets_score: True if the recent refusals have turned out not to come from a rate limit.
+        :param resets_score: True to forget the recent refusals, so that they do not count towards a pause, because they
+            have turned out not to come from a rate limit.
         """
         if self.pause and began > self.paused_at:
             # If we were refused from the very first request, there is no rate to measure.
@@ -153,7 +170,7 @@ class AdaptiveLimit:
         self._refusal_score = 0.0 if resets_score else max(0.0, self._refusal_score - tuning.REFUSAL_DECAY)
         if self._long_wait_began < began < self._long_wait_ends:
             # This request was served during another's long Retry-After, so this service gives such waits to single
-            # items. Ask for more evidence before the next one holds back all requests.
+            # items. From now on, try more requests before letting a long Retry-After hold back all of them.
             self._max_early_probes = tuning.SAMPLE_SIZE
 
     def refused(self, began: float, now: float, retry_after: float | None, *, is_bare_503: bool = False) -> None:
@@ -204,7 +221,10 @@ class AdaptiveLimit:
         return self.pause
 
     def _schedule_probe(self, pause: _Pause, now: float, retry_after: float | None) -> None:
-        """Choose when to send the next probe, after a refusal that started or prolonged a pause."""
+        """Choose when to send the next probe, after a refusal that started or prolonged a pause.
+
+        A probe is a single ordinary request that tests whether the service accepts us again.
+        """
         if not retry_after:
             # Start at the interval at which requests were being served, and back off as the pause goes on.
             interval = (self.paused_at - self._measured_from) / max(self._served_count, 1)
@@ -218,12 +238,16 @@ class AdaptiveLimit:
             self._next_at = self.retry_after_ends = now + retry_after
 
     def _set_pace(self, pause: _Pause, probe_began: float, now: float) -> None:
-        """Work out a new pace from the measurement that a successful probe has just ended."""
+        """Set the rate and the concurrency at which to resume after a pause, from how many requests were served.
+
+        The count covers the time from the previous resumption until ``probe_began``, when the request was sent whose
+        success has just ended this pause.
+        """
         seconds_paused = probe_began - self.paused_at
         served = max(self._served_count, 1)
         if pause.scale == math.inf:
             # With no limit in force we sent a burst. That shows how much the service allows at once, but not how fast
-            # it refills. So estimate a low rate, and use a short cycle to grow from it soon.
+            # it refills. So estimate a low rate, and keep the cycle (the time before we try for much more) short.
             rate = served / (self.paused_at - self._measured_from + min(seconds_paused, tuning.TYPICAL_WINDOW))
             cycle = min(now - self.paused_at, tuning.TYPICAL_WINDOW)
         else:
@@ -237,7 +261,8 @@ class AdaptiveLimit:
 
         concurrency = math.inf
         if self._mean_duration:
-            # `ready_at` in effect rounds the concurrency up, so subtract a half to allow exactly `admitted`.
+            # Allow at least as many requests at once as the service was handling when we paused (`admitted`).
+            # `ready_at` in effect rounds the concurrency up, so subtract a half to allow exactly that many.
             concurrency = max(rate * self._mean_duration, pause.admitted - 0.5)
         if pause.may_be_concurrency_cap and seconds_paused < tuning.RESET_PRECISION:
             # A pause this brief confirms a cap on concurrency. Raise the rate so that only the concurrency limits us.
@@ -252,14 +277,21 @@ class AdaptiveLimit:
         return (len(starts) - 1) / (max(starts) - min(starts) + tuning.TIMER_SLACK)
 
     def _choose_cycle(self, pause: _Pause, rate: float, now: float) -> float:
-        """Return the seconds for which to stay near a newly measured rate."""
-        # When several clients share a limit, the slower ones get shorter cycles. They grow sooner, and so catch up.
+        """Return the cycle: for how many seconds after a pause we keep to about ``rate`` before trying for much more.
+
+        ``rate`` is the service's limit as we have just measured it. A short cycle soon notices that the service has
+        raised its limit, while a long one runs into the limit less often.
+        """
+        # A lower rate gets a shorter cycle. So when several clients share a limit, the slower ones speed up sooner, and
+        # catch up.
         cycle = min(tuning.BASE_CYCLE * math.cbrt(rate), tuning.TYPICAL_WINDOW / 2)
         if pause.is_bare_503:
-            # Each time that we hit this limit an item may be left in doubt, so hit it seldom.
+            # This limit refuses with a plain 503, which does not tell us whether a submission was acted on. Each
+            # refusal may thus leave an item ``Unknown``, so hit the limit seldom.
             cycle = max(cycle, 2 * tuning.STEADY_CYCLE_REQUESTS / rate)
         elif math.isclose(rate, self._last_rate, rel_tol=tuning.RATE_TOLERANCE):
-            # The limit is steady, so test it less often. But one that is far below its best may well rise again.
+            # Two measurements in a row agree, so the limit is steady and we test it less often. The exception is a rate
+            # of at most half the best steady rate so far, since the limit may well rise again.
             self._best_steady_rate = max(self._best_steady_rate, rate)
             if rate > self._best_steady_rate / 2:
                 cycle = max(cycle, min(tuning.STEADY_CYCLE_REQUESTS / rate, tuning.DEPLOYMENT_TIME))

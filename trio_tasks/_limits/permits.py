@@ -17,7 +17,8 @@ _NOT_BEGUN = LoadSnapshot()
 class Kind(enum.IntEnum):
     """What a request is for. Within one call, a lower value normally goes first."""
 
-    #: A fetch of a result, a lookup, or any other request that is neither a poll nor a submission.
+    #: A fetch of a result, a query about whether an item arrived, or any other request that is neither a poll nor a
+    #: submission.
     FINISH = 0
     #: A request for a job's status.
     POLL = 1
@@ -44,7 +45,7 @@ class Feedback(enum.Enum):
     UNREACHABLE = enum.auto()
     #: A 404 whose body is not JSON, such as an ingress returns while the service is being deployed.
     NO_ROUTE = enum.auto()
-    #: Any other 4xx, such as 402 or 403. It may be about the whole account or about one item.
+    #: A 4xx that no other member covers, such as 402 or 403. It may be about the whole account or about one item.
     FORBIDDEN = enum.auto()
     #: A 401 or 407, or a redirect that we will not follow.
     UNAUTHORISED = enum.auto()
@@ -62,7 +63,7 @@ LEAVES_DOUBT = Feedback.DOUBT, Feedback.OVERLOADED
 
 @attrs.define(eq=False)
 class Permit:
-    """Permission to make one request, with all that the controllers need to know about that request.
+    """Permission to make one request, with all that the rate limits and the circuit breaker need to know about it.
 
     The caller creates the permit, passes it to `Governor.acquire`, makes the request, and calls `Governor.release`.
     """
@@ -70,13 +71,15 @@ class Permit:
     kind: Kind
     #: True if the job's previous request failed.
     is_retry: bool = False
-    #: True if an earlier submission has already left the job in doubt, so that another failure loses nothing more.
+    #: True if we already cannot tell whether the service acted on an earlier submission of this job. Another failure
+    #: then loses nothing more, so the circuit breaker lets this one through sooner.
     is_in_doubt: bool = False
     #: True if the job keeps failing while other jobs succeed, so that its failures say little about the endpoint.
     is_blamed: bool = False
-    #: True if the request submits a chunk of items.
+    #: True if the request submits a chunk, which is many items in one job.
     is_chunk: bool = False
-    #: True if the operation has a lookup, which can find out whether the service acted on an item in doubt.
+    #: True if the operation has a lookup: a query that shows whether the service acted on an item whose submission got
+    #: no usable reply.
     can_be_looked_up: bool = False
     #: True if the request goes to an origin other than the service's, where the service's quota does not apply.
     is_other_origin: bool = False
@@ -89,15 +92,17 @@ class Permit:
     time_limit: float = math.inf
     #: When the permit was granted, on Trio's clock.
     began: float = math.inf
-    #: The load of requests on the endpoint when the permit was granted.
+    #: How many of our requests were in flight, and how many had been served, when the permit was granted.
     request_load: LoadSnapshot = _NOT_BEGUN
-    #: The load of unfinished jobs on the endpoint when the permit was granted. Only a submission has one.
+    #: How many of our jobs were unfinished, and how many had ended, when the permit was granted. It is set only for a
+    #: submission.
     job_load: LoadSnapshot = _NOT_BEGUN
     #: True if the request belongs to a batch, and false if it belongs to a single-item call such as ``run``.
     is_in_batch: bool = True
-    #: True for a submission that is sent while the circuit breaker is tripped.
+    #: True for a submission that the circuit breaker lets through during an outage, to test whether that is over.
     is_trial: bool = False
-    #: True if the circuit breaker has charged this submission to its budget of items that test the endpoint.
+    #: True if this submission risks an item on an endpoint that is untried or failing. The circuit breaker has a small
+    #: budget of such items.
     is_canary: bool = False
     #: What the request showed. It stays None if the request was cancelled or never made.
     feedback: Feedback | None = None

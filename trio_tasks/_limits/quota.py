@@ -51,11 +51,14 @@ class QuotaWindow:
     cost: float = math.inf
     #: A lower bound on how much of this window other callers have used.
     used_by_others: float = 0
-    #: For how many seconds after `opened_at` we reserve a little for callers that we have not seen.
+    #: For up to how many seconds after `opened_at` we leave a little of the quota unused, in case it has other users
+    #: whom we have not noticed yet.
     lookout_seconds: float = tuning.TYPICAL_WINDOW / 2
-    #: True if the previous window ran low and other callers had used some of it.
+    #: True if the previous window ran low and other callers had used some of it. Our requests are then spread evenly
+    #: over this window.
     is_contended: bool = False
-    #: True if the quota seems to refill continuously. It is set to false if the service throttles us.
+    #: True if the quota seems to refill continuously, so that when it is empty we need not wait for `reset_at`. It is
+    #: set to false if the service throttles us.
     is_bucket: bool = False
 
     def ready_at(self, in_flight: int) -> float:
@@ -77,7 +80,8 @@ class QuotaWindow:
         else:
             # Wait until what is available covers twice what other callers would use in the rest of the window.
             delay_for_others = length * 2 * self.used_by_others / (2 * self.used_by_others + available)
-            # We never see a caller for whom we leave nothing, so for a while assume one who has made a few requests.
+            # We notice other callers only by the quota that they use, so we would miss them if we took it all at once.
+            # Early in the window, therefore, assume that there is one who has made a few requests.
             lookout = 0 if self.is_bucket else min(length / 2, self.lookout_seconds)
             delay_for_unseen = lookout * tuning.STREAK_LENGTH / (tuning.STREAK_LENGTH + available)
             # Regardless of those delays, half of the quota may go at once, and the other half at an even rate.
@@ -89,7 +93,10 @@ class QuotaWindow:
         return min(ready_at, self.updated_at + tuning.TYPICAL_WINDOW)
 
     def matches(self, announcement: Announcement, began: float, now: float) -> bool:
-        """Return True if the announcement, in the reply to a request that began at ``began``, is about this window."""
+        """Return True if the quota that a reply announces is this window (period of the quota), and not another.
+
+        ``began`` is when the reply's request was sent.
+        """
         # Replies can arrive out of order. So a higher count shows a refill only if its request was sent after our
         # current count arrived.
         has_refilled = announcement.remaining > self.remaining and began >= self.updated_at
@@ -97,7 +104,7 @@ class QuotaWindow:
         return announcement.size == self.size and has_same_reset and now < self.reset_at and not has_refilled
 
     def update(self, announcement: Announcement, began: float, now: float, *, was_alone: bool) -> None:
-        """Apply an announcement about this window, and estimate again how much other callers have used.
+        """Update the window from the quota that a reply announces, and estimate again how much other callers have used.
 
         :param began: When the request began whose reply holds the announcement.
         :param was_alone: True if none of our other requests is in flight.
@@ -113,16 +120,18 @@ class QuotaWindow:
         self.cost = min(self.cost, used // self.answered or 1)
         self.used_by_others = max(self.used_by_others, used - self.sent * self.cost)
         if was_alone:
-            # The count is exact, so we can drop from `sent` any requests that the service did not charge for.
+            # No other request of ours is in flight, so `used` includes all that the service has charged us for. Any
+            # excess in `sent` is requests that it did not charge for, so drop those.
             self.sent = min(self.sent, (used - self.used_by_others) / self.cost)
 
     def inherit_from(self, previous: QuotaWindow) -> None:
-        """Carry over what the previous window showed about the quota and about other callers."""
+        """Carry over what the previous window (period of the quota) showed about the quota and its other users."""
         self.cost = previous.cost
         self.is_bucket = self.opened_at < previous.reset_at - tuning.RESET_PRECISION
         follows_directly = self.opened_at < previous.reset_at + tuning.TYPICAL_WINDOW
         if follows_directly and previous.remaining < previous.initial / 2:
-            # Our work spans several windows anyway, so it loses little if we look out for other callers for longer.
+            # We are still sending after most of the last window was used, so our work spans several windows anyway. It
+            # then costs little to spend longer leaving some quota for callers whom we have not noticed yet.
             self.lookout_seconds = tuning.DEPLOYMENT_TIME
             self.is_contended = previous.used_by_others > tuning.STREAK_LENGTH
 
@@ -135,7 +144,8 @@ class Quota:
     """
 
     def __init__(self) -> None:
-        #: The current windows, keyed by `Permit.is_submission`. Both keys may refer to the same window.
+        #: The current windows (periods between two resets of the quota), keyed by `Permit.is_submission`. Both keys may
+        #: refer to the same window.
         self._windows: dict[bool, QuotaWindow | None] = {False: None, True: None}
         #: The numbers of requests in flight, keyed by `Permit.is_submission`.
         self._in_flight = {False: 0, True: 0}
@@ -152,7 +162,7 @@ class Quota:
         return ready_at, ready_at >= window.reset_at
 
     def query_rate(self, now: float) -> float:
-        """Return the queries per second at which the quota would last until its reset."""
+        """Return how many requests a second, other than submissions, would make the quota last until its reset."""
         window = self._windows[False]
         if window and window.reset_at > now:
             return (window.remaining + 1) / (window.reset_at - now)
@@ -161,7 +171,8 @@ class Quota:
     def begin(self, permit: Permit) -> None:
         """Count a request that is about to be sent."""
         self._in_flight[permit.is_submission] += 1
-        # Until this kind of request has a window of its own, assume that it may be charged to the other kind's.
+        # Submissions and other requests may share one quota. So until a reply has announced a quota for this kind of
+        # request, assume that it may be charged to the other kind's.
         window = self._windows[permit.is_submission] or self._windows[not permit.is_submission]
         if window:
             window.sent += 1
@@ -184,7 +195,10 @@ class Quota:
         return False
 
     def _update_window(self, announcement: Announcement, permit: Permit, now: float) -> QuotaWindow | None:
-        """Update or create the window that the announcement is about, and return it. Return None to ignore it."""
+        """Update or create the window (period of a quota) that a reply's announcement is about, and return it.
+
+        Return None if the announcement is to be ignored.
+        """
         own = self._windows[permit.is_submission]
         other = self._windows[not permit.is_submission]
         in_flight = self._in_flight[False] + self._in_flight[True]
@@ -196,8 +210,9 @@ class Quota:
                 window.update(announcement, permit.began, now, was_alone=in_flight == 1)
                 return window
 
-        # Ignore a very near reset while no window is known: it may be a small bucket's, whose rate is better learned
-        # from refusals. Ignore it too in a late reply, which is about the window before the current one.
+        # Ignore a quota that is about to reset, in two cases. If no window is known, it may be a small token bucket,
+        # whose rate is better learned from refusals. And if the request was sent before the current window opened, its
+        # reply is about the previous window.
         if announcement.reset <= tuning.RESET_PRECISION and (own is None or permit.began < own.opened_at):
             return None
         window = QuotaWindow(

@@ -28,7 +28,7 @@ class Decision(enum.Enum):
 
     #: Send the request again, provided that the item's state makes that safe.
     TRY_AGAIN = enum.auto()
-    #: The error is about the item, so the item has failed.
+    #: Take the error as the service's verdict on the item, so that the item has failed.
     BELIEVE = enum.auto()
     #: The item has failed in this run. But nothing proves that it is at fault, so a journal does not keep the failure.
     BELIEVE_FOR_NOW = enum.auto()
@@ -47,9 +47,10 @@ class Tries:
     def __init__(self, throttle: Throttle) -> None:
         self._throttle = throttle
         self._health = throttle.health
-        #: The error that the job's latest submissions have got, or None if none has failed.
+        #: The kind of error that the job's latest submissions have got, with when and how often. It is None if none has
+        #: failed.
         self._symptom: Symptom | None = None
-        #: When the first submission that got the current `_symptom` was sent.
+        #: When the first submission was sent that got the job's current kind of error.
         self._first_sent_at = math.inf
         #: When the latest submission was sent.
         self._last_sent_at = -math.inf
@@ -57,22 +58,25 @@ class Tries:
         self._failure_count = 0
         #: True once the job has got the same error twice in a row while other jobs were accepted.
         self._was_at_fault = False
-        #: True if any submission has left the job in doubt.
+        #: True if any of the job's submissions failed in such a way that the service may still have acted on it.
         self._is_in_doubt = False
         #: The feedback from the latest submission.
         self.last_feedback: Feedback | None = None
         #: The 5xx that the item got on all its allowed attempts, if other items' successes show that it is the cause.
+        #: If the service then turns out not to have the item, the item fails with this error.
         self.own_error: Error | None = None
         #: True if the item got the same 5xx on all its allowed attempts, and some other item was accepted meanwhile.
-        #: That is weaker evidence than `own_error` needs, since the other item may have been sent before the first 5xx.
+        #: That is enough to stop resending the item. It is not enough to fail it with `own_error`, since the other item
+        #: may have been sent before the first 5xx.
         self.is_suspected = False
 
     @property
     def has_been_passed(self) -> bool:
         """True if another item has been accepted that was sent after this job's latest failure.
 
-        While no limit is paused, it is enough that the other item was sent after this job's latest submission.
-        Otherwise the last items of a batch would have no item to be compared with.
+        That suggests that the failure was about this job and not the endpoint. Unless refusals have paused sending, it
+        is enough that the other item was sent after this job's latest submission, even if before its reply. Otherwise
+        the last items of a batch would have no item to be compared with.
         """
         if self._symptom is None:
             return False
@@ -106,7 +110,10 @@ class Tries:
         )
 
     def answered(self, permit: Permit, feedback: Feedback) -> None:
-        """Record a submission's feedback, and set `Permit.is_blamed`. Call this before the throttle learns of it."""
+        """Record a submission's outcome, and set `Permit.is_blamed` if the item seems to cause its own failures.
+
+        Call this before `Throttle.learn`, which reads that flag so as not to slow down all items for one bad one.
+        """
         self._last_sent_at = permit.began
         self.last_feedback = feedback
         # Under a real rate limit, any item may be refused twice while others succeed, so only its third refusal is
@@ -125,14 +132,16 @@ class Tries:
     ) -> Decision:
         """Record a submission that was not accepted, and return what to do next.
 
-        :param not_found_timeout: For how long to retry a 404 that is not JSON, if the URL names the item, so that the
-            404 may well be about the item. None means for as long as a deployment takes.
+        :param not_found_timeout: For how many seconds to retry a 404 that is not JSON. It is given if the URL names the
+            item, since the 404 may then well be about the item. None means `tuning.DEPLOYMENT_TIME`, which is long
+            enough for a service that is being redeployed to come back.
         :param is_batch_full: True if the batch cannot take in another item until one of its current items is done.
         :param has_canaries: True if other jobs' first submissions are in flight or waiting for a permit. Their
             outcomes will help to show whose fault the error is.
         """
         symptom, fault = self._record_failure(permit, error, now)
-        # NotFinished here means that the dialect does not fit the service, so no other item would fare better.
+        # NotFinished means that the reply's status says "done" and its body does not, so our description of the
+        # service's protocol is wrong. Like a spent quota, that would affect every other item too.
         if isinstance(error, QuotaSpent | NotFinished):
             return Decision.STOP_THE_BATCH
 
@@ -142,7 +151,8 @@ class Tries:
             case Feedback.DOUBT | Feedback.OVERLOADED:
                 return Decision.TRY_AGAIN
             case Feedback.BUSY:
-                # Give up on an item that alone keeps getting "busy", but only if another item needs its slot.
+                # Give up on an item that keeps getting "busy" while others are accepted, but only if the batch is full,
+                # so that this item keeps another from starting.
                 is_only_this_item = fault is Fault.ITEM and self._throttle.paused_at < symptom.first_at
                 gives_up = is_only_this_item and is_batch_full and symptom.times >= tuning.SAMPLE_SIZE
                 return Decision.GIVE_UP if gives_up else Decision.TRY_AGAIN
@@ -159,7 +169,10 @@ class Tries:
         return decision
 
     def _record_failure(self, permit: Permit, error: Error, now: float) -> tuple[Symptom, Fault]:
-        """Record a failed submission for the job and the endpoint. Return its symptom, and whose fault it is."""
+        """Record a failed submission for the job and the endpoint.
+
+        Return the job's `Symptom` (which error it keeps getting, since when and how often), and whose fault that is.
+        """
         health = self._health
         leaves_doubt = permit.feedback in LEAVES_DOUBT
         kind = (permit.feedback, error.status) if leaves_doubt else permit.feedback
@@ -181,7 +194,11 @@ class Tries:
         return symptom, fault
 
     def _decide_on_no_route(self, symptom: Symptom, now: float, timeout: float | None) -> Decision:
-        """Decide on a 404 that is not JSON. It may come from an ingress during a deployment, or from the service."""
+        """Decide what to do after a submission got a 404 that is not JSON.
+
+        It may be the service's own reply, which fails the item. Or it may come from a proxy while the service is being
+        redeployed, and is then worth retrying.
+        """
         health = self._health
         # Waiting for a deployment to end makes sense only at a URL that is known to have worked.
         if health.has_worked or health.worked_in_an_earlier_run:
@@ -211,8 +228,9 @@ class Tries:
         if fault is Fault.ITEM:
             return Decision.BELIEVE
 
-        # A few bad items may fill all the slots that running jobs leave free, so that no good item can be tried. Unless
-        # many items have failed already, wait a while for one of those jobs to end.
+        # A batch works on a limited number of items at once. Running jobs and a few bad items may take up all that
+        # room, so that no good item can be tried. Unless many items have failed already, keep retrying for a while,
+        # until a running job ends and makes room.
         seconds = self.seconds_failing
         is_sample_small = health.submitting.count(symptom.kind) < tuning.SAMPLE_SIZE
         if is_batch_full and self._throttle.running_jobs and is_sample_small and seconds < tuning.DEPLOYMENT_TIME:
@@ -254,12 +272,14 @@ class Tries:
 def decide_on_prepare(
     error: Error, failures: FailureHistory, failing_since: float, now: float, *, is_lone: bool, is_chunk: bool
 ) -> Decision:
-    """Return what to do after the operation's ``prepare`` function raised. `TRY_AGAIN` means to split the chunk in two.
+    """Return what to do after the operation's ``prepare`` function, which runs before a job is submitted, raised.
+
+    Here `TRY_AGAIN` means to split the job's items into two smaller jobs.
 
     :param failures: The endpoint's history of errors from ``prepare``. This error may be added to it.
     :param failing_since: When the job's requests began to fail.
     :param is_lone: True if the job has exactly one item.
-    :param is_chunk: True if the operation sends its items in chunks.
+    :param is_chunk: True if the operation sends many items in each job. One job's failure then counts as several.
     """
     status = error.status if isinstance(error, ServiceError) else None
     if status == 413 and not is_lone:
@@ -285,7 +305,8 @@ def gives_up_before_submitting(
 ) -> bool:
     """Return True to stop retrying a harmless request that comes before the job's submission, such as an upload.
 
-    Such a request may be the first to meet a wrong URL, so it should not always be retried until the deadline.
+    A harmless request is normally retried until the deadline. But this one may be the first to reveal a wrong URL or a
+    body that the service cannot take, and no retry would cure those.
 
     :param tries: How many times the request has been made.
     :param failing_since: When the job's requests began to fail.

@@ -39,30 +39,39 @@ _QUEUE_FULL = "queue full"
 class JobOrigin:
     """How a job came about. The defaults describe a job of new items, and other values a job of resent items."""
 
-    #: The size of the job that the items were in before, or 0 if this is their first.
+    #: How many items were in the job that these items come from, or 0 if this is their first job.
     after: int = 0
     #: True if the job must run while none of the operation's other jobs does.
     goes_alone: bool = False
-    #: How many times in a row the items' entries in a job's results have said "busy".
+    #: How many jobs in a row have reported these items as "busy" (not done, try later) in their per-item results.
     busy_tries: int = 0
     #: The latest of those "busy" errors.
     busy: Error | None = None
-    #: If every item of the first job was "busy", how many of the batch's items had succeeded by then.
+    #: If every item of the first job was "busy", how many of the batch's items had succeeded by then. If that number is
+    #: still the same after the last retry, the service is taking nothing, and the batch may be stopped.
     succeeded_before: int | None = None
-    #: True if the job is sent to test whether an error is the endpoint's fault.
+    #: True if the job resends some items of a failed job, to test whether that job's error was the endpoint's fault.
     is_canary: bool = False
-    #: The kinds of error that these items have got, and that have been shown not to be the endpoint's fault.
+    #: The kinds of error that these items have got, and that have been shown not to be the endpoint's fault. If the
+    #: items get one of these again, their job is halved without testing the endpoint first.
     cleared_of: frozenset[Hashable] = frozenset()
 
     def can_split(self, size: int) -> bool:
-        """Return True if an error that points at an item should go to the `Regrouper`, and not fail the job's items.
+        """Return True if an error that blames some item should lead to new jobs, and not yet fail this job's items.
+
+        A job of several items is split to find the bad one. Even a single item does not fail yet if it is a canary (it
+        was sent to test the endpoint), since the error may turn out to be the endpoint's fault.
 
         That holds even for a single item if it is a canary, since the error may turn out to be the endpoint's fault.
         """
         return size > 1 or self.is_canary
 
     def may_resend_busy_entries(self, deadline: float) -> bool:
-        """Return True if "busy" items have a retry left, and all their delays together fit in ``deadline`` seconds."""
+        """Return True if items that the job's results report as "busy" may be sent again.
+
+        They must have a retry left, and the delays before this retry and the earlier ones must together fit in
+        ``deadline`` seconds.
+        """
         delays = tuning.BUSY_ENTRY_WAITS
         return self.busy_tries < len(delays) and sum(delays[: self.busy_tries + 1]) <= deadline
 
@@ -76,19 +85,19 @@ class JobReport:
     sent_at: float = -math.inf
     #: True once the engine has begun to poll the job.
     was_watched: bool = False
-    #: True if the job is a chunk's, and has ended without failing as a whole.
+    #: True if the job is a chunk (it can carry many items), and has ended without failing as a whole.
     has_run: bool = False
     #: Returns True if another of the operation's jobs was at the service at the same time as this one.
     overlapped: Callable[[], bool] = bool
     #: The error because of which the job's unfinished items need new jobs.
     split_by: Error | None = None
-    #: The "busy" error of items that have used up their retries.
+    #: The error of any items that the job's results report as "busy", and that have no retry left.
     busy_to_the_end: Error | None = None
 
 
 @attrs.frozen
 class _Suspicion:
-    """An error that a chunk has got, and that may be the endpoint's fault."""
+    """An error that a chunk (a job with many items) has got, and that may be the endpoint's fault and not an item's."""
 
     error: Error
     #: A value that is equal for errors that count as the same.
@@ -97,12 +106,12 @@ class _Suspicion:
     since: float
     #: True if the error came from a running job, and not in reply to the submission.
     came_from_running_job: bool
-    #: The kinds of error that the items had already been cleared of.
+    #: The kinds of error that the items got earlier, and that were shown not to be the endpoint's fault.
     cleared_before: frozenset[Hashable]
 
     @property
     def cleared_after(self) -> frozenset[Hashable]:
-        """The kinds of error that the items are cleared of once this suspicion has been refuted."""
+        """The kinds of error known not to be the endpoint's fault, once that has been shown for this error too."""
         return self.cleared_before | {self.kind}
 
     def is_refuted_by(self, job: JobReport) -> bool:
@@ -115,7 +124,7 @@ class _Suspicion:
 
 @attrs.frozen(eq=False)
 class _Piece(Generic[ItemT]):
-    """Items of a failed chunk that are held back until we know whose fault the error was."""
+    """Items of a failed job that are held back until we know whether an item or the endpoint caused the error."""
 
     items: list[ItemT]
     #: The size of the job that the items were in.
@@ -124,7 +133,10 @@ class _Piece(Generic[ItemT]):
 
 
 class Regrouper(Generic[ItemT]):
-    """Starts new jobs for the items that a batch's jobs leave unfinished, or holds them back while canaries are tried.
+    """Starts new jobs for the items that a batch's jobs leave unfinished.
+
+    If a job's error may be the endpoint's fault, most of its items are held back, while a few are sent again as
+    *canaries* to find out.
 
     :param start: Starts a job with these items, and returns its report.
     :param give_up: Stops trying an item, because of this error.
@@ -144,15 +156,17 @@ class Regrouper(Generic[ItemT]):
         self._abort = abort
         #: How many of the batch's jobs have started and not ended. The scheduler keeps this count.
         self.open_jobs = 0
-        #: The held pieces from which further canaries may be taken.
+        #: The groups of items from failed jobs that are held back. Further canaries (items that are sent again to test
+        #: the endpoint) are taken from these.
         self._held: list[_Piece[ItemT]] = []
         #: The single items that were sent as canaries and failed. They are held back too.
         self._failed_canaries: list[_Piece[ItemT]] = []
         #: Counts the failures of single-item canaries, by kind of error.
         self._failures = FailureHistory()
-        #: The suspicion of the single-item canary that failed most recently.
+        #: The error of the single-item canary that failed most recently. A job that then shows the endpoint to work is
+        #: recorded in `_failures` as a success.
         self._latest_suspicion: _Suspicion | None = None
-        #: The canary jobs in progress, each with the suspicion that it tests.
+        #: The canary jobs in progress, each with the error that it is testing the endpoint for.
         self._canaries: dict[JobReport, _Suspicion] = {}
 
     def accepted(self, job: JobReport) -> None:
@@ -170,7 +184,8 @@ class Regrouper(Generic[ItemT]):
         if job.has_run:
             self._record_success(job)
         if job.busy_to_the_end and size >= tuning.SAMPLE_SIZE and job.origin.succeeded_before == succeeded:
-            # Many items were "busy" on every retry, and nothing else succeeded meanwhile.
+            # Many items were "busy" on every retry, and nothing else succeeded meanwhile. The service is taking no
+            # work, so stop the batch.
             self._abort(job.busy_to_the_end)
         if unfinished:
             if isinstance(job.split_by, Busy):
@@ -181,20 +196,22 @@ class Regrouper(Generic[ItemT]):
 
     @property
     def is_stalled(self) -> bool:
-        """True if canaries have failed, and no job is left whose success could clear them.
+        """True if the items sent to test the endpoint have failed, and no job is left that could show that it works.
 
         The caller should then call `conclude`. Stopping the batch any earlier would leave its open jobs ``Pending``.
         """
         return bool(self._failed_canaries) and not self.open_jobs
 
     def conclude(self, *, has_room: bool) -> None:
-        """Decide what becomes of the held items, once `is_stalled` is true.
+        """Decide what becomes of the items of failed jobs that were held back while we tested the endpoint.
 
-        :param has_room: True if the batch has free slots, which shows that it has no other item left to try.
+        Call this once `is_stalled` is true: the tests have failed, and no other job is in progress.
+
+        :param has_room: True if the batch could take in more items, which shows that it has no other item left to try.
         """
         is_endpoints_fault = self._is_endpoints_fault()
         if has_room and not is_endpoints_fault:
-            # No more evidence will come, so let each item end with its own error.
+            # No more evidence will come, so send the items again, and let each end with its own result or error.
             self._release(lambda _: True)
             return
         # Give up on the held items. If the batch goes on, that frees their slots for items that may fare better.
@@ -209,11 +226,14 @@ class Regrouper(Generic[ItemT]):
             self._abort(error)
 
     def _is_endpoints_fault(self) -> bool:
-        """Return True if enough single-item canaries have got the same error to blame the endpoint."""
+        """Return True if enough items, each sent alone as a test, have got the same error to blame the endpoint."""
         return any(self._failures.count(piece.suspicion.kind) >= tuning.SAMPLE_SIZE for piece in self._failed_canaries)
 
     def _record_success(self, job: JobReport) -> None:
-        """Drop each suspicion that is refuted by a job having been accepted, or having run."""
+        """Stop suspecting the endpoint of each earlier error that this job's success shows not to be its fault.
+
+        The job has been accepted, or has run to its end. Items that were held back because of such an error are resent.
+        """
         if self._latest_suspicion and self._latest_suspicion.is_refuted_by(job):
             self._failures.record_success(job.sent_at)
         for canary, suspicion in list(self._canaries.items()):
@@ -223,7 +243,7 @@ class Regrouper(Generic[ItemT]):
         self._release(lambda piece: piece.suspicion.is_refuted_by(job))
 
     def _resend_busy_items(self, job: JobReport, items: list[ItemT], size: int, succeeded: int) -> None:
-        """Start one new job for the items whose entries in a job's results said "busy"."""
+        """Start one new job for the items that a job's per-item results reported as "busy" (not done, try later)."""
         origin = job.origin
         is_whole_first_job = not origin.busy_tries and len(items) == size
         succeeded_before = succeeded if is_whole_first_job else origin.succeeded_before
@@ -236,7 +256,7 @@ class Regrouper(Generic[ItemT]):
         """Resend, halve or hold back the items of a job that failed.
 
         :param size: How many items the job had.
-        :param tested: The suspicion that the job was testing, if it was a canary.
+        :param tested: If the job was sent to test whether an earlier error was the endpoint's fault, that error.
         """
         cause = job.split_by
         cleared_of = job.origin.cleared_of
@@ -248,7 +268,8 @@ class Regrouper(Generic[ItemT]):
             # Our own other jobs may have filled the service's queue, so try the same items with no other job running.
             self._start_job(items, size, cleared_of, goes_alone=True, tests=tested)
         elif kind == _QUEUE_FULL and size == 1 and kind in cleared_of:
-            # The queue takes other jobs, but has no room for this single item even when it is sent alone.
+            # The service's queue has taken other jobs, but has no room for this one item even with no other job of ours
+            # running.
             self._give_up(items[0], cause)
         elif cause.status == 413 or isinstance(cause, AlreadyExists) or kind in cleared_of:
             # The error is known to be about the items, so there is nothing to test.
@@ -259,7 +280,10 @@ class Regrouper(Generic[ItemT]):
             self._hold_or_test(_Piece(items, size, suspicion), job)
 
     def _hold_or_test(self, piece: _Piece[ItemT], job: JobReport) -> None:
-        """Hold back a failed job's items. If no test is under way yet, send their two halves as canaries instead."""
+        """Hold back a failed job's items until we know whether the error is the endpoint's fault.
+
+        If nothing is testing that yet, send the items again in two halves instead. Such test jobs are called canaries.
+        """
         suspicion = piece.suspicion
         if job.origin.is_canary and piece.job_size == 1:
             self._failures.add(suspicion.kind, job.sent_at)
@@ -272,22 +296,27 @@ class Regrouper(Generic[ItemT]):
                 self._start_job(half, piece.job_size, suspicion.cleared_before, tests=suspicion)
 
     def _continue_testing(self) -> None:
-        """Send the next canary if none is in progress, unless the canaries so far show whose fault the error is."""
+        """Send one more held-back item as a canary, to test whether its job's error was the endpoint's fault.
+
+        None is sent while another canary is in progress, or if the canaries so far have answered the question.
+        """
         if self._canaries or not (self._held or self._failed_canaries) or self._is_endpoints_fault():
             return
         kinds = Counter(piece.suspicion.kind for piece in self._failed_canaries)
         with_other_errors = len(self._failed_canaries) - max(kinds.values(), default=0)
         if with_other_errors >= tuning.CANARIES:
             # Several canaries got errors unlike the most common one, so the service is judging each item on its own.
+            # The endpoint works, so send all the held items again.
             self._release(lambda _: True)
         elif self._held:
             self._send_single_canary()
 
     def _send_single_canary(self) -> None:
-        """Take one item out of the held pieces, and send it in a job of its own.
+        """Send one held-back item in a job of its own, as a canary that tests whether the endpoint works.
 
-        Bad items often lie together, so take it from near the middle of the largest piece, far from earlier canaries.
-        The exact position is random, so that we cannot fall in with a pattern such as every other row being bad.
+        The held items are in pieces, each a run of neighbours from a failed job. Bad items often lie together, so take
+        the item from near the middle of the largest piece, far from earlier canaries. The exact position is random, so
+        that we cannot fall in with a pattern such as every other row being bad.
         """
         piece = max(self._held, key=lambda piece: len(piece.items))
         count = len(piece.items)
@@ -299,7 +328,10 @@ class Regrouper(Generic[ItemT]):
         self._start_job([piece.items[index]], piece.job_size, piece.suspicion.cleared_before, tests=piece.suspicion)
 
     def _release(self, is_cleared: Callable[[_Piece[ItemT]], bool]) -> None:
-        """Stop holding back the pieces for which ``is_cleared`` is true, and send each of them in halves."""
+        """Resend, in two halves, each held-back group of items (piece) for which ``is_cleared`` is true.
+
+        The error that a piece was held back for is no longer suspected of being the endpoint's fault.
+        """
         for pieces in self._held, self._failed_canaries:
             still_held = []
             for piece in pieces:
@@ -310,7 +342,11 @@ class Regrouper(Generic[ItemT]):
             pieces[:] = still_held
 
     def _halve(self, items: list[ItemT], job_size: int, cleared_of: frozenset[Hashable]) -> None:
-        """Start a job for each half. An item that failed in a job of its own is resent while no other job runs."""
+        """Start a job for each half of the items, which come from a job of ``job_size`` items.
+
+        An item that failed in a job of its own is resent while no other job runs, so that no other job can be the cause
+        if it fails again.
+        """
         for half in _halves(items):
             self._start_job(half, job_size, cleared_of, goes_alone=job_size == 1)
 
@@ -323,7 +359,11 @@ class Regrouper(Generic[ItemT]):
         goes_alone: bool = False,
         tests: _Suspicion | None = None,
     ) -> None:
-        """Start a job for items from a job of ``job_size`` items. It is a canary if it ``tests`` a suspicion."""
+        """Start a job for items from a job of ``job_size`` items.
+
+        If ``tests`` is given, the job is a canary: its outcome helps to show whether that error is the endpoint's
+        fault.
+        """
         origin = JobOrigin(job_size, goes_alone, is_canary=tests is not None, cleared_of=cleared_of)
         job = self._start(items, origin)
         if tests:

@@ -65,27 +65,29 @@ class Throttle:
         self.running_jobs = 0
         #: The moving average of the latency of requests other than submissions and downloads.
         self.query_latency = 0.0
-        #: The end of the latest excused wait, which is a wait that the service stated and that does not count against
-        #: the default deadlines of a batch's jobs.
+        #: The end of the latest excused wait, which is a wait that the service asked for and that does not count
+        #: against the default deadlines of a batch's jobs.
         self.excused_until = -math.inf
-        #: When the current or latest series of overlapping excused waits began.
+        #: When the current or latest series of overlapping excused waits (waits exempt from deadlines) began.
         self._excuse_began = -math.inf
-        #: When the first wait of that series ends.
+        #: When the first of those overlapping waits ends. A wait that is asked for after this time starts a new series.
         self._excuse_ends = -math.inf
-        #: How many more refused submissions to attribute to the limit on requests, and not to the limit on jobs.
+        #: How many more refused submissions to attribute to the limit on requests, and not to the limit on jobs. A
+        #: refused poll or other query sets this, since it shows that the service limits requests.
         self._refusals_for_request_limit = 0
-        #: True once an item that was blamed for its own refusals has been served after all. That happens under a tight
-        #: rate limit, where any item may be refused several times while others succeed.
+        #: True once an item that seemed to cause its own refusals has been served after all. That happens under a tight
+        #: rate limit, where any item may be refused several times while others succeed. From then on, the learned
+        #: limits no longer discount such an item's refusals.
         self._has_blamed_wrongly = False
 
     @property
     def is_paused(self) -> bool:
-        """True if either learned limit is paused after refusals."""
+        """True if refusals have made us pause requests or new jobs, apart from one at a time that tests the service."""
         return self.jobs.pause is not None or self.requests.pause is not None
 
     @property
     def paused_at(self) -> float:
-        """When either learned limit last began a pause."""
+        """When refusals last made us pause either all requests or new jobs."""
         return max(self.jobs.paused_at, self.requests.paused_at)
 
     def query_rate(self, now: float) -> float:
@@ -116,7 +118,7 @@ class Throttle:
         return max(blockers, key=_importance) if blockers else None
 
     def excuse_wait(self, until: float, now: float) -> bool:
-        """Exempt a wait that the service has stated from jobs' deadlines, and return True.
+        """Exempt a wait that the service has asked for from jobs' deadlines, and return True.
 
         Return False if the service has processed nothing since the previous excused wait began. Otherwise a service
         that always says "retry in an hour" would keep a batch waiting forever.
@@ -130,7 +132,7 @@ class Throttle:
         return True
 
     def begin(self, permit: Permit) -> None:
-        """Tell each controller that applies to the request that it is about to be sent."""
+        """Count a request that is about to be sent, in each limit that applies to it and in the circuit breaker."""
         for limit in self._limits[permit.is_submission]:
             limit.begin(permit.began)
         if not permit.is_other_origin:
@@ -150,7 +152,7 @@ class Throttle:
         latency: float | None,
         now: float,
     ) -> None:
-        """Pass the outcome of a request to the controllers that should learn from it."""
+        """Pass the outcome of a request to the circuit breaker, and to the limits that should learn from it."""
         permit.feedback = feedback
         status = retry_after = None
         if error:
@@ -205,7 +207,8 @@ class Throttle:
         if permit is None:
             return
         if has_ended:
-            # A job that queues at the service costs only polls, so it may use a good part of its deadline.
+            # A job that waits in the service's queue costs us only polls. So it counts as slow, and as a reason to run
+            # fewer jobs at once, only if it took a good part of its deadline.
             acceptable = permit.time_limit * tuning.SLOW_JOB_FRACTION
             self._job_concurrency.served(permit.job_load, now - permit.began, fast=acceptable, slow=acceptable)
         self._job_concurrency.end()
@@ -230,7 +233,8 @@ class Throttle:
         explains_retry_after = True
         if announcement and retry_after and not announcement.remaining:
             # Retry-After overrides the announced reset. But a long one that outlasts the reset may be meant for this
-            # item alone, so it is left to the learned limits, which check that with another item.
+            # item alone. Then we return False, so that the refusal goes to an `AdaptiveLimit`, which tries another item
+            # before it makes all of them wait.
             longest = max(tuning.TYPICAL_WINDOW, announcement.reset + tuning.RESET_PRECISION)
             explains_retry_after = retry_after <= longest
             if explains_retry_after:
@@ -239,7 +243,7 @@ class Throttle:
         return is_used_up and explains_retry_after
 
     def _attribute_refusal(self, permit: Permit) -> AdaptiveLimit:
-        """Return the learned limit that a throttled request most likely ran into.
+        """Return the limit that a throttled request most likely ran into: the one on requests, or the one on jobs.
 
         A refused poll or other query can only be due to a limit on requests. A refused submission is attributed to
         whichever limit is paused. If neither is, it is attributed to the limit on jobs, unless it is one of the first
@@ -255,8 +259,9 @@ class Throttle:
 
 
 def _importance(blocker: Blocker) -> tuple[bool, bool, float]:
-    """Rank a wait that the service stated first, then the circuit breaker, and otherwise the longest wait.
+    """Return a sort key for choosing the main one among several reasons why a request must wait.
 
-    The governor may have to give up or send a probe because of the first two, so a longer wait must not hide them.
+    A wait that the service asked for ranks highest, then the circuit breaker, and otherwise the longest wait. The first
+    two may call for failing the request or for testing the service, so a longer wait must not hide them.
     """
     return blocker.is_stated, blocker.limit in ("outage", "first answer"), blocker.until

@@ -14,9 +14,10 @@ SAMPLE_SIZE = 8
 #: The window of most rate limits. Controllers use it as the line between a short wait and a long one. For example, a
 #: longer ``Retry-After`` holds back all items only after a second item has been refused too.
 TYPICAL_WINDOW = 60.0
-#: About how long a deployment of the service takes, and so how long a single item retries a 404 that may come from an
-#: ingress. It also caps other long waits: that of a single-item call or an item in doubt for the circuit breaker's next
-#: trial, and the time for which a slow, steady rate limit goes untested.
+#: About how long a deployment of the service takes, and so how long a single item retries a 404 that may come from a
+#: proxy meanwhile. It also caps two other waits. One is how long, during an outage, we hold back a single-item call or
+#: the resend of an item that may already have arrived. The other is how long we keep to a slow, steady rate limit
+#: before testing whether it has risen.
 DEPLOYMENT_TIME = 120.0
 #: The possible error in the time of a quota's reset. The reset and the service's clock are each given in whole seconds.
 RESET_PRECISION = 2.0
@@ -28,25 +29,30 @@ SMOOTHING = 0.2
 
 # Learning a rate limit from refusals (limit.py).
 
-#: Each refusal adds 1 to a limit's refusal score, and each success subtracts this much. Healthy services refuse a
-#: request now and then, and at one refusal in twenty the score never builds up.
+#: Each refusal adds 1 to a score, and each success subtracts this much. Sending pauses when the score reaches
+#: `STREAK_LENGTH`. Healthy services refuse a request now and then, and at one refusal in twenty the score never builds
+#: up.
 REFUSAL_DECAY = 0.05
-#: After a pause, sending resumes at this fraction of the measured rate.
+#: After refusals have paused sending, it resumes at this fraction of the rate that the service was measured to allow.
 RESUME_FRACTION = 0.98
-#: The base of the formula by which the rate grows again after a pause. One cycle multiplies the rate by its square.
+#: The base of the formula in `Pace.scale`, by which our rate grows again after refusals have lowered it. The rate grows
+#: by the square of this during the first cycle (see `BASE_CYCLE`), and then ever faster.
 GROWTH_FACTOR = 1.1
-#: The cycle (the time spent near a measured rate before trying for more) at a rate of one request a second. It is short
-#: enough that we notice within a minute or two when the service raises its limit.
+#: The cycle is how long we keep to a rate limit that we have measured before we try for much more. This is its length
+#: at a rate of one request a second. It is short enough that we notice within a minute or two when the service raises
+#: its limit.
 BASE_CYCLE = 18.0
-#: A cycle lasts at least this many times as long as the last pause, so that we rarely hit a limit that punishes us. But
-#: it lasts at most this many times as long as the measurement of its rate, since a short measurement is unreliable.
+#: After refusals have paused sending, we keep to the measured rate for a time called the cycle. It lasts at least this
+#: many times as long as the pause, so that we rarely hit a limit that locks us out as a penalty. But it lasts at most
+#: this many times as long as we spent measuring the rate, since a short measurement is unreliable.
 CYCLE_MULTIPLIER = 10
 #: Two measured rates count as equal if they differ by no more than this fraction.
 RATE_TOLERANCE = 0.08
-#: When two measurements in a row give the same rate, the cycle is stretched to last this many requests. Otherwise we
-#: would hit a slow limit every few requests.
+#: When two measurements in a row give the same rate limit, we keep to it for about this many requests before trying for
+#: more. Otherwise we would hit a slow limit every few requests.
 STEADY_CYCLE_REQUESTS = 80
-#: A newly measured rate is at least this fraction of the rate at which requests were served just before the pause.
+#: When sending resumes after refusals, the new rate is at least this fraction of the rate at which requests were served
+#: just before them. A long lockout would otherwise drag the measured average far too low.
 MIN_RATE_FRACTION = 0.75
 #: A refusal that arrives within this fraction of the usual duration of a request or job may come from a cap on
 #: concurrency, and not from a limit on the rate.
@@ -54,8 +60,8 @@ FAST_REFUSAL_FRACTION = 0.25
 #: Under a cap on concurrency, we allow this multiple of the rate that would just fill the cap, because requests and
 #: jobs seldom finish at even intervals.
 CONCURRENCY_HEADROOM = 1.3
-#: While a limit is paused, the delay before the next probe is this fraction of the pause so far. That bounds the time
-#: that we lose by noticing late that the service accepts requests again.
+#: While refusals have paused sending, one request at a time (a probe) tests whether the service accepts us again. The
+#: delay before the next one is this fraction of the pause so far, which bounds the time that we lose by noticing late.
 PROBE_DELAY_FRACTION = 0.25
 
 # Keeping to an announced quota (quota.py).
@@ -89,23 +95,27 @@ SLOW_JOB_FRACTION = 1 / 3
 # Detecting outages, and telling them from bad items (breaker.py, blame.py, retries.py).
 
 #: How many canaries (items with no earlier error) must fail in the same way before we blame the endpoint. It is also
-#: the budget of items that the circuit breaker may leave in doubt to test an outage. A chunk counts as this many.
+#: how many items the circuit breaker may risk leaving ``Unknown`` to test an outage. A job that carries many items (a
+#: chunk) counts as this many.
 CANARIES = 4
 #: Where some items always fail, a streak of failures counts as an outage only if the probability of getting that streak
 #: by chance is below this.
 OUTAGE_SIGNIFICANCE = 1e-4
 #: How many recent items the failure statistics cover: the average share of bad items, and each list of failures.
 FAILURE_HISTORY_LENGTH = 50
-#: Where probes cannot detect the end of an outage, the last canary is sent this long after the circuit breaker tripped,
-#: which is within the default deadline. Each earlier canary's delay is `SAMPLE_SIZE` times shorter than the next one's.
+#: If only a submission can show that an outage is over, the circuit breaker risks a few items (canaries) on that. The
+#: last is sent this long after the breaker tripped, which is within the default deadline. Each earlier canary's delay
+#: is `SAMPLE_SIZE` times shorter than the next one's.
 LAST_CANARY_DELAY = 720.0
-#: The first delay before a probe, or before a trial submission that cannot leave an item in doubt.
+#: The first delay before we test whether an outage is over, where the test puts no new item at risk. An example is a
+#: probe, which is a harmless request such as a GET.
 MIN_PROBE_DELAY = 0.25
-#: The delay between probes, or between trial submissions that risk nothing, doubles up to this. It is also the longest
-#: that a paused rate limit waits for the reply to its probe before it sends another.
+#: During an outage, the delay between tests that risk nothing, such as probes (harmless GETs), doubles up to this. And
+#: when refusals have paused sending, this is the longest that we wait for one test request before sending another.
 MAX_PROBE_DELAY = 10.0
-#: A wait that is longer than any backoff before an item in doubt is resent. If nothing has happened for this long, no
-#: resend is still to come, so we can give up on an endpoint that has never answered, or forget an old outage.
+#: A wait that is longer than any backoff before we resend a submission that got no usable reply. If nothing has
+#: happened for this long, no resend is still to come, so we can give up on an endpoint that has never answered, or
+#: forget an old outage.
 QUIET_PERIOD = 4.5
-#: The delays before the first, second and third resend of an item whose entry in a chunk's results says "busy".
+#: The delays before the first, second and third resend of an item that a job's per-item results report as "busy".
 BUSY_ENTRY_WAITS = (5.0, 20.0, 60.0)

@@ -30,7 +30,8 @@ class NothingSent(httpx.ConnectError):
 def with_timeout(seconds: float | None, error_type: type[httpx.TimeoutException], work: Awaitable[T]) -> Awaitable[T]:
     """Wrap ``work`` so that it raises ``error_type`` if it takes longer than ``seconds``.
 
-    The timeout is usually None. This function is not async so that, in that case, it adds no coroutine or cancel scope.
+    The timeout is usually None, and then ``work`` is returned as it is. This function is not async so that it adds no
+    coroutine or cancel scope in that case.
     """
     return work if seconds is None else _await_with_timeout(seconds, error_type, work)
 

@@ -63,8 +63,9 @@ class _NeedsH11(Exception):
 class _HttptoolsReader(ReplyReader):
     """Parses a reply with httptools, if its first bytes hold the whole reply or all its headers with a Content-Length.
 
-    The rest of such a reply needs only counting, so it cannot fail to parse once it is too late to switch to h11. The
-    constructor raises for any other reply. The ``on_*`` methods are httptools' callbacks.
+    Any later bytes are then only counted against that length, so they cannot fail to parse. That matters because we can
+    fall back on h11, the more tolerant parser, only at the first bytes. The constructor raises for any other reply. The
+    ``on_*`` methods are httptools' callbacks.
     """
 
     def __init__(self, data: bytes) -> None:

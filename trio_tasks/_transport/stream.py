@@ -181,7 +181,8 @@ class Stream:
 
     async def receive(self) -> bytes:
         """Return the next bytes, or ``b""`` if the server has closed the connection. Cancelling this loses no data."""
-        if self._stream is self.socket:  # Our socket may not checkpoint, whereas `trio.SSLStream` always does.
+        if self._stream is self.socket:
+            # Our socket skips Trio's checkpoint if data is ready, whereas `trio.SSLStream` always has one.
             await trio.lowlevel.checkpoint()
         try:
             data = await self._stream.receive_some(_READ_SIZE)
@@ -193,7 +194,10 @@ class Stream:
         return bytes(data)
 
     def has_nothing_to_read(self) -> bool:
-        """Return True if the connection is open and no data has arrived. Otherwise the stream must be closed."""
+        """Return True if the connection is open and no data has arrived.
+
+        If this returns False, the caller must close the stream, because the check may have consumed a byte.
+        """
         if self._undecrypted and self._undecrypted.pending:
             return False
         return self.socket.has_nothing_to_read()
