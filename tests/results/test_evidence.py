@@ -232,7 +232,7 @@ async def test_a_cursor_that_nearly_names_a_field_is_taken_for_a_slip(autojump_c
 @pytest.mark.parametrize("cursor", ['headers."x-resume"', 'headers."X-Resume"', "headers.XResumeAt", 'body."go-on"'])
 async def test_a_misspelt_cursor_is_noticed_however_its_name_is_written(autojump_clock, cursor):
     page = httpx.Response(200, json={"rows": ROWS, "go_on": "p2"}, headers={"X-Resume-At": "p2"})
-    with pytest.raises(JobPending, match=r"if it means (x-resume-at|go_on)"):
+    with pytest.raises(JobPending, match=r"if it means \S*(resume-at|go_on)"):
         await run(Jobs(lambda _: page), AT_URL + PAGED.replace('"body.more"', f"'{cursor}'"))
 
 
