@@ -31,7 +31,7 @@ class JobDurations:
         self._shortest = math.inf
         #: The start time of each job that is being polled.
         self._running: dict[object, float] = {}
-        #: The start times of the last few jobs that we stopped polling before they ended.
+        #: The start times of the latest jobs that we stopped polling before they ended.
         self._left_running: deque[float] = deque(maxlen=256)
 
     def start_watching(self, job: object, began: float) -> None:

@@ -72,7 +72,8 @@ class Evidence:
         #: When the request was handed to the transport, or last made progress.
         self._sent_at = -math.inf
         self._latency: float | None = None
-        #: True if httpcore has opened a TLS connection for this request, and the server may yet reject our certificate.
+        #: True if httpcore has opened a new TLS connection for this request. In TLS 1.3, a server's rejection of our
+        #: client certificate arrives only after we have written the request, and means that the request was not read.
         self.is_certificate_unconfirmed = False
 
     def progress(self) -> None:

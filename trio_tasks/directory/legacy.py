@@ -14,10 +14,11 @@ from .rows import REQUEST, PersonRow
 
 
 class EarlierDigests:
-    """Translates the digests of cells that releases up to 0.3.0 stored in the journal.
+    """Recognises unchanged cells in a journal that a release up to 0.3.0 wrote.
 
-    Those releases left anything that merely looked like a secret out of a digest. Today's digest of such a cell is
-    different, so without this the cell would seem edited, and would be sent again.
+    The journal has a digest of each cell, and those releases left out of it any value that merely looked like a secret.
+    Today's digest includes that value, so the cell would seem edited and be sent again. This class computes the digest
+    in the old way too. If that matches the stored one, today's digest takes its place.
     """
 
     def __init__(self, run: Run, layout: PersonLayout) -> None:

@@ -71,8 +71,9 @@ class Cell:
     style: Style
     #: The cell's formula, or "" if it has none.
     formula: str
-    #: The stored number, if it became a date only through a language-dependent format. Release 0.1.0 sent the number
-    #: instead of the date, so we need it to recognise the rows in that release's journals.
+    #: The number that is stored for a date, if the cell has one of Excel's built-in date formats whose pattern depends
+    #: on the reader's language. Release 0.1.0 did not know those formats and sent this number instead of the date, so
+    #: we need it to recognise the rows in that release's journals.
     serial: float | None = None
 
 
