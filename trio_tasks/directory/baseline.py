@@ -240,7 +240,7 @@ def _check_creation_reply(row: PersonRow, known: KnownUser, digests: Digests) ->
     because the run that got the reply may have been killed before it could disable the account. The other columns are
     checked only by the run that created the user.
     """
-    reply = UserRecord(row, known.result, digests)
+    reply = UserRecord.in_reply(row, known.result, digests)
     if note := account_note(row, reply):
         digests[ACCOUNT_NOTE] = note
     contradicted = []

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from .._model.expressions import holds
 from .._model.masking import HIDDEN
+from .._model.plain_data import as_object
 from ..files.headers import cell_kind
 from .equality import is_same
 from .field_paths import FieldPath, Rank
@@ -48,6 +49,18 @@ class UserRecord:
         #: By column, the digest of the value that the service is known to have been given. When the user has a list,
         #: such as several addresses, the digest shows which element came from this row.
         self._digests = digests
+
+    @classmethod
+    def in_reply(cls, row: PersonRow, reply: Any, digests: Mapping[str, str | None]) -> UserRecord:
+        """Return the user record in the reply to a write, which may be in an envelope such as ``{"user": {...}}``.
+
+        The record is recognised by the row's key. If nothing has that key, the whole reply is returned.
+        """
+        for data in reply, *as_object(reply).values():
+            record = cls(row, data, digests)
+            if isinstance(data, dict) and record.has_the_key:
+                return record
+        return cls(row, reply, digests)
 
     @property
     def id(self) -> str | int | None:

@@ -92,13 +92,13 @@ class WriteSender:
         if not isinstance(job.status, dict):
             return []
         row = self._row_of(write)
-        reply = UserRecord(row, job.status, write.sends)
+        reply = UserRecord.in_reply(row, job.status, write.sends)
         if str(reply.id) != str(write.id) and not reply.has_the_key:
             return []
         if write.link:
             verb, _, column = write.request.partition(" ")
             link = self._layout.profile.links[column]
-            linked_ids = [] if link.current_path else ids_in(link.current, job.status)
+            linked_ids = [] if link.current_path else ids_in(link.current, reply.data)
             is_linked = str(write.columns["target"]) in linked_ids
             should_be_linked = verb == "link"
             if linked_ids and is_linked != should_be_linked:
