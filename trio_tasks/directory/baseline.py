@@ -34,7 +34,7 @@ _NOTE_TEXTS = {
     "staged leaver": "the account has never been activated, so it cannot be suspended; if it is, run with --recheck",
 }
 _EMPTIED_FLAG = (
-    "the row no longer says whether the account is active, which enables nobody; "
+    "an empty status or a future leaving date enables nobody; "
     "if the person is back, enable the account at the service, and add --recheck"
 )
 _UNLINK_ADVICE = "--unlink removes a link that this journal made; remove any other at the service, and add --recheck"
@@ -170,10 +170,9 @@ class Baseline:
         """
         warnings = describe_notes(digests)
         emptied = [name for name in self.emptied if digests.get(name)]
-        flags = self.row.layout.active_flags
-        if cells := ", ".join(name for name in emptied if name not in flags):
-            warnings.append(f"an emptied cell is not sent: {cells}")
-        if any(name in flags for name in emptied):
+        if emptied:
+            warnings.append(f"an emptied cell is not sent: {', '.join(emptied)}")
+        if self.row.layout.active_flags.keys() & emptied:
             warnings.append(_EMPTIED_FLAG)
         if stale_links:
             names = "; ".join(stale_links)
