@@ -33,6 +33,7 @@ _NOTE_TEXTS = {
     "staged": "the account is staged, so nobody can sign in until you activate it at the service",
     "staged leaver": "the account has never been activated, so it cannot be suspended; if it is, run with --recheck",
 }
+#: The warning for a row that no longer says whether its account is active. The import never enables such an account.
 _EMPTIED_FLAG = (
     "an empty status or a future leaving date enables nobody; "
     "if the person is back, enable the account at the service, and add --recheck"

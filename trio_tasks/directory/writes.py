@@ -138,7 +138,7 @@ class WriteBuilder:
         """Return an error message if this column's cell cannot be sent safely, and otherwise None."""
         update = self._update
         if self._user_id is None and any("id" in change.placeholders for change in (update, *update.actions)):
-            return "it has changed, and the profile's id finds no id to update it by in what the service gave"
+            return "the row has changed, but its user's id is unknown; check the expression under id in the profile"
         # The profile may send a column's first value with an "add" operation (``{phone:new}``). If an earlier run's
         # "add" of another value got no answer, and we have no user record to check, the user could end up with both.
         stored = self.baseline.stored

@@ -70,7 +70,7 @@ VANISHED = FailureKind(
     (
         "The service may have forgotten some pending jobs. If so, check there; --resend-unknown sends them again.",
         "If the profile is new, check its poll.url first. A job keeps the URL that it began with, and may have run.",
-        "For a job that it still knows, and whose result is gone, use {forget}.",
+        "For a job that the service still knows, and whose result is gone, use {forget}.",
     ),
 )
 #: The row's job is waiting for someone to answer a question at the service.
